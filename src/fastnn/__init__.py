@@ -1,0 +1,51 @@
+"""Fast preprocessing and small neural networks on a CPU, as scikit-learn estimators."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fastnn import augment, distributed, export, init, ops, plot  # noqa: F401
+    from fastnn._config import show_config
+    from fastnn.mlp import MLPClassifier, MLPRegressor
+    from fastnn.preprocessing import PCA, ZCA, MeanSubtractor, MinMaxScaler, StandardScaler
+    from fastnn.tabular import tabular_pipeline
+
+__version__ = "0.1.0"
+__all__ = [
+    "PCA",
+    "ZCA",
+    "MLPClassifier",
+    "MLPRegressor",
+    "MeanSubtractor",
+    "MinMaxScaler",
+    "StandardScaler",
+    "show_config",
+    "tabular_pipeline",
+]
+
+# Names load on first use, so that `import fastnn.ops` does not pay for scikit-learn.
+_SUBMODULES = ("augment", "distributed", "export", "init", "mlp", "ops", "plot", "preprocessing")
+_HOMES = {
+    "MLPClassifier": "mlp",
+    "MLPRegressor": "mlp",
+    "MeanSubtractor": "preprocessing",
+    "MinMaxScaler": "preprocessing",
+    "PCA": "preprocessing",
+    "StandardScaler": "preprocessing",
+    "ZCA": "preprocessing",
+    "show_config": "_config",
+    "tabular_pipeline": "tabular",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name in _SUBMODULES:
+        return import_module(f"fastnn.{name}")
+    if name in _HOMES:
+        globals()[name] = getattr(import_module(f"fastnn.{_HOMES[name]}"), name)
+        return globals()[name]
+    raise AttributeError(f"module 'fastnn' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

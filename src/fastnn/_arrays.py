@@ -1,0 +1,50 @@
+"""Arrays and seeds as users pass them, made fit for the core. NumPy only."""
+
+import hashlib
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastnn._rules import SEED
+
+Array = NDArray[Any]
+Floats = NDArray[np.float32]
+Seed = int | np.random.Generator | None
+
+
+def readable(values: ArrayLike, name: str) -> Array:
+    """Return real numbers that the core can read, with a copy only where it cannot."""
+    array = np.asarray(values)
+    dtype = array.dtype
+    if dtype.kind == "O" or (dtype.kind == "f" and dtype.itemsize > 8):
+        try:
+            return array.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must hold real numbers: {error}") from error
+    if dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, got dtype {dtype}.")
+    if not (dtype.isnative and array.flags.aligned):
+        return array.astype(dtype.newbyteorder("="))
+    return array
+
+
+def key_of(seed: Seed, owner: str) -> int:
+    """Return the 64-bit key of the core's generator for a seed. A Generator advances."""
+    SEED.check(seed, "seed", owner)
+    if seed is None:
+        return int.from_bytes(os.urandom(8))
+    if isinstance(seed, np.random.Generator):
+        return int(seed.integers(2**64, dtype=np.uint64))
+    return int.from_bytes(hashlib.blake2b(b"%d" % seed, digest_size=8).digest())
+
+
+def require_memory(n_bytes: float, purpose: str) -> None:
+    """Raise MemoryError now if the system would refuse this much in one piece."""
+    try:
+        np.empty(int(n_bytes), np.uint8)  # reserves addresses and touches no page
+    except (MemoryError, ValueError, OverflowError):
+        raise MemoryError(
+            f"{purpose} needs {n_bytes / 2**30:,.1f} GiB, more memory than is available."
+        ) from None

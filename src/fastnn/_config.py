@@ -1,0 +1,20 @@
+"""What this installation runs on."""
+
+import scipy.linalg  # noqa: F401  (loads the BLAS that PCA uses)
+from threadpoolctl import threadpool_info
+
+from fastnn import __version__
+from fastnn._core import VARIANT, VARIANTS, team
+
+
+def show_config() -> None:
+    """Print the instruction-set variant, the thread count and the BLAS in use."""
+    print(f"fastnn {__version__}")
+    print(f"variant: {VARIANT} (available: {', '.join(VARIANTS)})")
+    print(f"threads: {team.max_threads()} ({'OpenMP' if team.OPENMP else 'built without OpenMP'})")
+    for pool in threadpool_info():
+        if pool["user_api"] == "blas":
+            print(
+                f"BLAS: {pool['internal_api']} {pool['version']} "
+                f"({pool.get('architecture')}, {pool['num_threads']} threads)"
+            )

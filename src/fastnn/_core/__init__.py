@@ -1,0 +1,13 @@
+"""The compiled core. Its modules load from the folder of the best variant that the CPU runs."""
+
+import os
+
+from fastnn._core.cpu import supported_variants
+
+VARIANTS = [name for name in supported_variants() if os.path.isdir(f"{__path__[0]}/{name}")]
+VARIANT = os.environ.get("FASTNN_ISA") or VARIANTS[0]
+if VARIANT not in VARIANTS:
+    raise ImportError(
+        f"FASTNN_ISA={VARIANT} is not available on this CPU; choose from {', '.join(VARIANTS)}."
+    )
+__path__.append(os.path.join(__path__[0], VARIANT))

@@ -1,0 +1,28 @@
+cimport numpy as cnp
+
+
+cdef struct Matrix:  # a user's 2-D array, of any real dtype and strides
+    const char* data
+    Py_ssize_t rows
+    Py_ssize_t columns
+    Py_ssize_t row_step  # in bytes
+    Py_ssize_t column_step
+    char kind  # as in NumPy: b, i, u or f
+    int itemsize
+
+
+cdef struct Window:  # rows order[first:first + rows], or first:first + rows if `order` is NULL
+    const Py_ssize_t* order
+    Py_ssize_t first
+    Py_ssize_t rows
+    Py_ssize_t first_column
+    Py_ssize_t columns
+
+
+# The array must outlive the result, and have passed through `fastnn._arrays.readable`.
+cdef Matrix matrix_of(cnp.ndarray array) except *
+# Convert a window into rows that start `stride` elements apart.
+cdef void read_floats(const Matrix* m, Window window, float* out, Py_ssize_t stride) noexcept nogil
+cdef void read_doubles(
+    const Matrix* m, Window window, double* out, Py_ssize_t stride
+) noexcept nogil

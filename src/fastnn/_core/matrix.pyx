@@ -1,0 +1,177 @@
+"""Reads blocks of an array as users hold it, so that it is never converted whole."""
+
+cimport numpy as cnp
+from cython cimport floating
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from fastnn._core.simd cimport LANES, load, prefetch, store, transpose, vec
+
+cnp.import_array()
+
+cdef enum:
+    ROWS_AHEAD = 4  # a shuffled order defeats the hardware's prefetcher
+    BYTES_AHEAD = 1024
+
+cdef struct Half:
+    uint16_t bits
+
+cdef struct Flag:
+    uint8_t byte
+
+ctypedef fused Stored:
+    float
+    double
+    Half
+    Flag
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
+
+cdef Matrix matrix_of(cnp.ndarray array) except *:
+    cdef Matrix m
+    if array is None or array.ndim != 2:
+        raise ValueError("Expected a 2-D array.")
+    m.kind, m.itemsize = array.descr.kind, cnp.PyArray_ITEMSIZE(array)
+    if m.kind not in b"biuf" or m.itemsize > 8 or not cnp.PyArray_ISBEHAVED_RO(array):
+        raise ValueError(f"Expected aligned real numbers in native order, got {array.dtype}.")
+    m.data = <const char*>array.data
+    m.rows, m.columns = array.shape[0], array.shape[1]
+    m.row_step, m.column_step = array.strides[0], array.strides[1]
+    return m
+
+
+cdef inline float from_half(uint32_t half) noexcept nogil:
+    """Free of branches and of float32 denormals, so that it vectorises in any float mode."""
+    cdef uint32_t exponent = half & 0x7C00
+    cdef uint32_t subnormal = -<uint32_t>(exponent == 0)
+    cdef uint32_t special = -<uint32_t>(exponent == 0x7C00)
+    cdef uint32_t bits = ((half & 0x7FFF) << 13) + (112U << 23)
+    cdef uint32_t implicit_one = subnormal & (113U << 23)
+    cdef float value, excess
+    bits += (special & (112U << 23)) + (subnormal & (1U << 23))
+    memcpy(&value, &bits, 4)
+    memcpy(&excess, &implicit_one, 4)
+    value -= excess
+    memcpy(&bits, &value, 4)
+    bits |= (half & 0x8000) << 16
+    memcpy(&value, &bits, 4)
+    return value
+
+
+cdef inline void convert(
+    const Stored* values, Py_ssize_t step, Py_ssize_t count, floating* out
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        if Stored is Half:
+            out[i] = from_half(values[i * step].bits)
+        elif Stored is Flag:
+            out[i] = values[i * step].byte != 0
+        else:
+            out[i] = <floating>values[i * step]
+
+
+cdef inline Py_ssize_t offset_of(const Matrix* m, Window window, Py_ssize_t row) noexcept nogil:
+    row = window.order[window.first + row] if window.order else window.first + row
+    return row * m.row_step + window.first_column * m.column_step
+
+
+cdef void read_by_rows(
+    const Stored* data, const Matrix* m, Window window, floating* out, Py_ssize_t stride
+) noexcept nogil:
+    cdef Py_ssize_t row, line, step = m.column_step // <Py_ssize_t>sizeof(Stored)
+    cdef Py_ssize_t lines = min(window.columns * m.itemsize, <Py_ssize_t>BYTES_AHEAD) // 64 + 2
+    cdef const Stored* values
+    for row in range(window.rows):
+        if window.order and row + ROWS_AHEAD < window.rows:
+            for line in range(lines):
+                prefetch(m.data + offset_of(m, window, row + ROWS_AHEAD) + 64 * line)
+        values = <const Stored*>(<const char*>data + offset_of(m, window, row))
+        if step == 1:
+            convert(values, 1, window.columns, out + row * stride)
+        else:
+            convert(values, step, window.columns, out + row * stride)
+
+
+cdef void read_by_columns(
+    const Stored* data, const Matrix* m, Window window, floating* out, Py_ssize_t stride
+) noexcept nogil:
+    """For consecutive rows of a column-major array: squares that use whole cache lines."""
+    cdef floating square[LANES][LANES]
+    cdef vec vectors[LANES]
+    cdef Py_ssize_t strip, band, left, top, rows, columns, i, j
+    cdef const char* corner
+    for strip in range((window.columns + LANES - 1) // LANES):
+        left = strip * LANES
+        columns = min(<Py_ssize_t>LANES, window.columns - left)
+        for band in range((window.rows + LANES - 1) // LANES):
+            top = band * LANES
+            rows = min(<Py_ssize_t>LANES, window.rows - top)
+            corner = <const char*>data + offset_of(m, window, top) + left * m.column_step
+            if floating is float:
+                if rows == columns == LANES:
+                    for j in range(<int>LANES):
+                        convert(<const Stored*>(corner + j * m.column_step), 1, LANES, square[j])
+                        vectors[j] = load(square[j])
+                    transpose(vectors)
+                    for i in range(<int>LANES):
+                        store(out + (top + i) * stride + left, vectors[i])
+                    continue
+            for j in range(columns):
+                convert(<const Stored*>(corner + j * m.column_step), 1, rows, square[j])
+            for i in range(rows):
+                for j in range(columns):
+                    out[(top + i) * stride + left + j] = square[j][i]
+
+
+cdef inline void read_stored(
+    const Stored* data, const Matrix* m, Window window, floating* out, Py_ssize_t stride
+) noexcept nogil:
+    if m.row_step == m.itemsize and m.column_step != m.itemsize and not window.order:
+        read_by_columns(data, m, window, out, stride)
+    else:
+        read_by_rows(data, m, window, out, stride)
+
+
+cdef void read(const Matrix* m, Window window, floating* out, Py_ssize_t stride) noexcept nogil:
+    if m.kind == b"f" and m.itemsize == 4:
+        read_stored(<const float*>m.data, m, window, out, stride)
+    elif m.kind == b"f" and m.itemsize == 8:
+        read_stored(<const double*>m.data, m, window, out, stride)
+    elif m.kind == b"f":
+        read_stored(<const Half*>m.data, m, window, out, stride)
+    elif m.kind == b"b":
+        read_stored(<const Flag*>m.data, m, window, out, stride)
+    elif m.kind == b"i" and m.itemsize == 1:
+        read_stored(<const int8_t*>m.data, m, window, out, stride)
+    elif m.kind == b"i" and m.itemsize == 2:
+        read_stored(<const int16_t*>m.data, m, window, out, stride)
+    elif m.kind == b"i" and m.itemsize == 4:
+        read_stored(<const int32_t*>m.data, m, window, out, stride)
+    elif m.kind == b"i":
+        read_stored(<const int64_t*>m.data, m, window, out, stride)
+    elif m.itemsize == 1:
+        read_stored(<const uint8_t*>m.data, m, window, out, stride)
+    elif m.itemsize == 2:
+        read_stored(<const uint16_t*>m.data, m, window, out, stride)
+    elif m.itemsize == 4:
+        read_stored(<const uint32_t*>m.data, m, window, out, stride)
+    else:
+        read_stored(<const uint64_t*>m.data, m, window, out, stride)
+
+
+cdef void read_floats(const Matrix* m, Window window, float* out, Py_ssize_t stride) noexcept nogil:
+    read(m, window, out, stride)
+
+
+cdef void read_doubles(
+    const Matrix* m, Window window, double* out, Py_ssize_t stride
+) noexcept nogil:
+    read(m, window, out, stride)

@@ -1,0 +1,167 @@
+/* Vector types and primitives, at the width that this variant is compiled for. */
+#pragma once
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#else
+#error "fastnn needs x86-64 or aarch64"
+#endif
+
+/* Kernels take their tile sizes as arguments, and rely on inlining to make them constants. */
+#undef CYTHON_INLINE
+#define CYTHON_INLINE inline __attribute__((always_inline))
+#define PRIMITIVE static CYTHON_INLINE
+
+#if defined(__AVX512F__)
+#define LANES 16
+#define REGISTERS 32
+#define X86(name) _mm512_##name
+#define FIRST_HALF 0, 1, 2, 3, 4, 5, 6, 7
+#define SECOND_HALF 8, 9, 10, 11, 12, 13, 14, 15
+#define ZIP(i) i, i + 16, i + 1, i + 17, i + 2, i + 18, i + 3, i + 19, \
+               i + 4, i + 20, i + 5, i + 21, i + 6, i + 22, i + 7, i + 23
+#elif defined(__AVX2__)
+#define LANES 8
+#define REGISTERS 16
+#define X86(name) _mm256_##name
+#define FIRST_HALF 0, 1, 2, 3
+#define SECOND_HALF 4, 5, 6, 7
+#define ZIP(i) i, i + 8, i + 1, i + 9, i + 2, i + 10, i + 3, i + 11
+#else
+#define LANES 4
+#define FIRST_HALF 0, 1
+#define SECOND_HALF 2, 3
+#define ZIP(i) i, i + 4, i + 1, i + 5
+#if defined(__x86_64__)
+#define REGISTERS 16
+#define X86(name) _mm_##name
+#else
+#define REGISTERS 32
+#endif
+#endif
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
+typedef double dvec __attribute__((vector_size(4 * LANES)));
+
+#if defined(__clang__) || __GNUC__ >= 12
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (ivec){__VA_ARGS__})
+#endif
+
+PRIMITIVE vec load(const float *p) { vec v; memcpy(&v, p, sizeof v); return v; }
+PRIMITIVE dvec dload(const double *p) { dvec v; memcpy(&v, p, sizeof v); return v; }
+PRIMITIVE void store(float *p, vec v) { memcpy(p, &v, sizeof v); }
+PRIMITIVE void dstore(double *p, dvec v) { memcpy(p, &v, sizeof v); }
+PRIMITIVE void ustore(uint32_t *p, uvec v) { memcpy(p, &v, sizeof v); }
+PRIMITIVE vec splat(float x) { return x - (vec){0}; }
+PRIMITIVE dvec dsplat(double x) { return x - (dvec){0}; }
+PRIMITIVE uvec usplat(uint32_t x) { return x + (uvec){0}; }
+PRIMITIVE uvec as_bits(vec v) { return (uvec)v; }
+PRIMITIVE vec from_bits(uvec v) { return (vec)v; }
+PRIMITIVE vec int_to_float(uvec v) { return __builtin_convertvector((ivec)v, vec); }
+PRIMITIVE vec zip_low(vec a, vec b) { return SHUFFLE(a, b, ZIP(0)); }
+PRIMITIVE vec zip_high(vec a, vec b) { return SHUFFLE(a, b, ZIP(LANES / 2)); }
+PRIMITIVE uvec lane_numbers(void) { return (uvec){FIRST_HALF, SECOND_HALF}; }
+PRIMITIVE float first_lane(vec v) { return v[0]; }
+PRIMITIVE void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
+PRIMITIVE int lowest_bit(uint64_t bits) { return __builtin_ctzll(bits); }
+PRIMITIVE int count_bits(uint64_t bits) { return __builtin_popcountll(bits); }
+
+PRIMITIVE vec blend(ivec mask, vec x, vec y) { return (vec)((mask & (ivec)x) | (~mask & (ivec)y)); }
+
+#if defined(__AVX512F__)
+PRIMITIVE vec where_less(vec a, vec b, vec x, vec y) {
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), y, x);
+}
+PRIMITIVE vec where_below(uvec a, uvec b, vec x, vec y) {
+    return _mm512_mask_blend_ps(_mm512_cmplt_epu32_mask((__m512i)a, (__m512i)b), y, x);
+}
+PRIMITIVE uint64_t nonzero_lanes(vec v) { return _mm512_cmp_ps_mask(v, (vec){0}, _CMP_NEQ_UQ); }
+PRIMITIVE vec load_few(const float *p, int n) { return _mm512_maskz_loadu_ps((1u << n) - 1, p); }
+PRIMITIVE void store_few(float *p, vec v, int n) { _mm512_mask_storeu_ps(p, (1u << n) - 1, v); }
+#else
+PRIMITIVE vec where_less(vec a, vec b, vec x, vec y) { return blend(a < b, x, y); }
+PRIMITIVE vec where_below(uvec a, uvec b, vec x, vec y) { return blend(a < b, x, y); }
+#if defined(__x86_64__)
+PRIMITIVE uint64_t nonzero_lanes(vec v) { return X86(movemask_ps)((vec)(v != 0)); }
+#else
+PRIMITIVE uint64_t nonzero_lanes(vec v) { return vaddvq_u32((uvec)(v != 0) & (uvec){1, 2, 4, 8}); }
+#endif
+PRIMITIVE vec load_few(const float *p, int n) {
+#if defined(__AVX2__)
+    return _mm256_maskload_ps(p, (__m256i)((ivec)lane_numbers() < n));
+#else
+    return (vec){p[0], n > 1 ? p[1] : 0, n > 2 ? p[2] : 0, 0};
+#endif
+}
+PRIMITIVE void store_few(float *p, vec v, int n) {
+    for (int i = 0; i < LANES - 1; i++) if (i < n) p[i] = v[i];
+}
+#endif
+
+/* The first min(n, LANES) floats, for n >= 1. Lanes past them load as 0 and are not stored. */
+PRIMITIVE vec load_upto(const float *p, int64_t n) { return n >= LANES ? load(p) : load_few(p, n); }
+PRIMITIVE void store_upto(float *p, vec v, int64_t n) {
+    if (n >= LANES) store(p, v); else store_few(p, v, n);
+}
+PRIMITIVE uvec where_nonzero(vec v, uvec x) { return (uvec)(v != 0) & x; }
+
+/* vmin and vmax give NaN when their second argument is NaN. */
+#if defined(__x86_64__)
+PRIMITIVE vec vmin(vec a, vec b) { return X86(min_ps)(a, b); }
+PRIMITIVE vec vmax(vec a, vec b) { return X86(max_ps)(a, b); }
+PRIMITIVE vec vsqrt(vec a) { return X86(sqrt_ps)(a); }
+PRIMITIVE dvec dsqrt(dvec a) { return X86(sqrt_pd)(a); }
+#else
+PRIMITIVE vec vmin(vec a, vec b) { return vminq_f32(a, b); }
+PRIMITIVE vec vmax(vec a, vec b) { return vmaxq_f32(a, b); }
+PRIMITIVE vec vsqrt(vec a) { return vsqrtq_f32(a); }
+PRIMITIVE dvec dsqrt(dvec a) { return vsqrtq_f64(a); }
+#endif
+
+#if defined(__FMA__) && defined(__x86_64__)
+PRIMITIVE vec muladd(vec a, vec b, vec c) { return X86(fmadd_ps)(a, b, c); }
+PRIMITIVE dvec dmuladd(dvec a, dvec b, dvec c) { return X86(fmadd_pd)(a, b, c); }
+#elif defined(__aarch64__)
+PRIMITIVE vec muladd(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
+PRIMITIVE dvec dmuladd(dvec a, dvec b, dvec c) { return vfmaq_f64(c, a, b); }
+#else
+PRIMITIVE vec muladd(vec a, vec b, vec c) { return a * b + c; }
+PRIMITIVE dvec dmuladd(dvec a, dvec b, dvec c) { return a * b + c; }
+#endif
+
+/* A vec widens to two dvecs, its low and high lanes, and two narrow to one. */
+#if defined(__AVX512F__)
+PRIMITIVE dvec widen_low(vec v) { return _mm512_cvtps_pd(_mm512_castps512_ps256(v)); }
+PRIMITIVE dvec widen_high(vec v) { return _mm512_cvtps_pd(_mm512_extractf32x8_ps(v, 1)); }
+PRIMITIVE vec narrow(dvec low, dvec high) {
+    return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(low)), _mm512_cvtpd_ps(high), 1);
+}
+#elif defined(__AVX2__)
+PRIMITIVE dvec widen_low(vec v) { return _mm256_cvtps_pd(_mm256_castps256_ps128(v)); }
+PRIMITIVE dvec widen_high(vec v) { return _mm256_cvtps_pd(_mm256_extractf128_ps(v, 1)); }
+PRIMITIVE vec narrow(dvec low, dvec high) {
+    return _mm256_set_m128(_mm256_cvtpd_ps(high), _mm256_cvtpd_ps(low));
+}
+#else
+PRIMITIVE dvec widen_low(vec v) { return (dvec){v[0], v[1]}; }
+PRIMITIVE dvec widen_high(vec v) { return (dvec){v[2], v[3]}; }
+PRIMITIVE vec narrow(dvec low, dvec high) { return (vec){low[0], low[1], high[0], high[1]}; }
+#endif
+
+/* The sum or maximum of the lanes, in every lane. */
+PRIMITIVE vec sum_lanes(vec v) {
+    for (int n = 1; n < LANES; n *= 2) v = zip_low(v, v) + zip_high(v, v);
+    return v;
+}
+PRIMITIVE vec max_lanes(vec v) {
+    for (int n = 1; n < LANES; n *= 2) v = vmax(zip_low(v, v), zip_high(v, v));
+    return v;
+}

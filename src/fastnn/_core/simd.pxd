@@ -1,0 +1,74 @@
+# Vector primitives. Cython takes the vector types for scalars, and C applies each operator to
+# every lane. Write constants as splat(0.1), and compare through the where_ functions.
+
+from libc.stdint cimport uint32_t, uint64_t
+
+
+cdef extern from "simd.h" nogil:
+    enum:
+        LANES  # floats in a vec; a dvec holds half as many doubles
+        REGISTERS
+
+    ctypedef float vec
+    ctypedef double dvec
+    ctypedef uint32_t uvec
+
+    vec load(const float* p)
+    vec load_upto(const float* p, Py_ssize_t n)
+    dvec dload(const double* p)
+    void store(float* p, vec v)
+    void store_upto(float* p, vec v, Py_ssize_t n)
+    void dstore(double* p, dvec v)
+    void ustore(uint32_t* p, uvec v)
+    void prefetch(const void* p)
+
+    vec splat(float x)
+    dvec dsplat(double x)
+    uvec usplat(uint32_t x)
+    uvec lane_numbers()
+    float first_lane(vec v)
+
+    uvec as_bits(vec v)
+    vec from_bits(uvec v)
+    vec int_to_float(uvec v)  # reads the lanes as signed
+    dvec widen_low(vec v)
+    dvec widen_high(vec v)
+    vec narrow(dvec low, dvec high)
+
+    vec muladd(vec a, vec b, vec c)
+    dvec dmuladd(dvec a, dvec b, dvec c)
+    vec vmin(vec a, vec b)
+    vec vmax(vec a, vec b)
+    vec vsqrt(vec a)
+    dvec dsqrt(dvec a)
+    vec sum_lanes(vec v)
+    vec max_lanes(vec v)
+    vec zip_low(vec a, vec b)
+    vec zip_high(vec a, vec b)
+
+    vec where_less(vec a, vec b, vec x, vec y)  # x where a < b, else y
+    vec where_below(uvec a, uvec b, vec x, vec y)
+    uvec where_nonzero(vec v, uvec x)  # x where v is not 0, else 0
+    uint64_t nonzero_lanes(vec v)  # one bit a lane
+    int lowest_bit(uint64_t bits)
+    int count_bits(uint64_t bits)
+
+
+cdef inline Py_ssize_t ceil_div(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:
+    return (n + unit - 1) // unit
+
+
+cdef inline Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:
+    return ceil_div(n, unit) * unit
+
+
+cdef inline void transpose(vec* square) noexcept nogil:
+    """Transpose LANES vectors in place."""
+    cdef vec zipped[LANES]
+    cdef int i, _round
+    for _round in range(lowest_bit(LANES)):
+        for i in range(LANES // 2):
+            zipped[2 * i] = zip_low(square[i], square[i + LANES // 2])
+            zipped[2 * i + 1] = zip_high(square[i], square[i + LANES // 2])
+        for i in range(<int>LANES):
+            square[i] = zipped[i]

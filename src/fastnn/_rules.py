@@ -1,0 +1,87 @@
+"""Rules for parameter values, and the error for a value that breaks one."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+
+class InvalidParameterError(ValueError, TypeError):
+    """Both kinds of error, like scikit-learn's, so that either handler catches it."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A test of a value, with the words for what it wants. Join rules with ``|``."""
+
+    wanted: str
+    accepts: Callable[[Any], bool]
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(
+            f"{self.wanted} or {other.wanted}",
+            lambda value: self.accepts(value) or other.accepts(value),
+        )
+
+    def check(self, value: object, name: str, owner: str) -> None:
+        if not self.accepts(value):
+            raise InvalidParameterError(
+                f"The {name!r} parameter of {owner} must be {self.wanted}. Got {value!r} instead."
+            )
+
+
+def integer(low: int) -> Rule:
+    return Rule(
+        f"an int of at least {low}",
+        lambda value: isinstance(value, (int, Integral)) and int(value) >= low,
+    )
+
+
+def real(low: float = -math.inf, high: float = math.inf, ends: str = "[)") -> Rule:
+    """A finite number in an interval, whose `ends` are written as in mathematics."""
+
+    def accepts(value: Any) -> bool:
+        return (
+            isinstance(value, (float, int, Real))
+            and -math.inf < value < math.inf
+            and (low <= value if ends[0] == "[" else low < value)
+            and (value <= high if ends[1] == "]" else value < high)
+        )
+
+    return Rule(f"a finite number in {ends[0]}{low}, {high}{ends[1]}", accepts)
+
+
+def one_of(*options: str) -> Rule:
+    return Rule(
+        f"one of {', '.join(map(repr, options))}",
+        lambda value: isinstance(value, str) and value in options,
+    )
+
+
+def sequence_of(rule: Rule) -> Rule:
+    def accepts(values: Any) -> bool:
+        if isinstance(values, np.ndarray):
+            values = values.tolist()
+        return isinstance(values, (list, tuple, range)) and all(map(rule.accepts, values))
+
+    return Rule(f"a sequence, each item {rule.wanted}", accepts)
+
+
+NONE = Rule("None", lambda value: value is None)
+BOOLEAN = Rule("a bool", lambda value: isinstance(value, (bool, np.bool_)))
+CALLABLE = Rule("a callable", callable)
+RANDOM_STATE = NONE | Rule(
+    "an int in [0, 2**32) or a RandomState",
+    lambda value: (
+        isinstance(value, np.random.RandomState)
+        or (isinstance(value, Integral) and 0 <= int(value) < 2**32)
+    ),
+)
+SEED = (
+    NONE
+    | integer(0)
+    | Rule("a NumPy Generator", lambda value: isinstance(value, np.random.Generator))
+)
