@@ -1,0 +1,1 @@
+"""Benchmarks: `compare` times fastnn beside its peers, `benchmarks` holds the asv suites."""

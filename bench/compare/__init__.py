@@ -1,0 +1,17 @@
+"""fastnn beside its peers. Run `python -m bench.compare --help` in the project's root.
+
+A section is a module, named in SECTIONS, that holds ``TABLES = {title: {case: function}}``.
+Each function takes no arguments, sets its case up and returns a `timing.Row`, usually from
+`timing.race`.
+"""
+
+SECTIONS = (
+    "main_job",
+    "training",
+    "kernels",
+    "preprocessing",
+    "prediction",
+    "augmentation",
+    "sweep",
+    "scaling",
+)

@@ -1,0 +1,60 @@
+"""The timing method that every section shares."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any
+
+from fastnn._core import team
+
+OURS = "fastnn"
+THREADS = team.max_threads()  # every contender gets as many; OMP_NUM_THREADS changes it
+ROUNDS = 3
+IDLE_SECONDS = 0.3  # a pool's threads spin after their work, which would slow the next contender
+TURN_SECONDS = 0.05
+
+Call = Callable[[], Any]
+
+
+@dataclass
+class Row:
+    """One case's result: seconds by contender, further columns, and the limit it broke, if any."""
+
+    seconds: dict[str, float] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    failure: str = ""
+
+    @property
+    def ratio(self) -> float | None:
+        """The fastest peer's time over ours."""
+        peers = [seconds for name, seconds in self.seconds.items() if name != OURS]
+        return min(peers) / self.seconds[OURS] if peers else None
+
+
+def race(ours: Call, peers: Mapping[str, Call], check: Callable[[Any], object]) -> Row:
+    """Time `ours` beside `peers`. `check` gets our first result, and raises if it is wrong.
+
+    Each contender's first call is left out, and with it all compilation.
+    """
+    check(ours())
+    for peer in peers.values():
+        peer()
+    return Row(alternate({OURS: ours, **peers}))
+
+
+def alternate(calls: Mapping[str, Call]) -> dict[str, float]:
+    """The median seconds of each call, over rounds in which they take turns."""
+    rounds = [{name: turn(call) for name, call in calls.items()} for _ in range(ROUNDS)]
+    return {name: median(seconds[name] for seconds in rounds) for name in calls}
+
+
+def turn(call: Call) -> float:
+    """The seconds of one call, after a rest. A short one is repeated, and gives its median."""
+    time.sleep(IDLE_SECONDS)
+    seconds: list[float] = []
+    end = time.perf_counter() + TURN_SECONDS
+    while (start := time.perf_counter()) < end or not seconds:
+        call()
+        seconds.append(time.perf_counter() - start)
+    return median(seconds)
