@@ -165,3 +165,38 @@ PRIMITIVE vec max_lanes(vec v) {
     for (int n = 1; n < LANES; n *= 2) v = vmax(zip_low(v, v), zip_high(v, v));
     return v;
 }
+
+/* The same for doubles. dload_upto and dstore_upto also take n <= 0. */
+typedef int64_t lvec __attribute__((vector_size(4 * LANES)));
+PRIMITIVE dvec dload_upto(const double *p, int64_t n) {
+    if (n >= LANES / 2) return dload(p);
+#if defined(__AVX2__)
+    return n > 0 ? (dvec)load_few((const float *)p, 2 * n) : (dvec){0};
+#else
+    return (dvec){n > 0 ? p[0] : 0, 0};
+#endif
+}
+PRIMITIVE void dstore_upto(double *p, dvec v, int64_t n) {
+    if (n >= LANES / 2) return dstore(p, v);
+#if defined(__AVX512F__)
+    if (n > 0) _mm512_mask_storeu_pd(p, (1u << n) - 1, v);
+#else
+    for (int i = 0; i < LANES / 2 - 1; i++) if (i < n) p[i] = v[i];
+#endif
+}
+PRIMITIVE dvec dabs(dvec a) { return (dvec)((lvec)a & INT64_MAX); }
+PRIMITIVE dvec dwhere_at_most(dvec a, dvec b, dvec x, dvec y) {
+#if defined(__AVX512F__)
+    return _mm512_mask_blend_pd(_mm512_cmp_pd_mask(a, b, _CMP_LE_OQ), y, x);
+#else
+    return (dvec)blend((ivec)(a <= b), (vec)x, (vec)y);
+#endif
+}
+/* dmin and dmax give their second argument when either is NaN. */
+#if defined(__x86_64__)
+PRIMITIVE dvec dmin(dvec a, dvec b) { return X86(min_pd)(a, b); }
+PRIMITIVE dvec dmax(dvec a, dvec b) { return X86(max_pd)(a, b); }
+#else
+PRIMITIVE dvec dmin(dvec a, dvec b) { return dwhere_at_most(a, b, a, b); }
+PRIMITIVE dvec dmax(dvec a, dvec b) { return dwhere_at_most(b, a, a, b); }
+#endif

@@ -53,6 +53,13 @@ cdef extern from "simd.h" nogil:
     int lowest_bit(uint64_t bits)
     int count_bits(uint64_t bits)
 
+    dvec dload_upto(const double* p, Py_ssize_t n)
+    void dstore_upto(double* p, dvec v, Py_ssize_t n)
+    dvec dabs(dvec a)
+    dvec dmin(dvec a, dvec b)  # b if either is NaN
+    dvec dmax(dvec a, dvec b)
+    dvec dwhere_at_most(dvec a, dvec b, dvec x, dvec y)  # x where a <= b, else y
+
 
 cdef inline Py_ssize_t ceil_div(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:
     return (n + unit - 1) // unit
