@@ -200,3 +200,69 @@ PRIMITIVE dvec dmax(dvec a, dvec b) { return X86(max_pd)(a, b); }
 PRIMITIVE dvec dmin(dvec a, dvec b) { return dwhere_at_most(a, b, a, b); }
 PRIMITIVE dvec dmax(dvec a, dvec b) { return dwhere_at_most(b, a, a, b); }
 #endif
+
+/* The first min(n, LANES) bytes as floats, and back: rounded, from values in [0, 255]. */
+#if defined(__AVX512F__)
+PRIMITIVE vec load_bytes(const uint8_t *p, int64_t n) {
+    __m128i bytes = n >= LANES ? _mm_loadu_si128((const __m128i *)p)
+                               : _mm_maskz_loadu_epi8((1u << n) - 1, p);
+    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(bytes));
+}
+PRIMITIVE void store_bytes(uint8_t *p, vec v, int64_t n) {
+    __m128i bytes = _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(v));
+    if (n >= LANES) _mm_storeu_si128((__m128i *)p, bytes);
+    else _mm_mask_storeu_epi8(p, (1u << n) - 1, bytes);
+}
+#else
+PRIMITIVE vec load_bytes(const uint8_t *p, int64_t n) {
+    uint64_t bytes = 0;
+    if (n >= LANES) memcpy(&bytes, p, LANES);
+    else for (int i = 0; i < LANES - 1; i++) if (i < n) bytes |= (uint64_t)p[i] << 8 * i;
+#if defined(__AVX2__)
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(bytes)));
+#elif defined(__x86_64__)
+    __m128i zero = {0}, words = _mm_unpacklo_epi8(_mm_cvtsi64_si128(bytes), zero);
+    return _mm_cvtepi32_ps(_mm_unpacklo_epi16(words, zero));
+#else
+    return vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(bytes)))));
+#endif
+}
+PRIMITIVE void store_bytes(uint8_t *p, vec v, int64_t n) {
+#if defined(__AVX2__)
+    __m256i whole = _mm256_cvtps_epi32(v);
+    __m128i words = _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
+    uint64_t bytes = _mm_cvtsi128_si64(_mm_packus_epi16(words, words));
+#elif defined(__x86_64__)
+    __m128i whole = _mm_cvtps_epi32(v), words = _mm_packs_epi32(whole, whole);
+    uint64_t bytes = _mm_cvtsi128_si64(_mm_packus_epi16(words, words));
+#else
+    uint16x4_t words = vqmovn_u32(vcvtnq_u32_f32(v));
+    uint64_t bytes = vget_lane_u64(vreinterpret_u64_u8(vqmovn_u16(vcombine_u16(words, words))), 0);
+#endif
+    if (n >= LANES) memcpy(p, &bytes, LANES);
+    else for (int i = 0; i < LANES - 1; i++) if (i < n) p[i] = bytes >> 8 * i;
+}
+#endif
+
+/* Lane i takes lane order[i], which is below LANES. */
+PRIMITIVE vec pick_lanes(vec v, uvec order) {
+#if defined(__AVX512F__)
+    return _mm512_permutexvar_ps((__m512i)order, v);
+#elif defined(__AVX2__)
+    return _mm256_permutevar8x32_ps(v, (__m256i)order);
+#else
+    return (vec){v[order[0]], v[order[1]], v[order[2]], v[order[3]]};
+#endif
+}
+
+/* to[i] = from[order[i]] for 16 bytes, with each order[i] below 16. */
+PRIMITIVE void pick_bytes(uint8_t *to, const uint8_t *from, const uint8_t *order) {
+#if defined(__AVX2__)
+    _mm_storeu_si128((__m128i *)to, _mm_shuffle_epi8(_mm_loadu_si128((const __m128i *)from),
+                                                     _mm_loadu_si128((const __m128i *)order)));
+#elif defined(__aarch64__)
+    vst1q_u8(to, vqtbl1q_u8(vld1q_u8(from), vld1q_u8(order)));
+#else
+    for (int i = 0; i < 16; i++) to[i] = from[order[i]];
+#endif
+}

@@ -1,7 +1,7 @@
 # Vector primitives. Cython takes the vector types for scalars, and C applies each operator to
 # every lane. Write constants as splat(0.1), and compare through the where_ functions.
 
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
 
 cdef extern from "simd.h" nogil:
@@ -59,6 +59,11 @@ cdef extern from "simd.h" nogil:
     dvec dmin(dvec a, dvec b)  # b if either is NaN
     dvec dmax(dvec a, dvec b)
     dvec dwhere_at_most(dvec a, dvec b, dvec x, dvec y)  # x where a <= b, else y
+
+    vec load_bytes(const uint8_t* p, Py_ssize_t n)  # the first min(n, LANES)
+    void store_bytes(uint8_t* p, vec v, Py_ssize_t n)  # rounds values in [0, 255]
+    vec pick_lanes(vec v, uvec order)
+    void pick_bytes(uint8_t* to, const uint8_t* source, const uint8_t* order)  # 16 of them
 
 
 cdef inline Py_ssize_t ceil_div(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:
