@@ -28,11 +28,14 @@ cdef void barrier(Team* team) noexcept nogil
 cdef Py_ssize_t next_ticket(Team* team) noexcept nogil
 
 
+cdef inline Span span(Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef Span result
+    result.start, result.stop = start, stop
+    return result
+
+
 cdef inline Span share(Py_ssize_t count, Py_ssize_t part, Py_ssize_t parts) noexcept nogil:
-    cdef Span span
-    span.start = count * part // parts
-    span.stop = count * (part + 1) // parts
-    return span
+    return span(count * part // parts, count * (part + 1) // parts)
 
 
 cdef inline Team alone() noexcept nogil:

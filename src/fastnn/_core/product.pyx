@@ -1,0 +1,334 @@
+"""The matrix product: blocks its operands for the cache and picks a kernel for each block."""
+
+cimport numpy as cnp
+from libc.stdint cimport uint32_t, uint64_t
+
+from fastnn._core.buffers cimport aligned_empty
+from fastnn._core.simd cimport (
+    LANES, REGISTERS, ceil_div, count_bits, load_upto, nonzero_lanes, round_up, splat, store,
+    store_upto, transpose, usplat, ustore, uvec, vec, where_nonzero,
+)
+from fastnn._core.team cimport Span, Team, next_ticket, run, share, span, team_size
+from fastnn._core.tiles cimport (
+    PANEL_VECTORS, TILE_ROWS, Lists, Operand, Pass, compressed_row, dense_tile,
+)
+
+cnp.import_array()
+
+cdef enum:
+    DEPTH = 64  # of a block: one mask word a row, and a panel of b that stays in L1
+    ROWS = 288  # of a block: its sums stay in L2
+    MASK_BLOCKS = 64  # depth blocks whose masks are kept from one panel to the next
+    WIDEST_PANEL = 128  # floats, on any instruction set
+    FEW_ROWS = 5  # so few do not repay a copy of b
+
+cdef struct Scratch:
+    float packed[DEPTH * WIDEST_PANEL]
+    float start[WIDEST_PANEL]
+    float sums[ROWS * WIDEST_PANEL]
+    uint64_t masks[MASK_BLOCKS][ROWS]
+    Py_ssize_t nonzeros[MASK_BLOCKS]
+
+
+cdef Py_ssize_t scratch_bytes() noexcept nogil:
+    return round_up(sizeof(Scratch), 64)
+
+
+cdef void pack(
+    const float* b, Py_ssize_t stride, Py_ssize_t depth, Py_ssize_t width, float* out
+) noexcept nogil:
+    cdef Py_ssize_t k, j, vectors = ceil_div(width, LANES)
+    for k in range(depth):
+        for j in range(vectors):
+            store(out, load_upto(b + k * stride + j * LANES, width - j * LANES))
+            out += LANES
+
+
+cdef void pack_transposed(
+    const float* b, Py_ssize_t stride, Py_ssize_t depth, Py_ssize_t width, float* out
+) noexcept nogil:
+    cdef vec square[LANES]
+    cdef Py_ssize_t i, j, k, band, vectors = ceil_div(width, LANES)
+    for j in range(vectors):
+        for band in range(ceil_div(depth, LANES)):
+            k = band * LANES
+            for i in range(<int>LANES):
+                square[i] = (
+                    load_upto(b + (j * LANES + i) * stride + k, depth - k)
+                    if j * LANES + i < width else splat(0)
+                )
+            transpose(square)
+            for i in range(<int>LANES):
+                store(out + ((k + i) * vectors + j) * LANES, square[i])
+
+
+cdef inline uint64_t row_mask(const float* a, Py_ssize_t depth) noexcept nogil:
+    cdef uint64_t mask = 0
+    cdef Py_ssize_t j
+    for j in range(ceil_div(depth, LANES)):
+        mask |= nonzero_lanes(load_upto(a + j * LANES, depth - j * LANES)) << (j * LANES)
+    return mask
+
+
+cdef inline void column_masks(const Pass* p, Py_ssize_t row, int rows, uint64_t* out) noexcept nogil:
+    """For a transposed `a`: the masks of up to LANES rows, a half of each in a lane."""
+    cdef uint32_t halves[2][LANES]
+    cdef uvec bits, bit
+    cdef Py_ssize_t half, k, i
+    for half in range(2):
+        bits, bit = usplat(0), usplat(1)
+        for k in range(32 * half, min(32 * half + 32, p.depth)):
+            bits |= where_nonzero(load_upto(p.a.data + k * p.a.column_step + row, rows), bit)
+            bit += bit
+        ustore(halves[half], bits)
+    for i in range(rows):
+        out[i] = halves[0][i] | <uint64_t>halves[1][i] << 32
+
+
+cdef Py_ssize_t find_nonzeros(const Pass* p, Py_ssize_t rows, uint64_t* masks) noexcept nogil:
+    """Fill the masks and count their bits; or give up, with -1, if the first rows have no zero."""
+    cdef Py_ssize_t band, row, top, bottom, count = 0
+    for band in range(ceil_div(rows, LANES)):
+        top, bottom = band * LANES, min(rows, (band + 1) * LANES)
+        if p.a.column_step != 1:
+            column_masks(p, top, bottom - top, masks + top)
+        elif p.depth == DEPTH:
+            for row in range(top, bottom):
+                masks[row] = row_mask(p.a.data + row * p.a.row_step, DEPTH)
+        else:
+            for row in range(top, bottom):
+                masks[row] = row_mask(p.a.data + row * p.a.row_step, p.depth)
+        for row in range(top, bottom):
+            count += count_bits(masks[row])
+        if band == 0 and count == bottom * p.depth:
+            return -1
+    return count
+
+
+cdef inline void compressed_rows_of(
+    const Pass* shared, Span rows, const uint64_t* masks, const Lists* lists, int vectors
+) noexcept nogil:
+    cdef Pass p = shared[0]  # a local copy stays in registers
+    cdef uint64_t every = ~0ULL >> (DEPTH - min(p.depth, <Py_ssize_t>DEPTH))
+    cdef Py_ssize_t row
+    for row in range(rows.start, rows.stop):
+        compressed_row(&p, row, masks[row] if masks else every, lists, vectors)
+
+
+cdef void compressed_rows(
+    const Pass* p, Span rows, const uint64_t* masks, const Lists* lists, int vectors
+) noexcept nogil:
+    if vectors == 8:
+        compressed_rows_of(p, rows, masks, lists, 8)
+    elif vectors == 7:
+        compressed_rows_of(p, rows, masks, lists, 7)
+    elif vectors == 6:
+        compressed_rows_of(p, rows, masks, lists, 6)
+    elif vectors == 5:
+        compressed_rows_of(p, rows, masks, lists, 5)
+    elif vectors == 4:
+        compressed_rows_of(p, rows, masks, lists, 4)
+    elif vectors == 3:
+        compressed_rows_of(p, rows, masks, lists, 3)
+    elif vectors == 2:
+        compressed_rows_of(p, rows, masks, lists, 2)
+    else:
+        compressed_rows_of(p, rows, masks, lists, 1)
+
+
+cdef inline void dense_band(const Pass* p, Py_ssize_t row, int rows, int vectors) noexcept nogil:
+    cdef int done = 0, left
+    while done < vectors:
+        left = vectors - done
+        if REGISTERS == 32 and left >= 4 and left != 5:
+            dense_tile(p, row, done * LANES, rows, 4)
+            done += 4
+        elif REGISTERS == 32 and left >= 3:
+            dense_tile(p, row, done * LANES, rows, 3)
+            done += 3
+        elif left >= 2:
+            dense_tile(p, row, done * LANES, rows, 2)
+            done += 2
+        else:
+            dense_tile(p, row, done * LANES, rows, 1)
+            done += 1
+
+
+cdef void dense_rows(const Pass* p, Span rows, int vectors) noexcept nogil:
+    cdef Py_ssize_t row = rows.start
+    while row + TILE_ROWS <= rows.stop:
+        dense_band(p, row, TILE_ROWS, vectors)
+        row += TILE_ROWS
+    if row + 4 <= rows.stop:
+        dense_band(p, row, 4, vectors)
+        row += 4
+    if row + 2 <= rows.stop:
+        dense_band(p, row, 2, vectors)
+        row += 2
+    if row < rows.stop:
+        compressed_rows(p, span(row, rows.stop), NULL, NULL, vectors)
+
+
+cdef inline bint skipping_pays(Py_ssize_t nonzeros, Py_ssize_t size, int vectors) noexcept nogil:
+    """A term costs the compressed kernel about the same at any width: 11 of the tile's FMAs."""
+    return 11 * nonzeros < vectors * size
+
+
+cdef inline void point_at_b(
+    const Product* product, Py_ssize_t k, Span columns, bint copy, Pass* p, Scratch* scratch
+) noexcept nogil:
+    cdef Operand b = product.b
+    cdef Py_ssize_t width = columns.stop - columns.start
+    p.b = b.data + k * b.row_step + columns.start * b.column_step
+    p.b_stride, p.last_lanes = b.row_step, LANES
+    if b.column_step != 1:
+        pack_transposed(p.b, b.column_step, p.depth, width, scratch.packed)
+    elif copy:
+        pack(p.b, b.row_step, p.depth, width, scratch.packed)
+    else:
+        if not product.b_is_padded:
+            p.last_lanes = (width - 1) % LANES + 1
+        return
+    p.b, p.b_stride = scratch.packed, round_up(width, LANES)
+
+
+cdef void multiply_panel(
+    const Product* product, Span block, Py_ssize_t panel, bint has_masks, Scratch* scratch
+) noexcept nogil:
+    cdef Span columns = columns_of(span(panel, panel + 1), product.columns)
+    cdef Py_ssize_t rows = block.stop - block.start, width = columns.stop - columns.start
+    cdef int vectors = ceil_div(width, LANES)
+    cdef bint by_rows = product.lists != NULL or rows <= FEW_ROWS
+    cdef Py_ssize_t block_depth = product.depth if product.lists else <Py_ssize_t>DEPTH
+    cdef Py_ssize_t passes = ceil_div(product.depth, block_depth), index, j, k, slot, row, step
+    cdef const uint64_t* masks
+    cdef Lists lists
+    cdef Pass p
+    cdef Sums sums
+
+    for j in range(vectors):
+        store(
+            scratch.start + j * LANES,
+            load_upto(product.bias + columns.start + j * LANES, width - j * LANES)
+            if product.bias else splat(0),
+        )
+    p.a, p.source, p.source_stride = product.a, scratch.start, 0
+    p.target, p.target_stride = scratch.sums, vectors * LANES
+    if product.lists:
+        lists = product.lists[0]
+        lists.heads += block.start
+
+    for index in range(passes):
+        k, slot, masks = index * block_depth, index % MASK_BLOCKS, NULL
+        p.depth = min(block_depth, product.depth - k)
+        if not product.lists:
+            p.a.data = product.a.data + block.start * p.a.row_step + k * p.a.column_step
+        if product.skip_zeros and not product.lists and (by_rows or product.columns > 2 * LANES):
+            if not has_masks or passes > MASK_BLOCKS:
+                scratch.nonzeros[slot] = find_nonzeros(&p, rows, scratch.masks[slot])
+            if scratch.nonzeros[slot] >= 0 and (
+                by_rows or skipping_pays(scratch.nonzeros[slot], rows * p.depth, vectors)
+            ):
+                masks = scratch.masks[slot]
+        point_at_b(product, k, columns, not by_rows and not product.b_is_padded, &p, scratch)
+
+        step = rows
+        if index == passes - 1 and product.c:
+            p.target = product.c + block.start * product.c_stride + columns.start
+            p.target_stride = product.c_stride
+        elif index == passes - 1:
+            step = TILE_ROWS
+        row = 0
+        while row < rows:
+            sums.rows = span(row, min(rows, row + step))
+            if by_rows or masks:
+                compressed_rows(&p, sums.rows, masks, &lists if product.lists else NULL, vectors)
+            else:
+                dense_rows(&p, sums.rows, vectors)
+            if index == passes - 1 and not product.c:
+                sums.data, sums.stride = p.target + row * p.target_stride, p.target_stride
+                sums.rows = span(block.start + row, block.start + sums.rows.stop)
+                sums.columns, sums.panel = columns, panel
+                product.finish(product.context, &sums)
+            row += step
+        p.source, p.source_stride = p.target, p.target_stride
+
+
+cdef void multiply(const Product* product, Span rows, Span panels, void* scratch) noexcept nogil:
+    cdef Py_ssize_t count = rows.stop - rows.start, panel, top = rows.start, height
+    if count <= 0:
+        return
+    height = count if count <= ROWS else round_up(ceil_div(count, ceil_div(count, ROWS)), 48)
+    while top < rows.stop:
+        for panel in range(panels.start, panels.stop):
+            multiply_panel(
+                product, span(top, min(rows.stop, top + height)), panel, panel > panels.start,
+                <Scratch*>scratch,
+            )
+        top += height
+
+
+cdef struct Job:
+    Product product
+    Py_ssize_t rows
+    float* out
+    char* scratch
+
+
+cdef void copy_out(void* context, const Sums* sums) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef Py_ssize_t row, j, width = sums.columns.stop - sums.columns.start
+    cdef const float* source = sums.data
+    for row in range(sums.rows.start, sums.rows.stop):
+        for j in range(ceil_div(width, LANES)):
+            store_upto(
+                job.out + row * job.product.columns + sums.columns.start + j * LANES,
+                load_upto(source + j * LANES, LANES),
+                width - j * LANES,
+            )
+        source += sums.stride
+
+
+cdef void matmul_task(void* context, Team* team) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef Py_ssize_t blocks = round_up(ceil_div(job.rows, ROWS), team.size)
+    cdef Py_ssize_t ticket = next_ticket(team)
+    while ticket < blocks:
+        multiply(
+            &job.product, share(job.rows, ticket, blocks),
+            span(0, count_panels(job.product.columns)), job.scratch + team.rank * scratch_bytes(),
+        )
+        ticket = next_ticket(team)
+
+
+cdef Operand operand_of(cnp.ndarray array, str name) except *:
+    if not (
+        array.ndim == 2
+        and cnp.PyArray_TYPE(array) == cnp.NPY_FLOAT32
+        and cnp.PyArray_ISBEHAVED_RO(array)
+        and cnp.PyArray_SIZE(array) > 0
+    ):
+        raise ValueError(f"{name} must be a 2-D float32 array that is not empty.")
+    cdef Py_ssize_t row_step = array.strides[0] // 4 if array.shape[0] > 1 else 1
+    cdef Py_ssize_t column_step = array.strides[1] // 4 if array.shape[1] > 1 else 1
+    if row_step != 1 and column_step != 1:
+        raise ValueError(f"{name} must be contiguous along one axis.")
+    return operand(<const float*>array.data, row_step, column_step)
+
+
+def matmul(cnp.ndarray a not None, cnp.ndarray b not None, bint skip_zeros=True):
+    """a @ b in float32 on our own team, for loops where BLAS's threads would starve it."""
+    cdef Job job
+    job.product = product_of(operand_of(a, "a"), operand_of(b, "b"), a.shape[1], b.shape[1])
+    if a.shape[1] != b.shape[0]:
+        raise ValueError(f"a has {a.shape[1]} columns, but b has {b.shape[0]} rows.")
+    cdef cnp.npy_intp[2] shape = [a.shape[0], b.shape[1]]
+    cdef int threads = team_size(<double>shape[0] * shape[1] * a.shape[1] / (4000 * LANES))
+    cdef cnp.npy_intp size = threads * scratch_bytes()
+    cdef cnp.ndarray out = aligned_empty(2, shape, cnp.NPY_FLOAT32)
+    cdef cnp.ndarray scratch = aligned_empty(1, &size, cnp.NPY_UINT8)
+    job.product.skip_zeros, job.product.finish, job.product.context = skip_zeros, copy_out, &job
+    job.rows, job.out, job.scratch = shape[0], <float*>out.data, scratch.data
+    with nogil:
+        run(matmul_task, &job, threads)
+    return out

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastnn._core.product import matmul
+
+
+def poisoned(values, order):
+    """The values inside a border of NaN, which shows any read outside them."""
+    frame = np.full((values.shape[0] + 2, values.shape[1] + 2), np.nan, np.float32, order=order)
+    frame[1:-1, 1:-1] = values
+    return frame[1:-1, 1:-1]
+
+
+def check(rows, depth, columns, density, orders):
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=(rows, depth)) * (rng.random((rows, depth)) < density)
+    a, b = poisoned(a, orders[0]), poisoned(rng.normal(size=(depth, columns)), orders[1])
+    result = matmul(a, b)
+    assert_allclose(result, a.astype(float) @ b.astype(float), atol=1e-6 * depth + 1e-6)
+    assert_array_equal(result, matmul(a, b, skip_zeros=False))
+    assert_array_equal(result[-1:], matmul(a[-1:], b))
+
+
+ORDERS = ["CC", "CF", "FC", "FF"]
+
+
+@pytest.mark.parametrize("orders", ORDERS)
+def test_every_small_shape(orders):
+    for rows in range(1, 21):
+        for columns in range(1, 71):
+            check(rows, 71 - columns, columns, 0.2, orders)
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(
+    st.integers(1, 700),
+    st.integers(1, 300),
+    st.integers(1, 300),
+    st.sampled_from([0, 0.1, 0.5, 1]),
+    st.sampled_from(ORDERS),
+)
+def test_skipping_zeros_keeps_the_bits(rows, depth, columns, density, orders):
+    check(rows, depth, columns, density, orders)
+
+
+def test_depth_beyond_the_kept_masks():
+    check(20, 4200, 260, 0.2, "CC")
