@@ -8,8 +8,10 @@ import argparse
 import os
 import re
 import sys
+import warnings
 from importlib import import_module
 
+from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 import fastnn
@@ -48,6 +50,7 @@ def main() -> None:
 
     if not options.saved:
         os.environ["PJRT_NPROC"] = str(THREADS)  # JAX's pool, which threadpoolctl cannot reach
+        warnings.simplefilter("ignore", ConvergenceWarning)  # fits are cut short on purpose
         fastnn.show_config()
         for section in sections:
             measure(section, options.k)

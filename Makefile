@@ -1,0 +1,58 @@
+# Each target sets up what it needs in .venv. It takes Python 3.11 or later and a C compiler.
+
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+KERNEL_TESTS := $(wildcard tests/core tests/test_ops.py tests/test_augment*.py \
+                           tests/preprocessing tests/mlp)
+
+export PYTHONPATH := $(CURDIR)/src
+
+.PHONY: demo test lint compare asv-quick build
+.NOTPARALLEL:  # pip does not share an environment
+
+demo: build
+	$(BIN)/python examples/digits.py
+
+# Everything on the best variant, then the kernels on the others that this CPU runs.
+test: build $(VENV)/has-test
+	$(BIN)/pytest -q
+	for isa in $$($(BIN)/python -c "from fastnn._core import VARIANTS; print(*VARIANTS[1:])"); do \
+	    echo "Variant $$isa"; FASTNN_ISA=$$isa $(BIN)/pytest -q $(KERNEL_TESTS) || exit; \
+	done
+
+lint: $(VENV)/has-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/cython-lint src/fastnn/_core/*.pyx src/fastnn/_core/*.pxd
+	$(BIN)/mypy
+
+# ARGS picks sections and cases: make compare ARGS="training -k Adam". torch.compile needs C++.
+compare: build $(VENV)/has-bench
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE \
+	    $(BIN)/python -m bench.compare --chart docs/images/speed.png $(ARGS)
+
+# Runs each asv benchmark once, to show that it works.
+asv-quick: build $(VENV)/has-dev
+	$(BIN)/asv machine --yes > /dev/null
+	$(BIN)/asv run --python=same --quick --dry-run --show-stderr
+
+# In place, and only what changed. pip would compile everything again for each edit and extra.
+build: $(VENV)/has-base
+	$(BIN)/python setup.py -q build_ext --inplace
+
+# $(call install,EXPRESSION) installs the requirements that EXPRESSION picks from pyproject.toml.
+install = $(BIN)/python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb')); \
+              print(*$(1), sep='\n')" > $@.txt && \
+          $(BIN)/python -m pip install -q --disable-pip-version-check -r $@.txt && touch $@
+
+$(VENV)/has-base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	@echo "Installing the dependencies"
+	@$(BIN)/python -c "import pathlib, sysconfig; \
+	    pathlib.Path(sysconfig.get_path('purelib'), 'fastnn.pth').write_text('$(CURDIR)/src')"
+	@$(call install,p['build-system']['requires'] + p['project']['dependencies'])
+
+$(VENV)/has-%: $(VENV)/has-base
+	@echo "Installing the $* extra"
+	@$(call install,p['project']['optional-dependencies']['$*'])

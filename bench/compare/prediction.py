@@ -1,0 +1,70 @@
+"""`predict_proba` of one trained network, with the same weights in every contender."""
+
+from functools import partial
+
+import jax.numpy as jnp
+import numpy as np
+import onnx.utils
+import onnxruntime
+import torch
+from numpy.testing import assert_allclose
+from skl2onnx import to_onnx
+from sklearn import neural_network
+
+import fastnn
+from bench.compare import jax_peer, torch_peer
+from bench.compare.recipe import Recipe
+from bench.compare.timing import THREADS, Call, Row, race
+from bench.compare.training import inputs
+
+NETWORKS = [(784, 256, 128, 10), (54, 128, 64, 10)]
+ROWS = {"1 row": 1, "256 rows": 256, "60,000 rows": 60_000}
+
+
+def with_onnx_runtime(model: neural_network.MLPClassifier, X: np.ndarray) -> Call:
+    graph = to_onnx(model, X[:1], options={"zipmap": False})
+    graph = onnx.shape_inference.infer_shapes(graph)
+    without_labels = onnx.utils.Extractor(graph).extract_model(["X"], ["probabilities"])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    session = onnxruntime.InferenceSession(without_labels.SerializeToString(), options)
+    return partial(session.run, ["probabilities"], {"X": X})
+
+
+def with_torch(model: neural_network.MLPClassifier, X: np.ndarray) -> Call:
+    predict_proba = torch_peer.predictor(model.coefs_, model.intercepts_)
+    return partial(predict_proba, torch.from_numpy(X))
+
+
+def with_jax(model: neural_network.MLPClassifier, X: np.ndarray) -> Call:
+    predict_proba, x = jax_peer.predictor(model.coefs_, model.intercepts_), jnp.asarray(X)
+    return lambda: predict_proba(x).block_until_ready()
+
+
+def predict_proba(widths: tuple[int, ...], rows: int) -> Row:
+    recipe = Recipe(widths, batch_size=128, solver="adam", rate=1e-3)
+    X, y = inputs(recipe, 60_000)
+    ours = fastnn.MLPClassifier(max_iter=3, **recipe.fastnn_parameters()).fit(X, y)
+    theirs = neural_network.MLPClassifier(max_iter=1, **recipe.sklearn_parameters())
+    theirs.fit(X[:1000], y[:1000])
+    theirs.coefs_, theirs.intercepts_ = ours.coefs_, ours.intercepts_
+    X = X[:rows]
+    peers = {
+        "scikit-learn": partial(theirs.predict_proba, X),
+        "PyTorch": with_torch(theirs, X),
+        "JAX": with_jax(theirs, X),
+        "ONNX Runtime": with_onnx_runtime(theirs, X),
+    }
+    return race(
+        partial(ours.predict_proba, X),
+        peers,
+        lambda result: assert_allclose(result, theirs.predict_proba(X), atol=1e-4),
+    )
+
+
+TABLES = {
+    f"Prediction, {'-'.join(map(str, widths))}": {
+        case: partial(predict_proba, widths, rows) for case, rows in ROWS.items()
+    }
+    for widths in NETWORKS
+}

@@ -1,0 +1,133 @@
+"""Limits on memory, and on how time grows with the rows. Memory is read from Linux's /proc."""
+
+import pickle
+import re
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import make_pipeline
+
+import fastnn
+from bench.benchmarks.data import classification, gaussian
+from bench.compare.report import duration
+from bench.compare.sweep import FORMS
+from bench.compare.timing import Row, alternate
+
+MB = 2**20
+WORKSPACE = 64 * MB
+ROW_BYTES = 32  # labels and indices
+MOST_SLOWDOWN = 11  # for ten times the rows
+MOST_GROWTH = 1 * MB  # in 10,000 rounds, so about 100 bytes each
+
+
+def mlp(**parameters: Any) -> fastnn.MLPClassifier:
+    return fastnn.MLPClassifier((50, 30), max_iter=1, random_state=0, **parameters)
+
+
+MODELS: dict[str, Callable[[], Any]] = {
+    "StandardScaler": fastnn.StandardScaler,
+    "MinMaxScaler": fastnn.MinMaxScaler,
+    "PCA": partial(fastnn.PCA, 20, whiten=True),
+    "ZCA": fastnn.ZCA,
+    "MLP": partial(mlp, batch_norm=True, dropout=0.2),
+    "MLP, early stopping": partial(mlp, early_stopping=True),
+    "MLP, full batch": partial(mlp, batch_size="full"),
+    "MLP, lbfgs": partial(mlp, solver="lbfgs"),
+}
+
+
+def inputs(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    X = gaussian(rows, 101)
+    return X, X[:, :3].argmax(axis=1)
+
+
+def output(model: Any, X: Any) -> np.ndarray:
+    return model.transform(X) if hasattr(model, "transform") else model.predict_proba(X)
+
+
+def resident(field: str) -> int:
+    """Bytes now (VmRSS) or at the peak (VmHWM)."""
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def with_peak(call: Callable[[], Any]) -> tuple[Any, int]:
+    """The call's result, and the most memory that it added."""
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = resident("VmRSS")
+    return call(), resident("VmHWM") - before
+
+
+def in_new_process(case: Callable[..., Row], *arguments: str) -> Row:
+    """Memory that earlier cases freed would be reused, and hide what this one needs."""
+    silence = partial(warnings.simplefilter, "ignore", ConvergenceWarning)
+    with ProcessPoolExecutor(1, get_context("spawn"), initializer=silence) as pool:
+        return pool.submit(case, *arguments).result()
+
+
+def peak_memory(name: str, form: str) -> Row:
+    X, y = inputs(1_000_003)
+    X, model = FORMS[form](X), MODELS[name]()
+    fit_peak = with_peak(lambda: model.fit(X, y))[1]
+    result, use_peak = with_peak(lambda: output(model, X))
+    allowance = 3 * len(pickle.dumps(model)) + WORKSPACE
+    peaks = {
+        "fit": (fit_peak, allowance + ROW_BYTES * len(y) * name.startswith("MLP")),
+        "transform or predict": (use_peak, allowance + result.nbytes),
+    }
+    notes = {step: f"{peak / MB:.0f} of {most / MB:.0f} MB" for step, (peak, most) in peaks.items()}
+    over = [step for step, (peak, most) in peaks.items() if peak > most]
+    return Row(notes=notes, failure=f"too much memory in {', '.join(over)}" if over else "")
+
+
+def tenfold_rows(name: str) -> Row:
+    X, y = inputs(2_000_000)  # a tenth of it is still too large for a cache
+    model = MODELS[name]()
+
+    def job(rows: int) -> None:
+        output(model.fit(X[:rows], y[:rows]), X[:rows])
+
+    job(1000)
+    seconds = alternate({f"{rows:,} rows": partial(job, rows) for rows in (200_000, 2_000_000)})
+    few, many = seconds.values()
+    notes = {rows: duration(time) for rows, time in seconds.items()}
+    failure = f"over {MOST_SLOWDOWN}x" if many > MOST_SLOWDOWN * few else ""
+    return Row(notes=notes | {"Growth": f"{many / few:.1f}x"}, failure=failure)
+
+
+def many_calls() -> Row:
+    X, y = classification(64, 11, 3)
+
+    def repeat(times: int) -> int:
+        for _ in range(times):
+            model = make_pipeline(fastnn.StandardScaler(), fastnn.PCA(5), MODELS["MLP"]())
+            model.fit(X, y).predict_proba(X)
+        return resident("VmRSS")
+
+    settled = repeat(1000)
+    growth = repeat(10_000) - settled
+    failure = f"over {MOST_GROWTH / MB:g} MB" if growth > MOST_GROWTH else ""
+    return Row(notes={"Growth": f"{growth / MB:.2f} MB"}, failure=failure)
+
+
+MEMORY_CASES = [(name, "float32") for name in MODELS] + [
+    (name, form) for name in ("PCA", "MLP") for form in ("pandas", "float16 memory map")
+]
+TABLES = {
+    "Peak memory on 1,000,003×101, used and allowed": {
+        f"{name}, {form}": partial(in_new_process, peak_memory, name, form)
+        for name, form in MEMORY_CASES
+    },
+    "Ten times the rows, fit and then transform or predict": {
+        name: partial(tenfold_rows, name) for name in ("StandardScaler", "PCA", "MLP")
+    },
+    "Memory after 10,000 fits and predictions": {
+        "StandardScaler, PCA and MLP": partial(in_new_process, many_calls)
+    },
+}

@@ -1,0 +1,73 @@
+"""One epoch of training. "BN" is BatchNorm and dropout, which scikit-learn has to leave out."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from sklearn import neural_network
+
+import fastnn
+from bench.benchmarks import data
+from bench.compare import jax_peer, limits, torch_peer
+from bench.compare.recipe import Recipe
+from bench.compare.timing import OURS, Row, race
+from examples.fashion_data import load_fashion_mnist
+
+BN = {"batch_norm": True, "dropout": 0.2}
+CASES = {  # the recipe, and its rows
+    "A": (Recipe((784, 100, 10), 200), 60_000),
+    "B": (Recipe((784, 256, 128, 10), 128, **BN), 60_000),
+    "C": (Recipe((54, 128, 64, 7), 128, **BN), 60_000),
+    "D": (Recipe((54, 64, 64, 7), 32, **BN), 60_000),
+    "E": (Recipe((54, 100, 7), 200), 60_000),
+    "F": (Recipe((784, 1024, 1024, 10), 256, **BN), 15_360),
+}
+NO_ZEROS = Recipe((512, 1024, 1024, 10), 256, activation="tanh")
+SOLVERS = {"SGD": {"solver": "sgd", "rate": 0.01}, "Adam": {"solver": "adam", "rate": 0.001}}
+
+
+def inputs(recipe: Recipe, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Fashion-MNIST for 784 inputs, and otherwise Gaussian data."""
+    if recipe.widths[0] != 784:
+        return data.classification(rows, recipe.widths[0], recipe.widths[-1])
+    X, _, y, _ = load_fashion_mnist()
+    return X[:rows], y[:rows]
+
+
+def epoch(recipe: Recipe, rows: int) -> Row:
+    X, y = inputs(recipe, rows)
+    ours = fastnn.MLPClassifier(max_iter=1, **recipe.fastnn_parameters())
+    theirs = neural_network.MLPClassifier(max_iter=1, **recipe.sklearn_parameters())
+    peers = {
+        "scikit-learn": partial(theirs.fit, X, y),
+        "PyTorch": partial(torch_peer.trainer(recipe), X, y, [recipe.rate]),
+        "torch.compile": partial(torch_peer.trainer(recipe, compiled=True), X, y, [recipe.rate]),
+        "JAX": jax_peer.trainer(recipe, X, y),
+    }
+
+    def check(model: fastnn.MLPClassifier) -> None:
+        # JAX trains the same network from other random draws, and reports no L2 term.
+        penalty = recipe.l2 / 2 * sum(np.sum(w**2) for w in model.coefs_)
+        np.testing.assert_allclose(model.loss_ - penalty, peers["JAX"](), rtol=0.1)
+
+    row = race(partial(ours.fit, X, y), peers, check)
+    limit = limits.flops_per_second()
+    share = rows * recipe.flops_per_row / row.seconds[OURS] / limit
+    row.notes["Share of the dense limit"] = f"{share:.0%} of {limit / 1e9:.0f} GFLOP/s"
+    return row
+
+
+TABLES = {
+    f"Training with {name}": {
+        f"{letter}: {recipe}": partial(epoch, replace(recipe, **solver), rows)
+        for letter, (recipe, rows) in CASES.items()
+    }
+    for name, solver in SOLVERS.items()
+} | {
+    "Training with no zeros to skip": {
+        f"{NO_ZEROS}, {name}": partial(epoch, replace(NO_ZEROS, **solver), 15_360)
+        for name, solver in SOLVERS.items()
+    }
+}
