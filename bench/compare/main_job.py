@@ -7,8 +7,7 @@ from sklearn.decomposition import PCA
 from bench.compare import torch_peer
 from bench.compare.recipe import Recipe
 from bench.compare.timing import OURS, Row, race
-from examples.fashion_data import load_fashion_mnist
-from examples.fashion_mnist import make_model
+from examples.fashion_mnist import load_fashion_mnist, make_model
 
 PEER = "scikit-learn's PCA, PyTorch"
 LEAST_ACCURACY = 0.895

@@ -12,7 +12,7 @@ import fastnn
 from bench.benchmarks.data import correlated
 from bench.compare.limits import note_memory_share
 from bench.compare.timing import Row, race
-from examples.fashion_data import load_fashion_mnist
+from examples.fashion_mnist import load_fashion_mnist
 
 INPUTS = {
     "60000×784": lambda: load_fashion_mnist()[0],

@@ -13,7 +13,7 @@ from bench.benchmarks import data
 from bench.compare import jax_peer, limits, torch_peer
 from bench.compare.recipe import Recipe
 from bench.compare.timing import OURS, Row, race
-from examples.fashion_data import load_fashion_mnist
+from examples.fashion_mnist import load_fashion_mnist
 
 BN = {"batch_norm": True, "dropout": 0.2}
 CASES = {  # the recipe, and its rows
