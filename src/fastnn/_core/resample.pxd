@@ -1,0 +1,253 @@
+# The separable resampler behind zoom, blur and the pyramid.
+#
+# Mixing whole rows vectorises for any filter and channel count. So a band of output rows is mixed
+# from source rows, transposed, mixed again from what were its columns, and transposed back.
+
+from libc.math cimport ceil, floor
+from libc.string cimport memset
+
+from fastnn._core.image cimport Pixel, Shape, inside, load_pixels, store_pixels, white_of
+from fastnn._core.simd cimport (
+    LANES, ceil_div, load, muladd, round_up, splat, store, transpose, vec, vmin, where_less,
+)
+from fastnn._core.vmath cimport vabs, vexp
+
+cdef enum:
+    BAND = 16  # output rows at a time
+    RUN = 96  # values of a row at a time; a multiple of 6 * LANES
+
+cdef struct Kernel:
+    double step  # source pixels for each output pixel; the two centres coincide
+    double reach  # weights are 0 from this distance on
+    double sigma  # of a Gaussian, or 0 for a triangle
+    int border
+
+cdef struct Filter:  # a kernel along one axis
+    Py_ssize_t taps
+    const char** lines  # the source's rows or columns, continued by the border rule
+    Py_ssize_t* first  # for each output, its first line
+    float* weights  # at [tap * tap_step + output * output_step]
+    Py_ssize_t tap_step
+    Py_ssize_t output_step
+
+cdef struct Workspace:
+    Filter down
+    Filter across
+    float* black  # one line of zeros
+    float* strip  # the band, transposed
+    float* tile  # BAND of its output columns
+
+
+cdef inline Kernel triangle(double factor, int border) noexcept nogil:
+    """Bilinear, and widened to the output's pixels when those are the larger."""
+    return Kernel(1 / factor, max(1 / factor, 1.0), 0, border)
+
+
+cdef inline Kernel gaussian(double sigma, double step, int border) noexcept nogil:
+    """Cut off at four sigma, rounded to whole pixels."""
+    return Kernel(step, floor(4 * sigma + 0.5) + 0.5, sigma, border)
+
+
+cdef inline Py_ssize_t taps_of(Kernel kernel) noexcept nogil:
+    return <Py_ssize_t>ceil(2 * kernel.reach)
+
+
+cdef inline bint is_uniform(Kernel kernel) noexcept nogil:
+    """Whether all outputs have the same weights."""
+    return kernel.sigma > 0
+
+
+cdef inline void* take(char* memory, Py_ssize_t* used, Py_ssize_t size) noexcept nogil:
+    used[0] += round_up(size, 64)
+    return memory + used[0] - round_up(size, 64) if memory else NULL
+
+
+cdef inline void place_filter(
+    Filter* along, Kernel kernel, Py_ssize_t outputs, char* memory, Py_ssize_t* used
+) noexcept nogil:
+    along.taps = taps_of(kernel)
+    along.output_step = not is_uniform(kernel)
+    along.tap_step = round_up(outputs if along.output_step else 1, LANES)
+    cdef Py_ssize_t lines = <Py_ssize_t>(outputs * kernel.step) + along.taps + 2
+    along.lines = <const char**>take(memory, used, lines * sizeof(char*))
+    along.first = <Py_ssize_t*>take(memory, used, outputs * sizeof(Py_ssize_t))
+    along.weights = <float*>take(memory, used, along.taps * along.tap_step * sizeof(float))
+
+
+cdef inline Py_ssize_t place_workspace(
+    Workspace* space, Kernel kernel, Shape shape, Shape to, char* memory
+) noexcept nogil:
+    """Divide `memory` (which may be NULL) and return the bytes used. These grow with the reach."""
+    cdef Py_ssize_t used = 0, row = round_up(shape.width * shape.channels, BAND)
+    cdef Py_ssize_t column = BAND * shape.channels
+    place_filter(&space.down, kernel, to.height, memory, &used)
+    place_filter(&space.across, kernel, to.width, memory, &used)
+    space.black = <float*>take(memory, &used, max(row, column) * sizeof(float))
+    space.strip = <float*>take(memory, &used, row * BAND * sizeof(float))
+    space.tile = <float*>take(memory, &used, column * BAND * sizeof(float))
+    if memory:
+        memset(space.black, 0, max(row, column) * sizeof(float))
+    return used
+
+
+cdef inline vec weight_at(vec distance, Kernel kernel) noexcept nogil:
+    cdef vec weight, reach = splat(kernel.reach)
+    if kernel.sigma > 0:
+        weight = vexp(distance * distance * splat(-0.5 / (kernel.sigma * kernel.sigma)))
+    else:
+        weight = reach - vabs(distance)
+    return where_less(vabs(distance), reach, weight, splat(0))
+
+
+cdef inline void fill_filter(
+    Filter* along, Kernel kernel, Py_ssize_t size, Py_ssize_t outputs, const void* lines,
+    Py_ssize_t line_bytes, const float* black,
+) noexcept nogil:
+    cdef Py_ssize_t i, tap, line, step = along.tap_step
+    cdef double start = 0.5 * (size - 1) - 0.5 * (outputs - 1) * kernel.step - kernel.reach
+    cdef Py_ssize_t origin = <Py_ssize_t>floor(start) + 1
+    cdef double position
+    cdef float* weights
+    cdef vec offset, total, weight
+    start -= origin - 1
+    memset(along.weights, 0, step * sizeof(float))
+    for i in range(outputs):
+        position = start + i * kernel.step
+        along.first[i] = <Py_ssize_t>position
+        if i < step:  # the first tap's offset from the centre, until the weights replace it
+            along.weights[i] = 1 - kernel.reach - (position - along.first[i])
+    for i in range(along.first[outputs - 1] + along.taps):
+        line = inside(origin + i, size, kernel.border)
+        along.lines[i] = <const char*>black if line < 0 else <const char*>lines + line * line_bytes
+    for i in range(step // LANES):
+        weights = along.weights + i * LANES
+        offset, total = load(weights), splat(0)
+        for tap in range(along.taps):
+            weight = weight_at(offset + splat(tap), kernel)
+            store(weights + tap * step, weight)
+            total = total + weight
+        total = splat(1) / total
+        for tap in range(along.taps):
+            store(weights + tap * step, load(weights + tap * step) * total)
+
+
+cdef inline void mix_vectors(
+    const Pixel* kind, Filter along, Py_ssize_t first, Py_ssize_t outputs, Py_ssize_t start,
+    int vectors, Py_ssize_t available, float* out, Py_ssize_t stride,
+) noexcept nogil:
+    cdef vec sums[6]
+    cdef vec weight
+    cdef const char** lines
+    cdef const float* weights
+    cdef const Pixel* line
+    cdef Py_ssize_t i, tap
+    cdef int j
+    for i in range(outputs):
+        lines = along.lines + along.first[first + i]
+        weights = along.weights + (first + i) * along.output_step
+        weight, line = splat(weights[0]), <const Pixel*>lines[0] + start
+        for j in range(vectors):
+            sums[j] = weight * load_pixels(line + j * LANES, available)
+        for tap in range(1, along.taps):
+            weight, line = splat(weights[tap * along.tap_step]), <const Pixel*>lines[tap] + start
+            for j in range(vectors):
+                sums[j] = muladd(weight, load_pixels(line + j * LANES, available), sums[j])
+        for j in range(vectors):
+            store(out + i * stride + j * LANES, sums[j])
+
+
+cdef inline void mix(
+    const Pixel* kind, Filter along, Py_ssize_t first, Py_ssize_t outputs, Py_ssize_t start,
+    Py_ssize_t count, float* out, Py_ssize_t stride,
+) noexcept nogil:
+    """Values start:start + count of some output lines. `kind` gives the source's type only."""
+    cdef Py_ssize_t left, done = 0
+    while done < count:
+        left = count - done
+        if left >= 6 * LANES:
+            mix_vectors(kind, along, first, outputs, start + done, 6, LANES, out + done, stride)
+            done += 6 * LANES
+        elif left >= 3 * LANES:
+            mix_vectors(kind, along, first, outputs, start + done, 3, LANES, out + done, stride)
+            done += 3 * LANES
+        elif left >= LANES:
+            mix_vectors(kind, along, first, outputs, start + done, 1, LANES, out + done, stride)
+            done += LANES
+        else:
+            mix_vectors(kind, along, first, outputs, start + done, 1, left, out + done, stride)
+            done += LANES
+
+
+cdef inline void turn_square(
+    const float* source, Py_ssize_t step, Pixel* out, Py_ssize_t stride, Py_ssize_t rows,
+    Py_ssize_t columns, bint clip,
+) noexcept nogil:
+    cdef vec square[LANES]
+    cdef int i
+    for i in range(<int>LANES):
+        square[i] = load(source + i * step)
+    transpose(square)
+    for i in range(<int>LANES):
+        if i < rows:
+            if clip:  # weights are positive, and their sum can round to just above 1
+                square[i] = vmin(splat(white_of(out)), square[i])
+            store_pixels(out + i * stride, square[i], columns)
+
+
+cdef inline void turn(
+    const float* source, Py_ssize_t step, Pixel* out, Py_ssize_t stride, Py_ssize_t rows,
+    Py_ssize_t columns, bint clip,
+) noexcept nogil:
+    """Transpose into rows by columns of `out`. Reads whole squares."""
+    cdef Py_ssize_t i, j, top, left
+    cdef const float* corner
+    for i in range(ceil_div(rows, LANES)):
+        for j in range(ceil_div(columns, LANES)):
+            top, left = i * LANES, j * LANES
+            corner = source + left * step + top
+            if rows - top >= LANES and columns - left >= LANES:
+                turn_square(corner, step, out + top * stride + left, stride, LANES, LANES, clip)
+            else:
+                turn_square(
+                    corner, step, out + top * stride + left, stride, rows - top, columns - left,
+                    clip,
+                )
+
+
+cdef inline void resample(
+    const Pixel* source, Shape shape, Pixel* out, Shape to, Kernel kernel, char* memory
+) noexcept nogil:
+    cdef float band[BAND * RUN]
+    cdef Workspace space
+    cdef Py_ssize_t i, j, top, rows, start, count, channels = shape.channels
+    cdef Py_ssize_t size = shape.width * channels, out_size = to.width * channels
+    cdef Py_ssize_t column = BAND * channels
+    place_workspace(&space, kernel, shape, to, memory)
+    fill_filter(
+        &space.down, kernel, shape.height, to.height, source, size * sizeof(Pixel), space.black
+    )
+    fill_filter(
+        &space.across, kernel, shape.width, to.width, space.strip, column * sizeof(float),
+        space.black,
+    )
+    if to.height < BAND:  # unused lanes must not hold denormals, which are slow
+        memset(band, 0, sizeof(band))
+    for i in range(ceil_div(to.height, BAND)):
+        top = i * BAND
+        rows = min(to.height - top, <Py_ssize_t>BAND)
+        for j in range(ceil_div(size, RUN)):
+            start = j * RUN
+            count = min(size - start, <Py_ssize_t>RUN)
+            mix(source, space.down, top, rows, start, count, band, RUN)
+            turn(
+                <float*>band, RUN, space.strip + start * BAND, BAND, round_up(count, LANES), BAND,
+                False,
+            )
+        for j in range(ceil_div(to.width, BAND)):
+            start = j * BAND
+            count = min(to.width - start, <Py_ssize_t>BAND)
+            mix(space.strip, space.across, start, count, 0, column, space.tile, column)
+            turn(
+                space.tile, BAND, out + top * out_size + start * channels, out_size, rows,
+                count * channels, Pixel is float,
+            )

@@ -1,0 +1,282 @@
+"""What every transform shares: checks, parameters, stored state and the call into the core."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastnn._arrays import Array, Seed, key_of, readable
+from fastnn._core import augment as core
+from fastnn._rules import Rule, real
+from fastnn._stored import FORMAT, without_format
+
+Amount = float | tuple[float, float]
+Shape = tuple[int, ...]  # of one image
+Step = dict[str, Any]
+
+CHANCE = real(0, 1, "[]")
+
+
+def amount(rule: Rule) -> Rule:
+    """One value that passes `rule`, or a range of them."""
+
+    def accepts(value: Any) -> bool:
+        if isinstance(value, np.ndarray):
+            value = value.tolist()
+        if not isinstance(value, (tuple, list)):
+            return rule.accepts(value)
+        return len(value) == 2 and all(map(rule.accepts, value)) and value[0] <= value[1]
+
+    return Rule(f"{rule.wanted}, or a pair (low, high) of them with low <= high", accepts)
+
+
+def limits(value: Any) -> tuple[Any, Any]:
+    """The two ends of an amount, as Python numbers."""
+    ends = np.asarray(value).tolist()
+    return (ends[0], ends[1]) if isinstance(ends, list) else (ends, ends)
+
+
+def step(
+    kind: str,
+    size: Shape,
+    p: float,
+    first: Amount = 1,
+    second: Amount = 1,
+    border: str = "constant",
+    members: int = 0,
+) -> Step:
+    """An entry of the core's plan. `size` starts with the height and width of its result."""
+    return {
+        "kind": kind,
+        "size": size[:2],
+        "p": p,
+        "first": limits(first),
+        "second": limits(second),
+        "border": border,
+        "members": members,
+    }
+
+
+def as_stack(images: ArrayLike) -> Array:
+    array = np.asarray(images)
+    if array.ndim not in (3, 4):
+        raise ValueError(
+            "images must have shape (n, height, width) or (n, height, width, channels), "
+            f"got {array.shape}. For one image, pass image[None]."
+        )
+    if array.dtype != np.uint8 and array.dtype.kind != "f":
+        raise ValueError(f"images must be uint8, or floats in [0, 1], got dtype {array.dtype}.")
+    return readable(array, "images")
+
+
+def refuse_range(images: Array) -> NoReturn:
+    low, high = images.min(), images.max()
+    if np.isnan(low):
+        raise ValueError("Float images must be in [0, 1], but these contain NaN.")
+    raise ValueError(
+        f"Float images must be in [0, 1], but these range from {low!s} to {high!s}. "
+        "Divide them by their full scale, or pass uint8."
+    )
+
+
+def check_images(images: ArrayLike) -> Array:
+    """Return `images` as an array, if it is a stack that transforms take.
+
+    Parameters
+    ----------
+    images : array-like of shape (n, height, width) or (n, height, width, channels)
+        uint8, or floats in [0, 1]. An aligned array in native byte order is not copied.
+
+    Raises
+    ------
+    ValueError
+        For any other rank, dtype or range.
+
+    Examples
+    --------
+    >>> check_images([[[0.0, 0.5]]]).shape
+    (1, 1, 2)
+    """
+    stack = as_stack(images)
+    if not core.in_range(stack):
+        refuse_range(stack)
+    return stack
+
+
+def run(
+    plan: list[Step],
+    images: Array,
+    key: int = 0,
+    rows: Array | None = None,
+    out: Array | None = None,
+    check: bool = False,
+) -> Array:
+    if rows is not None:
+        rows = np.ascontiguousarray(rows).astype(np.intp, casting="same_kind", copy=False)
+    if out is not None and (np.may_share_memory(out, images) or np.may_share_memory(out, rows)):
+        raise ValueError("out must not overlap the images or the rows.")
+    result = core.apply(images, plan, key, rows, out, check)
+    if result is None:
+        refuse_range(images)
+    return result
+
+
+@dataclass(eq=False)
+class Transform:
+    """The base of all transforms, which are called on a stack of images.
+
+    Transforms compare by their parameters, and work with scikit-learn's ``clone`` and searches.
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = {}
+
+    def __call__(self, images: ArrayLike, seed: Seed = None) -> Array:
+        """Return a new stack, in which each image has had its own draw.
+
+        Parameters
+        ----------
+        images : array-like of shape (n, height, width) or (n, height, width, channels)
+            uint8, or floats in [0, 1].
+        seed : int, numpy.random.Generator or None
+            An image's draw depends only on this and its index. None gives fresh draws, and a
+            Generator advances.
+
+        Returns
+        -------
+        ndarray
+            uint8 for uint8, else float32 in [0, 1].
+        """
+        stack = as_stack(images)
+        plan = self._plan(stack.shape[1:])
+        return run(plan, stack, key_of(seed, type(self).__name__), check=True)
+
+    def _draw(
+        self, images: Array, key: int, rows: Array | None = None, out: Array | None = None
+    ) -> Array:
+        """Augment ``images[rows]`` of checked images, each by `key` and its index in `images`."""
+        return run(self._plan(images.shape[1:]), images, key, rows, out)
+
+    def _centre(self, images: Array, rows: Array | None = None) -> Array:
+        """``images[rows]`` with every step skipped, which leaves only centre crops."""
+        plan = self._plan(images.shape[1:])
+        if rows is None and all(entry["size"] == images.shape[1:3] for entry in plan):
+            return images
+        return run([entry | {"p": 0} for entry in plan], images, rows=rows)
+
+    def _output_shape(self, image_shape: Shape) -> Shape:
+        return shape_after(self._plan(tuple(image_shape)), image_shape)
+
+    def _plan(self, shape: Shape) -> list[Step]:
+        self._check_parameters()
+        return self._steps(shape)
+
+    def _steps(self, shape: Shape) -> list[Step]:
+        raise NotImplementedError("Transform is a base class: use Shift, Flip, Compose or another.")
+
+    def _check_parameters(self) -> None:
+        for name, rule in self._rules.items():
+            rule.check(getattr(self, name), name, type(self).__name__)
+
+    def __post_init__(self) -> None:
+        self._check_parameters()
+
+    def _parts(self) -> dict[str, "Transform"]:
+        return {}
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters by name; if `deep`, also a Compose's parts', such as ``0__p``."""
+        params = {name: getattr(self, name) for name in self._rules}
+        if deep:
+            for prefix, part in self._parts().items():
+                params |= {f"{prefix}__{name}": value for name, value in part.get_params().items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters named as in `get_params`. If one is refused, none changes."""
+        vars(self).update(vars(self._with(params)))
+        return self
+
+    def _with(self, params: dict[str, Any]) -> Self:
+        if unknown := [name for name in params if name not in self._rules]:
+            raise ValueError(
+                f"{type(self).__name__} has no parameter {unknown[0]!r}. "
+                f"It has {', '.join(self.get_params())}."
+            )
+        return replace(self, **params)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Transform) or type(self) is not type(other):
+            return NotImplemented
+        return all(
+            np.array_equal(getattr(self, name), getattr(other, name)) for name in self._rules
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.get_params(deep=False) | {"_format": FORMAT}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        owner = type(self).__name__
+        state = without_format(state, owner)
+        if state.keys() != self._rules.keys():
+            raise ValueError(f"This stored {owner} is damaged: its parameters are {list(state)}.")
+        vars(self).update(state)
+        self._check_parameters()
+
+
+def shape_after(plan: list[Step], shape: Shape) -> Shape:
+    return (*plan[-1]["size"], *shape[2:]) if plan else tuple(shape)
+
+
+@dataclass(eq=False)
+class Compose(Transform):
+    """Apply transforms in order, each image through all of them while it is in cache.
+
+    Parameters
+    ----------
+    transforms : list of Transform
+        `set_params` reaches their parameters by position: ``1__p`` is the second one's ``p``.
+    p : float
+        The chance for each image that the list runs at all.
+
+    Examples
+    --------
+    >>> from fastnn.augment import Flip, Shift
+    >>> Compose([Shift(x=1, y=0), Flip(p=1)])(np.uint8([[[1, 2, 3]]]))
+    array([[[2, 1, 0]]], dtype=uint8)
+    """
+
+    transforms: Sequence[Transform]
+    p: float = 1.0
+
+    _rules: ClassVar = {
+        "transforms": Rule(
+            "a list of fastnn.augment transforms",
+            lambda parts: (
+                isinstance(parts, (list, tuple)) and all(isinstance(t, Transform) for t in parts)
+            ),
+        ),
+        "p": CHANCE,
+    }
+
+    def _steps(self, shape: Shape) -> list[Step]:
+        plan: list[Step] = []
+        for transform in self.transforms:
+            plan += transform._plan(shape_after(plan, shape))
+        return plan if self.p == 1 else [step("group", shape, self.p, members=len(plan)), *plan]
+
+    def _parts(self) -> dict[str, Transform]:
+        return {str(place): part for place, part in enumerate(self.transforms)}
+
+    def _with(self, params: dict[str, Any]) -> Self:
+        own = {name: value for name, value in params.items() if "__" not in name}
+        parts = Transform._with(self, own)._parts()
+        for name, value in params.items():
+            place, _, rest = name.partition("__")
+            if rest and place in parts:
+                parts[place] = parts[place]._with({rest: value})
+                own["transforms"] = list(parts.values())
+            elif name not in own:
+                own[name] = value  # refused below
+        return super()._with(own)

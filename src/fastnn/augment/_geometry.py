@@ -1,0 +1,233 @@
+"""Transforms that move pixels: through an index map, or through the separable resampler."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastnn._arrays import Array
+from fastnn._rules import Rule, integer, one_of, real
+from fastnn.augment._base import (
+    CHANCE,
+    Amount,
+    Shape,
+    Step,
+    Transform,
+    amount,
+    check_images,
+    limits,
+    run,
+    step,
+)
+
+BORDER = one_of("constant", "reflect", "edge")
+MOST_PIXELS = 2**31 - 1
+
+
+def whole(low: int, high: int = MOST_PIXELS) -> Rule:
+    at_least = integer(low).accepts
+    return Rule(f"an int in [{low}, {high}]", lambda value: at_least(value) and value <= high)
+
+
+@dataclass(eq=False, kw_only=True)
+class Shift(Transform):
+    """Move each image by whole pixels.
+
+    Parameters
+    ----------
+    x, y : int or pair of int
+        Pixels to the right, and down. A range includes both its ends.
+    border : {"constant", "reflect", "edge"}
+        What moves in, as in `numpy.pad`. "constant" is black.
+    p : float
+        The chance for each image.
+
+    Examples
+    --------
+    >>> Shift(x=1, y=0, border="edge")(np.uint8([[[1, 2, 3]]]))
+    array([[[1, 1, 2]]], dtype=uint8)
+    """
+
+    x: int | tuple[int, int]
+    y: int | tuple[int, int]
+    border: str = "constant"
+    p: float = 1.0
+
+    _rules: ClassVar = {
+        "x": amount(whole(-MOST_PIXELS)),
+        "y": amount(whole(-MOST_PIXELS)),
+        "border": BORDER,
+        "p": CHANCE,
+    }
+
+    def _steps(self, shape: Shape) -> list[Step]:
+        top, left = [(-high, -low) for low, high in (limits(self.y), limits(self.x))]
+        return [step("move", shape, self.p, top, left, self.border)]
+
+
+@dataclass(eq=False)
+class Flip(Transform):
+    """Mirror each image.
+
+    Parameters
+    ----------
+    axis : {"horizontal", "vertical"}
+        "horizontal" swaps left and right.
+    p : float
+        The chance for each image.
+
+    Examples
+    --------
+    >>> Flip(p=1)(np.uint8([[[1, 2, 3]]]))
+    array([[[3, 2, 1]]], dtype=uint8)
+    """
+
+    axis: str = "horizontal"
+    p: float = 0.5
+
+    _rules: ClassVar = {"axis": one_of("horizontal", "vertical"), "p": CHANCE}
+
+    def _steps(self, shape: Shape) -> list[Step]:
+        return [step("mirror" if self.axis == "horizontal" else "upend", shape, self.p)]
+
+
+@dataclass(eq=False)
+class RandomCrop(Transform):
+    """Cut a window from each image, with every offset equally likely.
+
+    A skipped crop, and a model's ``predict``, take the centre.
+
+    Parameters
+    ----------
+    height, width : int
+        The window's size.
+    padding : int
+        Pixels added on each side first.
+    border : {"constant", "reflect", "edge"}
+        What the padding holds, as in `numpy.pad`. "constant" is black.
+    p : float
+        The chance for each image.
+
+    Examples
+    --------
+    >>> RandomCrop(1, 2, p=0)(np.uint8([[[1, 2, 3, 4]]]))
+    array([[[2, 3]]], dtype=uint8)
+    """
+
+    height: int
+    width: int
+    padding: int = 0
+    border: str = "constant"
+    p: float = 1.0
+
+    _rules: ClassVar = {
+        "height": whole(1),
+        "width": whole(1),
+        "padding": whole(0),
+        "border": BORDER,
+        "p": CHANCE,
+    }
+
+    def _steps(self, shape: Shape) -> list[Step]:
+        height, width, padding = int(self.height), int(self.width), int(self.padding)
+        top = (-padding, shape[0] + padding - height)
+        left = (-padding, shape[1] + padding - width)
+        if min(top[1], left[1]) < -padding:
+            raise ValueError(
+                f"A crop of {height} x {width} is larger than images of {shape[0]} x {shape[1]} "
+                f"with a padding of {padding}."
+            )
+        return [step("move", (height, width), self.p, top, left, self.border)]
+
+
+@dataclass(eq=False)
+class Zoom(Transform):
+    """Scale each image about its centre, and keep its size.
+
+    The interpolation is bilinear, and antialiased when shrinking.
+
+    Parameters
+    ----------
+    factor : float or pair of float
+        Above 1 magnifies. From 0.001 to 1000.
+    border : {"constant", "reflect", "edge"}
+        What surrounds a shrunken image, as in `numpy.pad`. "constant" is black.
+    p : float
+        The chance for each image.
+
+    Examples
+    --------
+    >>> Zoom(2)(np.uint8([[[0, 100, 200]]]))
+    array([[[ 50, 100, 150]]], dtype=uint8)
+    """
+
+    factor: Amount = (0.8, 1.2)
+    border: str = "constant"
+    p: float = 1.0
+
+    _rules: ClassVar = {"factor": amount(real(0.001, 1000, "[]")), "border": BORDER, "p": CHANCE}
+
+    def _steps(self, shape: Shape) -> list[Step]:
+        return [step("zoom", shape, self.p, self.factor, border=self.border)]
+
+
+@dataclass(eq=False)
+class GaussianBlur(Transform):
+    """Blur each image to a level of scale space, and keep its size.
+
+    Parameters
+    ----------
+    sigma : float or pair of float
+        The standard deviation in pixels, up to 1000. The filter ends at four times this.
+    border : {"reflect", "constant", "edge"}
+        What lies outside the image, as in `numpy.pad`. "constant" is black.
+    p : float
+        The chance for each image.
+
+    Examples
+    --------
+    >>> GaussianBlur(0.5)(np.uint8([[[0, 0, 100, 0, 0]]]))
+    array([[[ 0, 11, 79, 11,  0]]], dtype=uint8)
+    """
+
+    sigma: Amount = (0.0, 2.0)
+    border: str = "reflect"
+    p: float = 1.0
+
+    _rules: ClassVar = {"sigma": amount(real(0, 1000, "[]")), "border": BORDER, "p": CHANCE}
+
+    def _steps(self, shape: Shape) -> list[Step]:
+        return [step("blur", shape, self.p, self.sigma, border=self.border)]
+
+
+def pyramid(images: ArrayLike, levels: int) -> list[Array]:
+    """Return the Gaussian pyramid of a stack of images.
+
+    Each level is the one before, blurred with a sigma of 1 and halved about its centre. Odd sizes
+    round up, and borders reflect.
+
+    Parameters
+    ----------
+    images : array-like of shape (n, height, width) or (n, height, width, channels)
+        uint8, or floats in [0, 1].
+    levels : int
+        The length of the result, up to 32.
+
+    Returns
+    -------
+    list of ndarray
+        The input, then each smaller level: uint8 for uint8, else float32.
+
+    Examples
+    --------
+    >>> [level.shape for level in pyramid(np.zeros((5, 28, 20)), 4)]
+    [(5, 28, 20), (5, 14, 10), (5, 7, 5), (5, 4, 3)]
+    """
+    whole(1, 32).check(levels, "levels", "pyramid")
+    stack = check_images(images)
+    result = [stack if stack.dtype in (np.uint8, np.float32) else run([], stack)]
+    while len(result) < levels:
+        size = tuple((length + 1) // 2 for length in result[-1].shape[1:3])
+        result.append(run([step("halve", size, 1, border="reflect")], result[-1]))
+    return result
