@@ -1,0 +1,6 @@
+from fastnn._arrays import Array
+
+def column_moments(X: Array, weights: Array | None = None) -> Array: ...
+def stored_sums(
+    data: Array, indices: Array, indptr: Array, columns: int, weights: Array | None
+) -> Array: ...

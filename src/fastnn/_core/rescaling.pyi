@@ -1,0 +1,11 @@
+from fastnn._arrays import Array
+
+def rescale(
+    X: Array,
+    out: Array,
+    offset: Array,
+    scale: Array | None = None,
+    shift: Array | None = None,
+    bounds: tuple[float, float, float] = ...,
+    threaded: bool = True,
+) -> tuple[bool, bool]: ...

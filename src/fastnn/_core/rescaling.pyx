@@ -1,0 +1,168 @@
+"""Centres and scales columns in float64, and rounds once at the end."""
+
+cimport numpy as cnp
+from cython cimport floating
+from libc.math cimport INFINITY
+
+from fastnn._core.blocks cimport (
+    BUFFER_VALUES, fits_float, is_column_major, load_wide, store_wide, view, window_of,
+)
+from fastnn._core.buffers cimport checked_data
+from fastnn._core.machine cimport atomic_add
+from fastnn._core.matrix cimport Matrix, Window, matrix_of
+from fastnn._core.simd cimport (
+    LANES, ceil_div, dabs, dmax, dmin, dmuladd, dsplat, dvec, dwhere_at_most, narrow, nonzero_lanes,
+)
+from fastnn._core.team cimport Span, Team, run, share, team_size
+
+cnp.import_array()
+
+cdef double FLOAT_OVERFLOW = 2.0 ** 128 - 2.0 ** 103  # the least double that rounds to infinity
+
+ctypedef fused Result:
+    float
+    double
+
+cdef struct Peaks:  # the largest magnitudes so far, NaN aside
+    dvec read
+    dvec written
+
+cdef struct Job:
+    Matrix x
+    Scaling scaling
+    void* out
+    bint out_is_float
+    Py_ssize_t infinite_inputs
+    Py_ssize_t infinite_results
+
+
+cdef inline void rescale_lanes(
+    const floating* x, Result* out, Py_ssize_t count, const Scaling* s, Py_ssize_t column,
+    Peaks* peaks,
+) noexcept nogil:
+    cdef dvec values[2]
+    cdef dvec offset[2]
+    cdef dvec scale[2]
+    cdef dvec shift[2]
+    cdef dvec bounded
+    cdef int h
+    load_wide(x, count, values)
+    load_wide(s.offset + column, count, offset)
+    if not s.scale:
+        values[0], values[1] = values[0] - offset[0], values[1] - offset[1]
+        store_wide(out, values, count)
+        return
+    load_wide(s.scale + column, count, scale)
+    load_wide(s.shift + column, count, shift)
+    for h in range(2):
+        peaks.read = dmax(dabs(values[h]), peaks.read)
+        values[h] = dmuladd(values[h] - offset[h], scale[h], shift[h])
+        if s.reach:
+            bounded = dmin(dsplat(s.high), dmax(dsplat(s.low), values[h]))
+            values[h] = dwhere_at_most(
+                dabs(bounded - values[h]), dsplat(s.reach), bounded, values[h]
+            )
+        peaks.written = dmax(dabs(values[h]), peaks.written)
+    store_wide(out, values, count)
+
+
+cdef void rescale_block(
+    const Matrix* m, Window window, floating* buffer, Scaling s, Result* out,
+    Py_ssize_t out_stride, Peaks* all_peaks,
+) noexcept nogil:
+    cdef Py_ssize_t stride, row, group, left, whole = window.columns // LANES * LANES
+    cdef Py_ssize_t first = window.first_column
+    cdef const floating* x = view(m, window, buffer, &stride)
+    cdef Peaks peaks = all_peaks[0]
+    for row in range(window.rows):
+        for group in range(whole // LANES):
+            left = group * LANES
+            rescale_lanes(x + left, out + left, LANES, &s, first + left, &peaks)
+        if whole < window.columns:
+            rescale_lanes(x + whole, out + whole, window.columns - whole, &s, first + whole, &peaks)
+        x += stride
+        out += out_stride
+    all_peaks[0] = peaks
+
+
+cdef Peaks rescale_window(
+    const Matrix* m, Window window, Scaling s, Result* out, Py_ssize_t stride
+) noexcept nogil:
+    cdef double buffer[BUFFER_VALUES]
+    cdef Py_ssize_t band, strip, top, left, widest = 64 if is_column_major(m) else 1024
+    cdef Py_ssize_t width = max(1, min(window.columns, widest)), height = BUFFER_VALUES // width
+    cdef Window block
+    cdef Peaks peaks
+    if height > LANES:
+        height -= height % LANES
+    peaks.read = peaks.written = dsplat(0)
+    for band in range(ceil_div(window.rows, height)):
+        for strip in range(ceil_div(window.columns, width)):
+            top, left = band * height, strip * width
+            block = window_of(
+                window.first + top, min(height, window.rows - top),
+                window.first_column + left, min(width, window.columns - left),
+            )
+            if fits_float(m):
+                rescale_block(m, block, <float*>buffer, s, out + top * stride + left, stride, &peaks)
+            else:
+                rescale_block(m, block, buffer, s, out + top * stride + left, stride, &peaks)
+    return peaks
+
+
+cdef void centre_window(
+    const Matrix* x, Window window, const double* offset, float* out, Py_ssize_t stride
+) noexcept nogil:
+    rescale_window(x, window, Scaling(offset, NULL, NULL, 0, 0, 0), out, stride)
+
+
+cdef inline bint reaches(dvec peak, double limit) noexcept nogil:
+    cdef dvec hits = dwhere_at_most(dsplat(limit), peak, dsplat(1), dsplat(0))
+    return nonzero_lanes(narrow(hits, hits)) != 0
+
+
+cdef void rescale_share(void* shared, Team* team) noexcept nogil:
+    cdef Job* job = <Job*>shared
+    cdef Span rows = share(job.x.rows, team.rank, team.size)
+    cdef Py_ssize_t columns = job.x.columns, start = rows.start * columns
+    cdef Window window = window_of(rows.start, rows.stop - rows.start, 0, columns)
+    cdef Peaks peaks
+    if job.out_is_float:
+        peaks = rescale_window(&job.x, window, job.scaling, <float*>job.out + start, columns)
+    else:
+        peaks = rescale_window(&job.x, window, job.scaling, <double*>job.out + start, columns)
+    atomic_add(&job.infinite_inputs, reaches(peaks.read, INFINITY))
+    atomic_add(
+        &job.infinite_results,
+        reaches(peaks.written, FLOAT_OVERFLOW if job.out_is_float else INFINITY),
+    )
+
+
+def rescale(
+    cnp.ndarray X not None, cnp.ndarray out not None, offset, scale=None, shift=None,
+    tuple bounds not None=(0, 0, 0), bint threaded=True,
+):
+    """Write (X - offset) * scale + shift to `out`, which may be X. `bounds` is (low, high, reach).
+
+    With `scale`, return whether X, and whether the result, holds an infinity.
+    """
+    cdef Job job
+    job.x = matrix_of(X)
+    cdef Py_ssize_t columns = job.x.columns
+    job.out_is_float = cnp.PyArray_TYPE(out) == cnp.NPY_FLOAT
+    job.out = checked_data(
+        out, cnp.NPY_FLOAT if job.out_is_float else cnp.NPY_DOUBLE, job.x.rows * columns, "out"
+    )
+    if not cnp.PyArray_ISWRITEABLE(out):
+        raise ValueError("out must be writeable.")
+    job.scaling.offset = <double*>checked_data(offset, cnp.NPY_DOUBLE, columns, "offset")
+    job.scaling.scale = job.scaling.shift = NULL
+    if scale is not None:
+        job.scaling.scale = <double*>checked_data(scale, cnp.NPY_DOUBLE, columns, "scale")
+        job.scaling.shift = <double*>checked_data(shift, cnp.NPY_DOUBLE, columns, "shift")
+    job.scaling.low, job.scaling.high, job.scaling.reach = bounds
+    job.infinite_inputs = job.infinite_results = 0
+    cdef int threads = team_size(1e-4 * job.x.rows * (columns + LANES)) if threaded else 1
+    with nogil:
+        run(rescale_share, &job, threads)
+    return job.infinite_inputs > 0, job.infinite_results > 0

@@ -1,0 +1,158 @@
+"""What PCA and ZCA share: the choice of a route to the principal axes, and whitening scales."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastnn._arrays import Array, require_memory
+from fastnn.preprocessing import _products, _spectrum
+from fastnn.preprocessing._affine import Affine, project
+from fastnn.preprocessing._base import Transformer
+from fastnn.preprocessing._iteration import Effort, iterate
+from fastnn.preprocessing._moments import NAN_MESSAGE, Moments, moments_of
+from fastnn.preprocessing._spectrum import Request, Spectrum
+
+LARGEST_DIRECT_SIDE = 1600  # beyond it, iterating for a few axes takes less time and memory
+FLOAT32_SHARE = 1e-5  # an axis that keeps less of its columns' variance is projected in float64
+
+
+class Decomposition(Transformer):
+    eps: float
+    _needs_float64 = True
+
+    def transform(self, X: ArrayLike) -> Array:
+        """Return the transformed rows of X, in float32."""
+        form = self._affine()
+        rows = self._rows(X, reset=False)
+        self._require_width(rows, len(form.offset))
+        return project(rows, form, np.float32, self._needs_float64)
+
+    def _undo(self, X: ArrayLike, form: Affine) -> Array:
+        rows = self._transformed_rows(X, len(form.offset))
+        return project(rows, form, self._input_dtype(), self._needs_float64)
+
+    def _block_moments(self, X: Any) -> Moments:
+        return with_scatter(copy.copy(self)._rows(X, reset=True))
+
+    def _set_axes(self, spectrum: Spectrum, moments: Moments) -> None:
+        self.mean_ = moments.mean.copy()
+        self.n_samples_ = moments.rows
+        self.n_components_ = spectrum.count
+        self.components_ = _with_signs(_completed(spectrum.axes, spectrum.count, moments))
+        self.explained_variance_ = np.zeros(spectrum.count)
+        self.explained_variance_[: len(spectrum.axes)] = spectrum.squares / max(moments.rows - 1, 1)
+        self._fits_float32 = moments.fits_float32
+        self._needs_float64 = not (
+            has_float32_range(moments) and _spectrum.least_share(spectrum, moments) > FLOAT32_SHARE
+        )
+
+    def _axes(self) -> tuple[Array, Array, Array]:
+        """Return the mean, the components and their variances, checked against each other."""
+        mean = self._fitted("mean_", self._width())
+        axes = self._fitted("components_", None, len(mean))
+        return mean, axes, self._fitted("explained_variance_", len(axes))
+
+    def _deviations(self, variances: Array) -> Array:
+        """Return what whitening divides by, with 0 for a direction that it sends to 0."""
+        if not variances.min(initial=0) >= 0:
+            raise ValueError("explained_variance_ holds NaN or a negative value. Fit again.")
+        return np.sqrt(variances + self.eps * (variances > 0) if self.eps else variances)
+
+    def _whitening_scale(self, variances: Array) -> Array:
+        deviations = self._deviations(variances)
+        return np.divide(1, deviations, out=deviations, where=deviations > 0)
+
+
+def complete_moments(X: Any) -> Moments:
+    moments = moments_of(X)
+    if moments.count.min() < moments.rows:
+        raise ValueError(NAN_MESSAGE)
+    moments.require_finite_squares()
+    return moments
+
+
+def with_scatter(X: Any) -> Moments:
+    moments = complete_moments(X)
+    return replace(moments, scatter=_products.scatter_of(X, moments))
+
+
+def has_float32_range(moments: Moments) -> bool:
+    """Whether sums of products of the centred values stay clear of float32's limits."""
+    variances = moments.squares[moments.squares > 0] / moments.rows
+    return bool(variances.min(initial=1) > 1e-24 and variances.max(initial=1) < 1e24)
+
+
+def request_for(moments: Moments, wanted: int | Callable[[Array], int], whiten: bool) -> Request:
+    # Rounding moves a value by up to half a spacing, and chance lines some of that noise up.
+    chance = (1 + np.sqrt(len(moments.mean) / moments.rows)) ** 2
+    spacing = moments.resolution / 2
+    noise = chance * (spacing**2 * moments.squares + moments.rows * (spacing * moments.mean) ** 2)
+    if not whiten:  # a column that only flickers in its last bit does no harm unless magnified
+        noise = np.minimum(noise, 1e-2 * moments.squares)
+    return Request(moments, wanted, noise)
+
+
+def require_room(shape: tuple[int, int], count: int) -> None:
+    require_memory(2 * 8.0 * count * shape[1], f"Finding {count:,} axes of {shape[1]:,} features")
+
+
+def of_merged(request: Request) -> Spectrum:
+    assert request.moments.scatter is not None
+    request.moments.require_finite_squares()
+    spectrum = _spectrum.of_scatter(request.moments.scatter, request)
+    assert spectrum is not None
+    return spectrum
+
+
+def of_rows(X: Any, request: Request, effort: Effort | None = None) -> Spectrum:
+    """Take the quickest route that is accurate enough. With `effort`, that may be iteration."""
+    moments, side = request.moments, min(X.shape)
+    spectrum = None
+    if not moments.squares.any():
+        return request.select(np.zeros(0), np.zeros((0, X.shape[1])))
+    if (
+        effort is not None
+        and isinstance(request.wanted, int)
+        and request.wanted > 0
+        and side > max(LARGEST_DIRECT_SIDE, 5 * (request.wanted + effort.spare_axes))
+    ):
+        spectrum = iterate(X, request, effort, has_float32_range(moments))
+    if spectrum is not None:
+        return spectrum
+    if X.shape[0] < X.shape[1]:
+        return _spectrum.of_gram(X, request) or _spectrum.of_data(X, request)
+    moments = replace(moments, scatter=_products.scatter_of(X, moments))
+    return of_merged(replace(request, moments=moments))
+
+
+def _completed(axes: Array, count: int, moments: Moments) -> Array:
+    """Add orthonormal directions without variance, the same ones whichever solver ran."""
+    if len(axes) == count:
+        return axes.copy() if axes.base is not None else axes  # let go of the unwanted ones
+    full = np.zeros((count, axes.shape[1]))
+    full[: len(axes)] = axes
+    constant = np.flatnonzero(moments.squares == 0)[: count - len(axes)]
+    known = len(axes) + len(constant)
+    full[np.arange(len(axes), known), constant] = 1
+    if known < count:
+        spare = np.random.default_rng(0).standard_normal((count - known, axes.shape[1])).T
+        for _ in range(2):  # the second round removes the rounding errors of the first
+            spare = np.linalg.qr(spare - full[:known].T @ (full[:known] @ spare))[0]
+        full[known:] = spare.T
+    return full
+
+
+def _with_signs(axes: Array) -> Array:
+    """Make each axis's largest entry positive. Of two that tie within rounding, the first wins."""
+    high, low = axes.max(axis=1), -axes.min(axis=1)
+    for row in np.flatnonzero(np.abs(high - low) < 1e-11 * high):
+        peak = max(high[row], low[row])
+        first = np.argmax(np.abs(axes[row]) > peak * (1 - 1e-11))
+        axes[row, first] = np.copysign(peak, axes[row, first])
+        high[row], low[row] = axes[row, first], 0
+    axes *= np.where(high < low, -1.0, 1.0)[:, None]
+    return axes

@@ -1,0 +1,85 @@
+"""The Gaussian model behind PCA (Tipping and Bishop, 1999), and Minka's choice of its rank."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import gammaln
+
+from fastnn._arrays import Array
+from fastnn.preprocessing import _products
+from fastnn.preprocessing._affine import require_finite
+
+
+class Gaussian(NamedTuple):
+    mean: Array
+    axes: Array  # orthonormal rows
+    variances: Array  # along them
+    noise: float  # the variance in every other direction
+
+    def covariance(self) -> Array:
+        return self._matrix(self.variances, self.noise)
+
+    def precision(self) -> Array:
+        """Return the covariance's inverse, or its pseudo-inverse if it is singular."""
+        variances = np.append(self.variances, self.noise)
+        inverses = np.divide(1, variances, out=variances, where=variances > 0)
+        return self._matrix(inverses[:-1], inverses[-1])
+
+    def _matrix(self, along_axes: Array, elsewhere: float) -> Array:
+        matrix = (self.axes.T * (along_axes - elsewhere)) @ self.axes
+        matrix.flat[:: len(matrix) + 1] += elsewhere
+        return matrix
+
+    def log_density(self, X: Any) -> Array:
+        """A singular model has a density on its subspace, and gives -inf to rows off it."""
+        axes, variances = self.axes[self.variances > 0], self.variances[self.variances > 0]
+        others = len(self.mean) - len(axes)
+        constant = np.log(2 * np.pi * variances).sum()
+        if self.noise > 0:
+            constant += others * np.log(2 * np.pi * self.noise)
+        resolution = np.finfo(X.dtype).eps if X.dtype.kind == "f" else 0
+        slack = float(max(resolution, 1e-6)) ** 2 * 100
+        distances = np.empty(X.shape[0])
+        for rows in _products.spans(*X.shape):
+            require_finite(X[rows])
+            block = _products.centred(X[rows], self.mean)
+            scores = block @ axes.T
+            distances[rows] = np.square(scores) @ (1 / variances)
+            if others:
+                block -= scores @ axes
+                beside = np.einsum("ij,ij->i", block, block)
+                if self.noise > 0:
+                    distances[rows] += beside / self.noise
+                else:
+                    size = np.square(scores).sum(axis=1) + variances.sum() + self.mean @ self.mean
+                    distances[rows] += np.where(beside > slack * size, np.inf, 0)
+        return -(distances + constant) / 2
+
+
+def likeliest_rank(variances: Array, rows: int) -> int:
+    """Return the rank in [1, width) with the most evidence, by Minka (2000), equation 30."""
+    width, nonzero = len(variances), int(np.count_nonzero(variances))
+    if nonzero < width or width == 1:
+        return max(nonzero, 1)  # a model that leaves no noise has unbounded evidence
+    variances = variances / variances[0]
+    ranks = np.arange(1, width)
+    logs = np.log(variances)
+    noises = np.cumsum(variances[::-1])[::-1][1:] / (width - ranks)
+    halves = (width - ranks + 1) / 2
+    prior = np.cumsum(gammaln(halves) - halves * np.log(np.pi) - np.log(2))
+    fit = -rows / 2 * (np.cumsum(logs)[:-1] + (width - ranks) * np.log(noises))
+    freedom = width * ranks - ranks * (ranks + 1) / 2
+    curvature = np.empty(width - 1)
+    gaps = 0.0  # over the pairs whose first member is kept
+
+    def log_gaps(larger: Any, smaller: Any) -> Array:
+        return np.log(np.maximum(larger - smaller, 1e-16 * larger))
+
+    for last, noise in enumerate(noises):
+        kept = slice(last + 1)
+        gaps += log_gaps(variances[last], variances[last + 1 :]).sum()
+        gaps += (log_gaps(variances[:last], variances[last]) - logs[:last] - logs[last]).sum()
+        to_noise = log_gaps(variances[kept], noise) - logs[kept] - np.log(noise)
+        curvature[last] = gaps + (width - last - 1) * to_noise.sum()
+    evidence = prior + fit + (freedom + ranks) / 2 * np.log(2 * np.pi / rows) - curvature / 2
+    return int(ranks[evidence.argmax()])

@@ -1,0 +1,100 @@
+"""Statistics of a block of rows, as a value that merges with those of other blocks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastnn._arrays import Array, readable
+from fastnn._core.moments import column_moments, stored_sums
+
+EPS = float(np.finfo(np.float64).eps)
+INFINITY_MESSAGE = "Input X contains infinity."
+NAN_MESSAGE = "Input X contains NaN. Impute or drop the missing values first."
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Plain values and float64 arrays, with one entry for each column. NaN is left out."""
+
+    rows: int
+    resolution: float  # the relative spacing of the input's values
+    fits_float32: bool
+    count: Array  # of values, or the sum of their weights
+    mean: Array  # 0 where the count is 0
+    squares: Array  # the sum of squared deviations from the mean
+    low: Array
+    high: Array
+    scatter: Array | None = None  # the sums of products of deviations, for PCA and ZCA
+
+    def merge(self, other: "Moments") -> "Moments":
+        """Return the moments of both blocks' rows, by Chan's update."""
+        count = self.count + other.count
+        with np.errstate(all="ignore"):  # an overflow is reported by whoever needs the squares
+            share = np.where(count > 0, other.count / count, 0)
+            step = other.mean - self.mean
+            spread = step * np.sqrt(self.count * share)
+            squares = self.squares + other.squares + spread**2
+            scatter = None
+            if self.scatter is not None and other.scatter is not None:
+                scatter = np.outer(spread, spread)
+                scatter += self.scatter
+                scatter += other.scatter
+        return Moments(
+            self.rows + other.rows,
+            max(self.resolution, other.resolution),
+            self.fits_float32 and other.fits_float32,
+            count,
+            np.where(share > 0.5, other.mean - step * (1 - share), self.mean + step * share),
+            squares,
+            np.fmin(self.low, other.low),
+            np.fmax(self.high, other.high),
+            scatter,
+        )
+
+    def require_finite_squares(self) -> None:
+        if not self.squares.max() < np.finfo(np.float64).max / len(self.squares):
+            raise ValueError("The variance of X overflows float64. Scale X down first.")
+
+
+def moments_of(X: Any, weights: Array | None = None) -> Moments:
+    """Return the column moments of a readable 2-D array or a checked CSR matrix."""
+    resolution = max(float(np.finfo(X.dtype).eps), EPS) if X.dtype.kind == "f" else EPS
+    origin = X.shape[0], resolution, bool(np.can_cast(X.dtype, np.float32))
+    if sparse.issparse(X):
+        moments = _sparse_moments(X, weights, origin)
+    else:
+        moments = Moments(*origin, *column_moments(X, weights))
+    if moments.low.min() == -np.inf or moments.high.max() == np.inf:
+        raise ValueError(INFINITY_MESSAGE)
+    return moments
+
+
+def without_duplicates(X: Any) -> Any:
+    """Return a CSR matrix with one entry for each place, and no spare room in its arrays."""
+    if not X.has_canonical_format or len(X.data) != X.nnz:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def _sparse_moments(X: Any, weights: Array | None, origin: tuple[int, float, bool]) -> Moments:
+    X = without_duplicates(X)
+    count, pivot, deviations, squares, low, high, entries, entry_weight = stored_sums(
+        readable(X.data, "X"),
+        np.ascontiguousarray(X.indices),
+        np.ascontiguousarray(X.indptr, np.int64),
+        X.shape[1],
+        weights,
+    )
+    with np.errstate(all="ignore"):
+        step = np.where(count > 0, deviations / count, 0)
+        squares = np.maximum(squares - step * deviations, 0)
+        stored = Moments(*origin, count, pivot + step, squares, low, high)
+        rows = X.shape[0] if weights is None else np.count_nonzero(weights)
+        weight = X.shape[0] if weights is None else weights.sum()
+        unstored = np.where(entries < rows, np.maximum(weight - entry_weight, 0), 0)
+        zero = np.zeros(X.shape[1])
+        edge = np.where(unstored > 0, 0, np.inf)
+        return stored.merge(Moments(0, *origin[1:], unstored, zero, zero, edge, -edge))

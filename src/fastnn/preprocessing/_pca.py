@@ -1,0 +1,316 @@
+"""Principal component analysis."""
+
+from collections.abc import Callable
+from functools import partial
+from numbers import Integral
+from types import MethodType
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
+from sklearn.utils import Tags, check_random_state
+
+from fastnn._arrays import Array, require_memory
+from fastnn._rules import BOOLEAN, NONE, RANDOM_STATE, integer, one_of, real
+from fastnn.preprocessing import _decomposition, _spectrum
+from fastnn.preprocessing._affine import Affine
+from fastnn.preprocessing._decomposition import Decomposition
+from fastnn.preprocessing._iteration import Effort
+from fastnn.preprocessing._likelihood import Gaussian, likeliest_rank
+from fastnn.preprocessing._moments import Moments
+from fastnn.preprocessing._spectrum import Request, Spectrum
+
+SPARSE_SOLVERS = ("auto", "arpack", "covariance_eigh")
+
+
+class CannotResumeError(ValueError, AttributeError):
+    """A ValueError to a caller, and an absent method to code that looks before it calls."""
+
+
+class _unless_fitted_at_once:
+    """Offers a method only while the scatter matrix that it adds to is at hand."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self.method = method
+
+    def __get__(self, pca: "PCA | None", owner: type) -> Callable[..., Any]:
+        if pca is None:
+            return self.method
+        if hasattr(pca, "components_") and not hasattr(pca, "_seen"):
+            raise CannotResumeError(
+                "partial_fit cannot follow fit, which keeps no scatter matrix. "
+                "Start from an unfitted PCA, and use partial_fit for every batch."
+            )
+        return MethodType(self.method, pca)
+
+
+class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
+    """Principal component analysis, with optional whitening.
+
+    Under the default solver each variance is within 1e-3 (relative) of a float64 SVD's, and the
+    whitened training data's covariance is within 1e-3 of the identity. A direction with nothing
+    but rounding noise in it gets variance 0, and whitens to 0.
+
+    Parameters
+    ----------
+    n_components : int, float, "mle" or None, default=None
+        How many components to keep: a count; a fraction in (0, 1), for the fewest that explain so
+        much of the variance; Minka's estimate; or all ``min(n_samples, n_features)``.
+    copy : bool, default=True
+        Has no effect: X is neither changed nor copied.
+    whiten : bool, default=False
+        Scale each component to unit variance.
+    svd_solver : {"auto", "full", "covariance_eigh", "arpack", "randomized"}, default="auto"
+        "full" is an SVD of the centred data. "covariance_eigh" decomposes the covariance matrix,
+        or the Gram matrix of wide data. So do the others, unless both sides of X exceed 1,600 and
+        few components are wanted. Then they iterate: "auto" to the accuracy above, "arpack" to
+        `tol`, and "randomized" for `iterated_power` rounds.
+    tol : float, default=0.0
+        The relative residual at which "arpack" stops; 0 means 1e-10.
+    iterated_power : int or "auto", default="auto"
+        The rounds of "randomized".
+    n_oversamples : int, default=10
+        Spare directions that an iteration carries along.
+    power_iteration_normalizer : {"auto", "QR", "LU", "none"}, default="auto"
+        Has no effect: an iteration always keeps its directions orthonormal.
+    random_state : int, RandomState or None, default=None
+        Draws an iteration's start. Under "auto", None is a fixed start.
+    eps : float, default=0.0
+        Added to each variance before whitening.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The axes, by falling variance. The largest entry of each is positive.
+    explained_variance_, explained_variance_ratio_, singular_values_ : ndarray
+        One value for each component.
+    mean_ : ndarray of shape (n_features,)
+    noise_variance_ : float
+        The mean variance of the components left out.
+    n_components_, n_samples_, n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had string column names.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from fastnn import PCA
+    >>> white = PCA(0.75, whiten=True).fit_transform(load_digits().data)
+    >>> white.shape
+    (1797, 11)
+    >>> white.var(axis=0, ddof=1)[:3].round(3)
+    array([1., 1., 1.], dtype=float32)
+    """
+
+    _rules: ClassVar = {
+        "n_components": NONE | integer(0) | real(0, 1, "()") | one_of("mle"),
+        "copy": BOOLEAN,
+        "whiten": BOOLEAN,
+        "svd_solver": one_of("auto", "full", "covariance_eigh", "arpack", "randomized"),
+        "tol": real(0),
+        "iterated_power": one_of("auto") | integer(0),
+        "n_oversamples": integer(1),
+        "power_iteration_normalizer": one_of("auto", "QR", "LU", "none"),
+        "random_state": RANDOM_STATE,
+        "eps": real(0),
+    }
+
+    def __init__(
+        self,
+        n_components: float | str | None = None,
+        *,
+        copy: bool = True,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        tol: float = 0.0,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        eps: float = 0.0,
+    ) -> None:
+        self.n_components = n_components
+        self.copy = copy
+        self.whiten = whiten
+        self.svd_solver = svd_solver
+        self.tol = tol
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
+        self.random_state = random_state
+        self.eps = eps
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Find the principal axes of X, dense or sparse. `y` is ignored."""
+        with self._fitting():
+            if sparse.issparse(X) and self.svd_solver not in SPARSE_SOLVERS:
+                raise TypeError(
+                    f"PCA takes sparse input with the solvers {SPARSE_SOLVERS}, "
+                    f"not with {self.svd_solver!r}."
+                )
+            rows = self._rows(X, reset=True)
+            wanted = self._wanted(*rows.shape, is_sparse=sparse.issparse(rows))
+            _decomposition.require_room(
+                rows.shape, wanted if isinstance(wanted, int) else min(rows.shape)
+            )
+            request = self._request(_decomposition.complete_moments(rows), wanted)
+            if self.svd_solver == "full":
+                spectrum = _spectrum.of_data(rows, request)
+            else:
+                spectrum = _decomposition.of_rows(rows, request, self._effort(rows.shape))
+            self._set_axes(spectrum, request.moments)
+        return self
+
+    @_unless_fitted_at_once
+    def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Add the rows of X to those seen so far, with the result of one `fit` on them all.
+
+        Keeps a scatter matrix of ``n_features ** 2`` values, and decomposes it on each call,
+        whatever the solver. `fit` keeps none, so this method cannot follow it. `y` is ignored.
+        """
+        with self._fitting():
+            is_first = not hasattr(self, "_seen")
+            moments = _decomposition.with_scatter(self._rows(X, reset=is_first))
+            if not is_first:
+                moments = self._seen_moments().merge(moments)
+            # More rows are to come, so their number does not limit the components yet.
+            rows = moments.rows
+            if self.n_components is not None:
+                rows = max(rows, len(moments.mean) + 1)
+            request = self._request(moments, self._wanted(rows, len(moments.mean)))
+            self._set_axes(_decomposition.of_merged(request), moments)
+            self._seen = dict(vars(moments))
+        return self
+
+    def inverse_transform(self, X: ArrayLike) -> Array:
+        """Return the rows that have these scores: float64, unless `fit` saw float32 or less."""
+        mean, axes, variances = self._axes()
+        if self.whiten:
+            axes = axes * self._deviations(variances)[:, None]
+        return self._undo(X, Affine(np.zeros(len(axes)), np.ones(len(mean)), mean, axes))
+
+    def get_covariance(self) -> Array:
+        """Return the covariance matrix of the probabilistic PCA model."""
+        return self._gaussian(for_matrix=True).covariance()
+
+    def get_precision(self) -> Array:
+        """Return the inverse of `get_covariance`, or its pseudo-inverse if it has none."""
+        return self._gaussian(for_matrix=True).precision()
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """Return each row's log-likelihood under the probabilistic PCA model, in float32."""
+        with np.errstate(over="ignore"):
+            return self._log_likelihoods(X).astype(np.float32)
+
+    def score(self, X: ArrayLike, y: object = None) -> float:
+        """Return the mean log-likelihood of the rows. `y` is ignored."""
+        return float(self._log_likelihoods(X).mean())
+
+    def _log_likelihoods(self, X: ArrayLike) -> Array:
+        return self._gaussian().log_density(self._rows(X, reset=False))
+
+    def _gaussian(self, for_matrix: bool = False) -> Gaussian:
+        mean, axes, variances = self._axes()
+        if for_matrix:
+            require_memory(8.0 * len(mean) ** 2, f"A matrix for {len(mean):,} features")
+        noise = float(self._fitted("noise_variance_"))
+        excess = np.maximum(variances - noise, 0)
+        if self.whiten:  # scikit-learn's model, which scales the components once more
+            excess *= variances
+        return Gaussian(mean, axes, excess + noise, noise)
+
+    def _rows(self, X: Any, *, reset: bool) -> Any:
+        return self._validate_rows(X, reset=reset, accept_sparse=True)
+
+    def _wanted(
+        self, rows: int, width: int, is_sparse: bool = False
+    ) -> int | Callable[[Array], int]:
+        asked: Any = self.n_components
+        solver, side = self.svd_solver, min(rows, width)
+        if asked is None:  # scikit-learn's default for sparse input is ARPACK, with its limit
+            return (
+                max(side - 1, 1) if solver == "arpack" or (is_sparse and solver == "auto") else side
+            )
+        least = int(solver in ("arpack", "randomized"))
+        if least and not isinstance(asked, Integral):
+            raise ValueError(f"n_components={asked!r} must be a count with svd_solver={solver!r}.")
+        if asked == "mle":
+            if rows < width:
+                raise ValueError("n_components='mle' is only supported if n_samples >= n_features.")
+            return partial(likeliest_rank, rows=rows)
+        if not isinstance(asked, Integral):
+            return partial(_fewest_explaining, asked)
+        if not least <= int(asked) <= side:
+            raise ValueError(
+                f"n_components={asked} must be between {least} and "
+                f"min(n_samples, n_features)={side} with svd_solver={solver!r}."
+            )
+        if solver == "arpack" and asked == side:
+            raise ValueError(
+                f"n_components={asked} must be strictly less than "
+                f"min(n_samples, n_features)={side} with svd_solver={solver!r}."
+            )
+        return int(asked)
+
+    def _request(self, moments: Moments, wanted: int | Callable[[Array], int]) -> Request:
+        if self.n_components == "mle":  # the evidence counts the rows really seen
+            wanted = partial(likeliest_rank, rows=moments.rows)
+        return _decomposition.request_for(moments, wanted, self.whiten)
+
+    def _effort(self, shape: tuple[int, int]) -> Effort | None:
+        if self.svd_solver == "covariance_eigh" or min(shape) <= _decomposition.LARGEST_DIRECT_SIDE:
+            return None
+        seed = 0 if self.svd_solver == "auto" and self.random_state is None else self.random_state
+        effort = Effort(int(self.n_oversamples), check_random_state(seed))
+        if self.svd_solver == "arpack":
+            return effort._replace(tolerance=self.tol or 1e-10)
+        if self.svd_solver == "randomized":
+            rounds = 7 if self.iterated_power == "auto" else int(self.iterated_power)
+            return effort._replace(passes=rounds + 2)
+        return effort
+
+    def _set_fitted(self, moments: Moments) -> None:
+        request = self._request(moments, self._wanted(moments.rows, len(moments.mean)))
+        self._set_axes(_decomposition.of_merged(request), moments)
+
+    def _set_axes(self, spectrum: Spectrum, moments: Moments) -> None:
+        super()._set_axes(spectrum, moments)
+        vars(self).pop("_seen", None)
+        freedom = max(moments.rows - 1, 1)
+        squares = self.explained_variance_ * freedom
+        self.singular_values_ = np.sqrt(squares)
+        self.explained_variance_ratio_ = squares / (squares.sum() + spectrum.rest or 1)
+        left_out = min(moments.rows, len(moments.mean)) - spectrum.count
+        self.noise_variance_ = spectrum.rest / freedom / left_out if left_out > 0 else 0.0
+
+    def _seen_moments(self) -> Moments:
+        width = self.n_features_in_
+        try:
+            seen = Moments(**self._seen)
+            columns = seen.count, seen.mean, seen.squares, seen.low, seen.high
+            if np.shape(columns) == (5, width) and np.shape(seen.scatter) == (width, width):
+                return seen
+        except (TypeError, ValueError):
+            pass
+        raise ValueError("The statistics that partial_fit stored are damaged. Fit again.")
+
+    def _affine(self) -> Affine:
+        mean, axes, variances = self._axes()
+        scale = self._whitening_scale(variances) if self.whiten else np.ones(len(axes))
+        return Affine(mean, scale, np.zeros(len(axes)), axes.T)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self.svd_solver in SPARSE_SOLVERS
+        return tags
+
+
+def _fewest_explaining(fraction: float, variances: Array) -> int:
+    explained = np.cumsum(variances)
+    return int(np.searchsorted(explained, (fraction - 1e-14) * explained[-1])) + 1

@@ -1,0 +1,293 @@
+"""Scalers that treat each column by itself."""
+
+from functools import lru_cache
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import OneToOneFeatureMixin
+from sklearn.utils import Tags
+
+from fastnn._arrays import Array, readable
+from fastnn._rules import BOOLEAN, Rule, real
+from fastnn.preprocessing._affine import Affine, scale_columns
+from fastnn.preprocessing._base import Transformer
+from fastnn.preprocessing._moments import EPS, Moments, moments_of
+
+RANGE = Rule(
+    "a tuple of two finite numbers",
+    lambda value: isinstance(value, tuple) and len(value) == 2 and all(map(real().accepts, value)),
+)
+
+
+class Scaler(OneToOneFeatureMixin, Transformer):
+    def _seen(self) -> Moments:
+        """Return the moments that the fitted arrays stand for."""
+        raise NotImplementedError
+
+    def _learn(self, X: ArrayLike, sample_weight: ArrayLike | None, *, resume: bool) -> Self:
+        resume = resume and hasattr(self, "n_samples_seen_")
+        with self._fitting():
+            rows = self._rows(X, reset=not resume)
+            weights = None if sample_weight is None else _weights(sample_weight, rows.shape[0])
+            if not (resume or weights is None or weights.any()):
+                raise ValueError("Sample weights must contain at least one non-zero number.")
+            moments = moments_of(rows, weights)
+            self._set_fitted(self._seen().merge(moments) if resume else moments)
+        return self
+
+    def _undo(self, X: ArrayLike, copy: bool, accept_sparse: bool = False) -> Any:
+        form = self._affine()
+        rows = self._transformed_rows(X, len(form.scale), accept_sparse)
+        if not form.scale.all():
+            raise ValueError("scale_ holds a value that cannot be inverted.")
+        inverse = Affine(form.shift, 1 / form.scale, form.offset)
+        return scale_columns(rows, inverse, self._input_dtype(), copy)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def _weights(sample_weight: ArrayLike, rows: int) -> Array:
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(rows, sample_weight)
+    weights = np.asarray(readable(sample_weight, "sample_weight"), np.float64, order="C")
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(rows,)}.")
+    if not (weights.min() >= 0 and np.isfinite(weights.sum())):
+        raise ValueError("sample_weight must be finite and not negative.")
+    return weights
+
+
+class StandardScaler(Scaler):
+    """Give each feature mean 0 and variance 1.
+
+    Statistics and arithmetic are float64, and only the result is rounded to float32. NaN is
+    skipped in `fit` and kept in `transform`.
+
+    Parameters
+    ----------
+    copy : bool, default=True
+        If False, `transform` also writes its result into a writable float array.
+    with_mean : bool, default=True
+        Subtract the mean. Must be False for sparse input.
+    with_std : bool, default=True
+        Divide by the standard deviation.
+
+    Attributes
+    ----------
+    mean_ : ndarray of shape (n_features,) or None
+        None if neither `with_mean` nor `with_std` is set.
+    var_ : ndarray of shape (n_features,) or None
+        The biased variance. None without `with_std`.
+    scale_ : ndarray of shape (n_features,) or None
+        The standard deviation, or 1 for a constant feature. None without `with_std`.
+    n_samples_seen_ : number or ndarray of shape (n_features,)
+        The count of rows, or the sum of their weights. An array if NaN makes features differ.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had string column names.
+
+    Examples
+    --------
+    >>> from fastnn import StandardScaler
+    >>> StandardScaler().fit_transform([[1.7e9, 5], [1.7e9 + 2, 5]])
+    array([[-1.,  0.],
+           [ 1.,  0.]], dtype=float32)
+    """
+
+    _rules: ClassVar = {"copy": BOOLEAN, "with_mean": BOOLEAN, "with_std": BOOLEAN}
+
+    def __init__(self, *, copy: bool = True, with_mean: bool = True, with_std: bool = True) -> None:
+        self.copy = copy
+        self.with_mean = with_mean
+        self.with_std = with_std
+
+    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn the mean and variance of each column of X. `y` is ignored."""
+        return self._learn(X, sample_weight, resume=False)
+
+    def partial_fit(
+        self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add the rows of X to those seen so far. `y` is ignored."""
+        return self._learn(X, sample_weight, resume=True)
+
+    def transform(self, X: ArrayLike, copy: bool | None = None) -> Any:
+        """Return X standardised, in float32. `copy` overrides the parameter."""
+        form = self._affine()
+        rows = self._rows(X, reset=False)
+        self._require_width(rows, len(form.scale))
+        copy = self.copy if copy is None else copy
+        return scale_columns(rows, form, np.float32, copy)
+
+    def inverse_transform(self, X: ArrayLike, copy: bool | None = None) -> Any:
+        """Return X in the original units: float64, unless `fit` saw float32 or less."""
+        self._refuse_to_centre(X)
+        return self._undo(X, self.copy if copy is None else copy, accept_sparse=True)
+
+    def _rows(self, X: Any, *, reset: bool) -> Any:
+        self._refuse_to_centre(X)
+        return self._validate_rows(X, reset=reset, accept_sparse=True)
+
+    def _refuse_to_centre(self, X: Any) -> None:
+        if self.with_mean and type(X) is not np.ndarray and sparse.issparse(X):
+            raise ValueError("Cannot center sparse matrices: pass `with_mean=False` instead.")
+
+    def _set_fitted(self, moments: Moments) -> None:
+        count = moments.count
+        mean = np.where(count > 0, moments.mean, np.nan)
+        self.mean_ = mean if self.with_mean or self.with_std else None
+        self.var_ = self.scale_ = None
+        if self.with_std:
+            moments.require_finite_squares()
+            self.var_ = moments.squares / np.where(count > 0, count, np.nan)
+            deviation = np.sqrt(self.var_)
+            self.scale_ = np.where(deviation <= 2 * EPS * np.abs(mean), 1, deviation)
+        elif self.with_mean and not np.isfinite(moments.mean).all():
+            raise ValueError("The mean of X overflows float64. Scale X down first.")
+        is_whole = count.max() < 2**53 and not (count % 1).any()
+        count = count.astype(np.int64 if is_whole else np.float64)
+        self.n_samples_seen_ = count[0] if count.min() == count.max() else count
+        self._fits_float32 = moments.fits_float32
+
+    def _seen(self) -> Moments:
+        width = self.n_features_in_
+        is_shared = np.ndim(self.n_samples_seen_) == 0
+        count = np.zeros(width) + self._fitted("n_samples_seen_", *(() if is_shared else (width,)))
+        mean = variance = np.zeros(width)
+        if self.with_mean or self.with_std:
+            mean = np.where(count > 0, self._fitted("mean_", width), 0)
+        if self.with_std:
+            variance = np.where(count > 0, self._fitted("var_", width), 0)
+        return Moments(0, EPS, self._fits_float32, count, mean, variance * count, mean, mean)
+
+    def _affine(self) -> Affine:
+        self._require_fitted()
+        width = self._width()
+        if width is None:
+            width = len(self._fitted("mean_" if self.with_mean else "scale_", None))
+        zeros = np.zeros(width)
+        offset = self._fitted("mean_", width) if self.with_mean else zeros
+        scale = np.reciprocal(self._fitted("scale_", width)) if self.with_std else zeros + 1
+        return Affine(offset, scale, zeros)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = not self.with_mean
+        return tags
+
+
+class MinMaxScaler(Scaler):
+    """Map each feature's range in the training data onto `feature_range`.
+
+    The training data never lands outside the range, not even by rounding. NaN is skipped in `fit`
+    and kept in `transform`.
+
+    Parameters
+    ----------
+    feature_range : tuple (low, high), default=(0, 1)
+        The range to map onto; ``(-1, 1)`` is the textbook form.
+    copy : bool, default=True
+        If False, `transform` also writes its result into a writable float array.
+    clip : bool, default=False
+        Hold new data inside `feature_range` too.
+
+    Attributes
+    ----------
+    scale_, min_ : ndarray of shape (n_features,)
+        The transform is ``X * scale_ + min_``.
+    data_min_, data_max_, data_range_ : ndarray of shape (n_features,)
+        Of the training data.
+    n_samples_seen_ : int
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had string column names.
+
+    Examples
+    --------
+    >>> from fastnn import MinMaxScaler
+    >>> MinMaxScaler((-1, 1)).fit_transform([[10], [15], [30]]).ravel()
+    array([-1. , -0.5,  1. ], dtype=float32)
+    """
+
+    _rules: ClassVar = {"feature_range": RANGE, "copy": BOOLEAN, "clip": BOOLEAN}
+
+    def __init__(
+        self, feature_range: tuple[float, float] = (0, 1), *, copy: bool = True, clip: bool = False
+    ) -> None:
+        self.feature_range = feature_range
+        self.copy = copy
+        self.clip = clip
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Learn the extremes of each column of X. `y` is ignored."""
+        return self._learn(X, None, resume=False)
+
+    def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Add the rows of X to those seen so far. `y` is ignored."""
+        return self._learn(X, None, resume=True)
+
+    def transform(self, X: ArrayLike) -> Array:
+        """Return X scaled, in float32."""
+        form = self._affine()
+        rows = self._rows(X, reset=False)
+        self._require_width(rows, len(form.scale))
+        return scale_columns(rows, form, np.float32, self.copy)
+
+    def inverse_transform(self, X: ArrayLike) -> Array:
+        """Return X in the original units: float64, unless `fit` saw float32 or less."""
+        return self._undo(X, self.copy)
+
+    def _set_fitted(self, moments: Moments) -> None:
+        low, high = map(float, self.feature_range)
+        if low >= high:
+            raise ValueError(
+                "Minimum of desired feature range must be smaller than maximum. "
+                f"Got {self.feature_range}."
+            )
+        self.data_min_ = np.where(moments.count > 0, moments.low, np.nan)
+        self.data_max_ = np.where(moments.count > 0, moments.high, np.nan)
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.data_range_ = self.data_max_ - self.data_min_
+            is_constant = self.data_range_ <= 4 * EPS * np.minimum(np.abs(self.data_max_), 1)
+            self.scale_ = (high - low) / np.where(is_constant, 1, self.data_range_)
+            self.min_ = low - self.data_min_ * self.scale_
+        if np.isinf([self.data_range_, self.scale_, self.min_]).any():
+            raise ValueError("The range of X, or its inverse, overflows float64. Scale X first.")
+        self.n_samples_seen_ = moments.rows
+        self._fits_float32 = moments.fits_float32
+
+    def _seen(self) -> Moments:
+        low = self._fitted("data_min_", self.n_features_in_)
+        high = self._fitted("data_max_", self.n_features_in_)
+        count, zeros = np.where(np.isnan(low), 0.0, 1.0), np.zeros(len(low))
+        rows = int(self._fitted("n_samples_seen_"))
+        return Moments(rows, EPS, self._fits_float32, count, zeros, zeros, low, high)
+
+    def _affine(self) -> Affine:
+        scale = self._fitted("scale_", self._width())
+        shift = self._fitted("min_", len(scale))
+        low, high = map(float, self.feature_range)
+        offset = np.zeros(len(scale))
+        if hasattr(self, "data_min_"):
+            # min_ has lost the digits of a large offset, so it counts only where it was replaced.
+            data_min = self._fitted("data_min_", len(scale))
+            is_as_fitted = shift == low - data_min * scale
+            offset, shift = np.where(is_as_fitted, data_min, 0), np.where(is_as_fitted, low, shift)
+        reach = np.inf if self.clip else 2**-23 * max(abs(low), abs(high))
+        return Affine(offset, scale, shift, bounds=(*_float32_within(low, high), reach))
+
+
+@lru_cache(maxsize=64)
+def _float32_within(low: float, high: float) -> tuple[float, float]:
+    """Return the widest range inside [low, high] whose ends are float32 values, if there is one."""
+    with np.errstate(over="ignore"):
+        ends = np.array([low, high], np.float32)
+    is_outside = [float(ends[0]) < low, float(ends[1]) > high]
+    first, last = np.where(is_outside, np.nextafter(ends, ends[::-1]), ends).tolist()
+    return (first, last) if low <= first <= last <= high else (low, high)

@@ -1,0 +1,208 @@
+"""Principal axes from a scatter matrix, a Gram matrix or a factor of the data.
+
+LAPACK's errors are relative to the largest variance. That is enough for most data. Where a wanted
+variance lies far below, the matrix is decomposed again with its columns scaled to unit length,
+which tells a direction in small units from one with no variance.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from fastnn._arrays import Array, require_memory
+from fastnn.preprocessing import _products
+from fastnn.preprocessing._moments import Moments
+
+RESOLVED = 1e-10  # of the largest eigenvalue or singular value: LAPACK gives 5 digits above it
+NULL = 5e-13  # of the largest eigenvalue, with columns scaled to unit length
+
+
+class Spectrum(NamedTuple):
+    """The wanted directions that have variance, largest first."""
+
+    squares: Array  # the sum of squared scores along each axis
+    axes: Array  # one in each row
+    count: int  # of directions wanted; those beyond `axes` have no variance
+    rest: float  # the sum of squares along all other directions
+
+
+@dataclass(frozen=True)
+class Request:
+    moments: Moments
+    wanted: int | Callable[[Array], int]  # a count, or a rule that picks one from all variances
+    noise: Array  # for each column, the sum of squares that rounding the input could explain
+
+    def select(self, squares: Array, axes: Array, total: float | None = None) -> Spectrum:
+        """Drop noise and keep what is wanted. `total` is for when only the largest are known."""
+        is_signal = squares > along(axes, self.noise)
+        if not is_signal.all():
+            squares, axes = squares[is_signal], axes[is_signal]
+        count = self.count(squares)
+        rest = squares[count:].sum() if total is None else total - squares[:count].sum()
+        if total is not None and rest < NULL * total:
+            rest = 0
+        return Spectrum(squares[:count], axes[:count], count, float(rest))
+
+    def count(self, squares: Array) -> int:
+        if isinstance(self.wanted, int):
+            return self.wanted
+        variances = np.zeros(min(self.moments.rows, len(self.noise)))
+        variances[: len(squares)] = np.maximum(squares, 0) / max(self.moments.rows - 1, 1)
+        return self.wanted(variances)
+
+    def needed(self, squares: Array) -> int:
+        """How many of these directions must be right. A rule may depend on them all."""
+        return min(self.wanted, len(squares)) if isinstance(self.wanted, int) else len(squares)
+
+
+def along(axes: Array, per_column: Array) -> Array:
+    """Return the sum of squares along each axis, were the columns independent with these sums."""
+    out = np.empty(len(axes))
+    step = 2**15 // axes.shape[1] + 1
+    for start in range(0, len(axes), step):
+        out[start : start + step] = np.square(axes[start : start + step]) @ per_column
+    return out
+
+
+def least_share(spectrum: Spectrum, moments: Moments) -> float:
+    """Return the least part of its columns' variance that an axis keeps. The rest cancels."""
+    return float((spectrum.squares / along(spectrum.axes, moments.squares)).min(initial=1))
+
+
+def eigenpairs(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
+    """Return eigenvalues, largest first, and vectors in rows: all, or `count` if that is quicker."""
+    size = len(matrix)
+    if size >= 46_341 // 2:
+        raise ValueError(
+            f"A matrix of side {size:,} is beyond LAPACK's 32-bit sizes. Ask for fewer components."
+        )
+    if count is not None and 0 < count <= size // 6:
+        subset = (size - count, size - 1)
+        values, vectors = linalg.eigh(matrix.T, subset_by_index=subset, check_finite=False)
+        if len(values) == count:  # bisection may miss members of a tight cluster
+            return values[::-1], vectors.T[::-1]
+    values, vectors = np.linalg.eigh(matrix)
+    return values[::-1], vectors.T[::-1]
+
+
+def _singular_pairs(matrix: Array) -> tuple[Array, Array]:
+    if max(matrix.size, 4 * min(matrix.shape) ** 2) >= 2**31:
+        raise ValueError(f"The SVD of a {matrix.shape} matrix is beyond LAPACK's 32-bit sizes.")
+    try:
+        vectors, values, _ = linalg.svd(matrix.T, full_matrices=False, check_finite=False)
+    except linalg.LinAlgError:  # divide and conquer can fail where plain QR iteration does not
+        vectors, values, _ = linalg.svd(matrix.T, full_matrices=False, lapack_driver="gesvd")
+    return values, vectors.T
+
+
+def _require_success(routine: str, info: int) -> None:
+    if info:
+        raise linalg.LinAlgError(f"LAPACK's {routine} failed with code {info}.")
+
+
+def _widened(axes: Array, varies: Array) -> Array:
+    """Put zeros back for the constant columns."""
+    if axes.shape[1] == len(varies):
+        return np.ascontiguousarray(axes)
+    wide = np.zeros((len(axes), len(varies)))
+    wide[:, varies] = axes
+    return wide
+
+
+def of_scatter(scatter: Array, request: Request, rough: bool = False) -> Spectrum | None:
+    """Decompose XᵀX. Only a `rough` one gives None, rather than a closer look at small values."""
+    moments = request.moments
+    varies = moments.squares > 0
+    if not varies.all():
+        scatter = scatter[varies][:, varies]
+    most = min(moments.rows - 1, len(scatter))
+    if most == 0:
+        return request.select(np.zeros(0), np.zeros((0, len(varies))))
+    if isinstance(request.wanted, int):
+        squares, axes = eigenpairs(scatter, request.wanted)
+        if len(squares) < len(scatter):
+            spectrum = request.select(squares, _widened(axes, varies), np.trace(scatter))
+            if len(spectrum.axes) == len(squares) and squares[-1] > RESOLVED * squares[0]:
+                return spectrum
+            if rough:
+                return None
+            squares, axes = eigenpairs(scatter)
+    else:
+        squares, axes = eigenpairs(scatter)
+    rank = min(most, int(np.count_nonzero(squares > RESOLVED * squares[0])))
+    if rank < most and not rough:
+        lengths = np.sqrt(moments.squares[varies])
+        scaled = scatter / lengths / lengths[:, None]
+        *_, scaled_rank, info = lapack.dpstrf(scaled, tol=NULL)
+        _require_success("dpstrf", min(info, 0))  # 1 only says that the rank is not full
+        if scaled_rank > rank:
+            squares, axes = _in_units(*eigenpairs(scaled), lengths)
+            rank = min(most, len(squares))
+    spectrum = request.select(squares[:rank], _widened(axes[:rank], varies))
+    return None if rough and len(spectrum.axes) < min(spectrum.count, most) else spectrum
+
+
+def _in_units(scaled_squares: Array, scaled_axes: Array, lengths: Array) -> tuple[Array, Array]:
+    """From the spectrum of unit-length columns to that of the columns as they are."""
+    rank = np.count_nonzero(scaled_squares > NULL * scaled_squares[0])
+    factor = np.sqrt(scaled_squares[:rank, None]) * scaled_axes[:rank] * lengths
+    values, axes = _singular_pairs(factor)
+    if values[-1] < RESOLVED * values[0]:
+        # Jacobi's method is slower, but its accuracy does not depend on the scaling.
+        values, vectors, _, work, _, info = lapack.dgejsv(factor.T, joba=2, jobr=0, jobp=0)
+        _require_success("dgejsv", info)
+        values, axes = values * (work[0] / work[1]), vectors.T
+    return values**2, axes
+
+
+def of_gram(X: Any, request: Request) -> Spectrum | None:
+    """Decompose XXᵀ, the smaller matrix of wide data. None if a wanted variance is unresolved."""
+    mean = request.moments.mean
+    gram = _products.gram_of(X, mean)
+    squares, weights = eigenpairs(gram, request.wanted if isinstance(request.wanted, int) else None)
+    squares = squares[: len(gram) - 1]  # centring leaves the last direction empty
+    count = min(request.count(squares), len(squares))
+    if not count or squares[request.needed(squares) - 1] <= 10 * RESOLVED * squares[0]:
+        return None
+    weights = weights[:count] / np.sqrt(squares[:count, None])
+    axes = np.empty((count, X.shape[1]))
+    for columns, block in _products.column_blocks(X, mean):
+        np.matmul(weights, block, out=axes[:, columns])
+    if (squares[:count] <= along(axes, request.noise)).any():
+        return None
+    rest = 0 if count == len(gram) - 1 else max(np.trace(gram) - squares[:count].sum(), 0)
+    return Spectrum(squares[:count], axes, request.count(squares), float(rest))
+
+
+def of_data(X: Any, request: Request) -> Spectrum:
+    """Take the SVD of the centred data; for tall data, through the triangle of its QR."""
+    moments = request.moments
+    rows, width = X.shape
+    require_memory(6 * 8.0 * min(rows, width) * width, f"The SVD of {rows:,} × {width:,} values")
+    varies = moments.squares > 0
+    most = min(rows - 1, int(varies.sum()))
+    if most == 0:
+        return request.select(np.zeros(0), np.zeros((0, width)))
+    if rows <= width:
+        factor = _products.centred(X, moments.mean)
+    else:
+        factor = np.zeros((width, width), order="F")
+        for span in _products.spans(rows, width):
+            block = _products.centred(X[span], moments.mean)
+            factor, *_, info = lapack.dtpqrt(0, min(width, 32), factor, block, overwrite_a=True)
+            _require_success("dtpqrt", info)
+    if not varies.all():
+        factor = factor[:, varies]
+    values, axes = _singular_pairs(factor)
+    squares = values**2
+    if values[most - 1] <= RESOLVED * values[0]:
+        del axes
+        lengths = np.sqrt(moments.squares[varies])
+        factor /= lengths
+        values, axes = _singular_pairs(factor)
+        squares, axes = _in_units(values**2, axes, lengths)
+    return request.select(squares[:most], _widened(axes[:most], varies))

@@ -1,0 +1,90 @@
+"""Whitening that stays on the input's axes."""
+
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import OneToOneFeatureMixin
+
+from fastnn._arrays import Array, require_memory
+from fastnn._rules import real
+from fastnn.preprocessing import _decomposition
+from fastnn.preprocessing._affine import Affine
+from fastnn.preprocessing._decomposition import Decomposition
+from fastnn.preprocessing._moments import Moments
+from fastnn.preprocessing._spectrum import Request, Spectrum
+
+
+class ZCA(OneToOneFeatureMixin, Decomposition):
+    """Zero-phase whitening: PCA whitening, rotated back to the input's axes.
+
+    Of all whitenings this one moves the data least, so images still look like images. It has the
+    accuracy of `PCA`, and directions without variance likewise go to 0.
+
+    Parameters
+    ----------
+    eps : float, default=0.0
+        Added to each variance before whitening, to damp the weakest directions.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The principal axes that have variance.
+    explained_variance_ : ndarray of shape (n_components,)
+    mean_ : ndarray of shape (n_features,)
+    whitening_matrix_ : ndarray of shape (n_features, n_features)
+        The symmetric matrix that multiplies ``X - mean_``, computed each time it is read.
+    n_components_, n_samples_, n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had string column names.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.datasets import load_iris
+    >>> from fastnn import ZCA
+    >>> white = ZCA().fit_transform(load_iris().data)
+    >>> np.allclose(np.cov(white.T), np.eye(4), atol=1e-5)
+    True
+    """
+
+    _rules: ClassVar = {"eps": real(0)}
+
+    def __init__(self, eps: float = 0.0) -> None:
+        self.eps = eps
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Learn the whitening of X. `y` is ignored."""
+        with self._fitting():
+            rows = self._rows(X, reset=True)
+            _decomposition.require_room(rows.shape, min(rows.shape))
+            request = _request(_decomposition.complete_moments(rows))
+            self._set_axes(_decomposition.of_rows(rows, request), request.moments)
+        return self
+
+    def inverse_transform(self, X: ArrayLike) -> Array:
+        """Return the rows that whiten to X: float64, unless `fit` saw float32 or less."""
+        mean, axes, variances = self._axes()
+        form = Affine(np.zeros(len(mean)), self._deviations(variances), mean, axes.T, axes)
+        return self._undo(X, form)
+
+    @property
+    def whitening_matrix_(self) -> Array:
+        mean, axes, variances = self._axes()
+        require_memory(8.0 * len(mean) ** 2, f"A matrix for {len(mean):,} features")
+        root = axes * np.sqrt(self._whitening_scale(variances))[:, None]
+        return root.T @ root
+
+    def _set_fitted(self, moments: Moments) -> None:
+        self._set_axes(_decomposition.of_merged(_request(moments)), moments)
+
+    def _set_axes(self, spectrum: Spectrum, moments: Moments) -> None:
+        super()._set_axes(spectrum._replace(count=len(spectrum.axes)), moments)
+
+    def _affine(self) -> Affine:
+        mean, axes, variances = self._axes()
+        return Affine(mean, self._whitening_scale(variances), np.zeros(len(mean)), axes.T, axes)
+
+
+def _request(moments: Moments) -> Request:
+    return _decomposition.request_for(moments, min(moments.rows, len(moments.mean)), whiten=True)
