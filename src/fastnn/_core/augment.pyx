@@ -7,15 +7,13 @@ from libc.string cimport memcpy
 
 from fastnn._core.buffers cimport aligned_empty, checked_data
 from fastnn._core.draws cimport subkey
-from fastnn._core.image cimport Pixel, Shape, values_in
+from fastnn._core.image cimport CONSTANT, Guard, Pixel, Shape, check_up_to, prefetch_bytes, values_in
 from fastnn._core.matrix cimport Matrix, Window, read_floats
+from fastnn._core.mirror cimport Mirror, plan_mirror
 from fastnn._core.photometric cimport add_noise, add_specks, jitter_colour
-from fastnn._core.remap cimport Map, Mirror, copy_rows, plan_mirror
+from fastnn._core.remap cimport Map, remap, remap_bytes
 from fastnn._core.resample cimport Kernel, Workspace, gaussian, place_workspace, resample, triangle
-from fastnn._core.simd cimport (
-    LANES, as_bits, ceil_div, from_bits, load, load_upto, nonzero_lanes, prefetch, round_up, splat,
-    usplat, uvec, vec,
-)
+from fastnn._core.simd cimport ceil_div, finish_streams, round_up
 from fastnn._core.team cimport Team, next_ticket, run, team_size
 
 cnp.import_array()
@@ -29,7 +27,7 @@ BORDERS = "constant", "reflect", "edge"
 cdef enum:
     BYTES_AHEAD = 4096  # of the next image; a shuffled order defeats the hardware's prefetcher
     TICKET_BYTES = 65536
-    SLICE_BYTES = 16384  # of rows that are blacked out, then copied into
+    STREAMED_BYTES = 12 << 20  # a result of this size will not stay in cache beside its source
 
 cdef struct Range:
     double low
@@ -68,6 +66,7 @@ cdef struct Job:
     uint64_t key
     char* out  # NULL to check only
     Py_ssize_t out_bytes  # of one image
+    bint streamed
     bint check
     bint out_of_range
     char* scratch
@@ -98,7 +97,9 @@ cdef void gather(const Word* image, const Stack* stack, Word* out) noexcept nogi
         out += width * channels
 
 
-cdef const char* fetch(const Stack* stack, Py_ssize_t row, char* first, char* second) noexcept nogil:
+cdef const char* fetch(
+    const Stack* stack, Py_ssize_t row, char* first, char* second
+) noexcept nogil:
     """An image as contiguous uint8 or float32: where it is, or else in `first`."""
     cdef const char* image = stack.data + row * stack.strides[0]
     cdef bint convert = stack.itemsize == 2 or stack.itemsize == 8
@@ -120,23 +121,6 @@ cdef const char* fetch(const Stack* stack, Py_ssize_t row, char* first, char* se
     values = Matrix(image, 1, size, 0, stack.itemsize, b"f", stack.itemsize)
     read_floats(&values, Window(NULL, 0, 1, 0, size), <float*>first, size)
     return first
-
-
-cdef inline uvec outside(vec values) noexcept nogil:
-    """Sets the sign bit for anything outside [0, 1], NaN too. Adding 0 turns -0 into 0."""
-    cdef uvec bits = as_bits(values + splat(0))
-    return bits | (usplat(0x3F800000) - bits)
-
-
-cdef bint any_outside(const float* values, Py_ssize_t size) noexcept nogil:
-    cdef uvec signs = usplat(0)
-    cdef Py_ssize_t i = 0
-    while i + LANES <= size:
-        signs = signs | outside(load(values + i))
-        i += LANES
-    if i < size:
-        signs = signs | outside(load_upto(values + i, size - i))
-    return nonzero_lanes(from_bits((signs >> 31) << 30)) != 0
 
 
 cdef inline double uniform(uint64_t key, int index) noexcept nogil:
@@ -193,54 +177,59 @@ cdef inline Kernel kernel_of(const Step* step, double amount) noexcept nogil:
     return gaussian(amount, 2 if step.kind == HALVE else 1, step.border)
 
 
-cdef void remap(
-    const Job* job, const Draw* d, const Pixel* source, Pixel* out, char* memory
+cdef void map_image(
+    const Pixel* source, Shape shape, Pixel* out, Shape to, Map map, Guard* guard, char* memory
+) noexcept nogil:
+    remap(source, shape, out, to, map, guard, memory)
+
+
+cdef void filter_image(
+    const Draw* d, const Pixel* source, Pixel* out, Guard* guard, char* memory
+) noexcept nogil:
+    resample(source, d.step.shape, out, d.step.to, kernel_of(d.step, d.first), guard, memory)
+
+
+cdef void take_step(
+    const Job* job, const Draw* d, const Pixel* source, Pixel* out, bint streamed, Guard* guard,
+    char* memory,
 ) noexcept nogil:
     cdef const Step* step = d.step
-    cdef Map map = Map(0, 0, step.border, step.kind == UPEND, NULL)
-    cdef Py_ssize_t top = 0, rows = step.to.height
-    cdef Py_ssize_t row_bytes = step.to.width * step.to.channels * sizeof(Pixel)
-    if step.kind == MOVE:
-        map.top, map.left = <Py_ssize_t>d.first, <Py_ssize_t>d.second
-    elif step.kind == MIRROR:
-        map.mirror = &job.mirror
-    if rows * row_bytes > SLICE_BYTES and step.border == 0:
-        rows = ceil_div(SLICE_BYTES, row_bytes)
-    while top < step.to.height:
-        copy_rows(
-            source, step.shape, out, step.to, map, top, min(top + rows, step.to.height),
-            <Py_ssize_t*>memory,
-        )
-        top += rows
-
-
-cdef void filter_image(const Draw* d, const Pixel* source, Pixel* out, char* memory) noexcept nogil:
-    resample(source, d.step.shape, out, d.step.to, kernel_of(d.step, d.first), memory)
-
-
-cdef void change_values(const Draw* d, const Pixel* source, Pixel* out) noexcept nogil:
-    cdef Shape shape = d.step.shape
-    if d.step.kind == NOISE:
-        add_noise(source, out, values_in(shape), d.first, subkey(d.key, 3))
-    elif d.step.kind == COLOUR:
-        jitter_colour(source, out, shape, d.first, d.second)
-    else:
+    cdef Map map = Map(0, 0, step.border, step.kind == UPEND, NULL, streamed)
+    if step.kind < ZOOM:
+        if step.kind == MOVE:
+            map.top, map.left = <Py_ssize_t>d.first, <Py_ssize_t>d.second
+        elif step.kind == MIRROR:
+            map.mirror = &job.mirror
+        map_image(source, step.shape, out, step.to, map, guard, memory)
+    elif step.kind < NOISE:
+        filter_image(d, source, out, guard, memory)
+    elif step.kind == SPECKS:
         if source != out:
-            memcpy(out, source, values_in(shape) * sizeof(Pixel))
-        add_specks(out, shape, d.first, subkey(d.key, 3))
+            map.streamed = False
+            map_image(source, step.shape, out, step.to, map, guard, memory)
+        check_up_to(guard, guard.end)
+        add_specks(out, step.shape, d.first, subkey(d.key, 3))
+    elif step.kind == NOISE:
+        check_up_to(guard, guard.end)
+        add_noise(source, out, values_in(step.shape), d.first, subkey(d.key, 3))
+    else:
+        check_up_to(guard, guard.end)
+        jitter_colour(source, out, step.shape, d.first, d.second)
+    check_up_to(guard, guard.end)
 
 
 cdef void perform(
-    const Job* job, Py_ssize_t row, const Pixel* image, Pixel* out, char* scratch
+    const Job* job, Py_ssize_t row, const Pixel* image, Pixel* out, Guard* guard, char* scratch
 ) noexcept nogil:
     cdef Draw* draws = <Draw*>scratch
     cdef Pixel* first = <Pixel*>(scratch + job.draw_bytes)
     cdef Pixel* second = <Pixel*>(<char*>first + job.image_bytes)
     cdef char* memory = <char*>second + job.image_bytes
     cdef Py_ssize_t i, last_move = 0, count = draw(job, row, draws)
+    cdef Map same = Map(0, 0, CONSTANT, False, NULL, job.streamed)
     cdef Pixel* target
     if count == 0:
-        memcpy(out, image, job.out_bytes)
+        map_image(image, job.stack.shape, out, job.stack.shape, same, guard, memory)
     for i in range(count):
         if draws[i].step.kind < NOISE:
             last_move = i
@@ -251,12 +240,7 @@ cdef void perform(
             target = second if image == second else first
         else:
             target = second if image == first else first
-        if draws[i].step.kind >= NOISE:
-            change_values(draws + i, image, target)
-        elif draws[i].step.kind >= ZOOM:
-            filter_image(draws + i, image, target, memory)
-        else:
-            remap(job, draws + i, image, target, memory)
+        take_step(job, draws + i, image, target, job.streamed and i == count - 1, guard, memory)
         image = target
 
 
@@ -270,30 +254,31 @@ cdef void work(void* shared, Team* team) noexcept nogil:
     cdef char* scratch = job.scratch + team.rank * scratch_bytes(job)
     cdef char* first = scratch + job.draw_bytes
     cdef Py_ssize_t size = values_in(stack.shape), size_bytes = size * stack.itemsize
-    cdef Py_ssize_t batch = ceil_div(TICKET_BYTES, size_bytes), start, i, row, line
+    cdef Py_ssize_t batch = ceil_div(TICKET_BYTES, size_bytes), i, row
+    cdef Py_ssize_t start = next_ticket(team) * batch
+    cdef Guard guard = Guard(NULL, NULL, False)
     cdef const char* image
     cdef char* out
-    while True:
-        start = next_ticket(team) * batch
-        if start >= job.count:
-            return
+    while start < job.count and not guard.failed:
         for i in range(start, min(start + batch, job.count)):
             row = job.rows[i] if job.rows else i
             if job.rows and stack.contiguous and i + 2 < job.count:
                 image = stack.data + job.rows[i + 2] * stack.strides[0]
-                for line in range(min(size_bytes, <Py_ssize_t>BYTES_AHEAD) // 64 + 2):
-                    prefetch(image + 64 * line)
+                prefetch_bytes(image, min(size_bytes + 63, <Py_ssize_t>BYTES_AHEAD))
             image = fetch(stack, row, first, first + job.image_bytes)
-            if job.check and any_outside(<const float*>image, size):
-                job.out_of_range = True
-                return
-            if job.out == NULL:
-                continue
-            out = job.out + i * job.out_bytes
-            if stack.itemsize == 1:
-                perform(job, row, <const uint8_t*>image, <uint8_t*>out, scratch)
-            else:
-                perform(job, row, <const float*>image, <float*>out, scratch)
+            if job.check:
+                guard.next, guard.end = <const float*>image, <const float*>image + size
+            if job.out:
+                out = job.out + i * job.out_bytes
+                if stack.itemsize == 1:
+                    perform(job, row, <const uint8_t*>image, <uint8_t*>out, &guard, scratch)
+                else:
+                    perform(job, row, <const float*>image, <float*>out, &guard, scratch)
+            check_up_to(&guard, guard.end)
+        start = next_ticket(team) * batch
+    finish_streams()
+    if guard.failed:
+        job.out_of_range = True
 
 
 cdef Shape checked_shape(height, width, channels) except *:
@@ -325,7 +310,7 @@ cdef void open_job(Job* job, cnp.ndarray images, bint check) except *:
         packed *= images.shape[axis]
     job.rows, job.count, job.n_steps, job.out = NULL, images.shape[0], 0, NULL
     job.check, job.out_of_range = check and stack.itemsize > 1, False
-    job.draw_bytes = job.kernel_bytes = 0
+    job.draw_bytes, job.kernel_bytes = 0, remap_bytes(stack.shape)
     job.image_bytes = round_up(values_in(stack.shape) * max(stack.itemsize, 4), 64)
 
 
@@ -351,10 +336,8 @@ cdef Step read_step(dict entry, Shape shape) except *:
 
 cdef Py_ssize_t kernel_bytes(const Step* step) noexcept:
     cdef Workspace unused
-    if step.kind < ZOOM:
-        return round_up(step.to.width * step.to.channels * sizeof(Py_ssize_t), 64)
-    if step.kind >= NOISE:
-        return 0
+    if not ZOOM <= step.kind < NOISE:
+        return remap_bytes(step.to)
     cdef Kernel widest = kernel_of(step, step.first.low if step.kind == ZOOM else step.first.high)
     return place_workspace(&unused, widest, step.shape, step.to, NULL)
 
@@ -409,6 +392,7 @@ def apply(cnp.ndarray images not None, list plan not None, uint64_t key, rows, o
     plan_mirror(&job.mirror, shape.channels, floats)
 
     cdef cnp.npy_intp[4] sizes = [job.count, shape.height, shape.width, shape.channels]
+    job.streamed = out is None and job.out_bytes >= 2048 and job.count > STREAMED_BYTES // job.out_bytes
     if out is None:
         out = aligned_empty(images.ndim, sizes, typenum)
     job.out = <char*>checked_data(out, typenum, job.count * values_in(shape), "out")

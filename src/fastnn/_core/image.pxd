@@ -3,7 +3,8 @@
 from libc.stdint cimport uint8_t
 
 from fastnn._core.simd cimport (
-    load_bytes, load_upto, splat, store_bytes, store_upto, vec, vmax, vmin,
+    LANES, as_bits, from_bits, load, load_bytes, load_upto, nonzero_lanes, prefetch, splat,
+    store_bytes, store_upto, usplat, uvec, vec, vmax, vmin,
 )
 
 ctypedef fused Pixel:
@@ -14,6 +15,11 @@ cdef struct Shape:
     Py_ssize_t height
     Py_ssize_t width
     Py_ssize_t channels
+
+cdef struct Guard:  # checks a float image's range bit by bit, while a kernel has it in cache
+    const float* next
+    const float* end
+    bint failed
 
 cdef enum:  # borders, as np.pad names them
     CONSTANT, REFLECT, EDGE
@@ -59,3 +65,32 @@ cdef inline void store_pixels(Pixel* p, vec v, Py_ssize_t n) noexcept nogil:
 
 cdef inline void store_clipped(Pixel* p, vec v, Py_ssize_t n) noexcept nogil:
     store_pixels(p, vmin(splat(white_of(p)), vmax(splat(0), v)), n)
+
+
+cdef inline void prefetch_bytes(const void* start, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t line
+    for line in range((size + 63) >> 6):
+        prefetch(<const char*>start + 64 * line)
+
+
+cdef inline uvec outside(vec values) noexcept nogil:
+    """Sets the sign bit for anything outside [0, 1], NaN too. Adding 0 turns -0 into 0."""
+    cdef uvec bits = as_bits(values + splat(0))
+    return bits | (usplat(0x3F800000) - bits)
+
+
+cdef inline void check_up_to(Guard* guard, const void* stop) noexcept nogil:
+    cdef const float* values = guard.next
+    if values == guard.end or <const float*>stop <= values:
+        return
+    guard.next = min(<const float*>stop, guard.end)
+    cdef Py_ssize_t i, size = guard.next - values
+    cdef uvec signs = usplat(0), odd_signs = usplat(0)
+    for i in range(size // (2 * LANES)):
+        signs = signs | outside(load(values))
+        odd_signs = odd_signs | outside(load(values + LANES))
+        values += 2 * LANES
+    while values < guard.next:
+        signs = signs | outside(load_upto(values, guard.next - values))
+        values += LANES
+    guard.failed |= nonzero_lanes(from_bits(((signs | odd_signs) >> 31) << 30)) != 0

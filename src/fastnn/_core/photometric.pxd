@@ -12,15 +12,17 @@ from fastnn._core.simd cimport (
 )
 from fastnn._core.vmath cimport vlog
 
+cdef enum:
+    STAGE = 32  # vectors of noise at a time
+
 
 cdef inline vec log_uniform(uvec bits) noexcept nogil:
     """The logarithm of a uniform number in (0, 1], from the top 24 bits."""
     return vlog(muladd(int_to_float(bits >> 8), splat(2.0 ** -24), splat(2.0 ** -25)))
 
 
-cdef inline vec normal_pair(uvec bits, float std, vec* second) noexcept nogil:
-    """Box and Muller's two normal numbers. The angle comes from the low 16 bits."""
-    cdef vec radius = vsqrt(log_uniform(bits) * splat(-8 * std * std))  # doubled
+cdef inline vec normal_pair(uvec bits, vec radius, vec* second) noexcept nogil:
+    """Box and Muller's two normal numbers, from twice their radius and the low 16 bits."""
     cdef vec half = int_to_float(bits << 16) * splat(3.141592653589793 / 2.0 ** 32)
     cdef vec square = half * half
     # Taylor's series of the half angle, within 3e-5.
@@ -34,29 +36,35 @@ cdef inline vec normal_pair(uvec bits, float std, vec* second) noexcept nogil:
     return radius * muladd(sine, sine, splat(-0.5))
 
 
-cdef inline void add_noise_at(
-    const Pixel* source, Pixel* out, Py_ssize_t i, Py_ssize_t half, Py_ssize_t first_count,
-    Py_ssize_t second_count, float std, uint64_t key,
-) noexcept nogil:
-    cdef vec second
-    cdef vec first = normal_pair(random_bits(key, i), std, &second)
-    store_clipped(out + i, load_pixels(source + i, first_count) + first, first_count)
-    if second_count > 0:
-        i += half
-        store_clipped(out + i, load_pixels(source + i, second_count) + second, second_count)
+cdef inline void add_to(const Pixel* source, Pixel* out, vec noise, Py_ssize_t n) noexcept nogil:
+    if n >= LANES:
+        store_clipped(out, load_pixels(source, LANES) + noise, LANES)
+    elif n > 0:
+        store_clipped(out, load_pixels(source, n) + noise, n)
 
 
 cdef inline void add_noise(
     const Pixel* source, Pixel* out, Py_ssize_t size, float std, uint64_t key
 ) noexcept nogil:
     """Each pair of draws serves one value in each half of the image, at any vector width."""
-    cdef Py_ssize_t i = 0, half = ceil_div(size, 2)
-    std *= white_of(source)
-    while half + i + LANES <= size:
-        add_noise_at(source, out, i, half, LANES, LANES, std, key)
-        i += LANES
-    if i < half:
-        add_noise_at(source, out, i, half, half - i, size - half - i, std, key)
+    cdef uvec bits[STAGE]
+    cdef vec radii[STAGE]
+    cdef vec first, second, scale = splat(-8 * (std * white_of(source)) * (std * white_of(source)))
+    cdef Py_ssize_t i, at, count, start = 0, half = ceil_div(size, 2)
+    while start < half:  # in stages, since one long chain of operations leaves the core waiting
+        count = min(ceil_div(half - start, LANES), <Py_ssize_t>STAGE)
+        for i in range(count):
+            bits[i] = random_bits(key, start + i * LANES)
+        for i in range(count):
+            radii[i] = log_uniform(bits[i])
+        for i in range(count):
+            radii[i] = vsqrt(radii[i] * scale)
+        for i in range(count):
+            at = start + i * LANES
+            first = normal_pair(bits[i], radii[i], &second)
+            add_to(source + at, out + at, first, half - at)
+            add_to(source + half + at, out + half + at, second, size - half - at)
+        start += count * LANES
 
 
 cdef inline void add_specks(Pixel* image, Shape shape, double amount, uint64_t key) noexcept nogil:

@@ -1,101 +1,175 @@
 # The index map behind shifts, flips and crops: each output pixel is one source pixel, or black.
 
-from libc.stdint cimport uint8_t, uint32_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy, memmove, memset
 
-from fastnn._core.image cimport CONSTANT, Pixel, Shape, inside
-from fastnn._core.simd cimport LANES, as_bits, load, pick_bytes, pick_lanes, store
+from fastnn._core.image cimport CONSTANT, Guard, Pixel, Shape, check_up_to, inside
+from fastnn._core.mirror cimport Mirror, mirror_row
+from fastnn._core.simd cimport LANES, ceil_div, load, prefetch, round_up, store, stream
+from fastnn._core.team cimport Span
 
-cdef struct Mirror:  # how to reverse the whole pixels in one block of values
-    Py_ssize_t whole  # values that belong to whole pixels
-    uint8_t bytes[2][16]  # [0] moves a block's last pixels to its front, [1] its first to its back
-    uint32_t lanes[2][LANES]
+cdef enum:  # bytes of output rows at a time
+    SLICE = 16384
+    SHORT_SLICE = 2048  # so that reading the next overlaps with writing this one
+
+cdef enum:  # how far streaming looks ahead, in bytes
+    READ_AHEAD = 6144
+    WRITE_AHEAD = 16384
 
 cdef struct Map:
     Py_ssize_t top  # where the output's corner lies in the source
     Py_ssize_t left
     int border
     bint upside_down
-    const Mirror* mirror  # or NULL; only for a map that keeps every column
+    const Mirror* mirror  # or NULL; only for a map that keeps every pixel
+    bint streamed  # write past the caches
 
 
-cdef inline void plan_mirror(Mirror* mirror, Py_ssize_t channels, bint floats) noexcept nogil:
-    cdef Py_ssize_t i, source, block = LANES if floats else 16
-    mirror.whole = block // channels * channels
-    memset(mirror.bytes, 0, sizeof(mirror.bytes))
-    memset(mirror.lanes, 0, sizeof(mirror.lanes))
-    cdef Py_ssize_t spare = block - mirror.whole
-    for i in range(mirror.whole):
-        source = mirror.whole - (i // channels + 1) * channels + i % channels
-        if floats:
-            mirror.lanes[0][i], mirror.lanes[1][spare + i] = spare + source, source
-        else:
-            mirror.bytes[0][i], mirror.bytes[1][spare + i] = spare + source, source
+cdef inline void copy_ends(char* out, const char* source, Py_ssize_t size, int end) noexcept nogil:
+    memcpy(out, source, end)
+    memcpy(out + size - end, source + size - end, end)
 
 
-cdef inline void mirror_block(
-    const Pixel* source, Pixel* out, const Mirror* mirror, int which
+cdef inline void copy_bytes(char* out, const char* source, Py_ssize_t size) noexcept nogil:
+    """memcpy costs too much for a short row, and for a long one it waits for streamed stores."""
+    cdef Py_ssize_t i
+    if size >= 4 * LANES:
+        for i in range((size - 1) // (4 * LANES)):
+            store(<float*>out + i * LANES, load(<const float*>source + i * LANES))
+        memcpy(out + size - 4 * LANES, source + size - 4 * LANES, 4 * LANES)
+    elif size >= 32:
+        copy_ends(out, source, size, 32)
+    elif size >= 16:
+        copy_ends(out, source, size, 16)
+    elif size >= 8:
+        copy_ends(out, source, size, 8)
+    elif size >= 4:
+        copy_ends(out, source, size, 4)
+    elif size > 0:
+        copy_ends(out, source, size, 1)
+        out[size >> 1] = source[size >> 1]
+
+
+cdef inline Py_ssize_t stream_lines(
+    char* out, char* buffer, Py_ssize_t size, const char* read_next
 ) noexcept nogil:
-    if Pixel is float:
-        store(out, pick_lanes(load(source), as_bits(load(<const float*>mirror.lanes[which]))))
-    else:
-        pick_bytes(out, source, mirror.bytes[which])
+    """Write whole cache lines past the caches, which saves reading them first.
+
+    Return the bytes that are left over, now at the front of the buffer.
+    """
+    cdef Py_ssize_t i, done = min(<Py_ssize_t>(-<size_t>out % 64), size)
+    if done:
+        memcpy(out, buffer, done)
+    prefetch(<char*>(<size_t>(out + WRITE_AHEAD) // 4096 * 4096))  # for the page's address
+    while done + 64 <= size:
+        prefetch(read_next + READ_AHEAD + done)
+        for i in range(16 // LANES):
+            stream(<float*>(out + done) + i * LANES, load(<float*>(buffer + done) + i * LANES))
+        done += 64
+    memmove(buffer, buffer + done, 64)
+    return size - done
 
 
-cdef inline void mirror_row(
-    const Pixel* source, Pixel* out, Py_ssize_t size, Py_ssize_t channels, const Mirror* mirror
+cdef inline void map_rows(
+    const Pixel* source, Shape shape, Pixel* out, Py_ssize_t rows, Py_ssize_t size, Py_ssize_t top,
+    Map map, Span within, const Py_ssize_t* margins, const char* black,
 ) noexcept nogil:
-    cdef Py_ssize_t i, done = 0, block = LANES if Pixel is float else 16, whole = mirror.whole
-    if size < block or whole == 0:
-        while done < size:
-            for i in range(channels):
-                out[done + i] = source[size - channels - done + i]
-            done += channels
-        return
-    # Each block spills into the next pixel, which the next block overwrites. The last block
-    # spills backwards, and that is mended value by value.
-    while done < size - whole:
-        mirror_block(source + size - block - done, out + done, mirror, 0)
-        done += whole
-    mirror_block(source, out + size - block, mirror, 1)
-    for i in range(1, 16):
-        if i > block - whole:
-            break
-        out[size - whole - i] = source[whole + channels - i]
-
-
-cdef inline void copy_rows(
-    const Pixel* source, Shape shape, Pixel* out, Shape to, Map map, Py_ssize_t first,
-    Py_ssize_t stop, Py_ssize_t* columns,
-) noexcept nogil:
-    """Write output rows first:stop. `columns` is scratch, one for each value of an output row."""
-    cdef Py_ssize_t x, y, i, channels = shape.channels, size = to.width * channels
-    # Output columns begin:end lie within the source; the rest are margins.
-    cdef Py_ssize_t begin = min(max(-map.left, 0), to.width)
-    cdef Py_ssize_t end = max(min(shape.width - map.left, to.width), begin)
+    """Write rows of `size` values, from the source's rows top:top + rows."""
+    cdef Py_ssize_t y, i, stride = shape.width * shape.channels
+    cdef Py_ssize_t left = map.left * shape.channels + within.start
+    cdef Py_ssize_t count = within.stop - within.start
+    cdef Py_ssize_t start = within.start, stop = within.stop, unit = sizeof(Pixel)
+    cdef Mirror mirror
     cdef const Pixel* row
     cdef Pixel* target
-    if map.border != CONSTANT:
-        for x in range(begin + to.width - end):
-            y = x if x < begin else x - begin + end
-            for i in range(channels):
-                columns[y * channels + i] = (
-                    inside(y + map.left, shape.width, map.border) * channels + i
-                )
-    elif end - begin < to.width or map.top + first < 0 or map.top + stop > shape.height:
-        memset(out + first * size, 0, (stop - first) * size * sizeof(Pixel))
-    begin, end = begin * channels, end * channels
-    for y in range(first, stop):
-        i = inside(map.top + (to.height - 1 - y if map.upside_down else y), shape.height, map.border)
+    if map.mirror:
+        mirror = map.mirror[0]  # a local copy can stay in registers
+        for y in range(rows):
+            mirror_row(source + (top + y) * size, out + y * size, size, shape.channels, &mirror)
+        return
+
+    # At equal widths, the rows that lie within the source are one copy, with wrong margins.
+    cdef Py_ssize_t first = max(-top, 0), last = min(shape.height - top, rows)
+    if size == stride and count and first < last and not map.upside_down:
+        target, row = out + first * size + start, source + (top + first) * size + left
+        i = ((last - 1 - first) * size + count) * unit
+        if map.streamed:
+            copy_bytes(<char*>target, <char*>row, i)
+        else:
+            memcpy(target, row, i)
+        if count == size and last - first == rows:
+            return
+    else:
+        first = last = 0
+
+    for y in range(rows):
+        target = out + (rows - 1 - y if map.upside_down else y) * size
+        i = inside(top + y, shape.height, map.border)
         if i < 0:
+            copy_bytes(<char*>target, black, size * unit)
             continue
-        row, target = source + i * shape.width * channels, out + y * size
-        if map.mirror:
-            mirror_row(row, target, size, channels, map.mirror)
-        elif end > begin:
-            memcpy(target + begin, row + map.left * channels + begin, (end - begin) * sizeof(Pixel))
+        row = source + i * stride
+        if not first <= y < last:
+            copy_bytes(<char*>(target + start), <char*>(row + left), count * unit)
+        if count == size:
+            continue
         if map.border != CONSTANT:
-            for i in range(begin):
-                target[i] = row[columns[i]]
-            for i in range(end, size):
-                target[i] = row[columns[i]]
+            for i in range(start):
+                target[i] = row[margins[i]]
+            for i in range(stop, size):
+                target[i] = row[margins[i]]
+            continue
+        if start:
+            copy_bytes(<char*>target, black, start * unit)
+        if stop < size:
+            copy_bytes(<char*>(target + stop), black, (size - stop) * unit)
+
+
+cdef inline Py_ssize_t remap_bytes(Shape to) noexcept nogil:
+    """The memory that `remap` needs: a row of indices or of black, and a slice."""
+    return round_up(to.width * to.channels * (sizeof(Py_ssize_t) + 4) + SHORT_SLICE + 256, 64)
+
+
+cdef inline void remap(
+    const Pixel* source, Shape shape, Pixel* out, Shape to, Map map, Guard* guard, char* memory
+) noexcept nogil:
+    cdef Py_ssize_t x, i, channels = shape.channels, size = to.width * channels
+    cdef Py_ssize_t* margins = <Py_ssize_t*>memory
+    cdef char* buffer = memory + round_up(size * sizeof(Py_ssize_t), 64)
+    # Output columns begin:end lie within the source. The others take their values by index.
+    cdef Py_ssize_t begin = min(max(-map.left, 0), to.width)
+    cdef Py_ssize_t end = max(min(shape.width - map.left, to.width), begin)
+    if map.border == CONSTANT:
+        memset(memory, 0, size * sizeof(Pixel))
+    else:
+        for x in range(begin + to.width - end):
+            x = x if x < begin else x - begin + end
+            for i in range(channels):
+                margins[x * channels + i] = (
+                    inside(x + map.left, shape.width, map.border) * channels + i
+                )
+
+    cdef Span within = Span(begin * channels, end * channels)
+    cdef Py_ssize_t done = 0, held = 0, rows = to.height, row_bytes = size * sizeof(Pixel)
+    cdef const Pixel* read
+    cdef Pixel* target
+    map.streamed &= not map.upside_down
+    cdef bint one_copy = to.width == shape.width and not map.mirror
+    cdef Py_ssize_t most = SHORT_SLICE
+    if not map.streamed and (one_copy or guard.next == guard.end):
+        most = SLICE
+    if rows * row_bytes > most:
+        rows = ceil_div(most, row_bytes)
+    while done < to.height:
+        rows = min(rows, to.height - done)
+        target = out + (to.height - done - rows if map.upside_down else done) * size
+        read = source + min(max(map.top + done + rows, 0), shape.height) * shape.width * channels
+        check_up_to(guard, read)
+        map_rows(
+            source, shape, <Pixel*>(buffer + held) if map.streamed else target, rows, size,
+            map.top + done, map, within, margins, memory,
+        )
+        if map.streamed:
+            held = stream_lines(<char*>target - held, buffer, held + rows * row_bytes, <char*>read)
+        done += rows
+    if held:
+        memcpy(<char*>(out + done * size) - held, buffer, held)

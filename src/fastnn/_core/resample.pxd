@@ -6,9 +6,12 @@
 from libc.math cimport ceil, floor
 from libc.string cimport memset
 
-from fastnn._core.image cimport Pixel, Shape, inside, load_pixels, store_pixels, white_of
+from fastnn._core.image cimport (
+    Guard, Pixel, Shape, check_up_to, inside, load_pixels, store_pixels, white_of,
+)
 from fastnn._core.simd cimport (
-    LANES, ceil_div, load, muladd, round_up, splat, store, transpose, vec, vmin, where_less,
+    LANES, REGISTERS, ceil_div, load, muladd, prefetch, round_up, splat, store, transpose, vec,
+    vmin, where_less,
 )
 from fastnn._core.vmath cimport vabs, vexp
 
@@ -25,15 +28,18 @@ cdef struct Kernel:
 cdef struct Filter:  # a kernel along one axis
     Py_ssize_t taps
     const char** lines  # the source's rows or columns, continued by the border rule
+    Py_ssize_t origin  # the index in the source of line 0
     Py_ssize_t* first  # for each output, its first line
     float* weights  # at [tap * tap_step + output * output_step]
     Py_ssize_t tap_step
     Py_ssize_t output_step
+    bint slides  # each output has the weights of the one before, one line on
 
 cdef struct Workspace:
     Filter down
     Filter across
     float* black  # one line of zeros
+    float* band  # RUN values of each of its rows
     float* strip  # the band, transposed
     float* tile  # BAND of its output columns
 
@@ -67,8 +73,9 @@ cdef inline void place_filter(
 ) noexcept nogil:
     along.taps = taps_of(kernel)
     along.output_step = not is_uniform(kernel)
+    along.slides = is_uniform(kernel) and kernel.step == 1
     along.tap_step = round_up(outputs if along.output_step else 1, LANES)
-    cdef Py_ssize_t lines = <Py_ssize_t>(outputs * kernel.step) + along.taps + 2
+    cdef Py_ssize_t lines = <Py_ssize_t>(outputs * kernel.step) + along.taps + BAND
     along.lines = <const char**>take(memory, used, lines * sizeof(char*))
     along.first = <Py_ssize_t*>take(memory, used, outputs * sizeof(Py_ssize_t))
     along.weights = <float*>take(memory, used, along.taps * along.tap_step * sizeof(float))
@@ -83,6 +90,7 @@ cdef inline Py_ssize_t place_workspace(
     place_filter(&space.down, kernel, to.height, memory, &used)
     place_filter(&space.across, kernel, to.width, memory, &used)
     space.black = <float*>take(memory, &used, max(row, column) * sizeof(float))
+    space.band = <float*>take(memory, &used, BAND * RUN * sizeof(float))
     space.strip = <float*>take(memory, &used, row * BAND * sizeof(float))
     space.tile = <float*>take(memory, &used, column * BAND * sizeof(float))
     if memory:
@@ -105,19 +113,19 @@ cdef inline void fill_filter(
 ) noexcept nogil:
     cdef Py_ssize_t i, tap, line, step = along.tap_step
     cdef double start = 0.5 * (size - 1) - 0.5 * (outputs - 1) * kernel.step - kernel.reach
-    cdef Py_ssize_t origin = <Py_ssize_t>floor(start) + 1
     cdef double position
     cdef float* weights
     cdef vec offset, total, weight
-    start -= origin - 1
+    along.origin = <Py_ssize_t>floor(start) + 1
+    start -= floor(start)
     memset(along.weights, 0, step * sizeof(float))
     for i in range(outputs):
         position = start + i * kernel.step
         along.first[i] = <Py_ssize_t>position
         if i < step:  # the first tap's offset from the centre, until the weights replace it
             along.weights[i] = 1 - kernel.reach - (position - along.first[i])
-    for i in range(along.first[outputs - 1] + along.taps):
-        line = inside(origin + i, size, kernel.border)
+    for i in range(along.first[outputs - 1] + along.taps + (-outputs & 7 if along.slides else 0)):
+        line = inside(along.origin + i, size, kernel.border)
         along.lines[i] = <const char*>black if line < 0 else <const char*>lines + line * line_bytes
     for i in range(step // LANES):
         weights = along.weights + i * LANES
@@ -133,7 +141,7 @@ cdef inline void fill_filter(
 
 cdef inline void mix_vectors(
     const Pixel* kind, Filter along, Py_ssize_t first, Py_ssize_t outputs, Py_ssize_t start,
-    int vectors, Py_ssize_t available, float* out, Py_ssize_t stride,
+    Py_ssize_t taps, int vectors, Py_ssize_t available, float* out, Py_ssize_t stride,
 ) noexcept nogil:
     cdef vec sums[6]
     cdef vec weight
@@ -148,12 +156,54 @@ cdef inline void mix_vectors(
         weight, line = splat(weights[0]), <const Pixel*>lines[0] + start
         for j in range(vectors):
             sums[j] = weight * load_pixels(line + j * LANES, available)
-        for tap in range(1, along.taps):
+        for tap in range(1, taps):
             weight, line = splat(weights[tap * along.tap_step]), <const Pixel*>lines[tap] + start
             for j in range(vectors):
                 sums[j] = muladd(weight, load_pixels(line + j * LANES, available), sums[j])
         for j in range(vectors):
             store(out + i * stride + j * LANES, sums[j])
+
+
+cdef inline void mix_sliding(
+    const Pixel* kind, Filter along, Py_ssize_t first, Py_ssize_t outputs, Py_ssize_t start,
+    Py_ssize_t available, float* out, Py_ssize_t stride,
+) noexcept nogil:
+    """One vector of several outputs at a time, so that each load serves them all."""
+    cdef vec sums[8]
+    cdef vec window[8]
+    cdef vec weight
+    cdef const char** lines
+    cdef Py_ssize_t i, tap
+    cdef int j, group = REGISTERS // 4
+    for i in range(ceil_div(outputs, group)):
+        lines = along.lines + first + i * group
+        weight = splat(along.weights[0])
+        for j in range(group):
+            window[j] = load_pixels(<const Pixel*>lines[j] + start, available)
+            sums[j] = weight * window[j]
+        for tap in range(1, along.taps):
+            for j in range(group - 1):
+                window[j] = window[j + 1]
+            window[group - 1] = load_pixels(<const Pixel*>lines[tap + group - 1] + start, available)
+            weight = splat(along.weights[tap * LANES])
+            for j in range(group):
+                sums[j] = muladd(weight, window[j], sums[j])
+        for j in range(group):
+            store(out + (i * group + j) * stride, sums[j])
+
+
+cdef inline void mix_some(
+    const Pixel* kind, Filter along, Py_ssize_t first, Py_ssize_t outputs, Py_ssize_t start,
+    int vectors, Py_ssize_t available, float* out, Py_ssize_t stride,
+) noexcept nogil:
+    if vectors == 1 and along.slides:
+        mix_sliding(kind, along, first, outputs, start, available, out, stride)
+    elif along.taps == 2:  # so few taps that the loop over them would cost as much as they do
+        mix_vectors(kind, along, first, outputs, start, 2, vectors, available, out, stride)
+    elif along.taps == 3:
+        mix_vectors(kind, along, first, outputs, start, 3, vectors, available, out, stride)
+    else:
+        mix_vectors(kind, along, first, outputs, start, along.taps, vectors, available, out, stride)
 
 
 cdef inline void mix(
@@ -164,28 +214,31 @@ cdef inline void mix(
     cdef Py_ssize_t left, done = 0
     while done < count:
         left = count - done
-        if left >= 6 * LANES:
-            mix_vectors(kind, along, first, outputs, start + done, 6, LANES, out + done, stride)
+        if left >= 6 * LANES and not along.slides:
+            mix_some(kind, along, first, outputs, start + done, 6, LANES, out + done, stride)
             done += 6 * LANES
-        elif left >= 3 * LANES:
-            mix_vectors(kind, along, first, outputs, start + done, 3, LANES, out + done, stride)
+        elif left >= 3 * LANES and not along.slides:
+            mix_some(kind, along, first, outputs, start + done, 3, LANES, out + done, stride)
             done += 3 * LANES
         elif left >= LANES:
-            mix_vectors(kind, along, first, outputs, start + done, 1, LANES, out + done, stride)
+            mix_some(kind, along, first, outputs, start + done, 1, LANES, out + done, stride)
             done += LANES
         else:
-            mix_vectors(kind, along, first, outputs, start + done, 1, left, out + done, stride)
+            mix_some(kind, along, first, outputs, start + done, 1, left, out + done, stride)
             done += LANES
 
 
 cdef inline void turn_square(
     const float* source, Py_ssize_t step, Pixel* out, Py_ssize_t stride, Py_ssize_t rows,
-    Py_ssize_t columns, bint clip,
+    Py_ssize_t columns, bint clip, const char** ahead, int lines,
 ) noexcept nogil:
     cdef vec square[LANES]
     cdef int i
     for i in range(<int>LANES):
         square[i] = load(source + i * step)
+    for i in range(lines):
+        prefetch(ahead[0] + 64 * i)
+    ahead[0] += 64 * lines
     transpose(square)
     for i in range(<int>LANES):
         if i < rows:
@@ -196,30 +249,37 @@ cdef inline void turn_square(
 
 cdef inline void turn(
     const float* source, Py_ssize_t step, Pixel* out, Py_ssize_t stride, Py_ssize_t rows,
-    Py_ssize_t columns, bint clip,
+    Py_ssize_t columns, bint clip, const char** ahead, int lines,
 ) noexcept nogil:
-    """Transpose into rows by columns of `out`. Reads whole squares."""
+    """Transpose into rows by columns of `out`. Reads whole squares.
+
+    Each square also prefetches some cache lines from `ahead` on, so that memory is never idle.
+    """
     cdef Py_ssize_t i, j, top, left
     cdef const float* corner
+    cdef Pixel* target
     for i in range(ceil_div(rows, LANES)):
         for j in range(ceil_div(columns, LANES)):
             top, left = i * LANES, j * LANES
-            corner = source + left * step + top
+            corner, target = source + left * step + top, out + top * stride + left
             if rows - top >= LANES and columns - left >= LANES:
-                turn_square(corner, step, out + top * stride + left, stride, LANES, LANES, clip)
+                turn_square(corner, step, target, stride, LANES, LANES, clip, ahead, lines)
             else:
                 turn_square(
-                    corner, step, out + top * stride + left, stride, rows - top, columns - left,
-                    clip,
+                    corner, step, target, stride, rows - top, columns - left, clip, ahead, lines
                 )
 
 
 cdef inline void resample(
-    const Pixel* source, Shape shape, Pixel* out, Shape to, Kernel kernel, char* memory
+    const Pixel* source, Shape shape, Pixel* out, Shape to, Kernel kernel, Guard* guard,
+    char* memory,
 ) noexcept nogil:
-    cdef float band[BAND * RUN]
+    cdef const Pixel* read
+    cdef const char* unread
+    cdef const char* unwritten
+    cdef int lines = ceil_div(LANES * LANES * sizeof(Pixel), 64)
     cdef Workspace space
-    cdef Py_ssize_t i, j, top, rows, start, count, channels = shape.channels
+    cdef Py_ssize_t i, j, top, rows, last, start, count, channels = shape.channels
     cdef Py_ssize_t size = shape.width * channels, out_size = to.width * channels
     cdef Py_ssize_t column = BAND * channels
     place_workspace(&space, kernel, shape, to, memory)
@@ -231,17 +291,21 @@ cdef inline void resample(
         space.black,
     )
     if to.height < BAND:  # unused lanes must not hold denormals, which are slow
-        memset(band, 0, sizeof(band))
+        memset(space.band, 0, BAND * RUN * sizeof(float))
     for i in range(ceil_div(to.height, BAND)):
         top = i * BAND
         rows = min(to.height - top, <Py_ssize_t>BAND)
+        last = space.down.origin + space.down.first[top + rows - 1] + space.down.taps
+        read = source + min(max(last, 0), shape.height) * size
+        check_up_to(guard, read)
+        unread, unwritten = <const char*>read, <const char*>(out + top * out_size)
         for j in range(ceil_div(size, RUN)):
             start = j * RUN
             count = min(size - start, <Py_ssize_t>RUN)
-            mix(source, space.down, top, rows, start, count, band, RUN)
+            mix(source, space.down, top, rows, start, count, space.band, RUN)
             turn(
-                <float*>band, RUN, space.strip + start * BAND, BAND, round_up(count, LANES), BAND,
-                False,
+                space.band, RUN, space.strip + start * BAND, BAND, round_up(count, LANES), BAND,
+                False, &unwritten, lines,
             )
         for j in range(ceil_div(to.width, BAND)):
             start = j * BAND
@@ -249,5 +313,5 @@ cdef inline void resample(
             mix(space.strip, space.across, start, count, 0, column, space.tile, column)
             turn(
                 space.tile, BAND, out + top * out_size + start * channels, out_size, rows,
-                count * channels, Pixel is float,
+                count * channels, Pixel is float, &unread, lines,
             )

@@ -266,3 +266,27 @@ PRIMITIVE void pick_bytes(uint8_t *to, const uint8_t *from, const uint8_t *order
     for (int i = 0; i < 16; i++) to[i] = from[order[i]];
 #endif
 }
+
+/* A store past the caches, to an aligned address. Call finish_streams before others read it. */
+#if defined(__x86_64__)
+PRIMITIVE void stream(float *p, vec v) { X86(stream_ps)(p, v); }
+PRIMITIVE void finish_streams(void) { _mm_sfence(); }
+#else
+PRIMITIVE void stream(float *p, vec v) { store(p, v); }
+PRIMITIVE void finish_streams(void) {}
+#endif
+
+/* Byte i of each 16 takes byte order[i] of the same 16. */
+PRIMITIVE vec pick_bytes_within(vec v, const uint8_t *order) {
+#if defined(__AVX512F__)
+    __m512i each = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)order));
+    return (vec)_mm512_shuffle_epi8((__m512i)v, each);
+#elif defined(__AVX2__)
+    __m256i each = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)order));
+    return (vec)_mm256_shuffle_epi8((__m256i)v, each);
+#else
+    vec picked;
+    pick_bytes((uint8_t *)&picked, (const uint8_t *)&v, order);
+    return picked;
+#endif
+}

@@ -21,6 +21,8 @@ cdef extern from "simd.h" nogil:
     void dstore(double* p, dvec v)
     void ustore(uint32_t* p, uvec v)
     void prefetch(const void* p)
+    void stream(float* p, vec v)  # past the caches; p is aligned to a vec
+    void finish_streams()  # before another thread reads them
 
     vec splat(float x)
     dvec dsplat(double x)
@@ -64,6 +66,7 @@ cdef extern from "simd.h" nogil:
     void store_bytes(uint8_t* p, vec v, Py_ssize_t n)  # rounds values in [0, 255]
     vec pick_lanes(vec v, uvec order)
     void pick_bytes(uint8_t* to, const uint8_t* source, const uint8_t* order)  # 16 of them
+    vec pick_bytes_within(vec v, const uint8_t* order)  # in each 16 bytes
 
 
 cdef inline Py_ssize_t ceil_div(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:

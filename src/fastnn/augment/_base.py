@@ -32,10 +32,12 @@ def amount(rule: Rule) -> Rule:
     return Rule(f"{rule.wanted}, or a pair (low, high) of them with low <= high", accepts)
 
 
-def limits(value: Any) -> tuple[Any, Any]:
-    """The two ends of an amount, as Python numbers."""
-    ends = np.asarray(value).tolist()
-    return (ends[0], ends[1]) if isinstance(ends, list) else (ends, ends)
+def limits(value: Any) -> tuple[float, float]:
+    """The two ends of an amount."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    low, high = value if isinstance(value, (tuple, list)) else (value, value)
+    return float(low), float(high)
 
 
 def step(
