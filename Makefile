@@ -3,7 +3,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-KERNEL_TESTS := $(wildcard tests/core tests/test_ops.py tests/test_augment*.py \
+KERNEL_TESTS := $(wildcard tests/core tests/test_ops.py tests/augment \
                            tests/preprocessing tests/mlp)
 
 export PYTHONPATH := $(CURDIR)/src
