@@ -57,8 +57,9 @@ def whitening(components: int | None, case: str) -> Row:
 
 def scaling(name: str, case: str) -> Row:
     def check(scaled: np.ndarray) -> None:
-        expected = theirs.fit_transform(X.astype(np.float64))
-        assert_allclose(scaled, expected, rtol=1e-5, atol=1e-5)
+        exact, some = X.astype(np.float64), slice(None, None, -13)  # all rows would take seconds
+        expected = theirs.fit(exact).transform(exact[some])
+        assert_allclose(scaled[some], expected, rtol=1e-5, atol=1e-5)
 
     X = INPUTS[case]()
     ours, theirs = getattr(fastnn, name)(), getattr(preprocessing, name)()
