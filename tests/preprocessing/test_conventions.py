@@ -1,6 +1,27 @@
+import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import skops.io
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import clone, config_context
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastnn import PCA, ZCA, MeanSubtractor, MinMaxScaler, StandardScaler
+
+ROWS = np.random.default_rng(0).random((50, 4))
+every_transformer = pytest.mark.parametrize(
+    "model",
+    [PCA(3, whiten=True), ZCA(), StandardScaler(), MinMaxScaler((-1, 1)), MeanSubtractor()],
+    ids=lambda model: type(model).__name__,
+)
 
 
 @parametrize_with_checks(
@@ -17,3 +38,160 @@ from fastnn import PCA, ZCA, MeanSubtractor, MinMaxScaler, StandardScaler
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+@every_transformer
+@pytest.mark.parametrize("shape", [(30, 5), (4000, 40)])
+def test_any_container_gives_the_same_result(model, shape, tmp_path):
+    clean = np.random.default_rng(0).integers(0, 100, shape).astype(np.float32)
+    expected = clone(model).fit_transform(clean)
+    np.save(tmp_path / "X.npy", clean.astype(np.float16))
+    for X in [
+        *(clean.astype(dtype) for dtype in ["f8", "g", "u1", "i8", ">f4", "O"]),
+        np.asfortranarray(clean, np.float64),
+        clean.repeat(2, axis=1)[:, ::2],
+        clean[::-1].copy()[::-1],
+        np.load(tmp_path / "X.npy", mmap_mode="r"),
+        clean.tolist(),
+        pd.DataFrame(clean).astype({0: "Int64"}),
+        pl.DataFrame(clean),
+    ]:
+        assert_array_equal(clone(model).fit_transform(X), expected, strict=True)
+
+
+@every_transformer
+def test_inverse_dtype(model):
+    for given, wanted in [("f2", "f4"), ("f4", "f4"), ("u1", "f4"), ("f8", "f8"), ("i4", "f8")]:
+        model = clone(model)
+        assert (
+            model.inverse_transform(model.fit_transform((9 * ROWS).astype(given))).dtype == wanted
+        )
+
+
+@every_transformer
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_frames(model, library):
+    frame = pd.DataFrame(ROWS, columns=list("abcd"))
+    model = clone(model).set_output(transform=library)
+    result = model.fit_transform(frame)
+    names = ["pca0", "pca1", "pca2"] if isinstance(model, PCA) else list("abcd")
+    assert type(result).__module__.startswith(library)
+    assert list(result.columns) == names
+    assert model.inverse_transform(result).shape == ROWS.shape
+    for other in frame[list("badc")], frame.rename(columns={"a": "z"}):
+        with pytest.raises(ValueError, match="feature names should match"):
+            model.transform(other)
+
+
+def test_weights_are_routed():
+    weights = np.arange(len(ROWS))
+    with config_context(enable_metadata_routing=True):
+        scaler = StandardScaler().set_fit_request(sample_weight=True)
+        make_pipeline(scaler, PCA()).fit(ROWS, sample_weight=weights)
+    assert_allclose(scaler.mean_, np.average(ROWS, axis=0, weights=weights))
+
+
+@every_transformer
+@pytest.mark.parametrize("rows", [3, 30_000])
+@pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan])
+def test_values_that_are_not_finite(model, rows, value):
+    model = clone(model).fit(ROWS)
+    before = pickle.dumps(model)
+    X = np.resize(ROWS, (rows, 4))
+    X[-1, -1] = value
+    if np.isnan(value) and not isinstance(model, PCA | ZCA):
+        assert_array_equal(np.isnan(model.fit_transform(X)), np.isnan(X))
+        return
+    for method in model.transform, model.fit:
+        with pytest.raises(ValueError, match="NaN" if np.isnan(value) else "infinity"):
+            method(X)
+    assert pickle.dumps(model) == before
+
+
+@every_transformer
+def test_blocks_merged_in_a_tree_give_the_same_fit(model):
+    X = ROWS + 1e6
+    model = clone(model)
+    a, b, c, d = (model._block_moments(block) for block in np.split(X, [1, 9, 30]))
+    assert not hasattr(model, "n_features_in_")
+    model._fit_merged(a.merge(b).merge(c.merge(d)))
+    assert_allclose(model.transform(X), clone(model).fit_transform(X), atol=1e-6)
+
+
+@every_transformer
+def test_the_affine_form_is_the_transform(model):
+    model = clone(model).fit(ROWS)
+    form = model._affine()
+    matrix, rotation = (
+        np.eye(4) if part is None else part for part in (form.matrix, form.rotation)
+    )
+    result = (ROWS - form.offset) @ matrix * form.scale
+    result = result @ rotation[: result.shape[1], : len(form.shift)] + form.shift
+    assert_allclose(model.transform(ROWS), result, atol=1e-6)
+
+
+@every_transformer
+def test_stored_models(model, tmp_path):
+    model = clone(model)
+    getattr(model, "partial_fit", model.fit)(ROWS)
+    name = f"{type(model).__module__}.{type(model).__name__}"
+    joblib.dump(model, tmp_path / "model")
+    for twin in [
+        pickle.loads(pickle.dumps(model)),
+        joblib.load(tmp_path / "model", mmap_mode="r"),
+        skops.io.loads(skops.io.dumps(model), trusted=[name]),
+    ]:
+        assert_array_equal(twin.transform(ROWS), model.transform(ROWS))
+        if hasattr(model, "partial_fit"):
+            resumed = copy.deepcopy(model).partial_fit(ROWS**2)
+            assert_array_equal(twin.partial_fit(ROWS**2).transform(ROWS), resumed.transform(ROWS))
+
+
+@every_transformer
+@pytest.mark.parametrize("damage", [np.ones(17), np.ones((2, 17)), None, "text"])
+def test_damaged_arrays_are_refused(model, damage):
+    names = {"mean_", "scale_", "min_", "components_", "explained_variance_"}
+    model = clone(model).fit(ROWS)
+    for name in names & vars(model).keys():
+        broken = copy.copy(model)
+        setattr(broken, name, damage)
+        with pytest.raises(ValueError, match=name):
+            broken.transform(ROWS)
+
+
+def test_damaged_pca_state_is_refused():
+    pca = PCA().partial_fit(ROWS)
+    pca.components_[0, 0] = np.nan
+    with pytest.raises(ValueError, match="fitted arrays"):
+        pca.transform(ROWS)
+    pca._seen["scatter"] = np.ones((1, 1))
+    with pytest.raises(ValueError, match="damaged"):
+        pca.partial_fit(ROWS)
+
+
+def test_a_damaged_sparse_matrix_is_refused():
+    X = sparse.csr_array(ROWS)
+    X.indices[5] = 10**6
+    for model in PCA(2), StandardScaler(with_mean=False):
+        for method in model.fit(ROWS).transform, model.fit:
+            with pytest.raises(ValueError, match="ind"):
+                method(X)
+
+
+@every_transformer
+def test_a_result_beyond_memory_is_refused_at_once(model):
+    model = clone(model).fit(ROWS)
+    with pytest.raises(MemoryError, match="GiB"):
+        model.transform(np.broadcast_to(1.0, (10**13, 4)))
+
+
+@every_transformer
+def test_python_threads_share_a_model(model):
+    X = np.random.default_rng(0).random((8, 3000, 30))
+    model = clone(model).fit(X[0])
+
+    def round_trip(rows):
+        return model.inverse_transform(model.transform(rows))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert_allclose(list(pool.map(round_trip, X)), list(map(round_trip, X)), atol=1e-12)

@@ -70,11 +70,11 @@ cdef void rescale_block(
     const Matrix* m, Window window, floating* buffer, Scaling s, Result* out,
     Py_ssize_t out_stride, Peaks* all_peaks,
 ) noexcept nogil:
-    cdef Py_ssize_t stride, row, group, left, whole = window.columns // LANES * LANES
+    cdef Py_ssize_t stride, _row, group, left, whole = window.columns // LANES * LANES
     cdef Py_ssize_t first = window.first_column
     cdef const floating* x = view(m, window, buffer, &stride)
     cdef Peaks peaks = all_peaks[0]
-    for row in range(window.rows):
+    for _row in range(window.rows):
         for group in range(whole // LANES):
             left = group * LANES
             rescale_lanes(x + left, out + left, LANES, &s, first + left, &peaks)
@@ -92,6 +92,7 @@ cdef Peaks rescale_window(
     cdef Py_ssize_t band, strip, top, left, widest = 64 if is_column_major(m) else 1024
     cdef Py_ssize_t width = max(1, min(window.columns, widest)), height = BUFFER_VALUES // width
     cdef Window block
+    cdef Result* corner
     cdef Peaks peaks
     if height > LANES:
         height -= height % LANES
@@ -103,10 +104,11 @@ cdef Peaks rescale_window(
                 window.first + top, min(height, window.rows - top),
                 window.first_column + left, min(width, window.columns - left),
             )
+            corner = out + top * stride + left
             if fits_float(m):
-                rescale_block(m, block, <float*>buffer, s, out + top * stride + left, stride, &peaks)
+                rescale_block(m, block, <float*>buffer, s, corner, stride, &peaks)
             else:
-                rescale_block(m, block, buffer, s, out + top * stride + left, stride, &peaks)
+                rescale_block(m, block, buffer, s, corner, stride, &peaks)
     return peaks
 
 

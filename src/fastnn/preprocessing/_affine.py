@@ -1,6 +1,5 @@
 """The one form that every fitted transform and its inverse take, and how it is applied."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +8,13 @@ from scipy import sparse
 
 from fastnn._arrays import Array, require_memory
 from fastnn._core.buffers import empty_floats
+from fastnn._core.projection import rough_projection
 from fastnn._core.rescaling import rescale
 from fastnn.preprocessing import _products
 from fastnn.preprocessing._moments import INFINITY_MESSAGE, NAN_MESSAGE, without_duplicates
+from fastnn.preprocessing._threads import each, one_blas_thread
+
+SMALL_WORK = 1_000_000  # multiplications that repay neither threads nor float32
 
 
 class Affine(NamedTuple):
@@ -81,33 +84,83 @@ def _scale_sparse(X: Any, scale: Array, dtype: DTypeLike, copy: bool) -> Any:
     return type(X)((data, X.indices.copy(), X.indptr.copy()), shape=X.shape)
 
 
-def project(X: Any, form: Affine, dtype: DTypeLike, needs_float64: bool) -> Array:
+def project(
+    X: Any, form: Affine, dtype: DTypeLike, needs_float64: bool, keep_zeros: bool = False
+) -> Array:
     """Apply a form that has a matrix. NaN and infinity, read or produced, are errors."""
+    assert form.matrix is not None
     out = _empty((X.shape[0], len(form.shift)), dtype)
+    work = X.shape[0] * form.matrix.size
+    # Rounding the matrix to float32 takes as long as a few rows do in float64.
+    is_large = work > SMALL_WORK and X.shape[0] > 4 and not _products.is_thin(X)
     with np.errstate(all="ignore"):
-        for rows, scores in _scores(X, form):
-            scores *= form.scale
-            if form.rotation is not None:
-                scores = scores @ form.rotation
-            scores += form.shift
-            out[rows] = scores
-            if not (scores.size and np.isfinite(out[rows]).all()):
+        if is_large and dtype == np.float32 and not needs_float64:
+            if _project_in_float32(X, form, out, keep_zeros):
+                return out
+            for rows in _products.spans(*X.shape):
                 require_finite(X[rows])
-                if scores.size:
-                    raise _explain(form, dtype)
+        _project_in_float64(X, form, out)
     return out
 
 
-def _scores(X: Any, form: Affine) -> Iterator[tuple[slice, Array]]:
+def _project_in_float32(X: Any, form: Affine, out: Array, keep_zeros: bool) -> bool:
+    """Return whether every result is finite."""
+    matrix, scale, rotation = form.matrix, form.scale, form.rotation
+    assert matrix is not None
+    if rotation is not None and X.shape[0] > 4 * len(matrix) and 2 * len(scale) > len(matrix):
+        with one_blas_thread(len(matrix) < 1600):
+            matrix, scale = (matrix * scale) @ rotation, np.ones(len(matrix))
+        rotation = None
+    elif rotation is not None:
+        zeros = np.zeros(len(scale))
+        scores = empty_floats((X.shape[0], len(scale)))
+        there = Affine(form.offset, scale, zeros, matrix)
+        back = Affine(zeros, np.ones(len(form.shift)), form.shift, rotation)
+        return _project_in_float32(X, there, scores, keep_zeros) and _project_in_float32(
+            scores, back, out, False
+        )
+    weights, zeros = empty_floats(matrix.shape), np.zeros(len(scale))
+    rescale(matrix, weights, zeros, scale, zeros)
+    mean, bias = form.offset, form.shift
+    if keep_zeros:
+        bias = bias - np.einsum("i,ij->j", mean, matrix) * scale
+    return all(
+        rough_projection(
+            block, None if keep_zeros else mean, weights, bias.astype(np.float32), out[rows]
+        )
+        for rows, block in _products.dense_blocks(X)
+    )
+
+
+def _project_in_float64(X: Any, form: Affine, out: Array) -> None:
     assert form.matrix is not None
-    n_in, n_out = form.matrix.shape
-    if _products.is_thin(X):
-        matrix = np.ascontiguousarray(form.matrix)
-        for rows, block, rest in _products.thin_blocks(X, form.offset, len(form.shift)):
-            yield rows, block @ matrix - rest @ matrix
-        return
-    for rows in _products.spans(X.shape[0], max(n_in, n_out), least=min(n_in, n_out) // 4 + 1):
-        yield rows, _products.centred(X[rows], form.offset) @ form.matrix
+    is_thin = _products.is_thin(X)
+    matrix = np.ascontiguousarray(form.matrix) if is_thin else form.matrix
+
+    def write(rows: slice) -> None:
+        if is_thin:
+            block, rest = _products.nearly_centred(X[rows], form.offset)
+            scores = block @ matrix - rest @ matrix
+        else:
+            scores = _products.centred(X[rows], form.offset) @ matrix
+        if not scores.size:  # nothing would carry a NaN through
+            require_finite(X[rows])
+        scores *= form.scale
+        if form.rotation is not None:
+            scores = scores @ form.rotation
+        scores += form.shift
+        out[rows] = scores
+        if not np.isfinite(out[rows]).all():
+            require_finite(X[rows])
+            raise _explain(form, out.dtype)
+
+    width, least = max(matrix.shape), min(matrix.shape) // 4 + 1
+    if X.shape[0] * matrix.size <= SMALL_WORK:
+        write(slice(None))
+    elif is_thin:
+        each(write, _products.thin_spans(X, out.shape[1]), 4 * _products.BLOCK_VALUES)
+    else:
+        each(write, _products.spans(X.shape[0], width, least), 3 * width * least)
 
 
 def require_finite(X: Any) -> None:

@@ -43,7 +43,7 @@ class Transformer(TransformerMixin, Estimator):
 
     def _fit_merged(self, moments: Moments) -> Self:
         with self._fitting():
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             self.n_features_in_ = len(moments.mean)
             self._set_fitted(moments)
         return self

@@ -15,21 +15,24 @@ from fastnn.preprocessing._base import Transformer
 from fastnn.preprocessing._iteration import Effort, iterate
 from fastnn.preprocessing._moments import NAN_MESSAGE, Moments, moments_of
 from fastnn.preprocessing._spectrum import Request, Spectrum
+from fastnn.preprocessing._threads import one_blas_thread
 
 LARGEST_DIRECT_SIDE = 1600  # beyond it, iterating for a few axes takes less time and memory
+FLOAT32_WORK = 4e6  # multiplications; fewer cost next to nothing in float64
 FLOAT32_SHARE = 1e-5  # an axis that keeps less of its columns' variance is projected in float64
 
 
 class Decomposition(Transformer):
     eps: float
     _needs_float64 = True
+    _keeps_zeros = False  # if so, the mean is subtracted after the product
 
     def transform(self, X: ArrayLike) -> Array:
         """Return the transformed rows of X, in float32."""
         form = self._affine()
         rows = self._rows(X, reset=False)
         self._require_width(rows, len(form.offset))
-        return project(rows, form, np.float32, self._needs_float64)
+        return project(rows, form, np.float32, self._needs_float64, self._keeps_zeros)
 
     def _undo(self, X: ArrayLike, form: Affine) -> Array:
         rows = self._transformed_rows(X, len(form.offset))
@@ -38,16 +41,18 @@ class Decomposition(Transformer):
     def _block_moments(self, X: Any) -> Moments:
         return with_scatter(copy.copy(self)._rows(X, reset=True))
 
-    def _set_axes(self, spectrum: Spectrum, moments: Moments) -> None:
+    def _set_axes(self, spectrum: Spectrum, moments: Moments, rows: Any = None) -> None:
         self.mean_ = moments.mean.copy()
         self.n_samples_ = moments.rows
-        self.n_components_ = spectrum.count
-        self.components_ = _with_signs(_completed(spectrum.axes, spectrum.count, moments))
-        self.explained_variance_ = np.zeros(spectrum.count)
+        self.n_components_ = spectrum.wanted
+        self.components_ = _with_signs(_completed(spectrum.axes, spectrum.wanted, moments))
+        self.explained_variance_ = np.zeros(spectrum.wanted)
         self.explained_variance_[: len(spectrum.axes)] = spectrum.squares / max(moments.rows - 1, 1)
         self._fits_float32 = moments.fits_float32
-        self._needs_float64 = not (
-            has_float32_range(moments) and _spectrum.least_share(spectrum, moments) > FLOAT32_SHARE
+        share = _spectrum.least_share(spectrum, moments)
+        self._needs_float64 = share < FLOAT32_SHARE or not has_float32_range(moments)
+        self._keeps_zeros = (
+            rows is not None and share > 16 * FLOAT32_SHARE and _products.keeps_zeros(rows, moments)
         )
 
     def _axes(self) -> tuple[Array, Array, Array]:
@@ -76,6 +81,7 @@ def complete_moments(X: Any) -> Moments:
 
 
 def with_scatter(X: Any) -> Moments:
+    _products.require_room_for_square(X.shape[1], "features")
     moments = complete_moments(X)
     return replace(moments, scatter=_products.scatter_of(X, moments))
 
@@ -96,8 +102,22 @@ def request_for(moments: Moments, wanted: int | Callable[[Array], int], whiten: 
     return Request(moments, wanted, noise)
 
 
-def require_room(shape: tuple[int, int], count: int) -> None:
+def require_room(shape: tuple[int, int], wanted: object, effort: Effort | None = None) -> None:
+    """Refuse a fit that is too large, before any pass over the data."""
+    count = wanted if isinstance(wanted, int) else min(shape)
     require_memory(2 * 8.0 * count * shape[1], f"Finding {count:,} axes of {shape[1]:,} features")
+    if not _can_iterate(shape, wanted, effort):
+        _products.require_room_for_square(
+            min(shape), "features" if shape[1] <= shape[0] else "rows"
+        )
+
+
+def _can_iterate(shape: tuple[int, int], wanted: object, effort: Effort | None) -> bool:
+    return (
+        effort is not None
+        and isinstance(wanted, int)
+        and 0 < wanted < min(shape) // 5 - effort.spare_axes
+    )
 
 
 def of_merged(request: Request) -> Spectrum:
@@ -108,25 +128,38 @@ def of_merged(request: Request) -> Spectrum:
     return spectrum
 
 
-def of_rows(X: Any, request: Request, effort: Effort | None = None) -> Spectrum:
+def of_rows(
+    X: Any, request: Request, effort: Effort | None = None, allow_float32: bool = True
+) -> Spectrum:
     """Take the quickest route that is accurate enough. With `effort`, that may be iteration."""
     moments, side = request.moments, min(X.shape)
     spectrum = None
     if not moments.squares.any():
         return request.select(np.zeros(0), np.zeros((0, X.shape[1])))
-    if (
-        effort is not None
-        and isinstance(request.wanted, int)
-        and request.wanted > 0
-        and side > max(LARGEST_DIRECT_SIDE, 5 * (request.wanted + effort.spare_axes))
-    ):
-        spectrum = iterate(X, request, effort, has_float32_range(moments))
+    allow_float32 = allow_float32 and has_float32_range(moments) and not _products.is_thin(X)
+    if effort is not None and _can_iterate(X.shape, request.wanted, effort):
+        spectrum = iterate(X, request, effort, allow_float32)
     if spectrum is not None:
         return spectrum
     if X.shape[0] < X.shape[1]:
         return _spectrum.of_gram(X, request) or _spectrum.of_data(X, request)
+    if allow_float32 and X.shape[0] * side**2 > FLOAT32_WORK:
+        spectrum = _of_rough_scatter(X, request)
+    if spectrum is not None:
+        return spectrum
     moments = replace(moments, scatter=_products.scatter_of(X, moments))
     return of_merged(replace(request, moments=moments))
+
+
+def _of_rough_scatter(X: Any, request: Request) -> Spectrum | None:
+    """Return None if float32 products turn out too coarse for what is wanted."""
+    moments = request.moments
+    scatter, error = _products.rough_scatter_of(X, moments, _products.keeps_zeros(X, moments))
+    spectrum = _spectrum.of_scatter(scatter, request, rough=True)
+    if spectrum is None or error > 7e-4 * _spectrum.least_share(spectrum, moments):
+        return None
+    is_all = spectrum.wanted >= np.count_nonzero(moments.squares)
+    return spectrum if is_all or error * moments.squares.sum() < 1e-2 * spectrum.rest else None
 
 
 def _completed(axes: Array, count: int, moments: Moments) -> Array:
@@ -140,8 +173,9 @@ def _completed(axes: Array, count: int, moments: Moments) -> Array:
     full[np.arange(len(axes), known), constant] = 1
     if known < count:
         spare = np.random.default_rng(0).standard_normal((count - known, axes.shape[1])).T
-        for _ in range(2):  # the second round removes the rounding errors of the first
-            spare = np.linalg.qr(spare - full[:known].T @ (full[:known] @ spare))[0]
+        with one_blas_thread(spare.size < 1_000_000):
+            for _ in range(2):  # the second round removes the rounding errors of the first
+                spare = np.linalg.qr(spare - full[:known].T @ (full[:known] @ spare))[0]
         full[known:] = spare.T
     return full
 

@@ -6,7 +6,9 @@ import numpy as np
 
 from fastnn._arrays import Array
 from fastnn.preprocessing import _products
-from fastnn.preprocessing._spectrum import RESOLVED, Request, Spectrum, eigenpairs
+from fastnn.preprocessing._lapack import eigenpairs
+from fastnn.preprocessing._spectrum import RESOLVED, Request, Spectrum
+from fastnn.preprocessing._threads import fits_each_thread, one_blas_thread
 
 MOST_PASSES = 300
 FLOAT32_RESOLVED = 5e-4  # of the largest eigenvalue: float32 products give 4 digits above it
@@ -25,10 +27,11 @@ def iterate(X: Any, request: Request, effort: Effort, allow_float32: bool) -> Sp
     count, moments = request.wanted, request.moments
     vectors = effort.random_state.standard_normal((X.shape[1], count + effort.spare_axes))
     attempts = [(np.float32, FLOAT32_RESOLVED), (np.float64, RESOLVED)]
-    if not allow_float32 or effort.tolerance < 1e-3 or _products.is_thin(X):
+    if not allow_float32 or effort.tolerance < 1e-3:
         del attempts[0]
     for dtype, resolved in attempts:
-        squares, vectors = _refine(X, moments.mean, vectors, count, effort, dtype, resolved)
+        with one_blas_thread(fits_each_thread(4 * vectors.size)):
+            squares, vectors = _refine(X, moments.mean, vectors, count, effort, dtype, resolved)
         if squares is not None:
             spectrum = request.select(squares, vectors.T[:count].copy(), moments.squares.sum())
             return spectrum if len(spectrum.axes) == count else None

@@ -79,7 +79,7 @@ class MeanSubtractor(OneToOneFeatureMixin, Transformer):
         if items is None:
             items = self._validate_rows(X, reset=reset)
         elif reset:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             self.n_features_in_ = items[0].size
         if reset:
             self._item_shape = items.shape[1:]

@@ -151,16 +151,16 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
                     f"not with {self.svd_solver!r}."
                 )
             rows = self._rows(X, reset=True)
-            wanted = self._wanted(*rows.shape, is_sparse=sparse.issparse(rows))
-            _decomposition.require_room(
-                rows.shape, wanted if isinstance(wanted, int) else min(rows.shape)
-            )
+            wanted = self._wanted(rows.shape[0], rows.shape[1], sparse.issparse(rows))
+            effort = self._effort(rows.shape)
+            _decomposition.require_room(rows.shape, wanted, effort)
             request = self._request(_decomposition.complete_moments(rows), wanted)
             if self.svd_solver == "full":
                 spectrum = _spectrum.of_data(rows, request)
             else:
-                spectrum = _decomposition.of_rows(rows, request, self._effort(rows.shape))
-            self._set_axes(spectrum, request.moments)
+                allow_float32 = self.svd_solver == "auto" or request.moments.fits_float32
+                spectrum = _decomposition.of_rows(rows, request, effort, allow_float32)
+            self._set_axes(spectrum, request.moments, rows)
         return self
 
     @_unless_fitted_at_once
@@ -260,7 +260,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         return _decomposition.request_for(moments, wanted, self.whiten)
 
     def _effort(self, shape: tuple[int, int]) -> Effort | None:
-        if self.svd_solver == "covariance_eigh" or min(shape) <= _decomposition.LARGEST_DIRECT_SIDE:
+        if (
+            self.svd_solver in ("full", "covariance_eigh")
+            or min(shape) <= _decomposition.LARGEST_DIRECT_SIDE
+        ):
             return None
         seed = 0 if self.svd_solver == "auto" and self.random_state is None else self.random_state
         effort = Effort(int(self.n_oversamples), check_random_state(seed))
@@ -275,14 +278,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         request = self._request(moments, self._wanted(moments.rows, len(moments.mean)))
         self._set_axes(_decomposition.of_merged(request), moments)
 
-    def _set_axes(self, spectrum: Spectrum, moments: Moments) -> None:
-        super()._set_axes(spectrum, moments)
-        vars(self).pop("_seen", None)
+    def _set_axes(self, spectrum: Spectrum, moments: Moments, rows: Any = None) -> None:
+        super()._set_axes(spectrum, moments, rows)
+        self.__dict__.pop("_seen", None)
         freedom = max(moments.rows - 1, 1)
         squares = self.explained_variance_ * freedom
         self.singular_values_ = np.sqrt(squares)
         self.explained_variance_ratio_ = squares / (squares.sum() + spectrum.rest or 1)
-        left_out = min(moments.rows, len(moments.mean)) - spectrum.count
+        left_out = min(moments.rows, len(moments.mean)) - spectrum.wanted
         self.noise_variance_ = spectrum.rest / freedom / left_out if left_out > 0 else 0.0
 
     def _seen_moments(self) -> Moments:
@@ -290,7 +293,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         try:
             seen = Moments(**self._seen)
             columns = seen.count, seen.mean, seen.squares, seen.low, seen.high
-            if np.shape(columns) == (5, width) and np.shape(seen.scatter) == (width, width):
+            if np.shape(columns) == (5, width) and getattr(seen.scatter, "shape", 0) == (
+                width,
+                width,
+            ):
                 return seen
         except (TypeError, ValueError):
             pass

@@ -1,28 +1,36 @@
 """Matrix products of centred data, block by block, so that the data is never copied whole."""
 
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
-from threadpoolctl import ThreadpoolController
 
 from fastnn._arrays import Array, readable, require_memory
+from fastnn._core.projection import rough_scatter
 from fastnn._core.rescaling import rescale
+from fastnn.preprocessing._lapack import require_32_bit_sizes
 from fastnn.preprocessing._moments import Moments
+from fastnn.preprocessing._threads import each, summed
 
-BLOCK_VALUES = 2**20
+BLOCK_VALUES = 2**18
 THIN_DENSITY = 0.02  # below it, sparse products beat dense ones on expanded blocks
 
 
-def spans(count: int, width: int, least: int = 1) -> Iterator[slice]:
-    """Split `count` rows of `width` values into blocks of a few megabytes."""
-    step = max(least, min(BLOCK_VALUES // max(width, 1), max(2**16 // max(width, 1), 8 * width)))
-    return (slice(start, start + step) for start in range(0, count, step))
+def spans(count: int, width: int, least: int = 1) -> list[slice]:
+    """Split `count` rows of `width` values evenly into blocks that stay in cache."""
+    most = max(least, min(BLOCK_VALUES // max(width, 1), max(2**16 // max(width, 1), 8 * width)), 1)
+    step = -(-count // -(-count // most))
+    return [slice(start, start + step) for start in range(0, count, step)]
+
+
+def thin_spans(X: Any, width: int) -> list[slice]:
+    """Split rows so that their entries, and `width` more values for each, fill a few megabytes."""
+    step = max(1, 2 * BLOCK_VALUES // (width + X.nnz // X.shape[0] + 1))
+    return [slice(start, start + step) for start in range(0, X.shape[0], step)]
 
 
 def dense(X: Any) -> Array:
@@ -35,7 +43,7 @@ def is_thin(X: Any) -> bool:
 
 def centred(X: Any, mean: Array, dtype: DTypeLike = np.float64) -> Array:
     out = np.empty(X.shape, dtype)
-    rescale(dense(X), out, mean, threaded=False)  # BLAS's threads would starve a team
+    rescale(dense(X), out, mean, threaded=False)  # the caller shares out the blocks
     return out
 
 
@@ -52,80 +60,103 @@ def nearly_centred(X: Any, mean: Array) -> tuple[Any, Array]:
     return X, np.where(is_full, 0, mean)
 
 
-def thin_blocks(X: Any, mean: Array, width: int) -> Iterator[tuple[slice, Any, Array]]:
-    """Yield blocks of rows whose entries, and `width` more values for each, fill a few megabytes."""
-    step = max(1, BLOCK_VALUES // (width + X.nnz // X.shape[0] + 1))
+def dense_blocks(X: Any) -> Iterator[tuple[slice, Array]]:
+    """Yield a dense X whole, and a sparse one expanded a block at a time."""
+    step = max(48, 16 * BLOCK_VALUES // X.shape[1]) if sparse.issparse(X) else len(X)
     for start in range(0, X.shape[0], step):
         rows = slice(start, start + step)
-        yield rows, *nearly_centred(X[rows], mean)
+        yield rows, dense(X[rows])
+
+
+def require_room_for_square(side: int, items: str) -> None:
+    require_memory(4 * 8.0 * side**2, f"Decomposing the products of {side:,} {items}")
+    require_32_bit_sizes(side, side)
+
+
+def keeps_zeros(X: Any, moments: Moments) -> bool:
+    """Whether X has many zeros to skip, and means so small that centring can wait."""
+    if (moments.rows * moments.mean**2 > 16 * moments.squares).any():
+        return False
+    sample = dense(X[:: X.shape[0] // 16 + 1])
+    return bool(np.count_nonzero(sample) < 0.7 * sample.size)
+
+
+def rough_scatter_of(X: Any, moments: Moments, skip_zeros: bool) -> tuple[Array, float]:
+    """Return the centred data's XᵀX from float32 products, and its likely relative error.
+
+    The error is relative to the diagonal, whose exact values are known and show its size.
+    """
+    parts = (rough_scatter(block, moments.mean, skip_zeros) for _, block in dense_blocks(X))
+    scatter = reduce(iadd, parts)
+    varies = moments.squares > 0
+    errors = np.abs(scatter.diagonal()[varies] / moments.squares[varies] - 1)
+    typical = max(np.sqrt(np.mean(errors**2)), 1e-8)
+    return scatter, max(2 * errors.max(), (4 + np.sqrt(len(errors)) / 8) * typical)
 
 
 def scatter_of(X: Any, moments: Moments) -> Array:
     """Return the centred data's XᵀX in float64."""
     width = X.shape[1]
-    require_memory(4 * 8.0 * width**2, f"The covariance matrix of {width:,} features")
-    scatter = np.zeros((width, width))
-    if is_thin(X):
-        for _, block, rest in thin_blocks(X, moments.mean, 0):
-            scatter += (block.T @ block).toarray()
-            cross = np.outer(np.ravel(block.sum(axis=0)) - rest * (block.shape[0] / 2), rest)
-            scatter -= cross
-            scatter -= cross.T
+    require_room_for_square(width, "features")
+
+    def of_thin_block(rows: slice) -> Array:
+        block, rest = nearly_centred(X[rows], moments.mean)
+        cross = np.outer(rest * (block.shape[0] / 2) - np.ravel(block.sum(axis=0)), rest)
+        scatter = (block.T @ block).toarray()
+        scatter += cross
+        scatter += cross.T
         return scatter
-    for rows in spans(X.shape[0], width, least=width // 4):
+
+    def of_block(rows: slice) -> Array:
         block = centred(X[rows], moments.mean)
-        scatter += block.T @ block
-    return scatter
+        return block.T @ block
 
-
-def column_blocks(X: Any, mean: Array) -> Iterator[tuple[slice, Array]]:
-    X = X.tocsc() if sparse.issparse(X) else X
-    for columns in spans(X.shape[1], X.shape[0], least=X.shape[0] // 4):
-        yield columns, centred(X[:, columns], mean[columns])
+    if is_thin(X):
+        return summed(of_thin_block, thin_spans(X, 0), 3 * width**2)
+    return summed(of_block, spans(X.shape[0], X.shape[1], least=min(width, 1024)), 3 * width**2)
 
 
 def gram_of(X: Any, mean: Array) -> Array:
-    """Return the centred data's XXᵀ in float64."""
-    require_memory(4 * 8.0 * X.shape[0] ** 2, f"The Gram matrix of {X.shape[0]:,} rows")
-    gram = np.zeros((X.shape[0], X.shape[0]))
-    for _, block in column_blocks(X, mean):
-        gram += block @ block.T
-    return gram
+    """Return the centred data's XXᵀ in float64. A sparse X must be in CSC format."""
+    require_room_for_square(X.shape[0], "rows")
+
+    def of_block(columns: slice) -> Array:
+        block = centred(X[:, columns], mean[columns])
+        return block @ block.T
+
+    return summed(of_block, _column_spans(X), 3 * X.shape[0] ** 2)
+
+
+def mix_rows(X: Any, mean: Array, weights: Array) -> Array:
+    """Return weights @ the centred data in float64. A sparse X must be in CSC format."""
+    out = np.empty((len(weights), X.shape[1]))
+
+    def of_block(columns: slice) -> None:
+        np.matmul(weights, centred(X[:, columns], mean[columns]), out=out[:, columns])
+
+    each(of_block, _column_spans(X), X.shape[0] ** 2)
+    return out
+
+
+def _column_spans(X: Any) -> list[slice]:
+    return spans(X.shape[1], X.shape[0], least=min(X.shape[0], 1024))
 
 
 def scatter_times(X: Any, mean: Array, vectors: Array, dtype: DTypeLike) -> Array:
     """Return the centred data's XᵀX @ vectors, without forming XᵀX."""
-    total = np.zeros(vectors.shape)
-    if is_thin(X):
-        for _, block, rest in thin_blocks(X, mean, vectors.shape[1]):
-            scores = block @ vectors - rest @ vectors
-            total += block.T @ scores
-            total -= np.outer(rest, scores.sum(axis=0))
-        return total
-    vectors = vectors.astype(dtype, copy=False)
-    for rows in spans(*X.shape, least=vectors.shape[1]):
+    vectors = np.ascontiguousarray(vectors, dtype)
+
+    def of_thin_block(rows: slice) -> Array:
+        block, rest = nearly_centred(X[rows], mean)
+        scores = block @ vectors - rest @ vectors
+        return block.T @ scores - np.outer(rest, scores.sum(axis=0))
+
+    def of_block(rows: slice) -> Array:
         block = centred(X[rows], mean, dtype)
-        total += block.T @ (block @ vectors)
-    return total
+        return ((block @ vectors).T @ block).astype(np.float64, copy=False)
 
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-_limit_is_taken = threading.Lock()
-
-
-@contextmanager
-def one_blas_thread(wanted: bool = True) -> Iterator[None]:
-    """Keep BLAS's threads asleep: once woken they spin for 0.1 s, and starve the core's team."""
-    # The limit is the whole process's, so only the Python thread that set it may restore it.
-    if not (wanted and _limit_is_taken.acquire(blocking=False)):
-        yield
-        return
-    try:
-        with _blas().limit(limits=1):
-            yield
-    finally:
-        _limit_is_taken.release()
+    if is_thin(X):
+        return summed(of_thin_block, thin_spans(X, vectors.shape[1]), vectors.size)
+    return summed(
+        of_block, spans(X.shape[0], X.shape[1], least=2 * vectors.shape[1]), 4 * vectors.size
+    ).T

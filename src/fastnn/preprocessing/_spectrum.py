@@ -10,12 +10,20 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import sparse
 from scipy.linalg import lapack
 
 from fastnn._arrays import Array, require_memory
 from fastnn.preprocessing import _products
+from fastnn.preprocessing._lapack import (
+    eigenpairs,
+    graded_singular_pairs,
+    require_32_bit_sizes,
+    require_success,
+    singular_pairs,
+)
 from fastnn.preprocessing._moments import Moments
+from fastnn.preprocessing._threads import one_blas_thread
 
 RESOLVED = 1e-10  # of the largest eigenvalue or singular value: LAPACK gives 5 digits above it
 NULL = 5e-13  # of the largest eigenvalue, with columns scaled to unit length
@@ -26,7 +34,7 @@ class Spectrum(NamedTuple):
 
     squares: Array  # the sum of squared scores along each axis
     axes: Array  # one in each row
-    count: int  # of directions wanted; those beyond `axes` have no variance
+    wanted: int  # how many; those beyond `axes` have no variance
     rest: float  # the sum of squares along all other directions
 
 
@@ -64,44 +72,14 @@ def along(axes: Array, per_column: Array) -> Array:
     out = np.empty(len(axes))
     step = 2**15 // axes.shape[1] + 1
     for start in range(0, len(axes), step):
-        out[start : start + step] = np.square(axes[start : start + step]) @ per_column
+        block = np.square(axes[start : start + step])
+        out[start : start + step] = np.einsum("ij,j->i", block, per_column)  # wakes no BLAS
     return out
 
 
 def least_share(spectrum: Spectrum, moments: Moments) -> float:
     """Return the least part of its columns' variance that an axis keeps. The rest cancels."""
     return float((spectrum.squares / along(spectrum.axes, moments.squares)).min(initial=1))
-
-
-def eigenpairs(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
-    """Return eigenvalues, largest first, and vectors in rows: all, or `count` if that is quicker."""
-    size = len(matrix)
-    if size >= 46_341 // 2:
-        raise ValueError(
-            f"A matrix of side {size:,} is beyond LAPACK's 32-bit sizes. Ask for fewer components."
-        )
-    if count is not None and 0 < count <= size // 6:
-        subset = (size - count, size - 1)
-        values, vectors = linalg.eigh(matrix.T, subset_by_index=subset, check_finite=False)
-        if len(values) == count:  # bisection may miss members of a tight cluster
-            return values[::-1], vectors.T[::-1]
-    values, vectors = np.linalg.eigh(matrix)
-    return values[::-1], vectors.T[::-1]
-
-
-def _singular_pairs(matrix: Array) -> tuple[Array, Array]:
-    if max(matrix.size, 4 * min(matrix.shape) ** 2) >= 2**31:
-        raise ValueError(f"The SVD of a {matrix.shape} matrix is beyond LAPACK's 32-bit sizes.")
-    try:
-        vectors, values, _ = linalg.svd(matrix.T, full_matrices=False, check_finite=False)
-    except linalg.LinAlgError:  # divide and conquer can fail where plain QR iteration does not
-        vectors, values, _ = linalg.svd(matrix.T, full_matrices=False, lapack_driver="gesvd")
-    return values, vectors.T
-
-
-def _require_success(routine: str, info: int) -> None:
-    if info:
-        raise linalg.LinAlgError(f"LAPACK's {routine} failed with code {info}.")
 
 
 def _widened(axes: Array, varies: Array) -> Array:
@@ -137,31 +115,53 @@ def of_scatter(scatter: Array, request: Request, rough: bool = False) -> Spectru
     if rank < most and not rough:
         lengths = np.sqrt(moments.squares[varies])
         scaled = scatter / lengths / lengths[:, None]
-        *_, scaled_rank, info = lapack.dpstrf(scaled, tol=NULL)
-        _require_success("dpstrf", min(info, 0))  # 1 only says that the rank is not full
+        with one_blas_thread():
+            *_, scaled_rank, info = lapack.dpstrf(scaled, tol=NULL)
+        require_success("dpstrf", min(info, 0))  # 1 only says that the rank is not full
         if scaled_rank > rank:
             squares, axes = _in_units(*eigenpairs(scaled), lengths)
             rank = min(most, len(squares))
     spectrum = request.select(squares[:rank], _widened(axes[:rank], varies))
-    return None if rough and len(spectrum.axes) < min(spectrum.count, most) else spectrum
+    return None if rough and len(spectrum.axes) < min(spectrum.wanted, most) else spectrum
 
 
 def _in_units(scaled_squares: Array, scaled_axes: Array, lengths: Array) -> tuple[Array, Array]:
     """From the spectrum of unit-length columns to that of the columns as they are."""
-    rank = np.count_nonzero(scaled_squares > NULL * scaled_squares[0])
-    factor = np.sqrt(scaled_squares[:rank, None]) * scaled_axes[:rank] * lengths
-    values, axes = _singular_pairs(factor)
+    null = NULL * scaled_squares[0]
+    weakest = scaled_squares[scaled_squares > null][-1]
+    # Null directions close to the weakest real one mix with it, so they are dropped only later.
+    rank = np.count_nonzero(scaled_squares > np.clip(1e-4 * weakest, 1e-4 * null, null))
+    factor = np.sqrt(scaled_squares[:rank, None]) * scaled_axes[:rank]
+    values, axes = singular_pairs(factor * lengths)
     if values[-1] < RESOLVED * values[0]:
-        # Jacobi's method is slower, but its accuracy does not depend on the scaling.
-        values, vectors, _, work, _, info = lapack.dgejsv(factor.T, joba=2, jobr=0, jobp=0)
-        _require_success("dgejsv", info)
-        values, axes = values * (work[0] / work[1]), vectors.T
-    return values**2, axes
+        factor = _triangular(factor, lengths, min(1e-3 * weakest**0.5, 3e-7)) * lengths
+        values, axes = graded_singular_pairs(factor)
+    is_real = values**2 > null * along(axes, lengths**2)
+    return values[is_real] ** 2, axes[is_real]
+
+
+def _triangular(factor: Array, lengths: Array, tolerance: float) -> Array:
+    """Return R of a QR that takes the longest columns first, and clears each one that is used up.
+
+    The rounding left in the duplicate of a long column would otherwise outweigh a short column.
+    """
+    rest, rows = factor.copy(), []
+    for _ in range(len(factor)):
+        norms = np.sqrt(np.einsum("ij,ij->j", rest, rest))
+        rest[:, norms < tolerance] = norms[norms < tolerance] = 0
+        if not norms.any():
+            break
+        pivot = np.argmax(norms * lengths)
+        direction = rest[:, pivot] / norms[pivot]
+        rows.append(np.einsum("i,ij->j", direction, rest))
+        rest -= np.outer(direction, rows[-1])
+    return np.array(rows)
 
 
 def of_gram(X: Any, request: Request) -> Spectrum | None:
     """Decompose XXᵀ, the smaller matrix of wide data. None if a wanted variance is unresolved."""
     mean = request.moments.mean
+    X = X.tocsc() if sparse.issparse(X) else X
     gram = _products.gram_of(X, mean)
     squares, weights = eigenpairs(gram, request.wanted if isinstance(request.wanted, int) else None)
     squares = squares[: len(gram) - 1]  # centring leaves the last direction empty
@@ -169,9 +169,7 @@ def of_gram(X: Any, request: Request) -> Spectrum | None:
     if not count or squares[request.needed(squares) - 1] <= 10 * RESOLVED * squares[0]:
         return None
     weights = weights[:count] / np.sqrt(squares[:count, None])
-    axes = np.empty((count, X.shape[1]))
-    for columns, block in _products.column_blocks(X, mean):
-        np.matmul(weights, block, out=axes[:, columns])
+    axes = _products.mix_rows(X, mean, weights)
     if (squares[:count] <= along(axes, request.noise)).any():
         return None
     rest = 0 if count == len(gram) - 1 else max(np.trace(gram) - squares[:count].sum(), 0)
@@ -183,26 +181,32 @@ def of_data(X: Any, request: Request) -> Spectrum:
     moments = request.moments
     rows, width = X.shape
     require_memory(6 * 8.0 * min(rows, width) * width, f"The SVD of {rows:,} × {width:,} values")
+    require_32_bit_sizes(min(rows, width), width)
     varies = moments.squares > 0
     most = min(rows - 1, int(varies.sum()))
     if most == 0:
         return request.select(np.zeros(0), np.zeros((0, width)))
-    if rows <= width:
-        factor = _products.centred(X, moments.mean)
-    else:
-        factor = np.zeros((width, width), order="F")
-        for span in _products.spans(rows, width):
-            block = _products.centred(X[span], moments.mean)
-            factor, *_, info = lapack.dtpqrt(0, min(width, 32), factor, block, overwrite_a=True)
-            _require_success("dtpqrt", info)
+    factor = _products.centred(X, moments.mean) if rows <= width else _triangle(X, moments.mean)
     if not varies.all():
         factor = factor[:, varies]
-    values, axes = _singular_pairs(factor)
+    values, axes = singular_pairs(factor)
     squares = values**2
     if values[most - 1] <= RESOLVED * values[0]:
         del axes
         lengths = np.sqrt(moments.squares[varies])
         factor /= lengths
-        values, axes = _singular_pairs(factor)
+        values, axes = singular_pairs(factor)
         squares, axes = _in_units(values**2, axes, lengths)
     return request.select(squares[:most], _widened(axes[:most], varies))
+
+
+def _triangle(X: Array, mean: Array) -> Array:
+    """Return R of the centred data's QR, taking in a block of rows at a time."""
+    width = X.shape[1]
+    triangle = np.zeros((width, width), order="F")
+    with one_blas_thread(width < 256):
+        for rows in _products.spans(len(X), width, least=min(4 * width, 2048)):
+            block = _products.centred(X[rows], mean)
+            triangle, *_, info = lapack.dtpqrt(0, min(width, 32), triangle, block, overwrite_a=True)
+            require_success("dtpqrt", info)
+    return triangle

@@ -1,6 +1,6 @@
 """Whitening that stays on the input's axes."""
 
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -59,7 +59,7 @@ class ZCA(OneToOneFeatureMixin, Decomposition):
             rows = self._rows(X, reset=True)
             _decomposition.require_room(rows.shape, min(rows.shape))
             request = _request(_decomposition.complete_moments(rows))
-            self._set_axes(_decomposition.of_rows(rows, request), request.moments)
+            self._set_axes(_decomposition.of_rows(rows, request), request.moments, rows)
         return self
 
     def inverse_transform(self, X: ArrayLike) -> Array:
@@ -78,8 +78,8 @@ class ZCA(OneToOneFeatureMixin, Decomposition):
     def _set_fitted(self, moments: Moments) -> None:
         self._set_axes(_decomposition.of_merged(_request(moments)), moments)
 
-    def _set_axes(self, spectrum: Spectrum, moments: Moments) -> None:
-        super()._set_axes(spectrum._replace(count=len(spectrum.axes)), moments)
+    def _set_axes(self, spectrum: Spectrum, moments: Moments, rows: Any = None) -> None:
+        super()._set_axes(spectrum._replace(wanted=len(spectrum.axes)), moments, rows)
 
     def _affine(self) -> Affine:
         mean, axes, variances = self._axes()

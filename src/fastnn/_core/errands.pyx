@@ -1,0 +1,41 @@
+"""Runs Python functions that release the GIL, such as BLAS calls, on the core's own threads."""
+
+from contextvars import copy_context
+
+from fastnn._core.team cimport Team, next_ticket, run, team_size
+
+
+cdef class Errands:
+    cdef object function
+    cdef object context  # the caller's, which holds NumPy's error state
+    cdef list items
+    cdef list results
+    cdef list errors
+
+    cdef void work(self, Team* team) noexcept:
+        cdef Py_ssize_t ticket = next_ticket(team)
+        try:
+            context = self.context.copy()
+            while ticket < len(self.items) and not self.errors:
+                self.results[ticket] = context.run(self.function, self.items[ticket])
+                ticket = next_ticket(team)
+        except BaseException as error:
+            self.errors.append(error)
+
+
+cdef void task(void* job, Team* team) noexcept nogil:
+    with gil:
+        (<Errands>job).work(team)
+
+
+def run_each(function, items):
+    """Return [function(item) for item in items]. The function must open no team of its own."""
+    cdef Errands errands = Errands()
+    errands.function, errands.context, errands.items = function, copy_context(), list(items)
+    errands.results, errands.errors = [None] * len(errands.items), []
+    cdef int threads = team_size(1e6 if len(errands.items) > 1 else 0)
+    with nogil:
+        run(task, <void*>errands, threads)
+    if errands.errors:
+        raise errands.errors[0]
+    return errands.results

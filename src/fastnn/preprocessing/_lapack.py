@@ -1,0 +1,95 @@
+"""Eigenvalues and singular values through LAPACK, with its limits and failure codes checked."""
+
+from functools import partial
+from operator import call
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from fastnn._arrays import Array
+from fastnn.preprocessing._threads import each, one_blas_thread
+
+THREADED_SIDE = 1200  # from here on, a decomposition repays waking BLAS's threads
+LARGEST_SIDE = 23_000  # workspaces of 4 * side ** 2 values must be counted in 32 bits
+
+
+def require_success(routine: str, info: int) -> None:
+    if info:
+        raise linalg.LinAlgError(f"LAPACK's {routine} failed with code {info}.")
+
+
+def require_32_bit_sizes(rows: int, columns: int) -> None:
+    if min(rows, columns) > LARGEST_SIDE or rows * columns >= 2**31:
+        raise ValueError(
+            f"Decomposing a {rows:,} × {columns:,} matrix is beyond LAPACK's 32-bit sizes. "
+            "Ask PCA for a small number of components, with svd_solver='auto'."
+        )
+
+
+def eigenpairs(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
+    """Return eigenvalues, largest first, and vectors in rows: at least the first `count`."""
+    with one_blas_thread(len(matrix) < THREADED_SIDE):
+        if len(matrix) < 128:
+            values, vectors = np.linalg.eigh(matrix)
+            rows = vectors.T
+        else:
+            values, rows = _pairs_in_stages(matrix, min(count or len(matrix), len(matrix)))
+    return values[::-1], rows[::-1]
+
+
+def _pairs_in_stages(matrix: Array, count: int) -> tuple[Array, Array]:
+    """LAPACK's drivers use a slower partial solver, and run the last two stages in turn."""
+    size = len(matrix)
+    reflectors, diagonal, beside, factors, info = lapack.dsytrd(matrix.T, lower=1, lwork=16 * size)
+    require_success("dsytrd", info)
+    reflectors, room = np.asfortranarray(reflectors[1:, :-1]), 64 * (size + 65)
+    if count <= size // 2 or size >= THREADED_SIDE:
+        values, vectors = _tridiagonal_pairs(diagonal, beside, count)
+        vectors[1:], _, info = lapack.dormqr("L", "N", reflectors, factors, vectors[1:], room)
+        require_success("dormqr", info)
+        return values, vectors.T
+    stages = [
+        partial(lapack.dorgqr, reflectors, factors, room, overwrite_a=True),
+        partial(_tridiagonal_pairs, diagonal, beside, count),
+    ]
+    (basis, _, info), (values, vectors) = each(call, stages, 0)
+    require_success("dorgqr", info)
+    rows = vectors.T
+
+    def rotate(start: int) -> None:
+        rows[start : start + 100, 1:] = rows[start : start + 100, 1:] @ basis.T
+
+    each(rotate, range(0, count, 100), 0)
+    return values, rows
+
+
+def _tridiagonal_pairs(diagonal: Array, beside: Array, count: int) -> tuple[Array, Array]:
+    size = len(diagonal)
+    if count <= size // 8:
+        by_index, padded = 2, np.append(beside, 0)
+        found, values, vectors, info = lapack.dstemr(
+            diagonal, padded, by_index, 0, 0, size - count + 1, size
+        )
+        if info == 0 and found == count:  # else the solver for all of them, which is sturdier
+            return values[:count], vectors[:, :count]
+    values, vectors = linalg.eigh_tridiagonal(diagonal, beside, check_finite=False)
+    return values[-count:], vectors[:, -count:]
+
+
+def singular_pairs(matrix: Array) -> tuple[Array, Array]:
+    """Return singular values, largest first, and right singular vectors in rows."""
+    try:
+        with one_blas_thread(matrix.size < 300_000):
+            vectors, values, _ = linalg.svd(matrix.T, full_matrices=False, check_finite=False)
+    except linalg.LinAlgError:  # divide and conquer can fail where plain QR iteration does not
+        vectors, values, _ = linalg.svd(matrix.T, full_matrices=False, lapack_driver="gesvd")
+    return values, vectors.T
+
+
+def graded_singular_pairs(matrix: Array) -> tuple[Array, Array]:
+    """The same for a wide matrix by Jacobi's method: slow, but accurate whatever the scaling."""
+    with one_blas_thread():
+        values, vectors, _, work, _, info = lapack.dgejsv(matrix.T, joba=2, jobr=0, jobp=0)
+    require_success("dgejsv", info)
+    return values * (work[0] / work[1]), vectors.T

@@ -1,0 +1,66 @@
+"""Spreads BLAS calls over the core's threads, and keeps BLAS's own asleep.
+
+Once woken, BLAS's threads spin for 0.1 s and starve whatever runs next. NumPy and SciPy may even
+each bring a set. So they get only the jobs that are too large to give each thread a copy of.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, reduce
+from operator import iadd
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from fastnn._arrays import Array
+from fastnn._core.errands import run_each
+from fastnn._core.team import max_threads
+
+ROOM_VALUES = 5_000_000  # float64 working memory, over all threads
+
+_limit_is_taken = threading.Lock()
+
+
+@cache
+def _blas_pools() -> list:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+@contextmanager
+def one_blas_thread(wanted: bool = True) -> Iterator[None]:
+    # The limit is the whole process's, so only the Python thread that set it may restore it.
+    if not (wanted and _limit_is_taken.acquire(blocking=False)):
+        yield
+        return
+    before = []
+    try:
+        for pool in _blas_pools():
+            before.append((pool, pool.num_threads))
+            pool.set_num_threads(1)
+        yield
+    finally:
+        for pool, threads in before:
+            pool.set_num_threads(threads)
+        _limit_is_taken.release()
+
+
+def fits_each_thread(room: int) -> bool:
+    return room * max_threads() <= ROOM_VALUES
+
+
+def each(function: Callable[[Any], Any], items: Sequence, room: int) -> list:
+    """Return the results of all items, given the values of memory that one call needs."""
+    is_small = fits_each_thread(room)
+    with one_blas_thread(is_small):
+        return run_each(function, items) if is_small else [function(item) for item in items]
+
+
+def summed(function: Callable[[Any], Array], items: Sequence, room: int) -> Array:
+    """Return the sum of the results, which must be new arrays. `room` counts two of them."""
+    parts = min(max_threads(), len(items)) if fits_each_thread(room) else 1
+
+    def sum_part(part: int) -> Array:
+        return reduce(iadd, map(function, items[part::parts]))
+
+    return reduce(iadd, each(sum_part, range(parts), room))

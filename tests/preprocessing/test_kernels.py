@@ -1,0 +1,144 @@
+from functools import reduce
+
+import numpy as np
+import pytest
+import reference_preprocessing as reference
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from fastnn._core.errands import run_each
+from fastnn._core.moments import column_moments, stored_sums
+from fastnn._core.projection import rough_projection, rough_scatter
+from fastnn._core.rescaling import rescale
+from fastnn.preprocessing._moments import Moments, moments_of
+from fastnn.preprocessing._threads import one_blas_thread
+
+rng = np.random.default_rng(0)
+
+
+def table(moments):
+    return np.array([moments.count, moments.mean, moments.squares, moments.low, moments.high])
+
+
+def fenced(values):
+    """The same values, with infinity on every side."""
+    return np.pad(values, 1, constant_values=np.inf)[1:-1, 1:-1]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_small_shape(dtype):
+    for width in range(1, 71):
+        offset, scale, shift = rng.standard_normal((3, width))
+        weights = rng.standard_normal((width, 71 - width), np.float32)
+        bias = rng.standard_normal(71 - width, np.float32)
+        for rows in range(1, 21):
+            X = fenced(rng.standard_normal((rows, width)).astype(dtype))
+            exact, deviations = X.astype(np.float64), X - offset
+            mean = exact.mean(axis=0)
+            expected = [[rows] * width, mean, exact.var(axis=0) * rows, X.min(0), X.max(0)]
+            assert np.abs(column_moments(X) - expected).max() < 1e-12
+
+            room = np.full((rows + 2, width), 7, dtype)
+            assert rescale(X, room[1:-1], offset, scale, shift) == (False, False)
+            assert np.abs(room[1:-1] - (deviations * scale + shift)).max() < 1e-5
+            assert (room[[0, -1]] == 7).all()
+
+            room = np.full((rows + 2, len(bias)), 7, np.float32)
+            assert rough_projection(X, offset, weights, bias, room[1:-1])
+            assert np.abs(room[1:-1] - (deviations @ weights + bias)).max() < 1e-4
+            assert (room[[0, -1]] == 7).all()
+
+            scatter = rough_scatter(X, offset, False)
+            assert np.abs(scatter - deviations.T @ deviations).max() < 1e-3
+
+
+@settings(derandomize=True, deadline=None, max_examples=80)
+@given(
+    rows=st.integers(1, 2500),
+    width=st.integers(1, 40),
+    offset=st.sampled_from([0, 1e3, -1e7]),
+    missing=st.sampled_from([0, 0.001, 0.5, 0.99]),
+    zeros=st.sampled_from([0, 0.7]),
+    weighted=st.booleans(),
+    parts=st.integers(1, 5),
+    layout=st.sampled_from([np.ascontiguousarray, np.asfortranarray, sparse.csr_array]),
+)
+def test_merged_moments(rows, width, offset, missing, zeros, weighted, parts, layout):
+    rng = np.random.default_rng(rows)
+    X = rng.standard_normal((rows, width)) + offset
+    X[rng.random(X.shape) < missing] = np.nan
+    X[rng.random(X.shape) < zeros] = 0
+    weights = rng.integers(0, 3, rows) * 10 ** rng.uniform(-3, 3, rows) if weighted else None
+    blocks = [
+        moments_of(layout(X[part]), weights[part] if weighted else None)
+        for part in np.array_split(np.arange(rows), min(parts, rows))
+    ]
+    merged = reduce(Moments.merge, blocks)
+    assert merged.rows == rows
+    assert_allclose(table(merged), reference.moments(X, weights), rtol=1e-6, atol=1e-10)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_an_outlier_of_tiny_weight_costs_no_digits(layout):
+    X = np.vstack([[1e12], rng.standard_normal((100, 1))])
+    weights = np.r_[1e-30, np.ones(100)]
+    assert_allclose(moments_of(layout(X), weights).squares, 100 * X[1:].var(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(5000, 37), (70, 2100), (3000, 200)])
+def test_threads_and_layout_change_no_bit(shape):
+    X = np.maximum(rng.standard_normal(shape, np.float32), 0)
+    mean, weights = X.mean(axis=0, dtype=np.float64), np.ascontiguousarray(X[:9].T)
+    narrow = slice(200)
+
+    def results(X):
+        out = np.empty((len(X), 9), np.float32)
+        rough_projection(X, None, weights, np.zeros(9, np.float32), out)
+        return column_moments(X), rough_scatter(X[:, narrow], mean[narrow], True), out
+
+    with threadpool_limits(1):
+        expected = results(X)
+    assert_allclose(expected[1], (len(X) - 1) * reference.covariance(X[:, narrow]), atol=1e-3)
+    assert_allclose(expected[2], X.astype(np.float64) @ weights, rtol=1e-4)
+    for threads, same in (2, X), (7, X), (2, np.asfortranarray(X)), (3, X.astype(np.float64)):
+        with threadpool_limits(threads, "openmp"):
+            for result, wanted in zip(results(same), expected, strict=True):
+                assert_array_equal(result, wanted)
+
+
+def test_the_core_checks_its_arguments():
+    X, three, floats = np.ones((2, 3)), np.ones(3), np.ones(3, np.float32)
+    indptr = np.array([0, 3], np.int64)
+    for call in [
+        lambda: column_moments(X, three),
+        lambda: rescale(X, np.empty((2, 2)), three),
+        lambda: rescale(X, np.empty((2, 3)), three, three, None),
+        lambda: rescale(X, np.empty((2, 3)), floats),
+        lambda: rough_scatter(X, np.ones(2), False),
+        lambda: rough_projection(X, three, floats, floats, np.empty((2, 3), np.float32)),
+        lambda: stored_sums(three, np.array([0, 1, 3]), indptr, 3, None),
+        lambda: stored_sums(three, np.array([0, 1, 2]), indptr + 1, 3, None),
+    ]:
+        with pytest.raises(ValueError):
+            call()
+
+
+def test_errands_keep_order_and_pass_errors_on():
+    assert run_each(abs, range(0, -50, -1)) == list(range(50))
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        run_each(np.log, np.arange(9.0, -1, -1))
+
+
+def test_blas_threads_are_restored():
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        before = counts()
+        with pytest.raises(KeyError), one_blas_thread(), one_blas_thread():
+            assert counts() <= {1}
+            raise KeyError
+        assert counts() == before

@@ -1,0 +1,312 @@
+import numpy as np
+import pytest
+import reference_preprocessing as reference
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from reference_preprocessing import correlated, covariance
+from scipy import sparse, stats
+from sklearn import decomposition
+from sklearn.datasets import load_breast_cancer, load_digits
+
+from fastnn import PCA, ZCA
+from fastnn.preprocessing import _decomposition, _lapack
+
+rng = np.random.default_rng(0)
+SOLVERS = ["auto", "full", "covariance_eigh", "arpack", "randomized"]
+exact_solvers = pytest.mark.parametrize("solver", ["auto", "full"])
+
+
+def assert_whitens(pca, X, rank):
+    """The first `rank` components have unit covariance, and the others are exactly 0."""
+    white = pca.fit(X).transform(X)
+    assert_allclose(covariance(white[:, :rank]), np.eye(rank), atol=1e-3)
+    assert not white[:, rank:].any()
+    assert_allclose(pca.components_ @ pca.components_.T, np.eye(pca.n_components_), atol=1e-5)
+
+
+@exact_solvers
+def test_a_large_offset(solver):
+    X = rng.uniform(1000, 1001, (200_000, 2)).astype(np.float32)
+    pca = PCA(whiten=True, svd_solver=solver)
+    assert_whitens(pca, X, 2)
+    assert_allclose(pca.mean_, 1000.5, atol=3e-3)
+    assert_allclose(pca.explained_variance_, 0.0833, atol=1e-3)
+
+
+@pytest.mark.parametrize("rows", [50, 20_000])
+def test_timestamps(rows):
+    X = 1.7e9 + rng.standard_normal((rows, 20))
+    for model in PCA(), PCA(whiten=True), ZCA():
+        back = model.inverse_transform(model.fit_transform(X))
+        assert back.dtype == np.float64
+        assert_allclose(back, X, rtol=0, atol=1e-5)
+
+
+@exact_solvers
+def test_whitening_wide_data(solver):
+    X = rng.random((5, 8), np.float32)
+    pca = PCA(whiten=True, svd_solver=solver)
+    assert_whitens(pca, X, 4)
+    assert_array_equal(pca.fit_transform(X), pca.fit(X).transform(X))
+    assert_whitens(pca, np.vstack([X, X[:2]]), 4)
+
+
+@exact_solvers
+@pytest.mark.parametrize("rows", [200, 30_000])
+@pytest.mark.parametrize("spare", ["copy", "one-hot", "rounded sum", "rounded constant"])
+def test_a_spare_direction_whitens_to_zero(solver, rows, spare):
+    X = rng.normal(1000, 1, (rows, 12)).astype(np.float32)
+    extra = {
+        "copy": X[:, :1],
+        "one-hot": np.eye(4, dtype=np.float32)[rng.integers(4, size=rows)],
+        "rounded sum": X[:, :1] + X[:, 1:2],
+        "rounded constant": X[:, :1] * (1 / X[:, :1]),
+    }[spare]
+    X = np.hstack([X, extra])
+    pca = PCA(whiten=True, svd_solver=solver)
+    assert_whitens(pca, X, X.shape[1] - 1)
+    assert not pca.transform(rng.random(X.shape))[:, -1].any()
+
+
+@exact_solvers
+def test_variances_that_span_twelve_digits(solver):
+    X = load_breast_cancer().data.astype(np.float32)
+    pca = PCA(whiten=True, svd_solver=solver)
+    assert_whitens(pca, X, 30)
+    assert_allclose(pca.explained_variance_, reference.principal_axes(X)[0], rtol=1e-3)
+    assert_allclose(covariance(ZCA().fit_transform(X)), np.eye(30), atol=1e-3)
+
+
+@settings(derandomize=True, deadline=None, max_examples=120)
+@given(
+    rows=st.sampled_from([60, 700, 9000]),
+    width=st.integers(2, 45),
+    condition=st.sampled_from([0, 2, 3, 4, 6, 10]),
+    units=st.sampled_from([0, 2, 6, 30]),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    solver=st.sampled_from(["auto", "full"]),
+    kept=st.floats(0.1, 1),
+)
+def test_the_accuracy_promise(rows, width, condition, units, dtype, solver, kept):
+    """Variances span 10 ** condition with unit columns, whose scales then span 10 ** ±units."""
+    rng = np.random.default_rng(width)
+    axes = np.linalg.qr(rng.standard_normal((width, width)))[0]
+    X = rng.standard_normal((rows, width)) * np.logspace(0, -condition / 2, width) @ axes
+    X = (X * 10 ** rng.uniform(-units, units, width)).astype(dtype)
+    count = int(np.ceil(kept * width))
+    pca = PCA(count, whiten=True, svd_solver=solver)
+    assert_whitens(pca, X, count)
+    expected = reference.principal_axes(X)[0][:count]
+    is_resolved = expected > 1e-22 * expected[0]  # by the reference itself
+    assert_allclose(pca.explained_variance_[is_resolved], expected[is_resolved], rtol=1e-3)
+    assert_allclose(covariance(ZCA().fit_transform(X)), np.eye(width), atol=1e-3)
+
+
+@exact_solvers
+@pytest.mark.parametrize("units", [0, 4, 10])
+@pytest.mark.parametrize("shape", [(12, 40), (300, 20)])
+def test_mixed_units_with_spare_directions(solver, units, shape):
+    X = rng.standard_normal(shape) * 10 ** rng.uniform(-units, units, shape[1])
+    X = np.hstack([X, X[:, [np.argsort(X.std(axis=0))[-4]]], np.ones((len(X), 1))])
+    X = X.astype(np.float32)
+    assert_whitens(PCA(whiten=True, svd_solver=solver), X, min(shape[0] - 1, shape[1]))
+
+
+@pytest.mark.parametrize("size", [1e-42, 1e-25, 1e25, 3e37])
+@pytest.mark.parametrize("shape", [(6000, 30), (30, 600)])
+def test_extreme_magnitudes(size, shape):
+    X = (rng.uniform(-1, 1, shape) * size).astype(np.float32)
+    assert_whitens(PCA(20, whiten=True), X, 20)
+    pca = PCA(20).fit(X)
+    expected = reference.centred(X) @ pca.components_.T
+    assert_allclose(pca.transform(X), expected, atol=1e-6 * size + 2e-45)
+
+
+def test_overflow_is_an_error():
+    X = np.array([[3e38] * 4, [-3e38] * 4], np.float32)
+    with pytest.raises(ValueError, match="overflows float32"):
+        PCA().fit_transform(X)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("shape", [(9, 4), (4, 9), (9000, 30)])
+def test_constant_data(solver, shape):
+    X = np.full(shape, 14.62, np.float32)
+    for whiten in False, True:
+        pca = PCA(2, whiten=whiten, svd_solver=solver).fit(X)
+        assert not pca.transform(X).any()
+        assert not pca.explained_variance_ratio_.any()
+    assert not PCA(0.5).fit_transform(X).any()
+    assert not ZCA().fit_transform(X).any()
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("shape", [(400, 30), (2000, 150), (150, 400)])
+@pytest.mark.parametrize("iterate", [False, True])
+def test_solvers_agree_with_the_svd(solver, shape, iterate, monkeypatch):
+    if iterate:
+        monkeypatch.setattr(_decomposition, "LARGEST_DIRECT_SIDE", 0)
+    X = correlated(*shape)
+    variances, axes = reference.principal_axes(X)
+    pca = PCA(8, svd_solver=solver, random_state=0).fit(X)
+    assert_allclose(pca.explained_variance_, variances[:8], rtol=1e-4)
+    assert_allclose(pca.explained_variance_ratio_, variances[:8] / variances.sum(), rtol=1e-4)
+    assert_allclose(pca.noise_variance_, variances[8:].mean(), rtol=1e-4)
+    assert_allclose(pca.components_, axes[:8], atol=2e-3 if iterate else 1e-5)
+
+
+@pytest.mark.parametrize("decay", [0, 5, 14])
+def test_iteration_keeps_the_promise(decay, monkeypatch):
+    monkeypatch.setattr(_decomposition, "LARGEST_DIRECT_SIDE", 0)
+    X = correlated(500, 200, decay)
+    pca = PCA(7, whiten=True)
+    assert_whitens(pca, X, 7)
+    assert_allclose(pca.explained_variance_, reference.principal_axes(X)[0][:7], rtol=1e-3)
+    assert_whitens(pca, X[:, :3].repeat(60, axis=1), 3)
+
+
+@pytest.mark.parametrize("count", [None, 10, 40])
+def test_repeated_variances(count):
+    X = np.tile(np.eye(160, dtype=np.float32), (3, 1))
+    assert_whitens(PCA(count, whiten=True), X, count or 159)
+
+
+def test_tied_entries_get_the_same_sign_from_each_solver():
+    for seed in range(20):
+        X = reference.standardised(correlated(30, 2, seed=seed))
+        full, default = PCA(svd_solver="full").fit(X), PCA().fit(X)
+        assert_allclose(full.components_, default.components_)
+        assert_array_equal(default.components_.max(1), np.abs(default.components_).max(1))
+
+
+@pytest.mark.parametrize("density", [0.01, 0.3])
+@pytest.mark.parametrize("shape", [(3000, 150), (150, 900)])
+@pytest.mark.parametrize("iterate", [False, True])
+@pytest.mark.parametrize("offset", [0, 1.7e9])
+def test_sparse_input(density, shape, iterate, offset, monkeypatch):
+    if iterate:
+        monkeypatch.setattr(_decomposition, "LARGEST_DIRECT_SIDE", 0)
+    X = rng.random(shape) * (rng.random(shape) < density)
+    X[:, 0] += offset
+    pca = PCA(5, whiten=True)
+    assert_whitens(pca, sparse.csr_array(X), 5)
+    assert_allclose(pca.explained_variance_, reference.principal_axes(X)[0][:5], rtol=1e-3)
+    assert_allclose(pca.transform(sparse.csc_matrix(X)), pca.transform(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [0, 3, 0.75, "mle", None])
+@pytest.mark.parametrize("whiten", [False, True])
+def test_matches_scikit_learn(count, whiten):
+    X = correlated(400, 12, decay=0.3).astype(np.float64)
+    X[:, :4] *= 3
+    ours, theirs = PCA(count, whiten=whiten).fit(X), decomposition.PCA(count, whiten=whiten).fit(X)
+    for name, value in vars(theirs).items():
+        if name.endswith("_"):
+            assert_allclose(getattr(ours, name), value, atol=1e-10)
+    assert_allclose(ours.transform(X), theirs.transform(X), atol=1e-6)
+    assert_allclose(ours.get_covariance(), theirs.get_covariance(), atol=1e-10)
+    assert_allclose(ours.get_precision(), theirs.get_precision(), atol=1e-10)
+    assert_allclose(ours.score_samples(X), theirs.score_samples(X), rtol=1e-6)
+    assert_allclose(ours.score(X), theirs.score(X))
+    if count != 0:
+        scores = theirs.transform(X)
+        assert_allclose(ours.inverse_transform(scores), theirs.inverse_transform(scores))
+
+
+def test_mle_matches_scikit_learn():
+    for seed in range(25):
+        X = correlated(20 + 9 * seed, 10, decay=seed % 5 / 2, seed=seed).astype(np.float64)
+        assert PCA("mle").fit(X).n_components_ == decomposition.PCA("mle").fit(X).n_components_
+
+
+def test_a_singular_model_scores_on_its_subspace():
+    X = rng.random((50, 3))[:, [0, 1, 2, 2]]
+    pca = PCA().fit(X)
+    model = stats.multivariate_normal(X.mean(axis=0), covariance(X), allow_singular=True)
+    assert_allclose(pca.score_samples(X), model.logpdf(X), rtol=1e-5)
+    assert pca.score([[0, 0, 0, 1]]) == -np.inf
+
+
+def test_a_fraction_keeps_the_fewest_components():
+    X = np.vstack([np.eye(4), -np.eye(4)])
+    assert [PCA(part).fit(X).n_components_ for part in (0.1, 0.75, 0.76)] == [1, 3, 4]
+
+
+def test_eps_is_added_to_each_variance():
+    X = load_digits().data.astype(np.float32)
+    pca = PCA(20, whiten=True, eps=5.0).fit(X)
+    expected = pca.explained_variance_ / (pca.explained_variance_ + 5)
+    assert_allclose(covariance(pca.transform(X)), np.diag(expected), atol=1e-5)
+    for model in pca.set_params(n_components=None), ZCA(eps=5.0):
+        assert_allclose(model.inverse_transform(model.fit_transform(X)), X, atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [None, 5, 0.9])
+def test_partial_fit(count):
+    X = correlated(300, 9) + 1000
+    pca, whole = PCA(count, whiten=True), PCA(count, whiten=True).fit(X)
+    for batch in np.split(X, [1, 3, 100]):
+        pca.partial_fit(batch)
+    assert pca.n_samples_ == 300
+    assert_allclose(pca.transform(X), whole.transform(X), atol=1e-5)
+    assert not hasattr(pca.fit(X), "partial_fit")
+    with pytest.raises(ValueError, match="cannot follow fit"):
+        pca.partial_fit(X)
+
+
+@pytest.mark.parametrize("shape", [(40, 6), (3000, 40), (300, 100)])
+def test_zca(shape):
+    X = correlated(*shape)
+    zca = ZCA().fit(X)
+    variances, axes = reference.principal_axes(X)
+    expected = axes.T / np.sqrt(variances) @ axes
+    assert_array_equal(zca.whitening_matrix_, zca.whitening_matrix_.T)
+    assert_allclose(zca.whitening_matrix_, expected, atol=1e-4)
+    assert_allclose(zca.transform(X), reference.centred(X) @ expected, atol=1e-4)
+    assert_allclose(covariance(zca.transform(X)), np.eye(shape[1]), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "shape", [(12, 150_528), pytest.param((200, 150_528), marks=pytest.mark.huge)]
+)
+def test_zca_of_large_images(shape):
+    X = rng.integers(0, 256, shape, np.uint8)
+    white = ZCA().fit_transform(X).astype(np.float64)
+    assert_allclose(white @ white.T / (len(X) - 1), np.eye(len(X)) - 1 / len(X), atol=1e-3)
+
+
+def test_requests_beyond_memory_are_refused_at_once():
+    X = np.broadcast_to(np.float32(1), (10**6, 10**6))
+    for model in (
+        PCA(),
+        PCA(0.5),
+        PCA(2, svd_solver="full"),
+        PCA(2, svd_solver="covariance_eigh"),
+        ZCA(),
+    ):
+        with pytest.raises(MemoryError, match="GiB"):
+            model.fit(X)
+    with pytest.raises(MemoryError, match="GiB"):
+        PCA(2).partial_fit(X)
+
+
+def test_sizes_beyond_lapack_are_refused(monkeypatch):
+    monkeypatch.setattr(_lapack, "LARGEST_SIDE", 5)
+    for solver in "auto", "full":
+        with pytest.raises(ValueError, match="32-bit"):
+            PCA(svd_solver=solver).fit(correlated(9, 6))
+
+
+def test_a_lapack_failure_is_reported(monkeypatch):
+    monkeypatch.setattr(_lapack.lapack, "dormqr", lambda *args: (0, None, 3))
+    with pytest.raises(np.linalg.LinAlgError, match="dormqr failed with code 3"):
+        PCA(2).fit(correlated(200, 130))
+
+
+@pytest.mark.huge
+def test_more_than_two_billion_values():
+    X = np.zeros((2**25 + 8, 64), np.uint8)
+    X[-1] = 200
+    scores = PCA(1).fit_transform(X)
+    assert_allclose(scores[-1], 1600, rtol=1e-5)
