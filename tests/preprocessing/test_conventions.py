@@ -54,6 +54,7 @@ def test_any_container_gives_the_same_result(model, shape, tmp_path):
         np.load(tmp_path / "X.npy", mmap_mode="r"),
         clean.tolist(),
         pd.DataFrame(clean).astype({0: "Int64"}),
+        pd.DataFrame(clean).astype({0: "u1", 1: "i8"}).add_prefix("x"),
         pl.DataFrame(clean),
     ]:
         assert_array_equal(clone(model).fit_transform(X), expected, strict=True)

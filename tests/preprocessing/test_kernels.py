@@ -1,4 +1,5 @@
 from functools import reduce
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,11 +13,12 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from fastnn._core.errands import run_each
 from fastnn._core.moments import column_moments, stored_sums
 from fastnn._core.projection import rough_projection, rough_scatter
-from fastnn._core.rescaling import rescale
+from fastnn._core.rescaling import rescale, scale_entries
 from fastnn.preprocessing._moments import Moments, moments_of
 from fastnn.preprocessing._threads import one_blas_thread
 
 rng = np.random.default_rng(0)
+always_sparse = patch("fastnn.preprocessing._moments.dense_if_small", lambda X: X)
 
 
 def table(moments):
@@ -72,16 +74,18 @@ def test_merged_moments(rows, width, offset, missing, zeros, weighted, parts, la
     X[rng.random(X.shape) < missing] = np.nan
     X[rng.random(X.shape) < zeros] = 0
     weights = rng.integers(0, 3, rows) * 10 ** rng.uniform(-3, 3, rows) if weighted else None
-    blocks = [
-        moments_of(layout(X[part]), weights[part] if weighted else None)
-        for part in np.array_split(np.arange(rows), min(parts, rows))
-    ]
+    with always_sparse:
+        blocks = [
+            moments_of(layout(X[part]), weights[part] if weighted else None)
+            for part in np.array_split(np.arange(rows), min(parts, rows))
+        ]
     merged = reduce(Moments.merge, blocks)
     assert merged.rows == rows
     assert_allclose(table(merged), reference.moments(X, weights), rtol=1e-6, atol=1e-10)
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@always_sparse
 def test_an_outlier_of_tiny_weight_costs_no_digits(layout):
     X = np.vstack([[1e12], rng.standard_normal((100, 1))])
     weights = np.r_[1e-30, np.ones(100)]
@@ -124,6 +128,20 @@ def test_the_core_checks_its_arguments():
     ]:
         with pytest.raises(ValueError):
             call()
+    assert not scale_entries(three, np.array([0, 1, 3]), three, floats)
+
+
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+def test_a_large_sparse_matrix_in_parts(index_type):
+    X = rng.random((40_000, 20)) * (rng.random((40_000, 20)) < 0.8)
+    X[:, 0] = 14.62
+    weights, matrix = rng.random(len(X)), sparse.csr_array(X)
+    matrix.indices, matrix.indptr = (a.astype(index_type) for a in (matrix.indices, matrix.indptr))
+    moments = moments_of(matrix, weights)
+    assert_allclose(table(moments), reference.moments(X, weights), rtol=1e-10)
+    scale, out = rng.random(20), np.empty(matrix.nnz)
+    assert scale_entries(matrix.data, matrix.indices, scale, out)
+    assert_array_equal(out, matrix.data * scale[matrix.indices])
 
 
 def test_errands_keep_order_and_pass_errors_on():

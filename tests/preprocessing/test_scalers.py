@@ -143,8 +143,8 @@ def test_sparse_input(kind, dtype):
 
 
 def test_duplicate_sparse_entries_add_up():
-    X = sparse.csr_array(([1.0, 2, 5], [0, 0, 0], [0, 2, 3]), shape=(2, 1))
-    assert StandardScaler(with_mean=False).fit(X).var_ == 1
+    X = sparse.csr_array(([1.0, 2, 5], [0, 0, 0], [0, 2, 3]), shape=(2, 50_000))
+    assert StandardScaler(with_mean=False).fit(X).var_[0] == 1
     assert X.nnz == 3
 
 

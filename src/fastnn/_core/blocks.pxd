@@ -4,7 +4,8 @@ from cython cimport floating
 
 from fastnn._core.matrix cimport Matrix, Window, read_doubles, read_floats
 from fastnn._core.simd cimport (
-    LANES, dload_upto, dstore_upto, dvec, load_upto, narrow, store_upto, widen_high, widen_low,
+    LANES, dload_upto, dstore_upto, dvec, load_upto, narrow, prefetch, store_upto, widen_high,
+    widen_low,
 )
 
 cdef enum:
@@ -34,6 +35,15 @@ cdef inline Window window_of(
     return window
 
 
+cdef inline void prefetch_below(const Matrix* m, Window window) noexcept nogil:
+    """A column-major window has more columns than the hardware's prefetcher follows."""
+    cdef const char* below = m.data + (window.first + window.rows) * m.row_step
+    cdef Py_ssize_t column, line
+    for column in range(window.first_column, window.first_column + window.columns):
+        for line in range(window.rows * m.itemsize // 64):
+            prefetch(below + column * m.column_step + 64 * line)
+
+
 cdef inline const floating* view(
     const Matrix* m, Window window, floating* buffer, Py_ssize_t* stride
 ) noexcept nogil:
@@ -41,11 +51,17 @@ cdef inline const floating* view(
     if has_plain_rows(m):
         stride[0] = m.row_step // m.itemsize
         return <const floating*>(m.data + window.first * m.row_step) + window.first_column
+    cdef Matrix source = m[0]
     stride[0] = window.columns
+    if is_column_major(m):
+        prefetch_below(m, window)
+    elif m.row_step == window.columns * m.column_step:  # one long row converts faster
+        source.data += window.first * m.row_step
+        window = window_of(0, 1, window.first_column, window.rows * window.columns)
     if floating is float:
-        read_floats(m, window, buffer, window.columns)
+        read_floats(&source, window, buffer, stride[0])
     else:
-        read_doubles(m, window, buffer, window.columns)
+        read_doubles(&source, window, buffer, stride[0])
     return buffer
 
 

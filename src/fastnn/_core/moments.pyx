@@ -270,7 +270,8 @@ def stored_sums(
     cnp.ndarray data not None, cnp.ndarray indices not None, indptr, Py_ssize_t columns, weights
 ):
     """For a CSR matrix without duplicates, a table with a row for each field of `Stored`."""
-    cdef Matrix values = matrix_of(data.reshape(1, data.size))
+    flat = data.reshape(1, data.size)
+    cdef Matrix values = matrix_of(flat)
     cdef Py_ssize_t rows = len(indptr) - 1
     cdef bint is_wide = indices.itemsize == 8, is_valid
     cdef void* places = checked_data(

@@ -2,14 +2,15 @@
 
 cimport numpy as cnp
 from cython cimport floating
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, fabs
+from libc.stdint cimport int32_t, int64_t
 
 from fastnn._core.blocks cimport (
     BUFFER_VALUES, fits_float, is_column_major, load_wide, store_wide, view, window_of,
 )
 from fastnn._core.buffers cimport checked_data
 from fastnn._core.machine cimport atomic_add
-from fastnn._core.matrix cimport Matrix, Window, matrix_of
+from fastnn._core.matrix cimport Matrix, Window, matrix_of, read_doubles
 from fastnn._core.simd cimport (
     LANES, ceil_div, dabs, dmax, dmin, dmuladd, dsplat, dvec, dwhere_at_most, narrow, nonzero_lanes,
 )
@@ -140,6 +141,13 @@ cdef void rescale_share(void* shared, Team* team) noexcept nogil:
     )
 
 
+cdef void* result_data(cnp.ndarray out, Py_ssize_t size) except? NULL:
+    if not cnp.PyArray_ISWRITEABLE(out):
+        raise ValueError("out must be writeable.")
+    cdef bint is_float = cnp.PyArray_TYPE(out) == cnp.NPY_FLOAT
+    return checked_data(out, cnp.NPY_FLOAT if is_float else cnp.NPY_DOUBLE, size, "out")
+
+
 def rescale(
     cnp.ndarray X not None, cnp.ndarray out not None, offset, scale=None, shift=None,
     tuple bounds not None=(0, 0, 0), bint threaded=True,
@@ -152,11 +160,7 @@ def rescale(
     job.x = matrix_of(X)
     cdef Py_ssize_t columns = job.x.columns
     job.out_is_float = cnp.PyArray_TYPE(out) == cnp.NPY_FLOAT
-    job.out = checked_data(
-        out, cnp.NPY_FLOAT if job.out_is_float else cnp.NPY_DOUBLE, job.x.rows * columns, "out"
-    )
-    if not cnp.PyArray_ISWRITEABLE(out):
-        raise ValueError("out must be writeable.")
+    job.out = result_data(out, job.x.rows * columns)
     job.scaling.offset = <double*>checked_data(offset, cnp.NPY_DOUBLE, columns, "offset")
     job.scaling.scale = job.scaling.shift = NULL
     if scale is not None:
@@ -168,3 +172,59 @@ def rescale(
     with nogil:
         run(rescale_share, &job, threads)
     return job.infinite_inputs > 0, job.infinite_results > 0
+
+
+cdef struct EntriesJob:
+    Matrix data  # one row
+    const void* indices
+    bint indices_are_wide
+    const double* scale
+    Py_ssize_t columns
+    void* out
+    bint out_is_float
+    Py_ssize_t faults
+
+
+cdef void scale_share_of_entries(void* shared, Team* team) noexcept nogil:
+    cdef EntriesJob job = (<EntriesJob*>shared)[0]
+    cdef Span entries = share(job.data.columns, team.rank, team.size)
+    cdef double values[BUFFER_VALUES]
+    cdef double value, limit = FLOAT_OVERFLOW if job.out_is_float else INFINITY
+    cdef Py_ssize_t i, place, count, column, faults = 0
+    while entries.start < entries.stop:
+        count = min(<Py_ssize_t>BUFFER_VALUES, entries.stop - entries.start)
+        read_doubles(&job.data, window_of(0, 1, entries.start, count), values, 0)
+        for i in range(count):
+            place = entries.start + i
+            if job.indices_are_wide:
+                column = (<const int64_t*>job.indices)[place]
+            else:
+                column = (<const int32_t*>job.indices)[place]
+            value = values[i] * job.scale[column] if 0 <= column < job.columns else INFINITY
+            faults += fabs(value) >= limit
+            if job.out_is_float:
+                (<float*>job.out)[place] = <float>value
+            else:
+                (<double*>job.out)[place] = value
+        entries.start += count
+    atomic_add(&(<EntriesJob*>shared).faults, faults)
+
+
+def scale_entries(
+    cnp.ndarray data not None, cnp.ndarray indices not None, scale, cnp.ndarray out not None
+):
+    """Write data * scale[indices] to `out`. Return False on an infinity or an index outside."""
+    cdef EntriesJob job
+    row = data.reshape(1, data.size)
+    job.data, job.columns, job.faults = matrix_of(row), len(scale), 0
+    job.indices_are_wide = indices.itemsize == 8
+    job.indices = checked_data(
+        indices, cnp.NPY_INT64 if job.indices_are_wide else cnp.NPY_INT32, data.size, "indices"
+    )
+    job.scale = <double*>checked_data(scale, cnp.NPY_DOUBLE, job.columns, "scale")
+    job.out_is_float = cnp.PyArray_TYPE(out) == cnp.NPY_FLOAT
+    job.out = result_data(out, data.size)
+    cdef int threads = team_size(5e-4 * job.data.columns)
+    with nogil:
+        run(scale_share_of_entries, &job, threads)
+    return job.faults == 0

@@ -6,12 +6,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from fastnn._arrays import Array, require_memory
+from fastnn._arrays import Array, readable, require_memory
 from fastnn._core.buffers import empty_floats
 from fastnn._core.projection import rough_projection
-from fastnn._core.rescaling import rescale
+from fastnn._core.rescaling import rescale, scale_entries
 from fastnn.preprocessing import _products
-from fastnn.preprocessing._moments import INFINITY_MESSAGE, NAN_MESSAGE, without_duplicates
+from fastnn.preprocessing._moments import (
+    INFINITY_MESSAGE,
+    NAN_MESSAGE,
+    dense_if_small,
+    without_duplicates,
+)
 from fastnn.preprocessing._threads import each, one_blas_thread
 
 SMALL_WORK = 1_000_000  # multiplications that repay neither threads nor float32
@@ -70,11 +75,7 @@ def scale_columns(X: Any, form: Affine, dtype: DTypeLike, copy: bool = True) -> 
 def _scale_sparse(X: Any, scale: Array, dtype: DTypeLike, copy: bool) -> Any:
     given, X = X, without_duplicates(X)
     data = np.empty(X.nnz, dtype)
-    with np.errstate(over="ignore"):
-        for start in range(0, X.nnz, 2**14):
-            part = slice(start, start + 2**14)
-            np.multiply(X.data[part], scale.take(X.indices[part]), out=data[part])
-    if np.isinf(data).any():
+    if not scale_entries(readable(X.data, "X"), np.ascontiguousarray(X.indices), scale, data):
         raise ValueError(INFINITY_MESSAGE) if np.isinf(X.data).any() else _overflow(dtype)
     if not copy and given.dtype.kind == "f" and given.data.flags.writeable:
         with np.errstate(over="ignore"):
@@ -89,6 +90,7 @@ def project(
 ) -> Array:
     """Apply a form that has a matrix. NaN and infinity, read or produced, are errors."""
     assert form.matrix is not None
+    X = dense_if_small(X)
     out = _empty((X.shape[0], len(form.shift)), dtype)
     work = X.shape[0] * form.matrix.size
     # Rounding the matrix to float32 takes as long as a few rows do in float64.

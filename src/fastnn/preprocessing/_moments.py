@@ -1,12 +1,15 @@
 """Statistics of a block of rows, as a value that merges with those of other blocks."""
 
 from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fastnn._arrays import Array, readable
+from fastnn._core.errands import run_each
 from fastnn._core.moments import column_moments, stored_sums
 
 EPS = float(np.finfo(np.float64).eps)
@@ -61,11 +64,17 @@ class Moments:
 def moments_of(X: Any, weights: Array | None = None) -> Moments:
     """Return the column moments of a readable 2-D array or a checked CSR matrix."""
     resolution = max(float(np.finfo(X.dtype).eps), EPS) if X.dtype.kind == "f" else EPS
-    origin = X.shape[0], resolution, bool(np.can_cast(X.dtype, np.float32))
+    precision = resolution, bool(np.can_cast(X.dtype, np.float32))
+    X = dense_if_small(X)
     if sparse.issparse(X):
-        moments = _sparse_moments(X, weights, origin)
+        X = without_duplicates(X)
+        # The parts depend on X alone, so that threads do not change the bits.
+        parts = 2 ** int(np.log2(np.clip(X.nnz / max(2**17, 100 * X.shape[1]), 1, 8)))
+        edges = pairwise(X.shape[0] * part // parts for part in range(parts + 1))
+        of_rows = partial(_sparse_moments, X, weights, precision)
+        moments = reduce(Moments.merge, run_each(of_rows, edges))
     else:
-        moments = Moments(*origin, *column_moments(X, weights))
+        moments = Moments(len(X), *precision, *column_moments(X, weights))
     if moments.low.min() == -np.inf or moments.high.max() == np.inf:
         raise ValueError(INFINITY_MESSAGE)
     return moments
@@ -79,22 +88,31 @@ def without_duplicates(X: Any) -> Any:
     return X
 
 
-def _sparse_moments(X: Any, weights: Array | None, origin: tuple[int, float, bool]) -> Moments:
-    X = without_duplicates(X)
+def dense_if_small(X: Any) -> Any:
+    """Each operation on a sparse matrix has an overhead that a small one never repays."""
+    is_small = type(X) is not np.ndarray and X.shape[0] * X.shape[1] <= 2**16
+    return readable(X.toarray(), "X") if is_small else X
+
+
+def _sparse_moments(
+    X: Any, weights: Array | None, precision: tuple[float, bool], edges: tuple[int, int]
+) -> Moments:
+    start, stop = edges
+    weights = None if weights is None else weights[start:stop]
     count, pivot, deviations, squares, low, high, entries, entry_weight = stored_sums(
         readable(X.data, "X"),
         np.ascontiguousarray(X.indices),
-        np.ascontiguousarray(X.indptr, np.int64),
+        np.ascontiguousarray(X.indptr[start : stop + 1], np.int64),
         X.shape[1],
         weights,
     )
     with np.errstate(all="ignore"):
         step = np.where(count > 0, deviations / count, 0)
         squares = np.maximum(squares - step * deviations, 0)
-        stored = Moments(*origin, count, pivot + step, squares, low, high)
-        rows = X.shape[0] if weights is None else np.count_nonzero(weights)
-        weight = X.shape[0] if weights is None else weights.sum()
+        stored = Moments(stop - start, *precision, count, pivot + step, squares, low, high)
+        rows = stop - start if weights is None else np.count_nonzero(weights)
+        weight = rows if weights is None else weights.sum()
         unstored = np.where(entries < rows, np.maximum(weight - entry_weight, 0), 0)
         zero = np.zeros(X.shape[1])
         edge = np.where(unstored > 0, 0, np.inf)
-        return stored.merge(Moments(0, *origin[1:], unstored, zero, zero, edge, -edge))
+        return stored.merge(Moments(0, *precision, unstored, zero, zero, edge, -edge))

@@ -19,7 +19,7 @@ from fastnn.preprocessing._affine import Affine
 from fastnn.preprocessing._decomposition import Decomposition
 from fastnn.preprocessing._iteration import Effort
 from fastnn.preprocessing._likelihood import Gaussian, likeliest_rank
-from fastnn.preprocessing._moments import Moments
+from fastnn.preprocessing._moments import Moments, dense_if_small
 from fastnn.preprocessing._spectrum import Request, Spectrum
 
 SPARSE_SOLVERS = ("auto", "arpack", "covariance_eigh")
@@ -152,6 +152,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
                 )
             rows = self._rows(X, reset=True)
             wanted = self._wanted(rows.shape[0], rows.shape[1], sparse.issparse(rows))
+            rows = dense_if_small(rows)
             effort = self._effort(rows.shape)
             _decomposition.require_room(rows.shape, wanted, effort)
             request = self._request(_decomposition.complete_moments(rows), wanted)
