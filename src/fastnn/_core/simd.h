@@ -290,3 +290,18 @@ PRIMITIVE vec pick_bytes_within(vec v, const uint8_t *order) {
     return picked;
 #endif
 }
+
+#if LANES == 16
+#define DZIP(i) i, i + 8, i + 1, i + 9, i + 2, i + 10, i + 3, i + 11
+#elif LANES == 8
+#define DZIP(i) i, i + 4, i + 1, i + 5
+#else
+#define DZIP(i) i, i + 2
+#endif
+#if defined(__clang__) || __GNUC__ >= 12
+#define DSHUFFLE SHUFFLE
+#else
+#define DSHUFFLE(a, b, ...) __builtin_shuffle(a, b, (lvec){__VA_ARGS__})
+#endif
+PRIMITIVE dvec dzip_low(dvec a, dvec b) { return DSHUFFLE(a, b, DZIP(0)); }
+PRIMITIVE dvec dzip_high(dvec a, dvec b) { return DSHUFFLE(a, b, DZIP(LANES / 4)); }

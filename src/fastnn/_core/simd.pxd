@@ -57,6 +57,8 @@ cdef extern from "simd.h" nogil:
 
     dvec dload_upto(const double* p, Py_ssize_t n)
     void dstore_upto(double* p, dvec v, Py_ssize_t n)
+    dvec dzip_low(dvec a, dvec b)
+    dvec dzip_high(dvec a, dvec b)
     dvec dabs(dvec a)
     dvec dmin(dvec a, dvec b)  # b if either is NaN
     dvec dmax(dvec a, dvec b)
