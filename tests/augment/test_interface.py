@@ -99,7 +99,7 @@ def test_one_value_out_of_range_is_found_anywhere(shape, value):
 
 
 def test_the_ends_of_the_range_pass():
-    assert Flip(p=1)(np.float32([[[-0.0, 0, 1]]])).tolist() == [[[1, 0, 0]]]
+    assert Flip(p=1)(np.float32([[[-0.0, 0, 1] * 99]])).tolist() == [[[1, 0, 0] * 99]]
 
 
 @pytest.mark.parametrize(

@@ -150,6 +150,19 @@ def test_large_images(dtype, border):
     assert_matches(Zoom(0.83, border)(images), twin.zoom(unit(images), 0.83, border))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "shape"), [(np.uint8, (4400, 37, 29, 3)), (np.float32, (9, 301, 523, 3))]
+)
+def test_results_too_large_for_the_cache(dtype, shape):
+    """These are written another way, which a caller's own buffer turns off."""
+    images = random_images(shape, dtype)
+    shifts = [Shift(x=(-40, 40), y=(-40, 40), border=border) for border in BORDERS]
+    crop = RandomCrop(shape[1] - 1, shape[2] + 2, padding=3)
+    for transform in [*shifts, crop, Flip(), Flip("vertical"), Compose([Flip(), shifts[0]])]:
+        result = transform._draw(images, 0)
+        assert np.array_equal(result, transform._draw(images, 0, out=np.empty_like(result)))
+
+
 def test_zoom_is_exact_far_from_the_corner():
     ramp = np.tile(np.float32([0, 1]), (1, 1, 500_000))
     places = (np.arange(10**6) - 499_999.5) / 1.01 + 499_999.5

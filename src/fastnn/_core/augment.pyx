@@ -210,12 +210,10 @@ cdef void take_step(
         check_up_to(guard, guard.end)
         add_specks(out, step.shape, d.first, subkey(d.key, 3))
     elif step.kind == NOISE:
-        check_up_to(guard, guard.end)
-        add_noise(source, out, values_in(step.shape), d.first, subkey(d.key, 3))
+        add_noise(source, out, values_in(step.shape), d.first, subkey(d.key, 3), guard)
     else:
-        check_up_to(guard, guard.end)
-        jitter_colour(source, out, step.shape, d.first, d.second)
-    check_up_to(guard, guard.end)
+        jitter_colour(source, out, step.shape, d.first, d.second, guard)
+    check_up_to(guard, guard.end)  # whatever the step did not read
 
 
 cdef void perform(

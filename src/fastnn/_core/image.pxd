@@ -3,8 +3,8 @@
 from libc.stdint cimport uint8_t
 
 from fastnn._core.simd cimport (
-    LANES, as_bits, from_bits, load, load_bytes, load_upto, nonzero_lanes, prefetch, splat,
-    store_bytes, store_upto, usplat, uvec, vec, vmax, vmin,
+    LANES, as_bits, load, load_bytes, load_upto, nonzero_lanes, prefetch, splat,
+    store_bytes, store_upto, umax, usplat, uvec, vec, vmax, vmin, where_below,
 )
 
 ctypedef fused Pixel:
@@ -73,10 +73,24 @@ cdef inline void prefetch_bytes(const void* start, Py_ssize_t size) noexcept nog
         prefetch(<const char*>start + 64 * line)
 
 
-cdef inline uvec outside(vec values) noexcept nogil:
-    """Sets the sign bit for anything outside [0, 1], NaN too. Adding 0 turns -0 into 0."""
-    cdef uvec bits = as_bits(values + splat(0))
-    return bits | (usplat(0x3F800000) - bits)
+cdef inline bint any_above_one(const float* values, Py_ssize_t size, bint exact) noexcept nogil:
+    """As unsigned integers, NaN and negative floats are above 1 too. So is -0, unless `exact`."""
+    cdef uvec highest[4]
+    cdef vec v
+    cdef Py_ssize_t j, done = min(<Py_ssize_t>(LANES - <size_t>values // 4 % LANES), size)
+    for j in range(4):
+        highest[j] = usplat(0)
+    highest[0] = as_bits(load_upto(values, done) + splat(0))  # the rest is aligned
+    while done + 4 * LANES <= size:
+        for j in range(4):
+            v = load(values + done + j * LANES)
+            highest[j] = umax(highest[j], as_bits(v + splat(0) if exact else v))
+        done += 4 * LANES
+    while done < size:
+        highest[0] = umax(highest[0], as_bits(load_upto(values + done, size - done) + splat(0)))
+        done += LANES
+    highest[0] = umax(umax(highest[0], highest[1]), umax(highest[2], highest[3]))
+    return nonzero_lanes(where_below(as_bits(splat(1)), highest[0], splat(1), splat(0))) != 0
 
 
 cdef inline void check_up_to(Guard* guard, const void* stop) noexcept nogil:
@@ -84,13 +98,5 @@ cdef inline void check_up_to(Guard* guard, const void* stop) noexcept nogil:
     if values == guard.end or <const float*>stop <= values:
         return
     guard.next = min(<const float*>stop, guard.end)
-    cdef Py_ssize_t i, size = guard.next - values
-    cdef uvec signs = usplat(0), odd_signs = usplat(0)
-    for i in range(size // (2 * LANES)):
-        signs = signs | outside(load(values))
-        odd_signs = odd_signs | outside(load(values + LANES))
-        values += 2 * LANES
-    while values < guard.next:
-        signs = signs | outside(load_upto(values, guard.next - values))
-        values += LANES
-    guard.failed |= nonzero_lanes(from_bits(((signs | odd_signs) >> 31) << 30)) != 0
+    if any_above_one(values, guard.next - values, False):
+        guard.failed |= any_above_one(values, guard.next - values, True)

@@ -5,15 +5,25 @@ from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from fastnn._core.draws cimport random_bits
-from fastnn._core.image cimport Pixel, Shape, load_pixels, store_clipped, values_in, white_of
+from fastnn._core.image cimport (
+    Guard, Pixel, Shape, check_up_to, load_pixels, store_clipped, store_pixels, values_in, white_of,
+)
 from fastnn._core.simd cimport (
-    LANES, ceil_div, int_to_float, lane_numbers, muladd, pick_lanes, splat, store, usplat, ustore,
-    uvec, vec, vmax, vmin, vsqrt, where_below,
+    LANES, ceil_div, int_to_float, lane_numbers, muladd, pick_lanes, prefetch, splat, store,
+    usplat, ustore, uvec, vec, vmax, vmin, vsqrt, where_below,
 )
 from fastnn._core.vmath cimport vlog
 
 cdef enum:
-    STAGE = 32  # vectors of noise at a time
+    CHUNK = 768  # values at a time; a multiple of 6 * LANES
+    MOST_PAIRS = 96  # of vectors in a chunk, at four lanes
+    AHEAD = 2 * CHUNK  # values between a prefetch and their use
+
+
+cdef inline void look_ahead(const Pixel* source, Pixel* out) noexcept nogil:
+    if Pixel is float:  # bytes arrive sooner than the arithmetic needs them
+        prefetch(source + AHEAD)
+        prefetch(out + AHEAD)
 
 
 cdef inline vec log_uniform(uvec bits) noexcept nogil:
@@ -38,21 +48,25 @@ cdef inline vec normal_pair(uvec bits, vec radius, vec* second) noexcept nogil:
 
 cdef inline void add_to(const Pixel* source, Pixel* out, vec noise, Py_ssize_t n) noexcept nogil:
     if n >= LANES:
+        look_ahead(source, out)
         store_clipped(out, load_pixels(source, LANES) + noise, LANES)
     elif n > 0:
         store_clipped(out, load_pixels(source, n) + noise, n)
 
 
 cdef inline void add_noise(
-    const Pixel* source, Pixel* out, Py_ssize_t size, float std, uint64_t key
+    const Pixel* source, Pixel* out, Py_ssize_t size, float std, uint64_t key, Guard* guard
 ) noexcept nogil:
-    """Each pair of draws serves one value in each half of the image, at any vector width."""
-    cdef uvec bits[STAGE]
-    cdef vec radii[STAGE]
+    """Each pair of draws serves one value in each half of a chunk, at any vector width."""
+    cdef uvec bits[MOST_PAIRS]
+    cdef vec radii[MOST_PAIRS]
     cdef vec first, second, scale = splat(-8 * (std * white_of(source)) * (std * white_of(source)))
-    cdef Py_ssize_t i, at, count, start = 0, half = ceil_div(size, 2)
-    while start < half:  # in stages, since one long chain of operations leaves the core waiting
-        count = min(ceil_div(half - start, LANES), <Py_ssize_t>STAGE)
+    cdef Py_ssize_t i, at, count, half, stop, start = 0
+    while start < size:  # in stages, since one long chain of operations leaves the core waiting
+        stop = min(start + CHUNK, size)
+        half = ceil_div(stop - start, 2)
+        count = ceil_div(half, LANES)
+        check_up_to(guard, source + stop)
         for i in range(count):
             bits[i] = random_bits(key, start + i * LANES)
         for i in range(count):
@@ -62,9 +76,9 @@ cdef inline void add_noise(
         for i in range(count):
             at = start + i * LANES
             first = normal_pair(bits[i], radii[i], &second)
-            add_to(source + at, out + at, first, half - at)
-            add_to(source + half + at, out + half + at, second, size - half - at)
-        start += count * LANES
+            add_to(source + at, out + at, first, start + half - at)
+            add_to(source + half + at, out + half + at, second, stop - half - at)
+        start = stop
 
 
 cdef inline void add_specks(Pixel* image, Shape shape, double amount, uint64_t key) noexcept nogil:
@@ -127,23 +141,30 @@ cdef inline void jitter_pixels(
         rgb[i] = rotated(muladd(rgb[i] - value, factor, new_value), -i)
     for i in range(3):
         parts[i] = where_channel(i, 0, rgb[0], where_channel(i, 1, rgb[1], rgb[2]))
-        store_clipped(out + i * LANES, parts[i], LANES)
+        store_pixels(out + i * LANES, vmax(splat(0), parts[i]), LANES)
 
 
 cdef inline void jitter_colour(
-    const Pixel* source, Pixel* out, Shape shape, float saturation, float brightness
+    const Pixel* source, Pixel* out, Shape shape, float saturation, float brightness, Guard* guard
 ) noexcept nogil:
     cdef Pixel last[3 * LANES]
-    cdef Py_ssize_t i = 0, size = values_in(shape)
+    cdef Py_ssize_t i = 0, j, stop, size = values_in(shape)
     if shape.channels != 3:
+        check_up_to(guard, source + size)
         while i < size:
             store_clipped(out + i, load_pixels(source + i, size - i) * splat(brightness), size - i)
             i += LANES
         return
     while i + 3 * LANES <= size:
-        jitter_pixels(source + i, out + i, splat(saturation), splat(brightness))
-        i += 3 * LANES
+        stop = min(i + CHUNK, size)
+        check_up_to(guard, source + stop)
+        while i + 3 * LANES <= stop:
+            for j in range(3):
+                look_ahead(source + i + j * LANES, out + i + j * LANES)
+            jitter_pixels(source + i, out + i, splat(saturation), splat(brightness))
+            i += 3 * LANES
     if i < size:
+        check_up_to(guard, source + size)
         memset(last, 0, sizeof(last))
         memcpy(last, source + i, (size - i) * sizeof(Pixel))
         jitter_pixels(<Pixel*>last, <Pixel*>last, splat(saturation), splat(brightness))

@@ -10,8 +10,8 @@ from fastnn._core.image cimport (
     Guard, Pixel, Shape, check_up_to, inside, load_pixels, store_pixels, white_of,
 )
 from fastnn._core.simd cimport (
-    LANES, REGISTERS, ceil_div, load, muladd, prefetch, round_up, splat, store, transpose, vec,
-    vmin, where_less,
+    LANES, REGISTERS, ceil_div, load, muladd, prefetch, round_up, splat, store,
+    transpose_square, vec, vmin, where_less,
 )
 from fastnn._core.vmath cimport vabs, vexp
 
@@ -107,26 +107,35 @@ cdef inline vec weight_at(vec distance, Kernel kernel) noexcept nogil:
     return where_less(vabs(distance), reach, weight, splat(0))
 
 
-cdef inline void fill_filter(
-    Filter* along, Kernel kernel, Py_ssize_t size, Py_ssize_t outputs, const void* lines,
+cdef inline void point_lines(
+    Filter* along, int border, Py_ssize_t size, Py_ssize_t outputs, const void* source,
     Py_ssize_t line_bytes, const float* black,
 ) noexcept nogil:
-    cdef Py_ssize_t i, tap, line, step = along.tap_step
+    cdef Py_ssize_t i, line, origin = along.origin
+    cdef Py_ssize_t spare = -outputs & 7 if along.slides else 0  # outputs slide in whole groups
+    cdef const char** lines = along.lines
+    for i in range(along.first[outputs - 1] + along.taps + spare):
+        line = inside(origin + i, size, border)
+        lines[i] = <const char*>black if line < 0 else <const char*>source + line * line_bytes
+
+
+cdef inline void fill_weights(
+    Filter* along, Kernel kernel, Py_ssize_t size, Py_ssize_t outputs
+) noexcept nogil:
+    cdef Py_ssize_t tap, step = along.tap_step
+    cdef Py_ssize_t i
     cdef double start = 0.5 * (size - 1) - 0.5 * (outputs - 1) * kernel.step - kernel.reach
     cdef double position
-    cdef float* weights
+    cdef float* weights = along.weights
+    cdef Py_ssize_t* first = along.first
     cdef vec offset, total, weight
     along.origin = <Py_ssize_t>floor(start) + 1
     start -= floor(start)
-    memset(along.weights, 0, step * sizeof(float))
     for i in range(outputs):
+        first[i] = <Py_ssize_t>(start + i * kernel.step)
+    for i in range(step):  # the first tap's offset from the centre, until the weights replace it
         position = start + i * kernel.step
-        along.first[i] = <Py_ssize_t>position
-        if i < step:  # the first tap's offset from the centre, until the weights replace it
-            along.weights[i] = 1 - kernel.reach - (position - along.first[i])
-    for i in range(along.first[outputs - 1] + along.taps + (-outputs & 7 if along.slides else 0)):
-        line = inside(along.origin + i, size, kernel.border)
-        along.lines[i] = <const char*>black if line < 0 else <const char*>lines + line * line_bytes
+        weights[i] = 1 - kernel.reach - (position - floor(position))
     for i in range(step // LANES):
         weights = along.weights + i * LANES
         offset, total = load(weights), splat(0)
@@ -239,7 +248,7 @@ cdef inline void turn_square(
     for i in range(lines):
         prefetch(ahead[0] + 64 * i)
     ahead[0] += 64 * lines
-    transpose(square)
+    transpose_square(square)
     for i in range(<int>LANES):
         if i < rows:
             if clip:  # weights are positive, and their sum can round to just above 1
@@ -283,11 +292,18 @@ cdef inline void resample(
     cdef Py_ssize_t size = shape.width * channels, out_size = to.width * channels
     cdef Py_ssize_t column = BAND * channels
     place_workspace(&space, kernel, shape, to, memory)
-    fill_filter(
-        &space.down, kernel, shape.height, to.height, source, size * sizeof(Pixel), space.black
+    fill_weights(&space.down, kernel, shape.height, to.height)
+    if shape.width == shape.height and to.width == to.height:
+        space.across.origin, space.across.first = space.down.origin, space.down.first
+        space.across.weights = space.down.weights
+    else:
+        fill_weights(&space.across, kernel, shape.width, to.width)
+    point_lines(
+        &space.down, kernel.border, shape.height, to.height, source, size * sizeof(Pixel),
+        space.black,
     )
-    fill_filter(
-        &space.across, kernel, shape.width, to.width, space.strip, column * sizeof(float),
+    point_lines(
+        &space.across, kernel.border, shape.width, to.width, space.strip, column * sizeof(float),
         space.black,
     )
     if to.height < BAND:  # unused lanes must not hold denormals, which are slow

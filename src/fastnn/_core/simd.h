@@ -305,3 +305,44 @@ PRIMITIVE vec pick_bytes_within(vec v, const uint8_t *order) {
 #endif
 PRIMITIVE dvec dzip_low(dvec a, dvec b) { return DSHUFFLE(a, b, DZIP(0)); }
 PRIMITIVE dvec dzip_high(dvec a, dvec b) { return DSHUFFLE(a, b, DZIP(LANES / 4)); }
+
+#if defined(__x86_64__)
+#define ZIP_LOW4 X86(unpacklo_ps)
+#define ZIP_HIGH4 X86(unpackhi_ps)
+#else
+#define ZIP_LOW4 zip_low
+#define ZIP_HIGH4 zip_high
+#endif
+
+/* Transposes LANES vectors in place: first their groups of four lanes, then within each group. */
+PRIMITIVE void transpose_square(vec *s) {
+    for (int i = 0; i < 4; i++) {
+#if defined(__AVX512F__)
+        vec a = _mm512_shuffle_f32x4(s[i], s[i + 4], 0x88);
+        vec b = _mm512_shuffle_f32x4(s[i], s[i + 4], 0xDD);
+        vec c = _mm512_shuffle_f32x4(s[i + 8], s[i + 12], 0x88);
+        vec d = _mm512_shuffle_f32x4(s[i + 8], s[i + 12], 0xDD);
+        s[i] = _mm512_shuffle_f32x4(a, c, 0x88), s[i + 8] = _mm512_shuffle_f32x4(a, c, 0xDD);
+        s[i + 4] = _mm512_shuffle_f32x4(b, d, 0x88), s[i + 12] = _mm512_shuffle_f32x4(b, d, 0xDD);
+#elif defined(__AVX2__)
+        vec a = s[i], b = s[i + 4];
+        s[i] = _mm256_permute2f128_ps(a, b, 0x20), s[i + 4] = _mm256_permute2f128_ps(a, b, 0x31);
+#endif
+    }
+    for (int i = 0; i < LANES; i += 4) {
+        vec a = ZIP_LOW4(s[i], s[i + 2]), b = ZIP_LOW4(s[i + 1], s[i + 3]);
+        vec c = ZIP_HIGH4(s[i], s[i + 2]), d = ZIP_HIGH4(s[i + 1], s[i + 3]);
+        s[i] = ZIP_LOW4(a, b), s[i + 1] = ZIP_HIGH4(a, b);
+        s[i + 2] = ZIP_LOW4(c, d), s[i + 3] = ZIP_HIGH4(c, d);
+    }
+}
+
+PRIMITIVE uvec umax(uvec a, uvec b) {
+#if defined(__AVX512F__)
+    return (uvec)_mm512_max_epu32((__m512i)a, (__m512i)b);
+#elif defined(__AVX2__)
+    return (uvec)_mm256_max_epu32((__m256i)a, (__m256i)b);
+#else
+    return (uvec)blend(a < b, (vec)b, (vec)a);
+#endif
+}

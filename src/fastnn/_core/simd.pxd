@@ -69,6 +69,8 @@ cdef extern from "simd.h" nogil:
     vec pick_lanes(vec v, uvec order)
     void pick_bytes(uint8_t* to, const uint8_t* source, const uint8_t* order)  # 16 of them
     vec pick_bytes_within(vec v, const uint8_t* order)  # in each 16 bytes
+    void transpose_square(vec* square)  # LANES vectors, in place
+    uvec umax(uvec a, uvec b)
 
 
 cdef inline Py_ssize_t ceil_div(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:
