@@ -1,6 +1,6 @@
 # Changes to an image's values, each of which may work in place.
 
-from libc.math cimport log1p
+from libc.math cimport log1pf
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
@@ -26,9 +26,9 @@ cdef inline void look_ahead(const Pixel* source, Pixel* out) noexcept nogil:
         prefetch(out + AHEAD)
 
 
-cdef inline vec log_uniform(uvec bits) noexcept nogil:
-    """The logarithm of a uniform number in (0, 1], from the top 24 bits."""
-    return vlog(muladd(int_to_float(bits >> 8), splat(2.0 ** -24), splat(2.0 ** -25)))
+cdef inline vec positive_uniform(uvec bits) noexcept nogil:
+    """A number in (0, 1], from the top 24 bits."""
+    return muladd(int_to_float(bits >> 8), splat(2.0 ** -24), splat(2.0 ** -25))
 
 
 cdef inline vec normal_pair(uvec bits, vec radius, vec* second) noexcept nogil:
@@ -69,8 +69,9 @@ cdef inline void add_noise(
         check_up_to(guard, source + stop)
         for i in range(count):
             bits[i] = random_bits(key, start + i * LANES)
+            radii[i] = positive_uniform(bits[i])
         for i in range(count):
-            radii[i] = log_uniform(bits[i])
+            radii[i] = vlog(radii[i])
         for i in range(count):
             radii[i] = vsqrt(radii[i] * scale)
         for i in range(count):
@@ -81,20 +82,20 @@ cdef inline void add_noise(
         start = stop
 
 
-cdef inline void add_specks(Pixel* image, Shape shape, double amount, uint64_t key) noexcept nogil:
+cdef inline void add_specks(Pixel* image, Shape shape, float amount, uint64_t key) noexcept nogil:
     """Draws the geometric gaps between specks, so the work follows their number."""
     cdef float gaps[LANES]
     cdef uint32_t bits[LANES]
     cdef Py_ssize_t lane, channel, pixel = -1, pixels = shape.height * shape.width
     cdef uint32_t position = 0
-    cdef vec scale = splat(max(1 / log1p(-amount), -1e30))
+    cdef vec scale = splat(max(1 / log1pf(-amount), -1e30))
     cdef uvec random
     cdef Pixel value
     while True:
         random = random_bits(key, position)
         position += LANES
         ustore(bits, random)
-        store(gaps, vmin(splat(2.0 ** 40), log_uniform(random) * scale))
+        store(gaps, vmin(splat(2.0 ** 40), vlog(positive_uniform(random)) * scale))
         for lane in range(<int>LANES):
             pixel += 1 + <Py_ssize_t>gaps[lane]
             if pixel >= pixels:

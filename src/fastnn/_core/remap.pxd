@@ -9,7 +9,7 @@ from fastnn._core.team cimport Span
 
 cdef enum:  # bytes of output rows at a time
     SLICE = 16384
-    SHORT_SLICE = 2048  # so that reading the next overlaps with writing this one
+    STREAMED_SLICE = 2048
 
 cdef enum:  # how far streaming looks ahead, in bytes
     READ_AHEAD = 6144
@@ -24,29 +24,44 @@ cdef struct Map:
     bint streamed  # write past the caches
 
 
-cdef inline void copy_ends(char* out, const char* source, Py_ssize_t size, int end) noexcept nogil:
-    memcpy(out, source, end)
-    memcpy(out + size - end, source + size - end, end)
+cdef inline void copy_pieces(
+    char* out, Py_ssize_t step, const char* source, Py_ssize_t stride, Py_ssize_t rows,
+    Py_ssize_t size, int piece, bint many,
+) noexcept nogil:
+    """Each row's last piece overlaps the one before. There are two, unless `many`."""
+    cdef Py_ssize_t _row, i
+    for _row in range(rows):
+        if many:
+            for i in range((size - 1) // piece):
+                store(<float*>out + i * LANES, load(<const float*>source + i * LANES))
+        else:
+            memcpy(out, source, piece)
+        memcpy(out + size - piece, source + size - piece, piece)
+        out += step
+        source += stride
 
 
-cdef inline void copy_bytes(char* out, const char* source, Py_ssize_t size) noexcept nogil:
+cdef inline void copy_rows(
+    char* out, Py_ssize_t step, const char* source, Py_ssize_t stride, Py_ssize_t rows,
+    Py_ssize_t size,
+) noexcept nogil:
     """memcpy costs too much for a short row, and for a long one it waits for streamed stores."""
-    cdef Py_ssize_t i
-    if size >= 4 * LANES:
-        for i in range((size - 1) // (4 * LANES)):
-            store(<float*>out + i * LANES, load(<const float*>source + i * LANES))
-        memcpy(out + size - 4 * LANES, source + size - 4 * LANES, 4 * LANES)
+    if size > 8 * LANES:
+        copy_pieces(out, step, source, stride, rows, size, 4 * LANES, True)
+    elif size >= 64:
+        copy_pieces(out, step, source, stride, rows, size, 64, False)
     elif size >= 32:
-        copy_ends(out, source, size, 32)
+        copy_pieces(out, step, source, stride, rows, size, 32, False)
     elif size >= 16:
-        copy_ends(out, source, size, 16)
+        copy_pieces(out, step, source, stride, rows, size, 16, False)
     elif size >= 8:
-        copy_ends(out, source, size, 8)
+        copy_pieces(out, step, source, stride, rows, size, 8, False)
     elif size >= 4:
-        copy_ends(out, source, size, 4)
-    elif size > 0:
-        copy_ends(out, source, size, 1)
-        out[size >> 1] = source[size >> 1]
+        copy_pieces(out, step, source, stride, rows, size, 4, False)
+    elif size >= 2:
+        copy_pieces(out, step, source, stride, rows, size, 2, False)
+    elif size == 1:
+        copy_pieces(out, step, source, stride, rows, size, 1, False)
 
 
 cdef inline Py_ssize_t stream_lines(
@@ -74,59 +89,53 @@ cdef inline void map_rows(
     Map map, Span within, const Py_ssize_t* margins, const char* black,
 ) noexcept nogil:
     """Write rows of `size` values, from the source's rows top:top + rows."""
-    cdef Py_ssize_t y, i, stride = shape.width * shape.channels
-    cdef Py_ssize_t left = map.left * shape.channels + within.start
-    cdef Py_ssize_t count = within.stop - within.start
-    cdef Py_ssize_t start = within.start, stop = within.stop, unit = sizeof(Pixel)
+    cdef Py_ssize_t y, i, stride = shape.width * shape.channels, unit = sizeof(Pixel)
+    cdef Py_ssize_t start = within.start, stop = within.stop, count = stop - start, step = size
+    cdef Py_ssize_t left = map.left * shape.channels + start
     cdef Mirror mirror
     cdef const Pixel* row
-    cdef Pixel* target
+    cdef char* target
     if map.mirror:
         mirror = map.mirror[0]  # a local copy can stay in registers
         for y in range(rows):
             mirror_row(source + (top + y) * size, out + y * size, size, shape.channels, &mirror)
         return
+    if map.upside_down:
+        out, step = out + (rows - 1) * size, -size
 
-    # At equal widths, the rows that lie within the source are one copy, with wrong margins.
-    cdef Py_ssize_t first = max(-top, 0), last = min(shape.height - top, rows)
-    if size == stride and count and first < last and not map.upside_down:
-        target, row = out + first * size + start, source + (top + first) * size + left
+    # Rows first:last lie within the source. At equal widths they are one copy, with wrong margins.
+    cdef Py_ssize_t first = min(max(-top, 0), rows), last = max(min(shape.height - top, rows), first)
+    if count and first < last:
+        target, row = <char*>(out + first * step + start), source + (top + first) * stride + left
         i = ((last - 1 - first) * size + count) * unit
-        if map.streamed:
-            copy_bytes(<char*>target, <char*>row, i)
+        if step != stride:
+            copy_rows(target, step * unit, <char*>row, stride * unit, last - first, count * unit)
+        elif map.streamed:
+            copy_rows(target, 0, <char*>row, 0, 1, i)
         else:
             memcpy(target, row, i)
-        if count == size and last - first == rows:
-            return
-    else:
-        first = last = 0
 
+    if map.border == CONSTANT:
+        copy_rows(<char*>out, step * unit, black, 0, first, size * unit)
+        copy_rows(<char*>(out + last * step), step * unit, black, 0, rows - last, size * unit)
+        target, rows = <char*>(out + first * step), last - first
+        copy_rows(target, step * unit, black, 0, rows, start * unit)
+        copy_rows(target + stop * unit, step * unit, black, 0, rows, (size - stop) * unit)
+        return
     for y in range(rows):
-        target = out + (rows - 1 - y if map.upside_down else y) * size
-        i = inside(top + y, shape.height, map.border)
-        if i < 0:
-            copy_bytes(<char*>target, black, size * unit)
-            continue
-        row = source + i * stride
-        if not first <= y < last:
-            copy_bytes(<char*>(target + start), <char*>(row + left), count * unit)
-        if count == size:
-            continue
-        if map.border != CONSTANT:
-            for i in range(start):
-                target[i] = row[margins[i]]
-            for i in range(stop, size):
-                target[i] = row[margins[i]]
-            continue
-        if start:
-            copy_bytes(<char*>target, black, start * unit)
-        if stop < size:
-            copy_bytes(<char*>(target + stop), black, (size - stop) * unit)
+        row = source + inside(top + y, shape.height, map.border) * stride
+        if count and not first <= y < last:
+            copy_rows(<char*>(out + start), 0, <char*>(row + left), 0, 1, count * unit)
+        for i in range(start):
+            out[i] = row[margins[i]]
+        for i in range(stop, size):
+            out[i] = row[margins[i]]
+        out += step
 
 
 cdef inline Py_ssize_t remap_bytes(Shape to) noexcept nogil:
     """The memory that `remap` needs: a row of indices or of black, and a slice."""
-    return round_up(to.width * to.channels * (sizeof(Py_ssize_t) + 4) + SHORT_SLICE + 256, 64)
+    return round_up(to.width * to.channels * (sizeof(Py_ssize_t) + 4) + STREAMED_SLICE + 256, 64)
 
 
 cdef inline void remap(
@@ -153,10 +162,7 @@ cdef inline void remap(
     cdef const Pixel* read
     cdef Pixel* target
     map.streamed &= not map.upside_down
-    cdef bint one_copy = to.width == shape.width and not map.mirror
-    cdef Py_ssize_t most = SHORT_SLICE
-    if not map.streamed and (one_copy or guard.next == guard.end):
-        most = SLICE
+    cdef Py_ssize_t most = STREAMED_SLICE if map.streamed else SLICE
     if rows * row_bytes > most:
         rows = ceil_div(most, row_bytes)
     while done < to.height:

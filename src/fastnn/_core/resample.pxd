@@ -33,6 +33,7 @@ cdef struct Filter:  # a kernel along one axis
     float* weights  # at [tap * tap_step + output * output_step]
     Py_ssize_t tap_step
     Py_ssize_t output_step
+    Py_ssize_t ahead  # bytes from where each result goes to an address to prefetch
     bint slides  # each output has the weights of the one before, one line on
 
 cdef struct Workspace:
@@ -148,6 +149,11 @@ cdef inline void fill_weights(
             store(weights + tap * step, load(weights + tap * step) * total)
 
 
+cdef inline void put(Filter along, float* out, vec v) noexcept nogil:
+    store(out, v)
+    prefetch(<char*>out + along.ahead)
+
+
 cdef inline void mix_vectors(
     const Pixel* kind, Filter along, Py_ssize_t first, Py_ssize_t outputs, Py_ssize_t start,
     Py_ssize_t taps, int vectors, Py_ssize_t available, float* out, Py_ssize_t stride,
@@ -170,7 +176,7 @@ cdef inline void mix_vectors(
             for j in range(vectors):
                 sums[j] = muladd(weight, load_pixels(line + j * LANES, available), sums[j])
         for j in range(vectors):
-            store(out + i * stride + j * LANES, sums[j])
+            put(along, out + i * stride + j * LANES, sums[j])
 
 
 cdef inline void mix_sliding(
@@ -198,7 +204,7 @@ cdef inline void mix_sliding(
             for j in range(group):
                 sums[j] = muladd(weight, window[j], sums[j])
         for j in range(group):
-            store(out + (i * group + j) * stride, sums[j])
+            put(along, out + (i * group + j) * stride, sums[j])
 
 
 cdef inline void mix_some(
@@ -239,15 +245,12 @@ cdef inline void mix(
 
 cdef inline void turn_square(
     const float* source, Py_ssize_t step, Pixel* out, Py_ssize_t stride, Py_ssize_t rows,
-    Py_ssize_t columns, bint clip, const char** ahead, int lines,
+    Py_ssize_t columns, bint clip,
 ) noexcept nogil:
     cdef vec square[LANES]
     cdef int i
     for i in range(<int>LANES):
         square[i] = load(source + i * step)
-    for i in range(lines):
-        prefetch(ahead[0] + 64 * i)
-    ahead[0] += 64 * lines
     transpose_square(square)
     for i in range(<int>LANES):
         if i < rows:
@@ -258,12 +261,9 @@ cdef inline void turn_square(
 
 cdef inline void turn(
     const float* source, Py_ssize_t step, Pixel* out, Py_ssize_t stride, Py_ssize_t rows,
-    Py_ssize_t columns, bint clip, const char** ahead, int lines,
+    Py_ssize_t columns, bint clip,
 ) noexcept nogil:
-    """Transpose into rows by columns of `out`. Reads whole squares.
-
-    Each square also prefetches some cache lines from `ahead` on, so that memory is never idle.
-    """
+    """Transpose into rows by columns of `out`. Reads whole squares."""
     cdef Py_ssize_t i, j, top, left
     cdef const float* corner
     cdef Pixel* target
@@ -272,26 +272,15 @@ cdef inline void turn(
             top, left = i * LANES, j * LANES
             corner, target = source + left * step + top, out + top * stride + left
             if rows - top >= LANES and columns - left >= LANES:
-                turn_square(corner, step, target, stride, LANES, LANES, clip, ahead, lines)
+                turn_square(corner, step, target, stride, LANES, LANES, clip)
             else:
-                turn_square(
-                    corner, step, target, stride, rows - top, columns - left, clip, ahead, lines
-                )
+                turn_square(corner, step, target, stride, rows - top, columns - left, clip)
 
 
-cdef inline void resample(
-    const Pixel* source, Shape shape, Pixel* out, Shape to, Kernel kernel, Guard* guard,
-    char* memory,
+cdef inline void prepare(
+    Workspace* space, const Pixel* source, Shape shape, Shape to, Kernel kernel, char* memory
 ) noexcept nogil:
-    cdef const Pixel* read
-    cdef const char* unread
-    cdef const char* unwritten
-    cdef int lines = ceil_div(LANES * LANES * sizeof(Pixel), 64)
-    cdef Workspace space
-    cdef Py_ssize_t i, j, top, rows, last, start, count, channels = shape.channels
-    cdef Py_ssize_t size = shape.width * channels, out_size = to.width * channels
-    cdef Py_ssize_t column = BAND * channels
-    place_workspace(&space, kernel, shape, to, memory)
+    place_workspace(space, kernel, shape, to, memory)
     fill_weights(&space.down, kernel, shape.height, to.height)
     if shape.width == shape.height and to.width == to.height:
         space.across.origin, space.across.first = space.down.origin, space.down.first
@@ -299,35 +288,48 @@ cdef inline void resample(
     else:
         fill_weights(&space.across, kernel, shape.width, to.width)
     point_lines(
-        &space.down, kernel.border, shape.height, to.height, source, size * sizeof(Pixel),
-        space.black,
+        &space.down, kernel.border, shape.height, to.height, source,
+        shape.width * shape.channels * sizeof(Pixel), space.black,
     )
     point_lines(
-        &space.across, kernel.border, shape.width, to.width, space.strip, column * sizeof(float),
-        space.black,
+        &space.across, kernel.border, shape.width, to.width, space.strip,
+        BAND * shape.channels * sizeof(float), space.black,
     )
     if to.height < BAND:  # unused lanes must not hold denormals, which are slow
         memset(space.band, 0, BAND * RUN * sizeof(float))
+
+
+cdef inline void resample(
+    const Pixel* source, Shape shape, Pixel* out, Shape to, Kernel kernel, Guard* guard,
+    char* memory,
+) noexcept nogil:
+    """While it mixes, it prefetches a later band of the source and of the output, line by line."""
+    cdef Workspace space
+    cdef Py_ssize_t i, j, top, rows, last, start, count, channels = shape.channels
+    cdef Py_ssize_t size = shape.width * channels, out_size = to.width * channels
+    cdef Py_ssize_t column = BAND * channels
+    cdef const Pixel* later
+    prepare(&space, source, shape, to, kernel, memory)
     for i in range(ceil_div(to.height, BAND)):
         top = i * BAND
         rows = min(to.height - top, <Py_ssize_t>BAND)
         last = space.down.origin + space.down.first[top + rows - 1] + space.down.taps
-        read = source + min(max(last, 0), shape.height) * size
-        check_up_to(guard, read)
-        unread, unwritten = <const char*>read, <const char*>(out + top * out_size)
+        check_up_to(guard, source + min(max(last, 0), shape.height) * size)
         for j in range(ceil_div(size, RUN)):
             start = j * RUN
             count = min(size - start, <Py_ssize_t>RUN)
-            mix(source, space.down, top, rows, start, count, space.band, RUN)
-            turn(
-                space.band, RUN, space.strip + start * BAND, BAND, round_up(count, LANES), BAND,
-                False, &unwritten, lines,
-            )
+            later = source + (top + 2 * BAND) * size + start * BAND
+            space.down.ahead = <char*>later - <char*>space.band
+            mix(source, space.down, top, rows, start, count, space.band, round_up(count, LANES))
+            count = round_up(count, LANES)
+            turn(space.band, count, space.strip + start * BAND, BAND, count, BAND, False)
         for j in range(ceil_div(to.width, BAND)):
             start = j * BAND
             count = min(to.width - start, <Py_ssize_t>BAND)
+            later = out + (top + BAND) * out_size + start * column
+            space.across.ahead = <char*>later - <char*>space.tile
             mix(space.strip, space.across, start, count, 0, column, space.tile, column)
             turn(
                 space.tile, BAND, out + top * out_size + start * channels, out_size, rows,
-                count * channels, Pixel is float, &unread, lines,
+                count * channels, Pixel is float,
             )
