@@ -7,7 +7,9 @@ from libc.string cimport memcpy
 
 from fastnn._core.buffers cimport aligned_empty, checked_data
 from fastnn._core.draws cimport subkey
-from fastnn._core.image cimport CONSTANT, Guard, Pixel, Shape, check_up_to, prefetch_bytes, values_in
+from fastnn._core.image cimport (
+    CONSTANT, Guard, Pixel, Shape, check_up_to, prefetch_bytes, values_in,
+)
 from fastnn._core.matrix cimport Matrix, Window, read_floats
 from fastnn._core.mirror cimport Mirror, plan_mirror
 from fastnn._core.photometric cimport add_noise, add_specks, jitter_colour
@@ -18,7 +20,7 @@ from fastnn._core.team cimport Team, next_ticket, run, team_size
 
 cnp.import_array()
 
-cdef enum:
+cdef enum:  # index maps, then from ZOOM on filters, then from NOISE on changes in place
     GROUP, MOVE, MIRROR, UPEND, ZOOM, BLUR, HALVE, NOISE, SPECKS, COLOUR
 
 KINDS = "group", "move", "mirror", "upend", "zoom", "blur", "halve", "noise", "specks", "colour"
@@ -37,8 +39,8 @@ cdef struct Step:
     int kind
     int border
     double chance
-    Range first  # what these two are depends on the kind: see `draw` and `perform`
-    Range second
+    Range first  # a move's top, the saturation, or the step's one amount
+    Range second  # a move's left, or the brightness
     Py_ssize_t members  # of a group: the steps after it that it skips with itself
     Shape shape
     Shape to
@@ -390,7 +392,9 @@ def apply(cnp.ndarray images not None, list plan not None, uint64_t key, rows, o
     plan_mirror(&job.mirror, shape.channels, floats)
 
     cdef cnp.npy_intp[4] sizes = [job.count, shape.height, shape.width, shape.channels]
-    job.streamed = out is None and job.out_bytes >= 2048 and job.count > STREAMED_BYTES // job.out_bytes
+    job.streamed = (  # a caller's own buffer is about to be read
+        out is None and job.out_bytes >= 2048 and job.count > STREAMED_BYTES // job.out_bytes
+    )
     if out is None:
         out = aligned_empty(images.ndim, sizes, typenum)
     job.out = <char*>checked_data(out, typenum, job.count * values_in(shape), "out")

@@ -104,7 +104,8 @@ cdef inline void map_rows(
         out, step = out + (rows - 1) * size, -size
 
     # Rows first:last lie within the source. At equal widths they are one copy, with wrong margins.
-    cdef Py_ssize_t first = min(max(-top, 0), rows), last = max(min(shape.height - top, rows), first)
+    cdef Py_ssize_t first = min(max(-top, 0), rows)
+    cdef Py_ssize_t last = max(min(shape.height - top, rows), first)
     if count and first < last:
         target, row = <char*>(out + first * step + start), source + (top + first) * stride + left
         i = ((last - 1 - first) * size + count) * unit

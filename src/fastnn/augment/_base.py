@@ -273,12 +273,11 @@ class Compose(Transform):
 
     def _with(self, params: dict[str, Any]) -> Self:
         own = {name: value for name, value in params.items() if "__" not in name}
-        parts = Transform._with(self, own)._parts()
-        for name, value in params.items():
+        parts = super()._with(own)._parts()
+        for name in sorted(params.keys() - own.keys(), key=lambda name: name.count("__")):
             place, _, rest = name.partition("__")
-            if rest and place in parts:
-                parts[place] = parts[place]._with({rest: value})
-                own["transforms"] = list(parts.values())
-            elif name not in own:
-                own[name] = value  # refused below
+            if place not in parts:
+                raise ValueError(f"Compose has {len(parts)} parts, and so no parameter {name!r}.")
+            parts[place] = parts[place]._with({rest: params[name]})
+            own["transforms"] = list(parts.values())
         return super()._with(own)
