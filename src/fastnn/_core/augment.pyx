@@ -12,9 +12,11 @@ from fastnn._core.image cimport (
 )
 from fastnn._core.matrix cimport Matrix, Window, read_floats
 from fastnn._core.mirror cimport Mirror, plan_mirror
-from fastnn._core.photometric cimport add_noise, add_specks, jitter_colour
+from fastnn._core.photometric cimport AHEAD, add_noise, add_specks, jitter_colour
 from fastnn._core.remap cimport Map, remap, remap_bytes
-from fastnn._core.resample cimport Kernel, Workspace, gaussian, place_workspace, resample, triangle
+from fastnn._core.resample cimport (
+    BAND, Kernel, Workspace, gaussian, place_workspace, resample, triangle,
+)
 from fastnn._core.simd cimport ceil_div, finish_streams, round_up
 from fastnn._core.team cimport Team, next_ticket, run, team_size
 
@@ -186,16 +188,21 @@ cdef void map_image(
 
 
 cdef void filter_image(
-    const Draw* d, const Pixel* source, Pixel* out, Guard* guard, char* memory
+    const Draw* d, const Pixel* source, Pixel* out, Guard* guard, const Pixel* upcoming,
+    char* memory,
 ) noexcept nogil:
-    resample(source, d.step.shape, out, d.step.to, kernel_of(d.step, d.first), guard, memory)
+    cdef Kernel kernel = kernel_of(d.step, d.first)
+    resample(source, d.step.shape, out, d.step.to, kernel, guard, upcoming, memory)
 
 
 cdef void take_step(
     const Job* job, const Draw* d, const Pixel* source, Pixel* out, bint streamed, Guard* guard,
-    char* memory,
+    const Pixel* upcoming, char* memory,
 ) noexcept nogil:
     cdef const Step* step = d.step
+    cdef Py_ssize_t row_size = step.shape.width * step.shape.channels
+    if upcoming == NULL:  # a large image is read ahead of itself
+        upcoming = source + (2 * BAND * row_size if step.kind < NOISE else AHEAD)
     cdef Map map = Map(0, 0, step.border, step.kind == UPEND, NULL, streamed)
     if step.kind < ZOOM:
         if step.kind == MOVE:
@@ -204,7 +211,7 @@ cdef void take_step(
             map.mirror = &job.mirror
         map_image(source, step.shape, out, step.to, map, guard, memory)
     elif step.kind < NOISE:
-        filter_image(d, source, out, guard, memory)
+        filter_image(d, source, out, guard, upcoming, memory)
     elif step.kind == SPECKS:
         if source != out:
             map.streamed = False
@@ -212,15 +219,17 @@ cdef void take_step(
         check_up_to(guard, guard.end)
         add_specks(out, step.shape, d.first, subkey(d.key, 3))
     elif step.kind == NOISE:
-        add_noise(source, out, values_in(step.shape), d.first, subkey(d.key, 3), guard)
+        add_noise(source, out, values_in(step.shape), d.first, subkey(d.key, 3), guard, upcoming)
     else:
-        jitter_colour(source, out, step.shape, d.first, d.second, guard)
+        jitter_colour(source, out, step.shape, d.first, d.second, guard, upcoming)
     check_up_to(guard, guard.end)  # whatever the step did not read
 
 
 cdef void perform(
-    const Job* job, Py_ssize_t row, const Pixel* image, Pixel* out, Guard* guard, char* scratch
+    const Job* job, Py_ssize_t place, Py_ssize_t row, const Pixel* image, Guard* guard,
+    const Pixel* upcoming, char* scratch,
 ) noexcept nogil:
+    cdef Pixel* out = <Pixel*>(job.out + place * job.out_bytes)
     cdef Draw* draws = <Draw*>scratch
     cdef Pixel* first = <Pixel*>(scratch + job.draw_bytes)
     cdef Pixel* second = <Pixel*>(<char*>first + job.image_bytes)
@@ -228,6 +237,7 @@ cdef void perform(
     cdef Py_ssize_t i, last_move = 0, count = draw(job, row, draws)
     cdef Map same = Map(0, 0, CONSTANT, False, NULL, job.streamed)
     cdef Pixel* target
+    cdef bint streamed
     if count == 0:
         map_image(image, job.stack.shape, out, job.stack.shape, same, guard, memory)
     for i in range(count):
@@ -240,7 +250,8 @@ cdef void perform(
             target = second if image == second else first
         else:
             target = second if image == first else first
-        take_step(job, draws + i, image, target, job.streamed and i == count - 1, guard, memory)
+        streamed = job.streamed and i == count - 1
+        take_step(job, draws + i, image, target, streamed, guard, upcoming, memory)
         image = target
 
 
@@ -258,7 +269,7 @@ cdef void work(void* shared, Team* team) noexcept nogil:
     cdef Py_ssize_t start = next_ticket(team) * batch
     cdef Guard guard = Guard(NULL, NULL, False)
     cdef const char* image
-    cdef char* out
+    cdef const char* upcoming = NULL
     while start < job.count and not guard.failed:
         for i in range(start, min(start + batch, job.count)):
             row = job.rows[i] if job.rows else i
@@ -268,12 +279,12 @@ cdef void work(void* shared, Team* team) noexcept nogil:
             image = fetch(stack, row, first, first + job.image_bytes)
             if job.check:
                 guard.next, guard.end = <const float*>image, <const float*>image + size
-            if job.out:
-                out = job.out + i * job.out_bytes
-                if stack.itemsize == 1:
-                    perform(job, row, <const uint8_t*>image, <uint8_t*>out, &guard, scratch)
-                else:
-                    perform(job, row, <const float*>image, <float*>out, &guard, scratch)
+            if batch > 1 and i + 1 < job.count:  # small images: slow steps prefetch the next one
+                upcoming = stack.data + (job.rows[i + 1] if job.rows else i + 1) * stack.strides[0]
+            if job.out and stack.itemsize == 1:
+                perform(job, i, row, <uint8_t*>image, &guard, <uint8_t*>upcoming, scratch)
+            elif job.out:
+                perform(job, i, row, <float*>image, &guard, <float*>upcoming, scratch)
             check_up_to(&guard, guard.end)
         start = next_ticket(team) * batch
     finish_streams()

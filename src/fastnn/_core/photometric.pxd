@@ -1,4 +1,5 @@
-# Changes to an image's values, each of which may work in place.
+# Changes to an image's values, each of which may work in place. The slow ones prefetch as many
+# values as they change, from `upcoming` on.
 
 from libc.math cimport log1pf
 from libc.stdint cimport uint32_t, uint64_t
@@ -20,9 +21,9 @@ cdef enum:
     AHEAD = 2 * CHUNK  # values between a prefetch and their use
 
 
-cdef inline void look_ahead(const Pixel* source, Pixel* out) noexcept nogil:
+cdef inline void look_ahead(const Pixel* upcoming, Pixel* out) noexcept nogil:
     if Pixel is float:  # bytes arrive sooner than the arithmetic needs them
-        prefetch(source + AHEAD)
+        prefetch(upcoming)
         prefetch(out + AHEAD)
 
 
@@ -48,14 +49,14 @@ cdef inline vec normal_pair(uvec bits, vec radius, vec* second) noexcept nogil:
 
 cdef inline void add_to(const Pixel* source, Pixel* out, vec noise, Py_ssize_t n) noexcept nogil:
     if n >= LANES:
-        look_ahead(source, out)
         store_clipped(out, load_pixels(source, LANES) + noise, LANES)
     elif n > 0:
         store_clipped(out, load_pixels(source, n) + noise, n)
 
 
 cdef inline void add_noise(
-    const Pixel* source, Pixel* out, Py_ssize_t size, float std, uint64_t key, Guard* guard
+    const Pixel* source, Pixel* out, Py_ssize_t size, float std, uint64_t key, Guard* guard,
+    const Pixel* upcoming,
 ) noexcept nogil:
     """Each pair of draws serves one value in each half of a chunk, at any vector width."""
     cdef uvec bits[MOST_PAIRS]
@@ -73,10 +74,10 @@ cdef inline void add_noise(
         for i in range(count):
             radii[i] = vlog(radii[i])
         for i in range(count):
-            radii[i] = vsqrt(radii[i] * scale)
-        for i in range(count):
             at = start + i * LANES
-            first = normal_pair(bits[i], radii[i], &second)
+            first = normal_pair(bits[i], vsqrt(radii[i] * scale), &second)
+            look_ahead(upcoming + at, out + at)
+            look_ahead(upcoming + half + at, out + half + at)
             add_to(source + at, out + at, first, start + half - at)
             add_to(source + half + at, out + half + at, second, stop - half - at)
         start = stop
@@ -146,7 +147,8 @@ cdef inline void jitter_pixels(
 
 
 cdef inline void jitter_colour(
-    const Pixel* source, Pixel* out, Shape shape, float saturation, float brightness, Guard* guard
+    const Pixel* source, Pixel* out, Shape shape, float saturation, float brightness, Guard* guard,
+    const Pixel* upcoming,
 ) noexcept nogil:
     cdef Pixel last[3 * LANES]
     cdef Py_ssize_t i = 0, j, stop, size = values_in(shape)
@@ -161,7 +163,7 @@ cdef inline void jitter_colour(
         check_up_to(guard, source + stop)
         while i + 3 * LANES <= stop:
             for j in range(3):
-                look_ahead(source + i + j * LANES, out + i + j * LANES)
+                look_ahead(upcoming + i + j * LANES, out + i + j * LANES)
             jitter_pixels(source + i, out + i, splat(saturation), splat(brightness))
             i += 3 * LANES
     if i < size:

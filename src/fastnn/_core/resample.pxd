@@ -301,9 +301,9 @@ cdef inline void prepare(
 
 cdef inline void resample(
     const Pixel* source, Shape shape, Pixel* out, Shape to, Kernel kernel, Guard* guard,
-    char* memory,
+    const Pixel* upcoming, char* memory,
 ) noexcept nogil:
-    """While it mixes, it prefetches a later band of the source and of the output, line by line."""
+    """While it mixes, it prefetches from `upcoming` on, and the output's next band."""
     cdef Workspace space
     cdef Py_ssize_t i, j, top, rows, last, start, count, channels = shape.channels
     cdef Py_ssize_t size = shape.width * channels, out_size = to.width * channels
@@ -318,7 +318,7 @@ cdef inline void resample(
         for j in range(ceil_div(size, RUN)):
             start = j * RUN
             count = min(size - start, <Py_ssize_t>RUN)
-            later = source + (top + 2 * BAND) * size + start * BAND
+            later = upcoming + top * size + start * BAND
             space.down.ahead = <char*>later - <char*>space.band
             mix(source, space.down, top, rows, start, count, space.band, round_up(count, LANES))
             count = round_up(count, LANES)
