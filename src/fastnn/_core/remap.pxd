@@ -11,6 +11,9 @@ cdef enum:  # bytes of output rows at a time
     SLICE = 16384
     STREAMED_SLICE = 2048
 
+cdef enum:
+    SHORT_COPY = 8192  # bytes, below which memcpy is slow to start on unaligned data
+
 cdef enum:  # how far streaming looks ahead, in bytes
     READ_AHEAD = 6144
     WRITE_AHEAD = 16384
@@ -111,7 +114,7 @@ cdef inline void map_rows(
         i = ((last - 1 - first) * size + count) * unit
         if step != stride:
             copy_rows(target, step * unit, <char*>row, stride * unit, last - first, count * unit)
-        elif map.streamed:
+        elif map.streamed or i < SHORT_COPY:
             copy_rows(target, 0, <char*>row, 0, 1, i)
         else:
             memcpy(target, row, i)
