@@ -57,7 +57,8 @@ class Regression:
     def setup(self):
         warnings.simplefilter("ignore", ConvergenceWarning)
         self.X, self.y = regression(10_000, 54)
-        self.model = MLPRegressor((64, 64), max_iter=2, random_state=0).fit(self.X, self.y)
+        self.model = MLPRegressor(hidden_layer_sizes=(64, 64), max_iter=2, random_state=0)
+        self.model.fit(self.X, self.y)
 
     def time_fit(self):
         self.model.fit(self.X, self.y)

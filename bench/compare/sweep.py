@@ -29,6 +29,7 @@ SKLEARN = SimpleNamespace(
     MinMaxScaler=preprocessing.MinMaxScaler,
 )
 Library = Any  # fastnn or SKLEARN
+NETWORK = {"hidden_layer_sizes": (75, 43), "max_iter": 2, "random_state": 0}
 
 
 def float16_map(X: np.ndarray) -> np.memmap:
@@ -51,8 +52,7 @@ DENSE_FORMS = [form for form in FORMS if form != "CSR"]
 
 
 def classifier(library: Library, **parameters: Any) -> Any:
-    defaults = {"hidden_layer_sizes": (75, 43), "max_iter": 2, "random_state": 0}
-    return library.MLPClassifier(**defaults | parameters)
+    return library.MLPClassifier(**NETWORK | parameters)
 
 
 def fit(
@@ -72,7 +72,7 @@ def fit(
 
 def regression(library: Library) -> Call:
     X, y = data.regression(30_011, 23)
-    return lambda: library.MLPRegressor((75, 43), max_iter=2, random_state=0).fit(X, y).loss_
+    return lambda: library.MLPRegressor(**NETWORK).fit(X, y).loss_
 
 
 def single_batches(library: Library) -> Call:
@@ -97,7 +97,7 @@ def pipeline(library: Library) -> Call:
 def grid_search(library: Library) -> Call:
     X, y = data.classification(6007, 37, 5)
     grid = {"alpha": [1e-4, 1e-2], "learning_rate_init": [1e-3, 1e-2]}
-    search = GridSearchCV(classifier(library, max_iter=20), grid, cv=3, n_jobs=2)
+    search = GridSearchCV(classifier(library, max_iter=8), grid, cv=3, n_jobs=2)
     return lambda: search.fit(X, y).best_score_
 
 
