@@ -35,7 +35,7 @@ compare: build $(VENV)/has-bench
 # Runs each asv benchmark once, to show that it works.
 asv-quick: build $(VENV)/has-dev
 	$(BIN)/asv machine --yes > /dev/null
-	$(BIN)/asv run --python=same --quick --dry-run --show-stderr
+	$(BIN)/asv run --python=same --quick --dry-run --show-stderr --launch-method=forkserver
 
 # In place, and only what changed. pip would compile everything again for each edit and extra.
 build: $(VENV)/has-base
