@@ -25,19 +25,20 @@ def table(moments):
     return np.array([moments.count, moments.mean, moments.squares, moments.low, moments.high])
 
 
-def fenced(values):
+def fenced(values, order):
     """The same values, with infinity on every side."""
-    return np.pad(values, 1, constant_values=np.inf)[1:-1, 1:-1]
+    return np.asarray(np.pad(values, 1, constant_values=np.inf), order=order)[1:-1, 1:-1]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_every_small_shape(dtype):
+@pytest.mark.parametrize("order", "CF")
+def test_every_small_shape(dtype, order):
     for width in range(1, 71):
         offset, scale, shift = rng.standard_normal((3, width))
         weights = rng.standard_normal((width, 71 - width), np.float32)
         bias = rng.standard_normal(71 - width, np.float32)
         for rows in range(1, 21):
-            X = fenced(rng.standard_normal((rows, width)).astype(dtype))
+            X = fenced(rng.standard_normal((rows, width)).astype(dtype), order)
             exact, deviations = X.astype(np.float64), X - offset
             mean = exact.mean(axis=0)
             expected = [[rows] * width, mean, exact.var(axis=0) * rows, X.min(0), X.max(0)]
