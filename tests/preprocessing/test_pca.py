@@ -195,6 +195,16 @@ def test_sparse_input(density, shape, iterate, offset, monkeypatch):
     assert_allclose(pca.transform(sparse.csc_matrix(X)), pca.transform(X), atol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8, np.int64])
+def test_sparse_groups_of_equal_size(dtype, monkeypatch):
+    """Their variances repeat, which Lanczos's method is apt to miss."""
+    monkeypatch.setattr(_decomposition, "LARGEST_DIRECT_SIDE", 0)
+    X = np.eye(300, dtype=dtype).repeat(np.r_[[40] * 6, [30] * 6, rng.integers(1, 29, 288)], axis=0)
+    pca = PCA(10, whiten=True)
+    assert_whitens(pca, sparse.csr_array(X), 10)
+    assert_allclose(pca.explained_variance_, reference.principal_axes(X)[0][:10], rtol=1e-3)
+
+
 @pytest.mark.parametrize("count", [0, 3, 0.75, "mle", None])
 @pytest.mark.parametrize("whiten", [False, True])
 def test_matches_scikit_learn(count, whiten):

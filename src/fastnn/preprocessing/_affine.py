@@ -11,6 +11,7 @@ from fastnn._core.buffers import empty_floats
 from fastnn._core.projection import rough_projection
 from fastnn._core.rescaling import rescale, scale_entries
 from fastnn.preprocessing import _products
+from fastnn.preprocessing._lapack import THREADED_SIDE
 from fastnn.preprocessing._moments import (
     INFINITY_MESSAGE,
     NAN_MESSAGE,
@@ -110,7 +111,7 @@ def _project_in_float32(X: Any, form: Affine, out: Array, keep_zeros: bool) -> b
     matrix, scale, rotation = form.matrix, form.scale, form.rotation
     assert matrix is not None
     if rotation is not None and X.shape[0] > 4 * len(matrix) and 2 * len(scale) > len(matrix):
-        with one_blas_thread(len(matrix) < 1600):
+        with one_blas_thread(len(matrix) < THREADED_SIDE):
             matrix, scale = (matrix * scale) @ rotation, np.ones(len(matrix))
         rotation = None
     elif rotation is not None:

@@ -17,7 +17,7 @@ from fastnn.preprocessing._moments import NAN_MESSAGE, Moments, moments_of
 from fastnn.preprocessing._spectrum import Request, Spectrum
 from fastnn.preprocessing._threads import one_blas_thread
 
-LARGEST_DIRECT_SIDE = 1600  # beyond it, iterating for a few axes takes less time and memory
+LARGEST_DIRECT_SIDE = 1200  # beyond it, iterating for a few axes takes less time and memory
 FLOAT32_WORK = 4e6  # multiplications; fewer cost next to nothing in float64
 FLOAT32_SHARE = 1e-5  # an axis that keeps less of its columns' variance is projected in float64
 

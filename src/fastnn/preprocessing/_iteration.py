@@ -1,12 +1,20 @@
-"""A few principal axes of data too large for its scatter matrix, by block iteration (LOBPCG)."""
+"""A few principal axes of data too large for its scatter matrix.
 
+Dense data takes a block iteration (LOBPCG), which makes the most of each pass over memory. Passes
+over thin sparse data are cheap, so it takes Lanczos's method (ARPACK).
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from fastnn._arrays import Array
 from fastnn.preprocessing import _products
 from fastnn.preprocessing._lapack import eigenpairs
+from fastnn.preprocessing._moments import Moments
 from fastnn.preprocessing._spectrum import RESOLVED, Request, Spectrum
 from fastnn.preprocessing._threads import fits_each_thread, one_blas_thread
 
@@ -25,16 +33,57 @@ def iterate(X: Any, request: Request, effort: Effort, allow_float32: bool) -> Sp
     """Return None if a wanted variance is too small to resolve, or does not settle."""
     assert isinstance(request.wanted, int)
     count, moments = request.wanted, request.moments
+    if _products.is_thin(X):
+        found = _by_lanczos(X, moments, count, effort)
+    else:
+        found = _by_blocks(X, moments, count, effort, allow_float32 and effort.tolerance >= 1e-3)
+    if found is None:
+        return None
+    spectrum = request.select(found[0], np.ascontiguousarray(found[1].T), moments.squares.sum())
+    return spectrum if len(spectrum.axes) == count else None
+
+
+def _by_lanczos(X: Any, moments: Moments, count: int, effort: Effort) -> tuple[Array, Array] | None:
+    unit = moments.squares.sum()  # ARPACK's test is absolute for values far below 1
+    scatter = _products.thin_scatter_operator(X, moments) / unit
+    tolerance = min(effort.tolerance, 3e-4)
+
+    def largest(times: Callable[[Array], Array], count: int) -> tuple[Array, Array]:
+        start = effort.random_state.uniform(-1, 1, X.shape[1])
+        operator = LinearOperator(scatter.shape, times, dtype=np.float64)
+        return eigsh(operator, count, v0=start, tol=tolerance, maxiter=MOST_PASSES)
+
+    def elsewhere(vector: Array) -> Array:
+        image = scatter @ (vector - vectors @ (vector @ vectors))
+        return image - vectors @ (image @ vectors)
+
+    with suppress(ArpackError), one_blas_thread():
+        values, vectors = largest(scatter.matvec, count)
+        values, vectors = values[::-1], np.asfortranarray(vectors[:, ::-1])
+        while values[-1] > RESOLVED * values[0]:
+            # One run can miss the repeats of an eigenvalue, so look again from a new start.
+            value, missed = largest(elsewhere, 1)
+            if value[0] <= values[-1] * (1 + 3e-4):
+                return values * unit, vectors
+            missed = _orthonormal(missed, vectors)
+            image = (scatter @ missed).ravel()
+            products = np.diag([*values, missed[:, 0] @ image])
+            products[-1, :-1] = products[:-1, -1] = image @ vectors
+            values, mixes = eigenpairs(products)
+            values, vectors = values[:-1], (mixes[:-1] @ np.vstack([vectors.T, missed.T])).T
+    return None
+
+
+def _by_blocks(
+    X: Any, moments: Moments, count: int, effort: Effort, allow_float32: bool
+) -> tuple[Array, Array] | None:
     vectors = effort.random_state.standard_normal((X.shape[1], count + effort.spare_axes))
-    attempts = [(np.float32, FLOAT32_RESOLVED), (np.float64, RESOLVED)]
-    if not allow_float32 or effort.tolerance < 1e-3:
-        del attempts[0]
+    attempts = [(np.float32, FLOAT32_RESOLVED)] * allow_float32 + [(np.float64, RESOLVED)]
     for dtype, resolved in attempts:
         with one_blas_thread(fits_each_thread(4 * vectors.size)):
             squares, vectors = _refine(X, moments.mean, vectors, count, effort, dtype, resolved)
         if squares is not None:
-            spectrum = request.select(squares, vectors.T[:count].copy(), moments.squares.sum())
-            return spectrum if len(spectrum.axes) == count else None
+            return squares, vectors[:, :count]
     return None
 
 

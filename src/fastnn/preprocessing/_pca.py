@@ -64,9 +64,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         Scale each component to unit variance.
     svd_solver : {"auto", "full", "covariance_eigh", "arpack", "randomized"}, default="auto"
         "full" is an SVD of the centred data. "covariance_eigh" decomposes the covariance matrix,
-        or the Gram matrix of wide data. So do the others, unless both sides of X exceed 1,600 and
+        or the Gram matrix of wide data. So do the others, unless both sides of X exceed 1,200 and
         few components are wanted. Then they iterate: "auto" to the accuracy above, "arpack" to
-        `tol`, and "randomized" for `iterated_power` rounds.
+        `tol`, and "randomized" for `iterated_power` rounds. Only "auto" may multiply float64 input
+        in float32, where that keeps the accuracy.
     tol : float, default=0.0
         The relative residual at which "arpack" stops; 0 means 1e-10.
     iterated_power : int or "auto", default="auto"

@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator
 from functools import reduce
+from itertools import pairwise
 from operator import iadd
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
+from scipy.sparse.linalg import LinearOperator
 
 from fastnn._arrays import Array, readable, require_memory
 from fastnn._core.projection import rough_scatter
 from fastnn._core.rescaling import rescale
+from fastnn._core.sparse_scatter import scatter_times_vector
+from fastnn._core.team import max_threads
 from fastnn.preprocessing._lapack import require_32_bit_sizes
-from fastnn.preprocessing._moments import Moments
+from fastnn.preprocessing._moments import Moments, without_duplicates
 from fastnn.preprocessing._threads import each, summed
 
 BLOCK_VALUES = 2**18
@@ -146,17 +150,34 @@ def scatter_times(X: Any, mean: Array, vectors: Array, dtype: DTypeLike) -> Arra
     """Return the centred data's XᵀX @ vectors, without forming XᵀX."""
     vectors = np.ascontiguousarray(vectors, dtype)
 
-    def of_thin_block(rows: slice) -> Array:
-        block, rest = nearly_centred(X[rows], mean)
-        scores = block @ vectors - rest @ vectors
-        return block.T @ scores - np.outer(rest, scores.sum(axis=0))
-
     def of_block(rows: slice) -> Array:
         block = centred(X[rows], mean, dtype)
         return ((block @ vectors).T @ block).astype(np.float64, copy=False)
 
-    if is_thin(X):
-        return summed(of_thin_block, thin_spans(X, vectors.shape[1]), vectors.size)
     return summed(
         of_block, spans(X.shape[0], X.shape[1], least=2 * vectors.shape[1]), 4 * vectors.size
     ).T
+
+
+def thin_scatter_operator(X: Any, moments: Moments) -> LinearOperator:
+    """Return the centred data's XᵀX as an operator on one vector at a time."""
+    X = without_duplicates(X)
+    data = np.ascontiguousarray(X.data, np.float32 if moments.fits_float32 else np.float64)
+    indices, indptr = np.ascontiguousarray(X.indices), X.indptr.astype(np.int64)
+    offset = np.where((moments.low > 0) | (moments.high < 0), moments.mean, 0)  # full columns
+    rest = moments.mean - offset
+    parts = min(max_threads(), X.nnz // 50_000 + 1)
+    edges = list(pairwise(X.shape[0] * part // parts for part in range(parts + 1)))
+
+    def times(vector: Array) -> Array:
+        vector = np.ascontiguousarray(vector).ravel()
+        baseline = rest @ vector
+
+        def of_rows(ends: tuple[int, int]) -> Array:
+            starts = indptr[ends[0] : ends[1] + 1]
+            total, scores = scatter_times_vector(data, indices, starts, offset, vector, baseline)
+            return total - scores * rest
+
+        return summed(of_rows, edges, 0)
+
+    return LinearOperator((X.shape[1], X.shape[1]), times, dtype=np.float64)

@@ -1,0 +1,5 @@
+from fastnn._arrays import Array
+
+def scatter_times_vector(
+    data: Array, indices: Array, indptr: Array, offset: Array, vector: Array, baseline: float
+) -> tuple[Array, float]: ...
