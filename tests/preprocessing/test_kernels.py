@@ -8,12 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.linalg import block_diag, lapack
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastnn._core.errands import run_each
 from fastnn._core.moments import column_moments, stored_sums
 from fastnn._core.projection import rough_projection, rough_scatter
 from fastnn._core.rescaling import rescale, scale_entries
+from fastnn._core.sparse_scatter import scatter_times_vector
+from fastnn._core.tridiagonal import tridiagonal_form
 from fastnn.preprocessing._moments import Moments, moments_of
 from fastnn.preprocessing._threads import one_blas_thread
 
@@ -114,6 +117,23 @@ def test_threads_and_layout_change_no_bit(shape):
                 assert_array_equal(result, wanted)
 
 
+@pytest.mark.parametrize("size", [2, 3, 7, 8, 9, 33, 64, 131, 250])
+@pytest.mark.parametrize("kind", ["full", "low rank", "diagonal", "huge", "tiny"])
+def test_tridiagonal_form(size, kind):
+    root = rng.standard_normal((size, 2 if kind == "low rank" else size))
+    matrix = np.diag(root[0] ** 2) if kind == "diagonal" else root @ root.T
+    matrix *= {"huge": 1e250, "tiny": 1e-250}.get(kind, 1)
+    with threadpool_limits(1):
+        reflectors, diagonal, beside, factors = expected = tridiagonal_form(matrix)
+    basis = block_diag(1, lapack.dorgqr(reflectors, factors)[0])
+    reduced = np.diag(diagonal) + np.diag(beside, 1) + np.diag(beside, -1)
+    assert_allclose(basis @ reduced @ basis.T, matrix, rtol=0, atol=1e-13 * matrix.max())
+    assert_allclose(basis @ basis.T, np.eye(size), atol=1e-13)
+    with threadpool_limits(3, "openmp"):
+        for result, wanted in zip(tridiagonal_form(matrix), expected, strict=True):
+            assert_array_equal(result, wanted)
+
+
 def test_the_core_checks_its_arguments():
     X, three, floats = np.ones((2, 3)), np.ones(3), np.ones(3, np.float32)
     indptr = np.array([0, 3], np.int64)
@@ -122,6 +142,8 @@ def test_the_core_checks_its_arguments():
         lambda: rescale(X, np.empty((2, 2)), three),
         lambda: rescale(X, np.empty((2, 3)), three, three, None),
         lambda: rescale(X, np.empty((2, 3)), floats),
+        lambda: tridiagonal_form(X),
+        lambda: scatter_times_vector(three, np.array([0, 1, 3]), indptr, three, three, 0),
         lambda: rough_scatter(X, np.ones(2), False),
         lambda: rough_projection(X, three, floats, floats, np.empty((2, 3), np.float32)),
         lambda: stored_sums(three, np.array([0, 1, 3]), indptr, 3, None),

@@ -301,6 +301,12 @@ def test_requests_beyond_memory_are_refused_at_once():
         PCA(2).partial_fit(X)
 
 
+@pytest.mark.parametrize("count", [None, 5])
+def test_the_route_for_large_matrices(count, monkeypatch):
+    monkeypatch.setattr(_lapack, "THREADED_SIDE", 0)
+    assert_whitens(PCA(count, whiten=True), correlated(400, 130), count or 130)
+
+
 def test_sizes_beyond_lapack_are_refused(monkeypatch):
     monkeypatch.setattr(_lapack, "LARGEST_SIDE", 5)
     for solver in "auto", "full":

@@ -131,7 +131,7 @@ def _project_in_float32(X: Any, form: Affine, out: Array, keep_zeros: bool) -> b
         rough_projection(
             block, None if keep_zeros else mean, weights, bias.astype(np.float32), out[rows]
         )
-        for rows, block in _products.dense_blocks(X)
+        for rows, block in _products.dense_blocks(X, len(scale))
     )
 
 

@@ -8,6 +8,7 @@ from scipy import linalg
 from scipy.linalg import lapack
 
 from fastnn._arrays import Array
+from fastnn._core.tridiagonal import tridiagonal_form
 from fastnn.preprocessing._threads import each, one_blas_thread
 
 THREADED_SIDE = 1200  # from here on, a decomposition repays waking BLAS's threads
@@ -41,9 +42,8 @@ def eigenpairs(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
 def _pairs_in_stages(matrix: Array, count: int) -> tuple[Array, Array]:
     """LAPACK's drivers use a slower partial solver, and run the last two stages in turn."""
     size = len(matrix)
-    reflectors, diagonal, beside, factors, info = lapack.dsytrd(matrix.T, lower=1, lwork=16 * size)
-    require_success("dsytrd", info)
-    reflectors, room = np.asfortranarray(reflectors[1:, :-1]), 64 * (size + 65)
+    reflectors, diagonal, beside, factors = _reduced(matrix)
+    room = 64 * (size + 65)
     if count <= size // 2 or size >= THREADED_SIDE:
         values, vectors = _tridiagonal_pairs(diagonal, beside, count)
         vectors[1:], _, info = lapack.dormqr("L", "N", reflectors, factors, vectors[1:], room)
@@ -62,6 +62,16 @@ def _pairs_in_stages(matrix: Array, count: int) -> tuple[Array, Array]:
 
     each(rotate, range(0, count, 100), 0)
     return values, rows
+
+
+def _reduced(matrix: Array) -> tuple[Array, Array, Array, Array]:
+    if len(matrix) < THREADED_SIDE:
+        return tridiagonal_form(np.ascontiguousarray(matrix))
+    packed, diagonal, beside, factors, info = lapack.dsytrd(
+        matrix.T, lower=1, lwork=16 * len(matrix)
+    )
+    require_success("dsytrd", info)
+    return np.asfortranarray(packed[1:, :-1]), diagonal, beside, factors
 
 
 def _tridiagonal_pairs(diagonal: Array, beside: Array, count: int) -> tuple[Array, Array]:

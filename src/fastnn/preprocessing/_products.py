@@ -21,6 +21,7 @@ from fastnn.preprocessing._moments import Moments, without_duplicates
 from fastnn.preprocessing._threads import each, summed
 
 BLOCK_VALUES = 2**18
+BLOCK_WORK = 25 * 10**9  # multiplications
 THIN_DENSITY = 0.02  # below it, sparse products beat dense ones on expanded blocks
 
 
@@ -64,9 +65,10 @@ def nearly_centred(X: Any, mean: Array) -> tuple[Any, Array]:
     return X, np.where(is_full, 0, mean)
 
 
-def dense_blocks(X: Any) -> Iterator[tuple[slice, Array]]:
-    """Yield a dense X whole, and a sparse one expanded a block at a time."""
-    step = max(48, 16 * BLOCK_VALUES // X.shape[1]) if sparse.issparse(X) else len(X)
+def dense_blocks(X: Any, results: int) -> Iterator[tuple[slice, Array]]:
+    """Yield rows for a product with so many result columns, few enough for Ctrl-C to act soon."""
+    values = 16 * BLOCK_VALUES if sparse.issparse(X) else BLOCK_WORK // (results + 100)
+    step = max(48, values // X.shape[1])
     for start in range(0, X.shape[0], step):
         rows = slice(start, start + step)
         yield rows, dense(X[rows])
@@ -90,7 +92,8 @@ def rough_scatter_of(X: Any, moments: Moments, skip_zeros: bool) -> tuple[Array,
 
     The error is relative to the diagonal, whose exact values are known and show its size.
     """
-    parts = (rough_scatter(block, moments.mean, skip_zeros) for _, block in dense_blocks(X))
+    blocks = dense_blocks(X, X.shape[1] // 2)
+    parts = (rough_scatter(block, moments.mean, skip_zeros) for _, block in blocks)
     scatter = reduce(iadd, parts)
     varies = moments.squares > 0
     errors = np.abs(scatter.diagonal()[varies] / moments.squares[varies] - 1)

@@ -7,7 +7,7 @@ each bring a set. So they get only the jobs that are too large to give each thre
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from operator import iadd
 from typing import Any
 
@@ -17,6 +17,7 @@ from fastnn._arrays import Array
 from fastnn._core.errands import run_each
 from fastnn._core.team import max_threads
 
+ROUND = 16  # items that a thread sums before an error or Ctrl-C can stop it
 ROOM_VALUES = 5_000_000  # float64 working memory, over all threads
 
 _limit_is_taken = threading.Lock()
@@ -60,7 +61,15 @@ def summed(function: Callable[[Any], Array], items: Sequence, room: int) -> Arra
     """Return the sum of the results, which must be new arrays. `room` counts two of them."""
     parts = min(max_threads(), len(items)) if fits_each_thread(room) else 1
 
-    def sum_part(part: int) -> Array:
-        return reduce(iadd, map(function, items[part::parts]))
+    totals: list[Any] = [None] * parts
 
-    return reduce(iadd, each(sum_part, range(parts), room))
+    def add_to_part(part: int, start: int) -> None:
+        for item in items[start + part : start + ROUND * parts : parts]:
+            if totals[part] is None:
+                totals[part] = function(item)
+            else:
+                totals[part] += function(item)
+
+    for start in range(0, len(items), ROUND * parts):
+        each(partial(add_to_part, start=start), range(parts), room)
+    return reduce(iadd, totals)

@@ -1,0 +1,3 @@
+from fastnn._arrays import Array
+
+def tridiagonal_form(matrix: Array) -> tuple[Array, Array, Array, Array]: ...
