@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+NUMBERS: Any = (float, int, Real)  # the plain types first, since they are quick to test
+
 
 class InvalidParameterError(ValueError, TypeError):
     """Both kinds of error, like scikit-learn's, so that either handler catches it."""
@@ -45,7 +47,7 @@ def real(low: float = -math.inf, high: float = math.inf, ends: str = "[)") -> Ru
 
     def accepts(value: Any) -> bool:
         return (
-            isinstance(value, (float, int, Real))
+            isinstance(value, NUMBERS)
             and -math.inf < value < math.inf
             and (low <= value if ends[0] == "[" else low < value)
             and (value <= high if ends[1] == "]" else value < high)

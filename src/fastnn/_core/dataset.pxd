@@ -1,0 +1,78 @@
+from libc.stdint cimport int32_t, uint64_t
+
+from fastnn._core.arena cimport Arena
+from fastnn._core.partition cimport Grid
+from fastnn._core.dropout cimport Dropout
+from fastnn._core.matrix cimport Matrix
+from fastnn._core.simd cimport (
+    LANES, as_bits, ceil_div, from_bits, load_upto, nonzero_lanes, usplat, uvec, vec,
+)
+from fastnn._core.team cimport Span
+from fastnn._core.tiles cimport Lists
+
+
+cdef struct Source:
+    Py_ssize_t rows
+    Py_ssize_t features
+    Matrix values  # X, or the stored values of a CSR matrix as one row
+    float divisor
+    const void* starts  # CSR's indptr, or NULL
+    const void* indices
+    bint wide_indices
+    bint as_lists  # sparse enough that a batch is not worth scattering
+    Py_ssize_t longest_row
+    const Py_ssize_t* labels  # for softmax
+    Py_ssize_t classes  # above every label
+    const float* targets  # for the other losses
+    Py_ssize_t outputs
+    const float* weights  # or NULL
+
+
+cdef struct Rows:  # order[first:first + count], or first:first + count if `order` is NULL
+    const Py_ssize_t* order
+    Py_ssize_t first
+    Py_ssize_t count
+
+
+cdef struct Batch:  # gathered rows: in `dense`, or if that has no data in `by_row`
+    Grid dense
+    Py_ssize_t capacity
+    Lists by_row
+    Lists by_feature
+    int32_t* touched  # the features whose lists are not empty
+    Py_ssize_t touched_count  # -1 before the first use
+
+
+cdef class Dataset:
+    cdef Source source
+    cdef object arrays
+    cdef Rows select(self, order) except *
+    cdef refuse_values(self)
+
+
+cdef Batch take_batch(Arena* arena, const Source* source, Py_ssize_t rows, bint training) noexcept
+# Read `part` of the rows into the batch. False if a value is not finite.
+cdef bint gather(
+    const Source* source, Rows rows, Span part, Dropout dropout, uint64_t key, Py_ssize_t position,
+    Batch* batch,
+) noexcept nogil
+cdef void link_by_feature(Batch* batch, Py_ssize_t rows, Py_ssize_t features) noexcept nogil
+
+
+cdef inline Py_ssize_t row_number(Rows rows, Py_ssize_t i) noexcept nogil:
+    return rows.order[rows.first + i] if rows.order else rows.first + i
+
+
+cdef inline Rows some_of(Rows rows, Span part) noexcept nogil:
+    rows.first, rows.count = rows.first + part.start, part.stop - part.start
+    return rows
+
+
+cdef inline bint all_finite(const float* values, Py_ssize_t count) noexcept nogil:
+    cdef uvec residue = usplat(0)
+    cdef Py_ssize_t j
+    cdef vec x
+    for j in range(ceil_div(count, LANES)):
+        x = load_upto(values + j * LANES, count - j * LANES)
+        residue |= as_bits(x - x)
+    return not nonzero_lanes(from_bits(residue))

@@ -1,0 +1,15 @@
+from typing import Any
+
+from fastnn._arrays import Array, Floats
+
+class Dataset:
+    def __init__(
+        self,
+        X: Any,
+        targets: Array | None = None,
+        weights: Floats | None = None,
+        divisor: float = 1,
+    ) -> None: ...
+    def __len__(self) -> int: ...
+
+def copy_rows(X: Array, order: Array | None, out: Floats) -> Floats: ...

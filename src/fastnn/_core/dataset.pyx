@@ -1,0 +1,263 @@
+"""A network's input, dense or CSR, and the gather that turns some of its rows into a batch."""
+
+cimport numpy as cnp
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint64_t
+from libc.string cimport memset
+
+from fastnn._core.arena cimport Arena, take, take_grid
+from fastnn._core.partition cimport Grid, grid, row_of
+from fastnn._core.buffers cimport checked_data
+from fastnn._core.draws cimport subkey
+from fastnn._core.dropout cimport Dropout, drop, drop_span
+from fastnn._core.matrix cimport Window, matrix_of, read_floats
+from fastnn._core.simd cimport LANES, ceil_div, first_lane, load_upto, splat, store_upto
+from fastnn._core.team cimport Span, Team, run, share, span, team_size
+
+cnp.import_array()
+
+cdef enum:
+    SCATTER_DENSITY = 16  # a CSR matrix with more than one value in so many is scattered
+    COPY_ROWS = 512
+    PIECE = 256  # values scattered at a time
+
+
+cdef class Dataset:
+    """Rows of X, with targets and weights for training. Nothing is copied."""
+
+    def __cinit__(self, X, targets=None, weights=None, float divisor=1):
+        cdef Source* s = &self.source
+        s.divisor, self.arrays = divisor, [X, targets, weights]
+        if cnp.PyArray_Check(X):
+            s.values = matrix_of(X)
+            s.rows, s.features = s.values.rows, s.values.columns
+        else:
+            self.arrays.append(read_csr(s, X))
+        if targets is not None and targets.ndim == 1:
+            s.labels = <Py_ssize_t*>checked_data(targets, cnp.NPY_INTP, s.rows, "The labels")
+            s.classes = bound_of(s.labels, s.rows, "label")
+        elif targets is not None:
+            s.outputs = targets.shape[1]
+            s.targets = <float*>checked_data(targets, cnp.NPY_FLOAT32, s.rows * s.outputs, "y")
+        if weights is not None:
+            s.weights = <float*>checked_data(weights, cnp.NPY_FLOAT32, s.rows, "The weights")
+
+    def __len__(self):
+        return self.source.rows
+
+    cdef Rows select(self, order) except *:
+        cdef Rows rows
+        rows.order, rows.first, rows.count = NULL, 0, self.source.rows
+        if order is not None:
+            rows.count = len(order)
+            rows.order = <Py_ssize_t*>checked_data(order, cnp.NPY_INTP, rows.count, "The rows")
+            if bound_of(rows.order, rows.count, "row number") > self.source.rows:
+                raise ValueError(f"A row number is past the {self.source.rows} rows of X.")
+        return rows
+
+    cdef refuse_values(self):
+        raise ValueError("Input X contains NaN, infinity or a value too large for float32.")
+
+
+cdef struct CopyJob:
+    const Source* source
+    Rows rows
+    Grid out
+
+
+cdef void copy_task(void* context, Team* team) noexcept nogil:
+    cdef CopyJob* job = <CopyJob*>context
+    cdef Span part = share(job.rows.count, team.rank, team.size)
+    cdef Py_ssize_t band, strip, top
+    cdef Window window
+    window.order = job.rows.order
+    for band in range(ceil_div(part.stop - part.start, COPY_ROWS)):
+        window.first = top = part.start + band * COPY_ROWS
+        window.rows = min(<Py_ssize_t>COPY_ROWS, part.stop - top)
+        for strip in range(ceil_div(job.source.features, 16)):  # few streams at a time
+            window.first_column = 16 * strip
+            window.columns = min(16, job.source.features - 16 * strip)
+            read_floats(
+                &job.source.values, window, row_of(job.out, top) + 16 * strip, job.out.stride
+            )
+
+
+def copy_rows(cnp.ndarray X not None, order, out):
+    """Copy rows of a column-major array into float32 rows. An ascending order is fastest."""
+    cdef Dataset data = Dataset(X)
+    cdef CopyJob job
+    job.source, job.rows = &data.source, data.select(order)
+    cdef Py_ssize_t size = job.rows.count * job.source.features
+    job.out = grid(<float*>checked_data(out, cnp.NPY_FLOAT32, size, "out"), job.source.features)
+    cdef int threads = team_size(size / 2000.0)
+    with nogil:
+        run(copy_task, &job, threads)
+    return out
+
+
+cdef Py_ssize_t bound_of(const Py_ssize_t* numbers, Py_ssize_t count, str name) except -1:
+    cdef Py_ssize_t i, low = 0, high = 0
+    for i in range(count):
+        low, high = min(low, numbers[i]), max(high, numbers[i])
+    if low < 0:
+        raise ValueError(f"A {name} is negative.")
+    return high + 1
+
+
+cdef inline Py_ssize_t entry_of(const Source* s, const void* array, Py_ssize_t i) noexcept nogil:
+    return (<const int64_t*>array)[i] if s.wide_indices else (<const int32_t*>array)[i]
+
+
+cdef inline Span entries_of(const Source* s, Py_ssize_t row) noexcept nogil:
+    return span(entry_of(s, s.starts, row), entry_of(s, s.starts, row + 1))
+
+
+cdef tuple read_csr(Source* s, X):
+    """Fill in the source, and return the arrays that it points into."""
+    cdef Py_ssize_t row, i, low = 0, high = 0
+    cdef Span entries
+    s.rows, s.features = X.shape
+    s.wide_indices = X.indices.itemsize == 8 or X.indptr.itemsize == 8
+    cdef int typenum = cnp.NPY_INT64 if s.wide_indices else cnp.NPY_INT32
+    data = X.data.reshape(1, -1)
+    starts = cnp.PyArray_FROM_OTF(X.indptr, typenum, cnp.NPY_ARRAY_IN_ARRAY)
+    indices = cnp.PyArray_FROM_OTF(X.indices, typenum, cnp.NPY_ARRAY_IN_ARRAY)
+    s.values = matrix_of(data)
+    s.starts = checked_data(starts, typenum, s.rows + 1, "X.indptr")
+    s.indices = checked_data(indices, typenum, s.values.columns, "X.indices")
+    for row in range(s.rows):
+        entries = entries_of(s, row)
+        if not 0 <= entries.start <= entries.stop <= s.values.columns:
+            raise ValueError("X.indptr must not decrease or point outside X.data.")
+        s.longest_row = max(s.longest_row, entries.stop - entries.start)
+    for i in range(entry_of(s, s.starts, s.rows)):
+        low, high = min(low, entry_of(s, s.indices, i)), max(high, entry_of(s, s.indices, i))
+    if low < 0 or high >= s.features:
+        raise ValueError(f"X.indices must be within the {s.features} columns of X.")
+    if s.features > INT32_MAX:
+        raise ValueError(f"X has {s.features} features, and the limit is {INT32_MAX}.")
+    s.as_lists = <double>s.values.columns * SCATTER_DENSITY < <double>s.rows * s.features
+    return data, starts, indices
+
+
+cdef Batch take_batch(Arena* arena, const Source* source, Py_ssize_t rows, bint training) noexcept:
+    cdef Batch batch
+    memset(&batch, 0, sizeof(Batch))
+    batch.touched_count = -1
+    batch.capacity = min(rows * source.longest_row, source.values.columns, <Py_ssize_t>INT32_MAX)
+    cdef Py_ssize_t n_bytes = 4 * batch.capacity
+    if not source.as_lists:
+        batch.dense = take_grid(arena, rows, source.features)
+        return batch
+    batch.by_row.heads = <int32_t*>take(arena, 4 * rows)
+    batch.by_row.following = <int32_t*>take(arena, n_bytes)
+    batch.by_row.columns = <int32_t*>take(arena, n_bytes)
+    batch.by_row.values = batch.by_feature.values = <float*>take(arena, n_bytes)
+    if training:
+        batch.by_feature.heads = <int32_t*>take(arena, 4 * source.features)
+        batch.by_feature.following = <int32_t*>take(arena, n_bytes)
+        batch.by_feature.columns = <int32_t*>take(arena, n_bytes)
+        batch.touched = <int32_t*>take(arena, n_bytes)
+    return batch
+
+
+cdef inline void divide(float* values, Py_ssize_t count, float divisor) noexcept nogil:
+    cdef Py_ssize_t j, i
+    for j in range(ceil_div(count, LANES)):
+        i = j * LANES
+        store_upto(values + i, load_upto(values + i, count - i) / splat(divisor), count - i)
+
+
+cdef inline void read_entries(const Source* source, Span entries, float* out) noexcept nogil:
+    cdef Window window
+    window.order, window.first, window.rows = NULL, 0, 1
+    window.first_column, window.columns = entries.start, entries.stop - entries.start
+    read_floats(&source.values, window, out, 0)
+
+
+cdef void scatter(const Source* source, Span entries, float* out) noexcept nogil:
+    cdef float values[PIECE]
+    cdef Span piece = entries
+    cdef Py_ssize_t i
+    memset(out, 0, source.features * sizeof(float))
+    while piece.start < entries.stop:
+        piece.stop = min(entries.stop, piece.start + PIECE)
+        read_entries(source, piece, values)
+        for i in range(piece.start, piece.stop):
+            out[entry_of(source, source.indices, i)] += values[i - piece.start]
+        piece.start = piece.stop
+
+
+cdef bint gather_lists(
+    const Source* source, Rows rows, Span part, Dropout dropout, uint64_t key, Py_ssize_t position,
+    Batch* batch,
+) noexcept nogil:
+    cdef Py_ssize_t i, j, column, count, first = 0
+    cdef Span entries
+    cdef float* values
+    cdef bint finite = True
+    for i in range(part.stop):
+        entries = entries_of(source, row_number(rows, i))
+        count, values = entries.stop - entries.start, batch.by_row.values + first
+        if first + count > batch.capacity:  # past 2**31 entries, or rows repeat
+            finite, count, entries.stop = False, 0, entries.start
+        if i >= part.start:
+            read_entries(source, entries, values)
+            finite &= all_finite(values, count)
+            batch.by_row.heads[i] = first if count else -1
+            for j in range(count):
+                column = entry_of(source, source.indices, entries.start + j)
+                batch.by_row.columns[first + j] = column
+                batch.by_row.following[first + j] = first + j + 1 if j + 1 < count else -1
+                if dropout.threshold:  # the draw that this element would get in a dense row
+                    values[j] = first_lane(
+                        drop(dropout, subkey(key, position + i), column, splat(values[j]))
+                    )
+        first += count
+    return finite
+
+
+cdef bint gather(
+    const Source* source, Rows rows, Span part, Dropout dropout, uint64_t key, Py_ssize_t position,
+    Batch* batch,
+) noexcept nogil:
+    cdef Window window
+    cdef Py_ssize_t i
+    cdef float* values
+    cdef bint finite = True
+    if source.as_lists:
+        return gather_lists(source, rows, part, dropout, key, position, batch)
+    if not source.starts:
+        window.order, window.first = rows.order, rows.first + part.start
+        window.rows, window.first_column, window.columns = part.stop - part.start, 0, source.features
+        read_floats(&source.values, window, row_of(batch.dense, part.start), batch.dense.stride)
+    for i in range(part.start, part.stop):
+        values = row_of(batch.dense, i)
+        if source.starts:
+            scatter(source, entries_of(source, row_number(rows, i)), values)
+        if source.values.kind == b"f":
+            finite &= all_finite(values, source.features)
+        if source.divisor != 1:
+            divide(values, source.features, source.divisor)
+        if dropout.threshold:
+            drop_span(dropout, subkey(key, position + i), values, values, source.features)
+    return finite
+
+
+cdef void link_by_feature(Batch* batch, Py_ssize_t rows, Py_ssize_t features) noexcept nogil:
+    """Transpose the lists, in time that follows the entries and not the features."""
+    cdef int32_t* heads = batch.by_feature.heads
+    cdef Py_ssize_t i, row, entry, feature, count = 0
+    if batch.touched_count < 0:
+        memset(heads, 0xFF, 4 * features)
+    for i in range(batch.touched_count):
+        heads[batch.touched[i]] = -1
+    for row in range(rows - 1, -1, -1):
+        entry = batch.by_row.heads[row]
+        while entry >= 0:
+            feature = batch.by_row.columns[entry]
+            batch.touched[count] = feature
+            count += heads[feature] < 0
+            batch.by_feature.columns[entry], batch.by_feature.following[entry] = row, heads[feature]
+            heads[feature] = entry
+            entry = batch.by_row.following[entry]
+    batch.touched_count = count

@@ -1,0 +1,21 @@
+from fastnn._core.network cimport Member, Net
+from fastnn._core.optimizers cimport Step
+
+
+cdef struct Update:  # what becomes of one block's gradient
+    Step step
+    # The optimiser's state and the summed gradient lie so many floats after each parameter.
+    Py_ssize_t first_state
+    Py_ssize_t second_state
+    Py_ssize_t gradient
+    bint collects  # add it to the summed gradient
+    bint restarts  # ... which this block is the first part of
+    bint applies  # take the step
+    bint touched_only  # pass over first-layer rows whose inputs are all zero
+    double* squares  # sums of squared weights, by layer, panel and row; or NULL
+    double squares_scale
+
+
+cdef Py_ssize_t count_squares(const Net* net) noexcept nogil
+# Compute every parameter's gradient from the deltas, and use each piece while it is in cache.
+cdef void settle_gradients(const Member* me, const Update* plan) noexcept nogil

@@ -1,0 +1,143 @@
+"""The parameters' gradients, and their update."""
+
+from fastnn._core.partition cimport Block, Grid, block_of, row_of
+from fastnn._core.dataset cimport Batch, link_by_feature
+from fastnn._core.network cimport Buffers, Layer, Member, Net
+from fastnn._core.optimizers cimport Step, update
+from fastnn._core.product cimport Product, Sums, count_panels, multiply, operand, product_of
+from fastnn._core.simd cimport (
+    LANES, ceil_div, first_lane, load, prefetch, round_up, splat, store, sum_lanes,
+    vec,
+)
+from fastnn._core.team cimport Span, barrier, span
+
+cdef enum:
+    FEATURES_AHEAD = 8
+
+
+cdef struct Target:  # a matrix of parameters that a product's rows are the gradient of
+    const Update* plan
+    Step step
+    Grid parameters
+    Py_ssize_t rows
+    double* squares
+
+
+cdef Py_ssize_t count_squares(const Net* net) noexcept nogil:
+    cdef Py_ssize_t count = 0
+    cdef int i
+    for i in range(net.depth):
+        count += net.layers[i].inputs * count_panels(net.layers[i].units)
+    return count
+
+
+cdef inline vec settle(
+    const Update* plan, Step step, float* parameters, const float* gradient, Py_ssize_t count
+) noexcept nogil:
+    cdef float* total = parameters + plan.gradient
+    cdef Py_ssize_t j
+    if plan.collects:
+        for j in range(count // LANES):
+            store(
+                total + j * LANES,
+                load(gradient + j * LANES) + (splat(0) if plan.restarts else load(total + j * LANES)),
+            )
+        gradient = total
+    if not plan.applies:
+        return splat(0)
+    return update(
+        step, parameters, gradient, parameters + plan.first_state, parameters + plan.second_state,
+        count,
+    )
+
+
+cdef void settle_rows(void* context, const Sums* sums) noexcept nogil:
+    cdef Target target = (<Target*>context)[0]
+    cdef Update plan = target.plan[0]
+    cdef Py_ssize_t row, count = round_up(sums.columns.stop - sums.columns.start, LANES)
+    cdef const float* gradient = sums.data
+    cdef vec squares
+    for row in range(sums.rows.start, sums.rows.stop):
+        squares = settle(
+            &plan, target.step, row_of(target.parameters, row) + sums.columns.start, gradient, count
+        )
+        if target.squares:
+            target.squares[sums.panel * target.rows + row] += (
+                plan.squares_scale * first_lane(sum_lanes(squares))
+            )
+        gradient += sums.stride
+
+
+cdef inline Product gradient_product(const Member* me, int index, Target* target) noexcept nogil:
+    cdef Grid inputs = me.work.layers[index - 1].outputs if index else me.work.batch.dense
+    cdef Grid deltas = me.work.layers[index].deltas
+    cdef Product product = product_of(
+        operand(inputs.data, 1, inputs.stride), operand(deltas.data, deltas.stride, 1),
+        me.rows.count, me.net.layers[index].units,
+    )
+    product.lists = NULL if inputs.data else &me.work.batch.by_feature
+    product.skip_zeros = product.b_is_padded = True
+    product.finish, product.context = settle_rows, target
+    return product
+
+
+cdef void settle_touched_rows(
+    const Member* me, const Product* product, const Layer* layer, Span panels
+) noexcept nogil:
+    """For a member that works alone."""
+    cdef const Batch* batch = &me.work.batch
+    cdef Py_ssize_t i, row, feature, line
+    if product.lists:
+        for i in range(batch.touched_count):
+            feature = batch.touched[min(i + FEATURES_AHEAD, batch.touched_count - 1)]
+            for line in range(ceil_div(layer.units, 16)):
+                prefetch(row_of(layer.weights, feature) + 16 * line)
+            multiply(product, span(batch.touched[i], batch.touched[i] + 1), panels, me.scratch)
+        return
+    for feature in range(layer.inputs):
+        for row in range(me.rows.count):
+            if row_of(batch.dense, row)[feature] != 0:
+                multiply(product, span(feature, feature + 1), panels, me.scratch)
+                break
+
+
+cdef void settle_layer(
+    const Member* me, const Update* plan, int index, double* squares
+) noexcept nogil:
+    cdef const Layer* layer = me.net.layers + index
+    cdef const Buffers* buffers = me.work.layers + index
+    cdef Block block = block_of(me.team, layer.inputs, layer.units)
+    cdef Py_ssize_t left = block.columns.start, count = round_up(block.columns.stop - left, LANES)
+    cdef float one = 1
+    cdef Target target
+    target.plan, target.step, target.parameters = plan, plan.step, layer.weights
+    target.rows, target.squares = layer.inputs, squares
+    cdef Product product = gradient_product(me, index, &target)
+    if index == 0 and plan.touched_only:
+        settle_touched_rows(me, &product, layer, block.panels)
+    else:
+        multiply(&product, block.rows, block.panels, me.scratch)
+    if not block.leads:
+        return
+
+    target.step.l2, target.squares = 0, NULL
+    if layer.scale:  # BatchNorm cancels the bias, whose gradient is exactly 0
+        settle(plan, target.step, layer.scale + left, buffers.norm.scale_gradient + left, count)
+        settle(plan, target.step, layer.offset + left, buffers.norm.offset_gradient + left, count)
+    else:  # the bias is the weight of an input that is always 1
+        target.parameters.data = layer.bias
+        product.a, product.lists, product.skip_zeros = operand(&one, 0, 0), NULL, False
+        multiply(&product, span(0, 1), block.panels, me.scratch)
+
+
+cdef void settle_gradients(const Member* me, const Update* plan) noexcept nogil:
+    cdef double* squares = plan.squares if plan.applies else NULL
+    cdef int i
+    if not me.work.batch.dense.data:
+        if me.team.rank == 0:
+            link_by_feature(&me.work.batch, me.rows.count, me.net.layers[0].inputs)
+        barrier(me.team)
+    for i in range(me.net.depth):
+        settle_layer(me, plan, i, squares)
+        if squares:
+            squares += me.net.layers[i].inputs * count_panels(me.net.layers[i].units)

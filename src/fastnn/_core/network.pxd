@@ -1,0 +1,78 @@
+from libc.stdint cimport uint64_t
+
+from fastnn._core.activations cimport Activation
+from fastnn._core.arena cimport Arena
+from fastnn._core.batch_norm cimport Norm
+from fastnn._core.partition cimport Grid
+from fastnn._core.dataset cimport Batch, Rows, Source
+from fastnn._core.dropout cimport Dropout
+from fastnn._core.losses cimport Loss
+from fastnn._core.product cimport Product
+from fastnn._core.team cimport Team
+
+
+cdef struct Layer:
+    Py_ssize_t inputs
+    Py_ssize_t units
+    Grid weights  # inputs by units
+    float* bias
+    float* scale  # NULL without BatchNorm
+    float* offset
+    float* running_mean
+    float* running_variance
+    Dropout input_dropout
+
+
+cdef struct Net:
+    Layer* layers
+    int depth
+    Activation activation
+    Loss loss
+    bint padded  # every array is made of whole aligned vectors
+
+
+cdef struct Buffers:  # of one layer
+    Grid sums  # before BatchNorm; the same as `outputs` without it
+    Grid outputs
+    Grid slopes
+    Grid deltas  # the gradient at `sums`
+    Norm norm
+
+
+cdef struct Workspace:  # for one block of rows, shared by the team that works on it
+    Batch batch
+    Buffers* layers
+    Py_ssize_t rows
+
+
+cdef struct Member:  # one thread's part in a pass over a block
+    const Net* net
+    Workspace* work
+    Team* team
+    void* scratch
+    Rows rows
+    Py_ssize_t position  # of the first row, in its batch
+    bint training
+    uint64_t key  # of this step's dropout
+    double norm_momentum
+
+
+cdef class Network:
+    cdef Net net
+    cdef list arrays
+    cdef check(self, const Source* source, bint needs_targets)
+
+
+cdef Workspace take_workspace(
+    Arena* arena, const Net* net, const Source* source, Py_ssize_t rows, bint gradients
+) noexcept
+cdef double microseconds_per_row(const Net* net, const Source* source) noexcept
+cdef bint read_inputs(const Member* me, const Source* source) noexcept nogil
+cdef void forward(const Member* me) noexcept nogil
+# Set the last layer's deltas, scaled by `gradient_scale`, and add each weighted loss to `losses`.
+cdef void score(
+    const Member* me, const Source* source, double gradient_scale, bint clip, double* losses,
+    double loss_scale,
+) noexcept nogil
+cdef void backward(const Member* me) noexcept nogil
+cdef Product input_gradient_of(const Member* me, int index, Grid out) noexcept nogil

@@ -1,0 +1,220 @@
+"""Runs a network on rows: each thread takes a block through all layers while it is in cache."""
+
+cimport numpy as cnp
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy, memset
+
+from fastnn._core.arena cimport Arena, take
+from fastnn._core.partition cimport Grid, row_of
+from fastnn._core.buffers cimport aligned_empty
+from fastnn._core.dataset cimport Dataset, Rows, Source, all_finite, some_of
+from fastnn._core.losses cimport SOFTMAX_LOG, Loss, link, link_slope, softmax
+from fastnn._core.machine cimport FLUSH_DENORMALS, atomic_add, float_mode, set_float_mode
+from fastnn._core.network cimport (
+    Buffers, Member, Net, Network, Workspace, backward, forward, input_gradient_of,
+    microseconds_per_row, read_inputs, score, take_workspace,
+)
+from fastnn._core.product cimport Product, count_panels, multiply, scratch_bytes
+from fastnn._core.simd cimport (
+    LANES, ceil_div, first_lane, load, round_up, splat, store_upto, vec,
+)
+from fastnn._core.team cimport Span, Team, alone, next_ticket, run, share, span, team_size
+
+cnp.import_array()
+
+OUTPUTS = ("logits", "linked", "pairs", "argmax", "input_gradient")
+
+cdef enum Output:
+    LOGITS
+    LINKED  # probabilities, or a regressor's prediction
+    PAIRS  # both classes' probabilities, from one logit
+    ARGMAX
+    INPUT_GRADIENT
+
+cdef enum:
+    BLOCK_ROWS = 192
+    BLOCK_FLOATS = 1 << 20  # fewer rows for a network so wide that they would take more
+
+
+cdef struct Job:
+    const Net* net
+    const Source* source
+    Rows rows
+    Py_ssize_t blocks
+    Output output
+    char* out
+    Py_ssize_t out_step  # bytes for a row
+    double* losses  # or NULL
+    Workspace* workspaces
+    char* scratch
+    Py_ssize_t bad_inputs
+    Py_ssize_t bad_outputs
+
+
+cdef inline bint write_linked(
+    Loss loss, const float* z, Py_ssize_t n, float* spare, float* out
+) noexcept nogil:
+    cdef vec largest, total, values
+    cdef Py_ssize_t j
+    if loss == SOFTMAX_LOG:
+        total = softmax(z, n, spare, &largest)
+        for j in range(ceil_div(n, LANES)):
+            store_upto(out + j * LANES, load(spare + j * LANES) / total, n - j * LANES)
+        return True
+    for j in range(ceil_div(n, LANES)):
+        values = link(loss, load(z + j * LANES))
+        store_upto(out + j * LANES, values, n - j * LANES)
+        store_upto(spare + j * LANES, values, LANES)
+    return all_finite(spare, n)
+
+
+cdef inline Py_ssize_t argmax(const float* z, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t j, best = 0
+    cdef float largest = z[0]
+    for j in range(1, n):
+        best = j if z[j] > largest else best
+        largest = z[j] if z[j] > largest else largest
+    return best
+
+
+cdef void write_input_gradients(const Member* me, float* out) noexcept nogil:
+    cdef const Buffers* last = me.work.layers + me.net.depth - 1
+    cdef Py_ssize_t unit, i, units = me.net.layers[me.net.depth - 1].units
+    cdef Py_ssize_t features = me.net.layers[0].inputs
+    cdef Grid result = me.work.batch.dense
+    cdef Product product = input_gradient_of(me, 0, result)
+    for unit in range(units):
+        memset(last.deltas.data, 0, me.rows.count * last.deltas.stride * sizeof(float))
+        for i in range(me.rows.count):
+            row_of(last.deltas, i)[unit] = first_lane(
+                link_slope(me.net.loss, splat(row_of(last.outputs, i)[unit]))
+            )
+        backward(me)
+        multiply(&product, span(0, me.rows.count), span(0, count_panels(features)), me.scratch)
+        for i in range(me.rows.count):
+            memcpy(out + (i * units + unit) * features, row_of(result, i), features * sizeof(float))
+
+
+cdef bint write_outputs(const Job* job, const Member* me, char* out) noexcept nogil:
+    """False if an output is not finite."""
+    cdef const Buffers* last = me.work.layers + me.net.depth - 1
+    cdef Py_ssize_t i, n = me.net.layers[me.net.depth - 1].units
+    cdef const float* z
+    cdef float* row
+    cdef bint finite = True
+    for i in range(me.rows.count):
+        z, row = row_of(last.outputs, i), <float*>(out + i * job.out_step)
+        finite &= all_finite(z, n)
+        if job.output == LINKED:
+            finite &= write_linked(me.net.loss, z, n, row_of(last.deltas, i), row)
+        elif job.output == PAIRS:
+            row[0] = first_lane(link(me.net.loss, splat(-z[0])))
+            row[1] = first_lane(link(me.net.loss, splat(z[0])))
+        elif job.output == ARGMAX:
+            (<Py_ssize_t*>row)[0] = argmax(z, n)
+        elif job.output == LOGITS:
+            memcpy(row, z, n * sizeof(float))
+    if job.output == INPUT_GRADIENT:
+        write_input_gradients(me, <float*>out)
+    return finite
+
+
+cdef void predict_task(void* context, Team* team) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef Team solo = alone()
+    cdef Py_ssize_t block = next_ticket(team)
+    cdef uint64_t mode = float_mode()
+    cdef Span part
+    cdef Member me
+    me.net, me.work, me.team = job.net, job.workspaces + team.rank, &solo
+    me.scratch, me.training = job.scratch + team.rank * scratch_bytes(), False
+    me.key = me.position = 0
+    set_float_mode(mode | FLUSH_DENORMALS)
+    while block < job.blocks:
+        part = share(job.rows.count, block, job.blocks)
+        me.rows = some_of(job.rows, part)
+        if not read_inputs(&me, job.source):
+            atomic_add(&job.bad_inputs, 1)
+            break
+        forward(&me)
+        if job.losses:
+            score(&me, job.source, 0, True, job.losses + part.start, 1)
+        if not write_outputs(job, &me, job.out + part.start * job.out_step):
+            atomic_add(&job.bad_outputs, 1)
+        block = next_ticket(team)
+    set_float_mode(mode)
+
+
+cdef cnp.ndarray new_output(Job* job):
+    cdef Py_ssize_t units = job.net.layers[job.net.depth - 1].units
+    cdef cnp.npy_intp[3] shape = [job.rows.count, 2 if job.output == PAIRS else units, job.source.features]
+    cdef cnp.ndarray out = cnp.PyArray_EMPTY(
+        1 if job.output == ARGMAX else 3 if job.output == INPUT_GRADIENT else 2, shape,
+        cnp.NPY_INTP if job.output == ARGMAX else cnp.NPY_FLOAT32, 0,
+    )
+    job.out, job.out_step = out.data, out.strides[0]
+    return out
+
+
+cdef cnp.ndarray plan_blocks(Job* job, int threads):
+    """Cut the rows into blocks, and return the working memory for them."""
+    cdef Py_ssize_t width = 0 if job.source.as_lists else job.source.features, rows
+    cdef cnp.ndarray memory = None
+    cdef Arena arena
+    cdef Workspace work
+    cdef int i
+    for i in range(job.net.depth):
+        width += job.net.layers[i].units
+    rows = max(1, min(<Py_ssize_t>BLOCK_ROWS, BLOCK_FLOATS // width))
+    job.blocks = min(job.rows.count, round_up(ceil_div(job.rows.count, rows), threads))
+    rows = ceil_div(job.rows.count, max(1, job.blocks))
+    arena.memory = NULL
+    for _pass in range(2):
+        arena.used = 0
+        job.scratch = <char*>take(&arena, threads * scratch_bytes())
+        job.workspaces = <Workspace*>take(&arena, threads * sizeof(Workspace))
+        for i in range(threads):
+            work = take_workspace(&arena, job.net, job.source, rows, job.output == INPUT_GRADIENT)
+            if job.workspaces:
+                job.workspaces[i] = work
+        if memory is None:
+            memory = aligned_empty(1, <cnp.npy_intp*>&arena.used, cnp.NPY_UINT8)
+            arena.memory = memory.data
+    return memory
+
+
+def predict(
+    Network network not None, Dataset data not None, str output, order=None, bint with_losses=False
+):
+    """Return one of OUTPUTS for each row, and if asked each row's weighted loss.
+
+    Raises Overflow if the inputs are finite and an output is not.
+    """
+    cdef Job job
+    cdef cnp.ndarray losses = None
+    network.check(&data.source, with_losses)
+    job.net, job.source, job.rows = &network.net, &data.source, data.select(order)
+    job.output, job.losses, job.bad_inputs, job.bad_outputs = OUTPUTS.index(output), NULL, 0, 0
+    if job.output == INPUT_GRADIENT and job.source.as_lists:
+        raise ValueError("The input gradient needs dense rows.")
+    if with_losses:
+        losses = cnp.PyArray_ZEROS(1, <cnp.npy_intp*>&job.rows.count, cnp.NPY_FLOAT64, 0)
+        job.losses = <double*>losses.data
+    out = new_output(&job)
+    cdef int threads = team_size((job.rows.count - 1) * microseconds_per_row(job.net, job.source))
+    memory = plan_blocks(&job, threads)
+    with nogil:
+        run(predict_task, &job, threads)
+    del memory
+    if job.bad_inputs:
+        data.refuse_values()
+    if job.bad_outputs:
+        raise Overflow(
+            "The network's output is not finite: X is too large for float32 at these weights, "
+            "or a weight is not finite."
+        )
+    return (out, losses) if with_losses else out
+
+
+class Overflow(ValueError):
+    """Finite inputs gave an output that is not."""

@@ -1,0 +1,365 @@
+"""BatchNorm, dropout and optimiser steps on NumPy arrays.
+
+Results are float32. Inputs may have any real dtype and layout, and are fastest as contiguous
+float32. Arrays that are written in place (``out``, running statistics, parameters and optimiser
+state) must be writable, C-contiguous float32. As in NumPy, NaN and infinity pass through.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastnn._arrays import Array, Floats, Seed, key_of, readable
+from fastnn._core import elementwise, normalize
+from fastnn._core.buffers import empty_floats, first_overlap, is_float_buffer
+from fastnn._rules import BOOLEAN, integer, real
+
+__all__ = [
+    "adam_step",
+    "batch_norm_backward",
+    "batch_norm_forward",
+    "dropout_backward",
+    "dropout_forward",
+    "sgd_momentum_step",
+]
+
+_FRACTION = real(0, 1, "[]")
+_DECAY = real(0, 1)
+_AMOUNT = real(0, 1e38)
+_EPS = real(1e-37, 1e38)
+_COUNT = integer(1)
+
+
+class BatchNormCache(NamedTuple):
+    """What `batch_norm_backward` needs."""
+
+    x: Floats
+    gamma: Floats
+    statistics: Array
+    training: bool
+
+
+class DropoutCache(NamedTuple):
+    """What `dropout_backward` needs. The mask is drawn again from the key."""
+
+    shape: tuple[int, ...]
+    p: float
+    key: int
+
+
+def batch_norm_forward(
+    x: ArrayLike,
+    gamma: ArrayLike,
+    beta: ArrayLike,
+    *,
+    running_mean: Floats | None = None,
+    running_var: Floats | None = None,
+    training: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    out: Floats | None = None,
+) -> tuple[Floats, BatchNormCache]:
+    """Standardise each feature over the batch, then scale by `gamma` and shift by `beta`.
+
+    Parameters
+    ----------
+    x : array-like of shape (..., n_features)
+        The batch. The cache refers to it, so leave it unchanged until the backward pass.
+    gamma, beta : array-like of shape (n_features,)
+        Scale and shift.
+    running_mean, running_var : ndarray of shape (n_features,), optional
+        Updated in place in training, the variance unbiased. Inference needs and uses them.
+    training : bool, default=True
+        Whether to use the batch's statistics.
+    momentum : float, default=0.1
+        The weight of this batch in the running statistics.
+    eps : float, default=1e-5
+        Added to the variance.
+    out : ndarray, optional
+        Where to put the result. May be `x`.
+
+    Returns
+    -------
+    y : ndarray
+    cache : BatchNormCache
+
+    Examples
+    --------
+    >>> y, cache = batch_norm_forward([[1.0], [5.0]], gamma=[2.0], beta=[10.0])
+    >>> y.round(3).tolist()
+    [[8.0], [12.0]]
+    """
+    owner = "batch_norm_forward"
+    BOOLEAN.check(training, "training", owner)
+    _FRACTION.check(momentum, "momentum", owner)
+    _EPS.check(eps, "eps", owner)
+    x = _floats(x, "x")
+    if x.ndim < 2 or not x.size:
+        raise ValueError(f"x must have rows and features, got shape {x.shape}.")
+    features = x.shape[-1:]
+    if training and x.size == features[0]:
+        raise ValueError("BatchNorm cannot train on one row of x, which has no variance.")
+    gamma, beta = _floats(gamma, "gamma", features).copy(), _floats(beta, "beta", features)
+    written = {} if out is None else {"out": _writable(out, "out", x.shape)}
+    if running_mean is None or running_var is None:
+        if not training or running_mean is not running_var:
+            raise ValueError("Pass both running_mean and running_var; only training needs neither.")
+    elif training:
+        written["running_mean"] = _writable(running_mean, "running_mean", features)
+        written["running_var"] = _writable(running_var, "running_var", features)
+    else:
+        running_mean = _floats(running_mean, "running_mean", features).copy()
+        running_var = _floats(running_var, "running_var", features).copy()
+        if (running_var < 0).any():
+            raise ValueError("running_var must not be negative.")
+    if written:
+        x, beta = _apart_from(written, x, beta)
+    y = empty_floats(x.shape) if out is None else out
+    statistics = normalize.forward(
+        x, gamma, beta, running_mean, running_var, training, momentum, eps, y
+    )
+    return y, BatchNormCache(x, gamma, statistics, training)
+
+
+def batch_norm_backward(
+    dy: ArrayLike, cache: BatchNormCache, *, out: Floats | None = None
+) -> tuple[Floats, Floats, Floats]:
+    """Return the gradients at BatchNorm's input, scale and shift.
+
+    Parameters
+    ----------
+    dy : array-like
+        The gradient at the output.
+    cache : BatchNormCache
+        From `batch_norm_forward`.
+    out : ndarray, optional
+        Where to put `dx`. May be `dy`.
+
+    Returns
+    -------
+    dx, dgamma, dbeta : ndarray
+
+    Examples
+    --------
+    >>> y, cache = batch_norm_forward([[1.0], [5.0]], gamma=[2.0], beta=[10.0])
+    >>> dx, dgamma, dbeta = batch_norm_backward([[1.0], [2.0]], cache)
+    >>> dgamma.round(3).tolist(), dbeta.tolist()
+    ([1.0], [3.0])
+    """
+    if not isinstance(cache, BatchNormCache):
+        raise ValueError("cache must come from batch_norm_forward.")
+    x, gamma, statistics, training = cache
+    dy = _floats(dy, "dy", x.shape)
+    if out is None:
+        out = empty_floats(x.shape)
+    else:
+        written = {"out": _writable(out, "out", x.shape)}
+        x, dy = _apart_from(written, x)[0], dy if dy is out else _apart_from(written, dy)[0]
+    dgamma, dbeta = normalize.backward(x, gamma, statistics, training, dy, out)
+    return out, dgamma, dbeta
+
+
+def dropout_forward(
+    x: ArrayLike, p: float, *, training: bool = True, seed: Seed = None, out: Floats | None = None
+) -> tuple[Floats, DropoutCache]:
+    """Zero each element with probability `p`, and scale the rest by 1 / (1 - p).
+
+    Parameters
+    ----------
+    x : array-like
+        Of any shape.
+    p : float
+        From 0 to 1.
+    training : bool, default=True
+        If False, the result is a copy of `x`.
+    seed : int, Generator or None, default=None
+        The same int gives the same mask. A Generator advances.
+    out : ndarray, optional
+        Where to put the result. May be `x`.
+
+    Returns
+    -------
+    y : ndarray
+    cache : DropoutCache
+
+    Examples
+    --------
+    >>> y, cache = dropout_forward(np.ones(100), 0.5, seed=0)
+    >>> np.unique(y).tolist()
+    [0.0, 2.0]
+    """
+    _FRACTION.check(p, "p", "dropout_forward")
+    BOOLEAN.check(training, "training", "dropout_forward")
+    x = _floats(x, "x")
+    cache = DropoutCache(x.shape, p if training else 0.0, key_of(seed, "dropout_forward"))
+    return _drop(x, cache, out), cache
+
+
+def dropout_backward(dy: ArrayLike, cache: DropoutCache, *, out: Floats | None = None) -> Floats:
+    """Return the gradient at dropout's input.
+
+    Parameters
+    ----------
+    dy : array-like
+        The gradient at the output.
+    cache : DropoutCache
+        From `dropout_forward`.
+    out : ndarray, optional
+        Where to put the result. May be `dy`.
+
+    Returns
+    -------
+    dx : ndarray
+
+    Examples
+    --------
+    >>> y, cache = dropout_forward(np.ones(100), 0.5)
+    >>> bool((dropout_backward(np.ones(100), cache) == y).all())
+    True
+    """
+    if not isinstance(cache, DropoutCache):
+        raise ValueError("cache must come from dropout_forward.")
+    _FRACTION.check(cache.p, "p", "the cache")
+    return _drop(_floats(dy, "dy", cache.shape), cache, out)
+
+
+def sgd_momentum_step(
+    param: Floats,
+    grad: ArrayLike,
+    velocity: Floats,
+    *,
+    lr: float,
+    momentum: float = 0.9,
+    l2: float = 0.0,
+    nesterov: bool = False,
+) -> None:
+    """Take a momentum step in place: ``v = momentum * v - lr * (grad + l2 * w); w += v``.
+
+    Parameters
+    ----------
+    param, velocity : ndarray
+        Of one shape. Both are updated.
+    grad : array-like
+        Of the same shape.
+    lr : float
+        The learning rate.
+    momentum : float, default=0.9
+        The share of the velocity that is kept.
+    l2 : float, default=0.0
+        The weight decay, added to the gradient.
+    nesterov : bool, default=False
+        Move by ``momentum * v - lr * (grad + l2 * w)``, with the new ``v``.
+
+    Examples
+    --------
+    >>> w, v = np.ones(2, np.float32), np.zeros(2, np.float32)
+    >>> sgd_momentum_step(w, [1.0, -1.0], v, lr=0.5)
+    >>> w.tolist()
+    [0.5, 1.5]
+    """
+    owner = "sgd_momentum_step"
+    _AMOUNT.check(lr, "lr", owner)
+    _FRACTION.check(momentum, "momentum", owner)
+    _AMOUNT.check(l2, "l2", owner)
+    BOOLEAN.check(nesterov, "nesterov", owner)
+    shape = _writable(param, "param").shape
+    written = {"param": param, "velocity": _writable(velocity, "velocity", shape)}
+    (grad,) = _apart_from(written, _floats(grad, "grad", shape))
+    elementwise.momentum_step(param, grad, velocity, lr, momentum, l2, nesterov)
+
+
+def adam_step(
+    param: Floats,
+    grad: ArrayLike,
+    m: Floats,
+    v: Floats,
+    *,
+    step: int,
+    lr: float = 1e-3,
+    beta_1: float = 0.9,
+    beta_2: float = 0.999,
+    eps: float = 1e-8,
+    l2: float = 0.0,
+) -> None:
+    """Take an Adam step in place, in scikit-learn's form: the bias correction scales the rate.
+
+    Parameters
+    ----------
+    param, m, v : ndarray
+        The parameters, and the running means of the gradient and its square. All are updated.
+    grad : array-like
+        Of the same shape.
+    step : int
+        The number of this step, from 1.
+    lr : float, default=1e-3
+        The learning rate.
+    beta_1, beta_2 : float, default=0.9, 0.999
+        The shares of `m` and `v` that are kept.
+    eps : float, default=1e-8
+        Added to the root of `v`.
+    l2 : float, default=0.0
+        The weight decay, added to the gradient.
+
+    Examples
+    --------
+    >>> w, m, v = np.zeros((3, 2), np.float32)
+    >>> adam_step(w, [3.0, -7.0], m, v, step=1, lr=0.5)
+    >>> w.round(3).tolist()
+    [-0.5, 0.5]
+    """
+    owner = "adam_step"
+    _COUNT.check(step, "step", owner)
+    _AMOUNT.check(lr, "lr", owner)
+    _DECAY.check(beta_1, "beta_1", owner)
+    _DECAY.check(beta_2, "beta_2", owner)
+    _EPS.check(eps, "eps", owner)
+    _AMOUNT.check(l2, "l2", owner)
+    shape = _writable(param, "param").shape
+    written = {"param": param, "m": _writable(m, "m", shape), "v": _writable(v, "v", shape)}
+    (grad,) = _apart_from(written, _floats(grad, "grad", shape))
+    elementwise.adam_step(param, grad, m, v, step, lr, beta_1, beta_2, eps, l2)
+
+
+def _drop(x: Floats, cache: DropoutCache, out: Floats | None) -> Floats:
+    if out is None:
+        out = empty_floats(x.shape)
+    elif _writable(out, "out", x.shape) is not x:
+        (x,) = _apart_from({"out": out}, x)
+    elementwise.dropout(x, out, cache.p, cache.key)
+    return out
+
+
+def _floats(values: ArrayLike, name: str, shape: tuple[int, ...] | None = None) -> Floats:
+    if is_float_buffer(values, False):
+        return _shaped(values, name, shape)
+    try:
+        with np.errstate(over="raise"):
+            return _shaped(np.asarray(readable(values, name), np.float32, order="C"), name, shape)
+    except FloatingPointError:
+        raise ValueError(f"{name} has a value too large for float32.") from None
+
+
+def _writable(array: object, name: str, shape: tuple[int, ...] | None = None) -> Floats:
+    if not is_float_buffer(array, True):
+        raise ValueError(
+            f"{name} is written in place, so it must be a writable, C-contiguous float32 array."
+        )
+    return _shaped(array, name, shape)
+
+
+def _shaped(array: Floats, name: str, shape: tuple[int, ...] | None) -> Floats:
+    if shape is not None and array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, got {array.shape}.")
+    return array
+
+
+def _apart_from(written: dict[str, Floats], *inputs: Floats) -> tuple[Floats, ...]:
+    """Refuse outputs that overlap one another, and copy the inputs if any overlaps an output."""
+    pair = first_overlap((*written.values(), *inputs), len(written))
+    if pair is None:
+        return inputs
+    if pair[1] < len(written):
+        names = list(written)
+        raise ValueError(f"{names[pair[0]]} and {names[pair[1]]} must not share memory.")
+    return tuple(array.copy() for array in inputs)

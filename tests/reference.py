@@ -1,0 +1,77 @@
+"""Float64 NumPy twins of the kernels and the network."""
+
+import numpy as np
+from scipy.special import expit, log_expit, log_softmax, ndtr, xlogy
+
+ACTIVATIONS = {
+    "identity": lambda z: z,
+    "relu": lambda z: np.maximum(z, 0),
+    "leaky_relu": lambda z: np.where(z > 0, z, 0.01 * z),
+    "logistic": expit,
+    "tanh": np.tanh,
+    "gelu": lambda z: z * ndtr(z),
+    "silu": lambda z: z * expit(z),
+}
+
+LOSSES = {  # of each row
+    "softmax_log": lambda z, y: -log_softmax(z, axis=1)[np.arange(len(y)), y],
+    "logistic_log": lambda z, y: -(y * log_expit(z) + (1 - y) * log_expit(-z)).sum(axis=1),
+    "squared_error": lambda z, y: 0.5 * ((z - y) ** 2).sum(axis=1),
+    "absolute_error": lambda z, y: np.abs(z - y).sum(axis=1),
+    "poisson": lambda z, y: (xlogy(y, y) - y * z - y + np.exp(z)).sum(axis=1),
+}
+
+
+def batch_norm(x, gamma, beta, mean=None, var=None, eps=1e-5):
+    x = np.asarray(x, float)
+    if mean is None:
+        mean, var = x.mean(axis=0), x.var(axis=0)
+    return (x - mean) / np.sqrt(np.asarray(var, float) + eps) * gamma + beta
+
+
+def batch_norm_backward(dy, x, gamma, eps=1e-5):
+    dy, x = np.asarray(dy, float), np.asarray(x, float)
+    standard = batch_norm(x, 1, 0, eps=eps)
+    dgamma, dbeta = (dy * standard).sum(axis=0), dy.sum(axis=0)
+    dx = gamma / np.sqrt(x.var(axis=0) + eps) * (dy - (dbeta + standard * dgamma) / len(x))
+    return dx, dgamma, dbeta
+
+
+def momentum_step(w, grad, v, lr, momentum, l2, nesterov):
+    g = grad + l2 * w.astype(float)
+    v = momentum * v.astype(float) - lr * g
+    return w + (momentum * v - lr * g if nesterov else v), v
+
+
+def adam_step(w, grad, m, v, step, lr, beta_1, beta_2, eps, l2):
+    g = grad + l2 * w.astype(float)
+    m = beta_1 * m.astype(float) + (1 - beta_1) * g
+    v = beta_2 * v.astype(float) + (1 - beta_2) * g**2
+    rate = lr * np.sqrt(1 - beta_2**step) / (1 - beta_1**step)
+    return w - rate * m / (np.sqrt(v) + eps), m, v
+
+
+def logits(arrays, X, activation, training=False, masks=None):
+    """`arrays` is keyed like a model's attributes; `masks` multiply each layer's input."""
+    z = np.asarray(X, float)
+    for i, (w, b) in enumerate(zip(arrays["coefs_"], arrays["intercepts_"], strict=True)):
+        z = (z * masks[i] if masks else z) @ np.asarray(w, float) + b
+        if i == len(arrays["coefs_"]) - 1:
+            return z
+        if "bn_scales_" in arrays:
+            running = () if training else (arrays["bn_means_"][i], arrays["bn_variances_"][i])
+            z = batch_norm(z, arrays["bn_scales_"][i], arrays["bn_offsets_"][i], *running)
+        z = ACTIVATIONS[activation](z)
+
+
+def finite_differences(function, array, step=1e-6):
+    """The gradient of `function()` in a float64 array that it reads."""
+    gradient = np.empty(array.shape)
+    for index in np.ndindex(array.shape):
+        centre = array[index]
+        array[index] = centre + step
+        above = function()
+        array[index] = centre - step
+        gradient[index] = (above - function()) / (2 * step)
+        array[index] = centre
+    return gradient
