@@ -1,0 +1,201 @@
+"""What the classifier and the regressor share."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from fastnn._arrays import Array
+from fastnn._core.network import BATCH_NORM_EPS
+from fastnn._core.prediction import predict
+from fastnn.mlp import epochs, lbfgs
+from fastnn.mlp.inputs import check_inputs, count_rows, plain_data
+from fastnn.mlp.parameters import Parameters
+from fastnn.mlp.problem import Problem, new_state
+from fastnn.mlp.stopping import Validation
+from fastnn.mlp.targets import Targets
+from fastnn.mlp.weights import NORMS, network_of
+
+
+def takes_batches(model: Parameters) -> bool:
+    if model.solver == "lbfgs":
+        raise AttributeError("partial_fit needs a mini-batch solver, and lbfgs is not one.")
+    return True
+
+
+class BaseMLP(Parameters):
+    # So that a Pipeline with `transform_input` routes the validation set here unasked.
+    __metadata_request__fit = {"X_val": True, "y_val": True, "sample_weight_val": True}  # noqa: RUF012
+
+    def _keep_arguments(self, arguments: dict[str, Any]) -> None:
+        for name in self._rules:
+            setattr(self, name, arguments[name])
+
+    def _learn_targets(self, y: Any, sample_weight: Any, fresh: bool, **options: Any) -> Targets:
+        """Check training targets, and if `fresh` set the output layer's attributes from them."""
+        raise NotImplementedError
+
+    def _validation_targets(self, y: Any, sample_weight: Any) -> Targets:
+        raise NotImplementedError
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Train the network.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features), or an image stack
+            Stacks of shape (n, h, w) or (n, h, w, c) are flattened, and uint8 ones divided by 255.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), optional
+            Each row's weight in the loss.
+        X_val, y_val, sample_weight_val : array-like, optional
+            A validation set, which fills `validation_loss_curve_`. With `early_stopping` it
+            replaces the held-out fraction.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        A Pipeline passes `X_val` on untransformed unless it has ``transform_input``:
+
+        >>> import sklearn
+        >>> from sklearn.datasets import load_iris
+        >>> from sklearn.pipeline import make_pipeline
+        >>> from fastnn import MLPClassifier, StandardScaler
+        >>> X, y = load_iris(return_X_y=True)
+        >>> mlp = MLPClassifier(learning_rate="cosine", max_iter=5)
+        >>> with sklearn.config_context(enable_metadata_routing=True):
+        ...     pipeline = make_pipeline(StandardScaler(), mlp, transform_input=["X_val"])
+        ...     _ = pipeline.fit(X[::2], y[::2], X_val=X[1::2], y_val=y[1::2])
+        >>> len(mlp.validation_loss_curve_)
+        5
+
+        `preprocess` does the same with no Pipeline:
+
+        >>> mlp = MLPClassifier(learning_rate="cosine", max_iter=5, preprocess=StandardScaler())
+        >>> len(mlp.fit(X[::2], y[::2], X_val=X[1::2], y_val=y[1::2]).validation_loss_curve_)
+        5
+        """
+        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
+            raise ValueError("A validation set needs both X_val and y_val.")
+        validation = None if X_val is None else (X_val, y_val, sample_weight_val)
+        return self._fit(X, y, sample_weight, validation, incremental=False)
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, validation: Any, incremental: bool, **options: Any
+    ) -> Self:
+        with self._fitting(), _rewound_on_failure(vars(self).get("_training")):
+            self._check_combinations(incremental)
+            fresh = not (self.__sklearn_is_fitted__() and (incremental or self.warm_start))
+            if fresh:
+                self._forget()
+            X = check_inputs(self, X, reset=fresh)
+            targets = self._learn_targets(
+                y, sample_weight, fresh, incremental=incremental, **options
+            )
+            _check_rows(X, targets, "", may_be_weightless=incremental)
+            if validation is not None:
+                X_val = check_inputs(self, validation[0], reset=False)
+                val_targets = self._validation_targets(*validation[1:])
+                _check_rows(X_val, val_targets, "_val", may_be_weightless=False)
+            self._start_state(incremental)
+            holds_out = self.early_stopping and validation is None and self.solver != "lbfgs"
+            problem = Problem(self, X, y, targets, fresh=fresh, holds_out=holds_out)
+            if validation is not None:
+                problem.validation = Validation(
+                    plain_data(self, X_val, val_targets), None, val_targets
+                )
+            if self.solver == "lbfgs":
+                lbfgs.train(problem)
+            else:
+                epochs.train(problem, incremental)
+            self.__dict__.update(problem.weights.copies())
+        return self
+
+    def _forget(self) -> None:
+        for name in [name for name in vars(self) if name.endswith("_") or name == "_training"]:
+            delattr(self, name)
+        self.t_ = 0
+
+    def _start_state(self, incremental: bool) -> None:
+        old = vars(self).get("_training")
+        if old is None or not incremental:
+            self._training = new_state(self, old["steps"] if old else 0)
+        elif old["solver"] != self.solver:
+            self._training = {**old, "solver": self.solver, "updates": 0, "solver_slots": []}
+        else:
+            self._training = dict(old)
+
+    def _run(self, X: Any, output: str) -> Array:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        data = plain_data(self, check_inputs(self, X, reset=False))
+        return predict(network_of(self.__dict__, self), data, output)
+
+    def fold_batch_norm(self) -> Self:
+        """Return an equivalent model without BatchNorm, whose `coefs_` tell the whole story.
+
+        Returns
+        -------
+        model : estimator
+            A fitted copy with ``batch_norm=False``.
+        """
+        check_is_fitted(self)
+        network_of(self.__dict__, self)  # checks the shapes
+        plain = copy.deepcopy(self).set_params(batch_norm=False)
+        norms = [vars(plain).pop(name, ()) for name in NORMS]
+        for i, (scale, offset, mean, variance) in enumerate(zip(*norms, strict=True)):
+            gain = scale / np.sqrt(np.asarray(variance, np.float64) + BATCH_NORM_EPS)
+            centred = np.asarray(plain.intercepts_[i], np.float64) - mean
+            plain.coefs_[i] = (plain.coefs_[i] * gain).astype(np.float32)
+            plain.intercepts_[i] = (centred * gain + offset).astype(np.float32)
+        if norms[0] and "_training" in vars(plain):  # the solver's state was for the old weights
+            plain._training |= {"updates": 0, "solver_slots": []}
+        return plain
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "coefs_" in self.__dict__
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.non_deterministic = self.solver == "hogwild"
+        return tags
+
+
+@contextmanager
+def _rewound_on_failure(state: dict[str, Any] | None) -> Iterator[None]:
+    """The random stream is the one part of the state that training changes in place."""
+    position = state and state["rng"].get_state()
+    try:
+        yield
+    except BaseException:
+        if state:
+            state["rng"].set_state(position)
+        raise
+
+
+def _check_rows(X: Any, targets: Targets, suffix: str, may_be_weightless: bool) -> None:
+    if count_rows(X) != len(targets.values):
+        raise ValueError(
+            f"X{suffix} and y{suffix} have inconsistent numbers of samples: {count_rows(X)} and "
+            f"{len(targets.values)}."
+        )
+    if targets.weights is not None and not (may_be_weightless or targets.weights.any()):
+        raise ValueError(f"Every weight in sample_weight{suffix} is zero.")

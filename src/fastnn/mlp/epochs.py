@@ -1,0 +1,178 @@
+"""The epoch loop of the mini-batch solvers."""
+
+import math
+import warnings
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from fastnn._arrays import Array
+from fastnn._core.training import Trainer
+from fastnn.mlp.problem import Problem
+from fastnn.mlp.progress import progress_bar
+from fastnn.mlp.schedules import Schedule, largest_stable_rate
+from fastnn.mlp.solvers import SOLVERS, Solver
+from fastnn.mlp.stopping import Validation, count_stale, has_diverged
+from fastnn.mlp.weights import load
+
+TRIAL_STEPS = 40  # of each rate that "auto" tries
+TRIAL_ROWS = 20_000
+
+
+def train(problem: Problem, incremental: bool) -> None:
+    """Run the epochs of one call, and record them on the model."""
+    model, state, weights = problem.model, problem.model._training, problem.weights
+    problem.warn_of_clipped_batch()
+    if model.learning_rate_init != "auto":
+        model.learning_rate_init_ = float(model.learning_rate_init)
+    elif not incremental or "learning_rate_init_" not in vars(model):
+        model.learning_rate_init_ = _find_rate(problem)
+    _start_records(problem, incremental)
+    solver = SOLVERS[model.solver](model, weights, problem.trainer, problem.batch_size)
+    for slot, stored in zip(range(1, 1 + solver.n_states), state["solver_slots"], strict=False):
+        load(weights.views(slot), stored)
+    schedule = Schedule(model, state["rate_factor"])
+    order = _first_order(problem, incremental)
+
+    _Loop(problem, solver, schedule, order).run(incremental)
+
+    state["steps"], state["updates"] = problem.trainer.steps
+    state["solver_slots"] = [weights.views(1 + i) for i in range(solver.n_states)]
+    state["rate_factor"] = schedule.factor
+    state["order"] = order.astype(np.min_scalar_type(len(order))) if incremental else None
+
+
+def _first_order(problem: Problem, incremental: bool) -> Array:
+    """Each epoch shuffles the last one's order, so `partial_fit` does too."""
+    order = problem.model._training["order"]
+    if (
+        incremental
+        and problem.model.shuffle
+        and order is not None
+        and len(order) == len(problem.rows)
+    ):
+        return order.astype(np.intp)
+    return problem.rows
+
+
+def _start_records(problem: Problem, incremental: bool) -> None:
+    model = problem.model
+    for name in ("loss_curve_", "learning_rate_curve_"):
+        setattr(model, name, list(getattr(model, name, ())))
+    if problem.validation is not None:
+        model.validation_loss_curve_ = list(getattr(model, "validation_loss_curve_", ()))
+    if model.early_stopping:
+        model.validation_scores_ = list(getattr(model, "validation_scores_", None) or ())
+        model.best_loss_, model.best_validation_score_ = None, -math.inf
+    else:
+        model.validation_scores_ = model.best_validation_score_ = None
+        if not incremental or getattr(model, "best_loss_", None) is None:
+            model.best_loss_ = math.inf
+    model.n_iter_ = 0
+
+
+def _find_rate(problem: Problem) -> float:
+    """Train briefly at each rate of a ladder, from the same weights and on the same rows."""
+    model, weights, size = problem.model, problem.weights, problem.batch_size
+    rng = np.random.default_rng(0)  # not the model's stream: "auto" must equal the rate it finds
+    rows = rng.permutation(problem.rows)[: min(TRIAL_STEPS * size, TRIAL_ROWS)]
+    data, order = problem.feed.plain(rows)
+    probe = Validation(data, order, problem.targets.take(rows))
+    start = weights.slots[0].copy()
+
+    def loss_after_trial(rate: float) -> float:
+        trainer = Trainer(problem.network, weights.slots, problem.key)
+        solver = SOLVERS[model.solver](model, weights, trainer, size)
+        for _ in range(max(1, TRIAL_STEPS // math.ceil(len(rows) / size))):
+            last_loss = solver.train(data, order, rate)[0] / len(rows) * model._reported_share
+        # An unstable run can end on a lucky step, so the way there counts too.
+        loss = probe.evaluate(model, problem.network)[0] + last_loss
+        weights.slots[0], weights.slots[1:] = start, 0
+        return loss / 2 if math.isfinite(loss) else math.inf
+
+    return largest_stable_rate(loss_after_trial, probe.evaluate(model, problem.network)[0])
+
+
+class _Loop:
+    def __init__(self, problem: Problem, solver: Solver, schedule: Schedule, order: Array) -> None:
+        self.problem, self.solver, self.schedule, self.order = problem, solver, schedule, order
+        self.model = problem.model
+        self.best: Array | None = None
+
+    def run(self, incremental: bool) -> None:
+        model = self.model
+        # `partial_fit` counts epochs through the model's life, and `fit` from its own start.
+        epochs = [len(model.loss_curve_)] if incremental else range(model.max_iter)
+        try:
+            with progress_bar(model, len(epochs)) as advance:
+                for epoch in epochs:
+                    if self._epoch(self.schedule.rate(epoch)):
+                        break
+                    advance(model.loss_)
+                else:
+                    if not incremental and self.schedule.kind != "cosine":
+                        warnings.warn(
+                            f"Stochastic Optimizer: Maximum iterations ({model.max_iter}) reached "
+                            "before the loss converged.",
+                            ConvergenceWarning,
+                            stacklevel=2,
+                        )
+        except KeyboardInterrupt:
+            warnings.warn("Training interrupted by user.", stacklevel=2)
+            if self.best is None and has_diverged(0, self.problem.weights, self.problem.targets):
+                self._diverge()
+        if self.best is not None:
+            self.problem.weights.slots[0] = self.best
+
+    def _epoch(self, rate: float) -> bool:
+        """Train for an epoch, and say whether to stop."""
+        problem, model, state = self.problem, self.model, self.model._training
+        loss = self._train(rate)
+        validation_loss, score = 0.0, 0.0
+        if problem.validation is not None:
+            validation_loss, score = problem.validation.evaluate(model, problem.network)
+        if math.isnan(score) or has_diverged(loss, problem.weights, problem.targets):
+            self._diverge()
+            return True
+
+        model.n_iter_ += 1
+        model.t_ += len(self.order)
+        model.loss_ = loss
+        model.loss_curve_.append(loss)
+        model.learning_rate_curve_.append(rate)
+        if problem.validation is not None:
+            model.validation_loss_curve_.append(validation_loss)
+        if model.early_stopping and score > model.best_validation_score_:
+            self.best = problem.weights.slots[0].copy()
+        stale = count_stale(model, state["stale_epochs"], score if model.early_stopping else None)
+        state["stale_epochs"], stop = self.schedule.advance(stale)
+        if model.verbose:
+            print(f"Iteration {model.n_iter_}, loss = {loss:.8f}")
+            if problem.validation is not None:
+                print(f"Validation score: {score:f}")
+            if stop:
+                print(f"No gain of tol={model.tol:f} for {stale} epochs. Stopping.")
+        return stop
+
+    def _train(self, rate: float) -> float:
+        problem, model = self.problem, self.model
+        if model.shuffle:
+            model._training["rng"].shuffle(self.order)
+        total = 0.0
+        for data, order in problem.feed.chunks(
+            self.order, problem.batch_size, problem.key, len(model.loss_curve_)
+        ):
+            loss, penalty = self.solver.train(data, order, rate)
+            total += loss * model._reported_share + penalty
+        return total / len(self.order)
+
+    def _diverge(self) -> None:
+        message = (
+            f"Training diverged in epoch {self.model.n_iter_ + 1}: the loss or the weights grew "
+            "without bound. Try a lower learning_rate_init, or scale X and y."
+        )
+        if self.best is None:
+            raise ValueError(message)
+        self.problem.weights.slots[1:] = 0  # the solver's state diverged too
+        self.problem.trainer.steps = self.problem.trainer.steps[0], 0
+        warnings.warn(f"{message} Keeping the best epoch.", ConvergenceWarning, stacklevel=2)

@@ -1,0 +1,23 @@
+"""Small learning problems, and a way to compare the models that they give."""
+
+import numpy as np
+
+
+def problem(kind="classes", rows=300, features=20, density=1.0, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, features)) * (rng.random((rows, features)) < density)
+    scores = X @ rng.normal(size=(features, 4)) / np.sqrt(features * density)
+    y = {
+        "classes": scores.argmax(axis=1),
+        "binary": scores[:, 0] > 0,
+        "multilabel": (scores > 0).astype(int),
+        "number": scores[:, 0].astype(np.float32),
+        "numbers": scores.astype(np.float32),
+        "counts": rng.poisson(np.exp(scores[:, 0] / 2)).astype(np.float32),
+    }[kind]
+    return X.astype(np.float32), y
+
+
+def bits(model):
+    names = ("coefs_", "intercepts_", "bn_scales_", "bn_offsets_", "bn_means_", "bn_variances_")
+    return [np.asarray(array).tobytes() for name in names for array in getattr(model, name, ())]
