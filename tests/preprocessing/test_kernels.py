@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.linalg import block_diag, lapack
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from fastnn._blas import one_blas_thread
 from fastnn._core.errands import run_each
 from fastnn._core.moments import column_moments, stored_sums
 from fastnn._core.projection import rough_projection, rough_scatter
@@ -18,7 +19,6 @@ from fastnn._core.rescaling import rescale, scale_entries
 from fastnn._core.sparse_scatter import scatter_times_vector
 from fastnn._core.tridiagonal import tridiagonal_form
 from fastnn.preprocessing._moments import Moments, moments_of
-from fastnn.preprocessing._threads import one_blas_thread
 
 rng = np.random.default_rng(0)
 always_sparse = patch("fastnn.preprocessing._moments.dense_if_small", lambda X: X)

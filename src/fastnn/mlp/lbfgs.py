@@ -8,9 +8,9 @@ from scipy.optimize import OptimizeResult, minimize
 from sklearn.exceptions import ConvergenceWarning
 
 from fastnn._arrays import Array
+from fastnn._blas import one_blas_thread
 from fastnn.mlp.problem import Problem
 from fastnn.mlp.progress import progress_bar
-from fastnn.preprocessing._threads import one_blas_thread
 
 
 def train(problem: Problem) -> None:

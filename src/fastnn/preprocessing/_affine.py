@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from fastnn._arrays import Array, readable, require_memory
+from fastnn._blas import each, one_blas_thread
 from fastnn._core.buffers import empty_floats
 from fastnn._core.projection import rough_projection
 from fastnn._core.rescaling import rescale, scale_entries
@@ -18,7 +19,6 @@ from fastnn.preprocessing._moments import (
     dense_if_small,
     without_duplicates,
 )
-from fastnn.preprocessing._threads import each, one_blas_thread
 
 SMALL_WORK = 1_000_000  # multiplications that repay neither threads nor float32
 

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastnn._arrays import Array, require_memory
+from fastnn._blas import one_blas_thread
 from fastnn.preprocessing import _products, _spectrum
 from fastnn.preprocessing._affine import Affine, project
 from fastnn.preprocessing._base import Transformer
 from fastnn.preprocessing._iteration import Effort, iterate
 from fastnn.preprocessing._moments import NAN_MESSAGE, Moments, moments_of
 from fastnn.preprocessing._spectrum import Request, Spectrum
-from fastnn.preprocessing._threads import one_blas_thread
 
 LARGEST_DIRECT_SIDE = 1200  # beyond it, iterating for a few axes takes less time and memory
 FLOAT32_WORK = 4e6  # multiplications; fewer cost next to nothing in float64

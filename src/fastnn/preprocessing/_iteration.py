@@ -12,11 +12,11 @@ import numpy as np
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from fastnn._arrays import Array
+from fastnn._blas import fits_each_thread, one_blas_thread
 from fastnn.preprocessing import _products
 from fastnn.preprocessing._lapack import eigenpairs
 from fastnn.preprocessing._moments import Moments
 from fastnn.preprocessing._spectrum import RESOLVED, Request, Spectrum
-from fastnn.preprocessing._threads import fits_each_thread, one_blas_thread
 
 MOST_PASSES = 300
 FLOAT32_RESOLVED = 5e-4  # of the largest eigenvalue: float32 products give 4 digits above it

@@ -8,8 +8,8 @@ from scipy import linalg
 from scipy.linalg import lapack
 
 from fastnn._arrays import Array
+from fastnn._blas import each, one_blas_thread
 from fastnn._core.tridiagonal import tridiagonal_form
-from fastnn.preprocessing._threads import each, one_blas_thread
 
 THREADED_SIDE = 1200  # from here on, a decomposition repays waking BLAS's threads
 LARGEST_SIDE = 23_000  # workspaces of 4 * side ** 2 values must be counted in 32 bits

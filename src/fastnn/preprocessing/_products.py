@@ -12,13 +12,13 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
 from fastnn._arrays import Array, readable, require_memory
+from fastnn._blas import each, summed
 from fastnn._core.projection import rough_scatter
 from fastnn._core.rescaling import rescale
 from fastnn._core.sparse_scatter import scatter_times_vector
 from fastnn._core.team import max_threads
 from fastnn.preprocessing._lapack import require_32_bit_sizes
 from fastnn.preprocessing._moments import Moments, without_duplicates
-from fastnn.preprocessing._threads import each, summed
 
 BLOCK_VALUES = 2**18
 BLOCK_WORK = 25 * 10**9  # multiplications

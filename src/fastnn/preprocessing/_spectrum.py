@@ -14,6 +14,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from fastnn._arrays import Array, require_memory
+from fastnn._blas import one_blas_thread
 from fastnn.preprocessing import _products
 from fastnn.preprocessing._lapack import (
     eigenpairs,
@@ -23,7 +24,6 @@ from fastnn.preprocessing._lapack import (
     singular_pairs,
 )
 from fastnn.preprocessing._moments import Moments
-from fastnn.preprocessing._threads import one_blas_thread
 
 RESOLVED = 1e-10  # of the largest eigenvalue or singular value: LAPACK gives 5 digits above it
 NULL = 5e-13  # of the largest eigenvalue, with columns scaled to unit length
