@@ -1,0 +1,14 @@
+import json
+
+import pytest
+
+from fastnn._extras import require
+
+
+def test_returns_the_module():
+    assert require("json", "plot") is json
+
+
+def test_a_missing_module_names_the_install_command():
+    with pytest.raises(ImportError, match=r'needs absent\..*pip install "\.\[plot\]"'):
+        require("absent.part", "plot")
