@@ -11,9 +11,8 @@ from fastnn._core.training import Trainer
 from fastnn.mlp.problem import Problem
 from fastnn.mlp.progress import progress_bar
 from fastnn.mlp.schedules import Schedule, largest_stable_rate
-from fastnn.mlp.solvers import SOLVERS, Solver
+from fastnn.mlp.solvers import Solver
 from fastnn.mlp.stopping import Validation, count_stale, has_diverged
-from fastnn.mlp.weights import load
 
 TRIAL_STEPS = 40  # of each rate that "auto" tries
 TRIAL_ROWS = 20_000
@@ -21,23 +20,22 @@ TRIAL_ROWS = 20_000
 
 def train(problem: Problem, incremental: bool) -> None:
     """Run the epochs of one call, and record them on the model."""
-    model, state, weights = problem.model, problem.model._training, problem.weights
+    model, state = problem.model, problem.model._training
     problem.warn_of_clipped_batch()
     if model.learning_rate_init != "auto":
         model.learning_rate_init_ = float(model.learning_rate_init)
     elif not incremental or "learning_rate_init_" not in vars(model):
         model.learning_rate_init_ = _find_rate(problem)
     _start_records(problem, incremental)
-    solver = SOLVERS[model.solver](model, weights, problem.trainer, problem.batch_size)
-    for slot, stored in zip(range(1, 1 + solver.n_states), state["solver_slots"], strict=False):
-        load(weights.views(slot), stored)
+    solver = problem.solver(problem.trainer)
+    solver.resume(state["solver_slots"])
     schedule = Schedule(model, state["rate_factor"])
     order = _first_order(problem, incremental)
 
     _Loop(problem, solver, schedule, order).run(incremental)
 
     state["steps"], state["updates"] = problem.trainer.steps
-    state["solver_slots"] = [weights.views(1 + i) for i in range(solver.n_states)]
+    state["solver_slots"] = solver.state()
     state["rate_factor"] = schedule.factor
     state["order"] = order.astype(np.min_scalar_type(len(order))) if incremental else None
 
@@ -82,9 +80,9 @@ def _find_rate(problem: Problem) -> float:
 
     def loss_after_trial(rate: float) -> float:
         trainer = Trainer(problem.network, weights.slots, problem.key)
-        solver = SOLVERS[model.solver](model, weights, trainer, size)
+        solver = problem.solver(trainer)
         for _ in range(max(1, TRIAL_STEPS // math.ceil(len(rows) / size))):
-            last_loss = solver.train(data, order, rate)[0] / len(rows) * model._reported_share
+            last_loss = solver.train(data, order, rows, rate)[0] / len(rows) * model._reported_share
         # An unstable run can end on a lucky step, so the way there counts too.
         loss = probe.evaluate(model, problem.network)[0] + last_loss
         weights.slots[0], weights.slots[1:] = start, 0
@@ -158,11 +156,13 @@ class _Loop:
         problem, model = self.problem, self.model
         if model.shuffle:
             model._training["rng"].shuffle(self.order)
-        total = 0.0
+        total, done = 0.0, 0
         for data, order in problem.feed.chunks(
             self.order, problem.batch_size, problem.key, len(model.loss_curve_)
         ):
-            loss, penalty = self.solver.train(data, order, rate)
+            rows = self.order[done : done + len(data if order is None else order)]
+            loss, penalty = self.solver.train(data, order, rows, rate)
+            done += len(rows)
             total += loss * model._reported_share + penalty
         return total / len(self.order)
 

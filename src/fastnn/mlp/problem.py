@@ -8,13 +8,20 @@ from sklearn.utils import check_random_state
 
 from fastnn._core.training import Trainer
 from fastnn.mlp.inputs import Feed, fit_preprocess
+from fastnn.mlp.natural import Natural
 from fastnn.mlp.parameters import Parameters
-from fastnn.mlp.solvers import SOLVERS
+from fastnn.mlp.solvers import Adam, Hogwild, Momentum, Solver
 from fastnn.mlp.stopping import Validation, hold_out
 from fastnn.mlp.targets import Targets
 from fastnn.mlp.weights import Weights, initialize, load
 
 AUTO_BATCH_SIZE = 200
+SOLVERS: dict[str, type[Solver]] = {
+    "sgd": Momentum,
+    "adam": Adam,
+    "hogwild": Hogwild,
+    "natural": Natural,
+}
 
 
 def new_state(model: Parameters, steps: int) -> dict[str, Any]:
@@ -75,6 +82,10 @@ class Problem:
         self.network = self.weights.network(model)
         self.trainer = Trainer(self.network, self.weights.slots, self.key)
         self.trainer.steps = state["steps"], state["updates"]
+
+    def solver(self, trainer: Trainer) -> Solver:
+        kind = SOLVERS[self.model.solver]
+        return kind(self.model, self.weights, trainer, self.feed, self.batch_size)
 
     def _batch_size(self, n_rows: int) -> int:
         size = self.model.batch_size

@@ -3,34 +3,43 @@
 from fastnn._arrays import Array
 from fastnn._core.dataset import Dataset
 from fastnn._core.training import Trainer, sums_gradient
+from fastnn.mlp.inputs import Feed
 from fastnn.mlp.parameters import Parameters
-from fastnn.mlp.weights import Weights
+from fastnn.mlp.weights import Arrays, Weights, load
+
+Sums = tuple[float, float]  # over the rows, of their batch's loss and L2 penalty
 
 
 class Solver:
     n_states: int  # slots after the weights that `partial_fit` carries on
 
-    def __init__(self, model: Parameters, weights: Weights, trainer: Trainer, batch_size: int):
-        self.model, self.weights, self.trainer, self.batch_size = (
-            model,
-            weights,
-            trainer,
-            batch_size,
-        )
+    def __init__(
+        self, model: Parameters, weights: Weights, trainer: Trainer, feed: Feed, batch_size: int
+    ) -> None:
+        self.model, self.weights, self.trainer = model, weights, trainer
+        self.feed, self.batch_size = feed, batch_size
 
     @classmethod
     def count_slots(cls, batch_size: int, batch_norm: bool) -> int:
         return 1 + cls.n_states + sums_gradient(batch_size, batch_norm)
 
-    def train(self, data: Dataset, order: Array | None, rate: float) -> tuple[float, float]:
-        """Return the sums over the rows of their batch's loss and L2 penalty."""
+    def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> Sums:
+        """Train on `data` in that order. `rows` are the same rows, as the feed numbers them."""
         raise NotImplementedError
+
+    def state(self) -> list[Arrays]:
+        """What `resume` needs, as plain arrays."""
+        return [self.weights.views(1 + i) for i in range(self.n_states)]
+
+    def resume(self, state: list[Arrays]) -> None:
+        for slot, stored in zip(range(1, 1 + self.n_states), state, strict=False):
+            load(self.weights.views(slot), stored)
 
 
 class Momentum(Solver):
     n_states = 1
 
-    def train(self, data: Dataset, order: Array | None, rate: float) -> tuple[float, float]:
+    def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> Sums:
         model = self.model
         rule = "nesterov" if model.nesterovs_momentum else "momentum"
         return self.trainer.train(
@@ -41,7 +50,7 @@ class Momentum(Solver):
 class Adam(Solver):
     n_states = 2
 
-    def train(self, data: Dataset, order: Array | None, rate: float) -> tuple[float, float]:
+    def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> Sums:
         model = self.model
         epsilon = max(model.epsilon, 1e-37)  # anything smaller is 0 in the step
         return self.trainer.train(
@@ -66,14 +75,10 @@ class Hogwild(Solver):
     def count_slots(cls, batch_size: int, batch_norm: bool) -> int:
         return 1
 
-    def train(self, data: Dataset, order: Array | None, rate: float) -> tuple[float, float]:
+    def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> Sums:
         alpha = self.model.alpha
         loss, _ = self.trainer.train(
             data, order, self.batch_size, "descent", rate, alpha, lock_free=True
         )
         # A step never sees all the weights, so the penalty is that of the last ones.
-        n_rows = len(data if order is None else order)
-        return loss, self.weights.penalty(alpha) * n_rows / min(self.batch_size, n_rows)
-
-
-SOLVERS: dict[str, type[Solver]] = {"sgd": Momentum, "adam": Adam, "hogwild": Hogwild}
+        return loss, self.weights.penalty(alpha) * len(rows) / min(self.batch_size, len(rows))

@@ -1,0 +1,251 @@
+"""Natural gradient, with a Kronecker-factored Fisher matrix (Martens and Grosse, 2015).
+
+A layer's block of the Fisher matrix is taken as the product of two factors: the moments of its
+inputs, and those of its deltas when the targets are drawn from the model's own predictions.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+from scipy.special import expit, softmax
+
+from fastnn._arrays import Array, Floats
+from fastnn._blas import each, one_blas_thread
+from fastnn._core.dataset import Dataset
+from fastnn._core.elementwise import momentum_step
+from fastnn._core.product import matmul
+from fastnn.mlp.inputs import _table
+from fastnn.mlp.solvers import Solver, Sums
+from fastnn.mlp.weights import NORMS, Arrays
+
+DAMPING = 1e-3
+RIDGE = 1e-3  # the share by which a factor's diagonal grows, so that float32 can invert it
+BOUND = 1e-3  # on a step's squared length under the Fisher matrix, before momentum
+WIDEST = 1024  # a wider factor keeps only its diagonal
+SAMPLE_ROWS = 512  # the most that the trainer keeps in one block
+MEASURE_EVERY = 16  # steps
+INVERT_EVERY = 64
+LEAST_SHARE = 0.2  # of a new sample in the running moments
+
+VELOCITY, DIRECTION, GRADIENT = 1, 2, 3  # slots
+
+
+class Natural(Solver):
+    n_states = 1
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.gradient, self.direction = map(self.weights.views, (GRADIENT, DIRECTION))
+        self.moments: Arrays = {}
+        self.inverses: Arrays = {}
+
+    @classmethod
+    def count_slots(cls, batch_size: int, batch_norm: bool) -> int:
+        return 1 + GRADIENT
+
+    def state(self) -> list[Arrays]:
+        return [*super().state(), self.moments, self.inverses]
+
+    def resume(self, state: list[Arrays]) -> None:
+        super().resume(state)
+        if state and self.trainer.steps[1]:
+            self.moments, self.inverses = state[1:]
+
+    def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> Sums:
+        order = np.arange(len(rows)) if order is None else order
+        row_weights = self.feed.targets.weights
+        # A lone last row joins the batch before it, as BatchNorm needs.
+        lone = "bn_scales_" in self.gradient
+        starts = range(0, max(1, len(rows) - lone), self.batch_size)
+        losses = penalties = 0.0
+        with one_blas_thread(), np.errstate(all="ignore"):  # the loop reports divergence
+            for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True):
+                size = weight = stop - start
+                if row_weights is not None:
+                    weight = row_weights[rows[start:stop]].sum(dtype=np.float64)
+                if weight == 0:
+                    continue
+                l2 = self.model.alpha / float(weight)
+                first = max(0, min(start, len(rows) - SAMPLE_ROWS))
+                self._refresh(rows[first : max(stop, first + SAMPLE_ROWS)], l2)
+                loss = self.trainer.gradient(data, order[start:stop], True)
+                penalties += size * self._add_penalty(l2)
+                losses += size * loss
+                self._step(rate, loss)
+        return losses, penalties
+
+    def _add_penalty(self, l2: float) -> float:
+        coefs, gradient = self.weights.slots[::GRADIENT, : self.weights.coefs_size]
+        gradient += l2 * coefs
+        return 0.5 * l2 * float(coefs @ coefs)
+
+    def _step(self, rate: float, loss: float) -> None:
+        gradient, direction, inverses = self.gradient, self.direction, self.inverses
+        for i, mean in enumerate(inverses["means"]):
+            # About the inputs' mean, the bias is independent of the weights.
+            of_inputs, of_deltas = inverses["inputs"][i], inverses["deltas"][i]
+            change = _times(gradient["coefs_"][i], of_deltas)
+            by_bias = _times(gradient["intercepts_"][i][None], of_deltas)[0]
+            change -= mean[:, None] * by_bias
+            change = _times(of_inputs, change)
+            direction["coefs_"][i][...] = change
+            direction["intercepts_"][i][...] = inverses["biases"][i] * by_bias - mean @ change
+        for name in NORMS[:2]:
+            for i, inverse in enumerate(inverses.get(name, ())):
+                np.multiply(gradient[name][i], inverse, out=direction[name][i])
+
+        slots, model = self.weights.slots, self.model
+        squared_length = float(slots[GRADIENT] @ slots[DIRECTION])
+        # A regression's errors have the unit of y, and so must its bound.
+        bound = BOUND * max(1, loss)
+        if rate**2 * squared_length > bound:
+            rate = math.sqrt(bound / squared_length)
+        momentum_step(
+            slots[0],
+            slots[DIRECTION],
+            slots[VELOCITY],
+            rate,
+            model.momentum,
+            0,
+            model.nesterovs_momentum,
+        )
+
+    def _refresh(self, rows: Array, l2: float) -> None:
+        """The factors move fastest at first, so the gaps start at one step and double."""
+        updates = self.trainer.steps[1]
+        inverts = not self.inverses or updates % INVERT_EVERY == 0
+        inverts |= updates < INVERT_EVERY and updates.bit_count() == 1
+        if inverts or updates % MEASURE_EVERY == 0:
+            self._measure(rows)
+        if inverts:
+            self._invert(DAMPING + l2)
+
+    def _measure(self, rows: Array) -> None:
+        """Mix a sample into the moments. Stored arrays are replaced, never changed."""
+        row_weights = self.feed.targets.weights
+        shares = np.ones(len(rows)) if row_weights is None else row_weights[rows].astype(float)
+        kept = np.argsort(shares == 0, kind="stable")[:SAMPLE_ROWS]
+        roots = np.sqrt(shares[kept] / shares[kept].sum()).astype(np.float32)
+        table, scale = self._run_on_drawn_targets(rows[kept], roots)
+
+        old = self.moments
+        new: Arrays = {"means": [], "inputs": [], "deltas": []}
+        share = max(LEAST_SHARE, 1 / (1 + self.trainer.steps[1].bit_length())) if old else 1
+        for i in range(len(self.gradient["coefs_"])):
+            inputs, deltas = self.trainer.last_block(i)
+            mean, spread = _mean_and_spread(table if inputs is None else inputs, roots)
+            if old:
+                spread += (1 - share) * _products((mean - old["means"][i])[None])
+            new["means"].append(mean)
+            new["inputs"].append(spread)
+            new["deltas"].append(_products(scale * deltas))
+        for name in NORMS[:2]:
+            if name in self.gradient:
+                new[name] = [(scale * gradient) ** 2 for gradient in self.gradient[name]]
+        for name, group in old.items():
+            for array, earlier in zip(new[name], group, strict=True):
+                array *= share
+                array += (1 - share) * earlier
+        self.moments = new
+
+    def _run_on_drawn_targets(self, rows: Array, roots: Floats) -> tuple[Any, float]:
+        """Return the inputs, and what turns each delta into its root times that of its own loss."""
+        feed, trainer, arrays = self.feed, self.trainer, self.weights.arrays
+        steps = trainer.steps
+        if self.model.augment is None:
+            table, divisor = feed.X[rows], feed.divisor
+        else:
+            table, divisor = _table(self.model, self.model.augment._draw(feed.X, steps[0], rows))
+        trainer.gradient(Dataset(table, feed.targets.values[rows], None, divisor), None)
+        trainer.steps = steps  # so that dropout repeats
+        inputs, _ = trainer.last_block(len(arrays["coefs_"]) - 1)
+        logits = (table if inputs is None else inputs) @ arrays["coefs_"][-1].astype(float)
+        logits += arrays["intercepts_"][-1]
+        targets, size = draw_targets(logits, self.model._loss_name, steps[0])
+        trainer.gradient(Dataset(table, targets, roots, divisor), None)
+        trainer.steps = steps
+        return table, float(roots.sum()) / size
+
+    def _invert(self, damping: float) -> None:
+        moments, root = self.moments, math.sqrt(damping)
+        # Each factor takes a part of the damping in proportion to its size.
+        parts = [
+            np.sqrt(
+                (_trace(inputs) + 1) / (len(inputs) + 1) / (_trace(deltas) / len(deltas) + 1e-12)
+            )
+            for inputs, deltas in zip(moments["inputs"], moments["deltas"], strict=True)
+        ]
+        dampings = [root * part for part in parts] + [root / part for part in parts]
+        jobs = list(zip(moments["inputs"] + moments["deltas"], dampings, strict=True))
+        found = each(lambda job: _inverse(*job), jobs, 0)
+        inverses = {
+            "means": moments["means"],
+            "inputs": found[: len(parts)],
+            "deltas": found[len(parts) :],
+            "biases": [np.array([1 / (1 + root * part)], np.float32) for part in parts],
+        }
+        for name in NORMS[:2]:  # each sample gives one noisy value a unit, which the mean steadies
+            inverses[name] = [1 / (v + v.mean() + damping) for v in moments.get(name, ())]
+        self.inverses = inverses
+
+
+def draw_targets(logits: Array, loss: str, seed: int) -> tuple[Array, float]:
+    """Return targets, and their errors' size in units of the model's own deviation."""
+    rng = np.random.default_rng(seed)
+    if loss == "softmax_log":
+        edges = softmax(logits, axis=1)[:, :-1].cumsum(axis=1)
+        return (edges < rng.random((len(logits), 1))).sum(axis=1, dtype=np.intp), 1
+    mean, variance = logits, np.ones(1)
+    if loss == "logistic_log":
+        mean = expit(logits)
+        variance = mean * (1 - mean)
+    elif loss == "poisson":
+        mean = variance = np.exp(logits)
+    size = max(1, 1e-3 * float(np.abs(mean).max()))  # float32 must tell a target from its mean
+    targets = mean + size * np.sqrt(variance) * rng.choice([-1, 1], logits.shape)
+    return np.ascontiguousarray(targets, np.float32), 1 if loss == "absolute_error" else size
+
+
+def _mean_and_spread(inputs: Any, roots: Floats) -> tuple[Floats, Floats]:
+    shares = roots**2
+    if sparse.issparse(inputs):
+        inputs = inputs.astype(np.float32)
+        if inputs.shape[1] > WIDEST:
+            mean = shares @ inputs
+            return mean, np.maximum(shares @ inputs.multiply(inputs) - mean**2, 0)
+        inputs = inputs.toarray()
+    mean = shares @ inputs
+    return mean, _products(roots[:, None] * (inputs - mean))
+
+
+def _products(rows: Floats) -> Floats:
+    """A factor: the sums of products of the columns, or if there are too many just the diagonal."""
+    if rows.shape[1] > WIDEST:
+        return np.einsum("ij,ij->j", rows, rows)
+    return matmul(rows.T, rows, False)
+
+
+def _trace(factor: Floats) -> float:
+    return (factor if factor.ndim == 1 else factor.diagonal()).sum(dtype=np.float64)
+
+
+def _inverse(factor: Floats, damping: float) -> Floats:
+    if factor.ndim == 1:
+        return np.reciprocal(factor * (1 + RIDGE) + damping, dtype=np.float32)
+    damped = factor.copy()
+    np.fill_diagonal(damped, factor.diagonal() * (1 + RIDGE) + damping)
+    triangle, failed = lapack.spotrf(damped.T, overwrite_a=True)
+    if failed:  # the ridge rules that out, unless the moments overflowed
+        return np.full_like(factor, np.nan)
+    root, _ = lapack.strtri(triangle, overwrite_c=True)
+    return root @ root.T
+
+
+def _times(a: Floats, b: Floats) -> Floats:
+    """The product of a matrix and a factor, in either order."""
+    if a.ndim == 1:
+        return a[:, None] * b
+    return a * b if b.ndim == 1 else matmul(a, b, False)
