@@ -112,6 +112,8 @@ cdef void settle_layer(
     cdef Target target
     target.plan, target.step, target.parameters = plan, plan.step, layer.weights
     target.rows, target.squares = layer.inputs, squares
+    if index:
+        target.step.l1 = 0
     cdef Product product = gradient_product(me, index, &target)
     if index == 0 and plan.touched_only:
         settle_touched_rows(me, &product, layer, block.panels)
@@ -120,7 +122,7 @@ cdef void settle_layer(
     if not block.leads:
         return
 
-    target.step.l2, target.squares = 0, NULL
+    target.step.l1, target.step.l2, target.squares = 0, 0, NULL
     if layer.scale:  # BatchNorm cancels the bias, whose gradient is exactly 0
         settle(plan, target.step, layer.scale + left, buffers.norm.scale_gradient + left, count)
         settle(plan, target.step, layer.offset + left, buffers.norm.offset_gradient + left, count)

@@ -2,7 +2,7 @@
 
 from libc.math cimport pow, sqrt
 
-from fastnn._core.simd cimport LANES, load_upto, muladd, splat, store_upto, vec, vsqrt
+from fastnn._core.simd cimport LANES, load_upto, muladd, splat, store_upto, vec, vsqrt, where_less
 
 cdef enum Rule:
     DESCENT  # no momentum, and so no state
@@ -14,6 +14,7 @@ cdef enum Rule:
 cdef struct Step:
     Rule rule
     float rate
+    float l1
     float l2
     float decay  # the momentum, or Adam's beta_1
     float gain  # 1 - beta_1
@@ -29,7 +30,7 @@ cdef inline Step step_of(
     cdef Step step
     if rule == ADAM:
         rate *= sqrt(1 - pow(square_decay, number)) / (1 - pow(decay, number))
-    step.rule, step.rate, step.l2, step.epsilon = rule, rate, 0, epsilon
+    step.rule, step.rate, step.l1, step.l2, step.epsilon = rule, rate, 0, 0, epsilon
     step.decay, step.gain = decay, 1 - decay
     step.square_decay, step.square_gain = square_decay, 1 - square_decay
     return step
@@ -41,6 +42,9 @@ cdef inline vec update_lanes(
 ) noexcept nogil:
     cdef vec w = load_upto(weights, n)
     cdef vec g = muladd(splat(step.l2), w, load_upto(gradient, n))
+    if step.l1:
+        g = where_less(splat(0), w, g + splat(step.l1), g)
+        g = where_less(w, splat(0), g - splat(step.l1), g)
     cdef vec descent = splat(-step.rate) * g, change = descent, mean, square
     if rule == ADAM:
         mean = muladd(splat(step.decay), load_upto(first, n), splat(step.gain) * g)

@@ -6,7 +6,7 @@ RULES: tuple[str, ...]
 
 class Trainer:
     steps: tuple[int, int]
-    def __init__(self, network: Network, slots: Floats, key: int) -> None: ...
+    def __init__(self, network: Network, slots: Floats, key: int, input_l1: float = 0) -> None: ...
     def train(
         self,
         data: Dataset,

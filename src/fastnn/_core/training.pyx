@@ -49,6 +49,7 @@ cdef struct Job:
     double square_decay
     double epsilon
     double alpha
+    double input_l1
     bint applies
     bint clip
     bint lock_free
@@ -90,6 +91,7 @@ cdef Update plan_for(const Job* job, Py_ssize_t batch, Py_ssize_t rows, double w
         job.rule, job.rate, job.decay, job.square_decay, job.epsilon, job.updates_before + batch + 1
     )
     plan.step.l2, plan.squares_scale = job.alpha / weight, 0.5 * job.alpha * rows / weight
+    plan.step.l1 = job.input_l1
     plan.first_state, plan.second_state = job.slot, 2 * job.slot
     plan.gradient, plan.collects = (job.slots - 1) * job.slot, not job.applies or rows > job.block_rows
     plan.restarts = plan.applies = False
@@ -178,7 +180,9 @@ cdef class Trainer:
     cdef cnp.ndarray memory
     cdef object interruption
 
-    def __cinit__(self, Network network not None, cnp.ndarray slots not None, uint64_t key):
+    def __cinit__(
+        self, Network network not None, cnp.ndarray slots not None, uint64_t key, double input_l1=0
+    ):
         cdef float* start = <float*>checked_data(slots, cnp.NPY_FLOAT32, cnp.PyArray_SIZE(slots), "slots")
         cdef const Layer* layer
         cdef float* vectors[5]
@@ -191,7 +195,7 @@ cdef class Trainer:
             for j in range(5 if layer.scale else 1):
                 self.check_inside(start, vectors[j], 1, round_up(layer.units, 16), layer.units)
         network.net.padded = True
-        self.network, self.slots = network, slots
+        self.network, self.slots, self.job.input_l1 = network, slots, input_l1
         self.job.net, self.job.key, self.job.trainer = &network.net, key, <void*>self
 
     cdef check_inside(

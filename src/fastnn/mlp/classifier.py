@@ -88,6 +88,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         batch_norm: bool = False,
         dropout: Any = 0.0,
         input_dropout: float = 0.0,
+        input_l1: float = 0.0,
         init: Any = None,
         bias_init: float | None = None,
         augment: Any = None,

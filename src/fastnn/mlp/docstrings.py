@@ -58,6 +58,10 @@ PARAMETERS = """hidden_layer_sizes : int or sequence of int, default=(100,)
         The chance of dropping a hidden unit: one for all layers, or one for each.
     input_dropout : float, default=0.0
         The chance of dropping an input.
+    input_l1 : float, default=0.0
+        An L1 penalty on the first layer's weights, which pulls those of useless inputs towards 0.
+        It is added to the batch's mean loss, undivided, and is not counted in `loss_curve_`. Not
+        for "lbfgs" or "natural".
     init : str, callable or None, default=None
         None is scikit-learn's. Otherwise a name in `fastnn.init`, or a function
         ``f(fan_in, fan_out, *, seed)``; biases then start at 0.

@@ -79,7 +79,7 @@ def _find_rate(problem: Problem) -> float:
     start = weights.slots[0].copy()
 
     def loss_after_trial(rate: float) -> float:
-        trainer = Trainer(problem.network, weights.slots, problem.key)
+        trainer = Trainer(problem.network, weights.slots, problem.key, model.input_l1)
         solver = problem.solver(trainer)
         for _ in range(max(1, TRIAL_STEPS // math.ceil(len(rows) / size))):
             last_loss = solver.train(data, order, rows, rate)[0] / len(rows) * model._reported_share

@@ -50,6 +50,7 @@ RULES = {
     "batch_norm": BOOLEAN,
     "dropout": real(0, 1) | sequence_of(real(0, 1)),
     "input_dropout": real(0, 1),
+    "input_l1": real(0, 1e38),
     "init": NONE | one_of(*init.__all__) | CALLABLE,
     "bias_init": NONE | real(-1e38, 1e38),
     "augment": NONE | Rule("a fastnn.augment transform", lambda t: isinstance(t, Transform)),
@@ -88,6 +89,7 @@ class Parameters(Estimator):
     batch_norm: bool
     dropout: Any
     input_dropout: float
+    input_l1: float
     init: Any
     bias_init: float | None
     augment: Transform | None
@@ -155,6 +157,8 @@ class Parameters(Estimator):
                         f"solver='lbfgs' needs the same loss at each call, and {name} makes it "
                         "random."
                     )
+        if self.input_l1 and self.solver in ("lbfgs", "natural"):
+            raise ValueError(f"solver={self.solver!r} needs a smooth loss, and input_l1 has kinks.")
         if self.solver == "hogwild" and self.batch_size == "full":
             raise ValueError("solver='hogwild' needs many batches, not batch_size='full'.")
         if incremental and self.early_stopping:

@@ -80,7 +80,7 @@ class Problem:
             state["key"] = int(rng.randint(2**63, dtype=np.int64))
         self.key = state["key"] or 0
         self.network = self.weights.network(model)
-        self.trainer = Trainer(self.network, self.weights.slots, self.key)
+        self.trainer = Trainer(self.network, self.weights.slots, self.key, model.input_l1)
         self.trainer.steps = state["steps"], state["updates"]
 
     def solver(self, trainer: Trainer) -> Solver:

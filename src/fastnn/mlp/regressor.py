@@ -70,6 +70,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         batch_norm: bool = False,
         dropout: Any = 0.0,
         input_dropout: float = 0.0,
+        input_l1: float = 0.0,
         init: Any = None,
         bias_init: float | None = None,
         augment: Any = None,
