@@ -24,6 +24,7 @@ from fastnn.mlp.weights import NORMS, Arrays
 DAMPING = 1e-3
 RIDGE = 1e-3  # the share by which a factor's diagonal grows, so that float32 can invert it
 BOUND = 1e-3  # on a step's squared length under the Fisher matrix, before momentum
+REACH = 0.01  # and on a regressor's step, as a share of the length of its coefs_
 WIDEST = 1024  # a wider factor keeps only its diagonal
 SAMPLE_ROWS = 512  # the most that the trainer keeps in one block
 MEASURE_EVERY = 16  # steps
@@ -98,20 +99,25 @@ class Natural(Solver):
                 np.multiply(gradient[name][i], inverse, out=direction[name][i])
 
         slots, model = self.weights.slots, self.model
-        squared_length = float(slots[GRADIENT] @ slots[DIRECTION])
-        # A regression's errors have the unit of y, and so must its bound.
-        bound = BOUND * max(1, loss)
-        if rate**2 * squared_length > bound:
-            rate = math.sqrt(bound / squared_length)
         momentum_step(
             slots[0],
             slots[DIRECTION],
             slots[VELOCITY],
-            rate,
+            self._bounded(rate, loss),
             model.momentum,
             0,
             model.nesterovs_momentum,
         )
+
+    def _bounded(self, rate: float, loss: float) -> float:
+        weights, _, direction, gradient = self.weights.slots
+        # Errors may have the unit of y, and then so must the bound.
+        limits = [rate, np.sqrt(BOUND * max(1, loss) / abs(gradient @ direction))]
+        if self.model.loss != "log_loss":  # so a large y could outrun what the factors describe
+            coefs = slice(self.weights.coefs_size)
+            size, length = np.linalg.norm(weights[coefs]), np.linalg.norm(direction[coefs])
+            limits.append(REACH * (1 + size) / length)
+        return float(min(limits))
 
     def _refresh(self, rows: Array, l2: float) -> None:
         """The factors move fastest at first, so the gaps start at one step and double."""
@@ -121,7 +127,7 @@ class Natural(Solver):
         if inverts or updates % MEASURE_EVERY == 0:
             self._measure(rows)
         if inverts:
-            self._invert(DAMPING + l2)
+            self._invert(DAMPING + l2 + 0.1 / len(rows) ** 2)  # a few rows say little
 
     def _measure(self, rows: Array) -> None:
         """Mix a sample into the moments. Stored arrays are replaced, never changed."""
