@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -18,7 +19,7 @@ TRIAL_STEPS = 40  # of each rate that "auto" tries
 TRIAL_ROWS = 20_000
 
 
-def train(problem: Problem, incremental: bool) -> None:
+def train(problem: Problem, incremental: bool, loop: "Callable[..., Loop] | None" = None) -> None:
     """Run the epochs of one call, and record them on the model."""
     model, state = problem.model, problem.model._training
     problem.warn_of_clipped_batch()
@@ -32,7 +33,7 @@ def train(problem: Problem, incremental: bool) -> None:
     schedule = Schedule(model, state["rate_factor"])
     order = _first_order(problem, incremental)
 
-    _Loop(problem, solver, schedule, order).run(incremental)
+    (loop or Loop)(problem, solver, schedule, order).run(incremental)
 
     state["steps"], state["updates"] = problem.trainer.steps
     state["solver_slots"] = solver.state()
@@ -91,10 +92,25 @@ def _find_rate(problem: Problem) -> float:
     return largest_stable_rate(loss_after_trial, probe.evaluate(model, problem.network)[0])
 
 
-class _Loop:
+def one_pass(problem: Problem, solver: Solver, rows: Array, rate: float) -> float:
+    """Shuffle the rows in place, train on them, and return their mean loss."""
+    model = problem.model
+    if model.shuffle:
+        model._training["rng"].shuffle(rows)
+    total, done = 0.0, 0
+    epoch = len(model.loss_curve_)
+    for data, order in problem.feed.chunks(rows, problem.batch_size, problem.key, epoch):
+        count = len(data if order is None else order)
+        loss, penalty = solver.train(data, order, rows[done : done + count], rate)
+        total += loss * model._reported_share + penalty
+        done += count
+    return total / len(rows)
+
+
+class Loop:
     def __init__(self, problem: Problem, solver: Solver, schedule: Schedule, order: Array) -> None:
         self.problem, self.solver, self.schedule, self.order = problem, solver, schedule, order
-        self.model = problem.model
+        self.model, self.n_rows = problem.model, len(order)
         self.best: Array | None = None
 
     def run(self, incremental: bool) -> None:
@@ -134,7 +150,7 @@ class _Loop:
             return True
 
         model.n_iter_ += 1
-        model.t_ += len(self.order)
+        model.t_ += self.n_rows
         model.loss_ = loss
         model.loss_curve_.append(loss)
         model.learning_rate_curve_.append(rate)
@@ -153,18 +169,7 @@ class _Loop:
         return stop
 
     def _train(self, rate: float) -> float:
-        problem, model = self.problem, self.model
-        if model.shuffle:
-            model._training["rng"].shuffle(self.order)
-        total, done = 0.0, 0
-        for data, order in problem.feed.chunks(
-            self.order, problem.batch_size, problem.key, len(model.loss_curve_)
-        ):
-            rows = self.order[done : done + len(data if order is None else order)]
-            loss, penalty = self.solver.train(data, order, rows, rate)
-            done += len(rows)
-            total += loss * model._reported_share + penalty
-        return total / len(self.order)
+        return one_pass(self.problem, self.solver, self.order, rate)
 
     def _diverge(self) -> None:
         message = (
