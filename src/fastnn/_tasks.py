@@ -1,0 +1,54 @@
+"""What fastnn's Dask tasks share: the optional imports, thread limits and the merging tree."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, reduce
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from fastnn._blas import one_blas_thread
+from fastnn._extras import require
+
+dask = require("dask", "dask")
+da = require("dask.array", "dask")
+distributed = require("distributed", "dask")
+
+FAN_IN = 4
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
+
+
+@contextmanager
+def own_threads(count: int) -> Iterator[None]:
+    """Keep a task to its share of a worker. OpenMP's limit is the calling thread's alone."""
+    with _openmp().limit(limits=count), one_blas_thread():
+        yield
+
+
+def on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    """For blockwise work, where Dask already runs a task on each of a worker's threads."""
+    with own_threads(1):
+        return function(*arguments)
+
+
+def whole(value: Any) -> Any:
+    """Put a value in the graph once, however many tasks read it."""
+    return dask.delayed(value, traverse=False)
+
+
+def merged(merge: Callable[[Any, Any], Any], parts: list) -> Any:
+    """Compute the parts and merge them in a tree, whose shape no schedule can change."""
+    while len(parts) > 1:
+        groups = [parts[i : i + FAN_IN] for i in range(0, len(parts), FAN_IN)]
+        parts = [dask.delayed(reduce)(merge, group) for group in groups]
+    return parts[0].compute()
+
+
+def blocks_of(array: Any) -> list:
+    """The blocks that hold rows, of an array that is chunked by rows alone."""
+    blocks = array.to_delayed().ravel()
+    return [block for block, rows in zip(blocks, array.chunks[0], strict=True) if rows]

@@ -1,0 +1,236 @@
+"""Fit and apply fastnn's estimators on Dask arrays, on a cluster or on Dask's local scheduler.
+
+Examples
+--------
+>>> import dask.array as da
+>>> from sklearn.datasets import load_iris
+>>> from sklearn.pipeline import make_pipeline
+>>> from fastnn import MLPClassifier, StandardScaler, distributed
+>>> X, y = (da.from_array(array, chunks=50) for array in load_iris(return_X_y=True))
+>>> mlp = MLPClassifier(learning_rate="cosine", batch_size=10, max_iter=50, random_state=0)
+>>> model = distributed.fit(make_pipeline(StandardScaler(), mlp), X, y)
+>>> bool((distributed.predict(model, X) == y).mean().compute() > 0.9)
+True
+"""
+
+import copy
+import math
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from fastnn import _local_sgd
+from fastnn._rules import NONE, integer
+from fastnn._tasks import da, dask, merged, on_one_thread, whole
+from fastnn.mlp.base import BaseMLP
+from fastnn.mlp.inputs import _centred, _divided, _flattened
+from fastnn.preprocessing import MeanSubtractor
+from fastnn.preprocessing._base import Transformer
+from fastnn.preprocessing._moments import Moments
+
+__all__ = ["fit", "predict", "predict_proba", "transform"]
+
+Model = TypeVar("Model")
+
+
+def fit(
+    estimator: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    replicas: int | None = None,
+    rounds_per_epoch: int = 8,
+) -> Model:
+    """Fit an estimator in place, on the current Dask client or else the local scheduler.
+
+    A transformer takes one pass, and equals its one-machine fit. An MLP trains by local SGD: the
+    rows are dealt into shards, replicas train on one shard each, and their results are averaged.
+
+    Parameters
+    ----------
+    estimator : estimator
+        One of fastnn's MLPs or transformers, or a Pipeline of them.
+    X : Dask array of shape (n_samples, n_features), or an image stack
+        Its blocks may be NumPy arrays or CSR matrices.
+    y, sample_weight : Dask array or array-like, optional
+        For the MLP. Their chunks need not match those of X.
+    replicas : int, optional
+        The copies of an MLP that train side by side. By default one for each worker, or one with
+        no cluster. Set it to get the same model from any cluster.
+    rounds_per_epoch : int, default=8
+        How often the replicas are averaged. It rises where a shard would be larger than both a
+        block and 16 MB, and falls where one would hold less than four batches.
+
+    Returns
+    -------
+    estimator : estimator
+        The fitted estimator, an ordinary one that needs no Dask.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from fastnn import StandardScaler
+    >>> fit(StandardScaler(), da.arange(6, chunks=2)[:, None]).mean_
+    array([2.5])
+    """
+    (NONE | integer(1)).check(replicas, "replicas", "distributed.fit")
+    integer(1).check(rounds_per_epoch, "rounds_per_epoch", "distributed.fit")
+    steps = _checked_steps(estimator)
+    if sample_weight is not None and not any(isinstance(step, BaseMLP) for step in steps):
+        raise ValueError("On Dask, sample_weight is for an MLP, and the estimator has none.")
+    X = _by_rows(X)
+    for step in steps:
+        if isinstance(step, BaseMLP):
+            X = _with_sizes(X)
+            y, weights = _beside(X, y, "y"), _beside(X, sample_weight, "sample_weight")
+            _local_sgd.fit(step, X, y, weights, replicas, rounds_per_epoch, _fit_preprocess)
+        else:
+            _fit_transformer(step, X)
+            X = transform(step, X)
+    return estimator
+
+
+def transform(estimator: Any, X: Any) -> Any:
+    """Return a lazy Dask array of ``estimator.transform``, applied to each block of rows.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted transformer or Pipeline. Later changes to it do not reach the result.
+    X : Dask array
+
+    Returns
+    -------
+    Dask array
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from fastnn import MinMaxScaler
+    >>> X = da.arange(3, chunks=2)[:, None]
+    >>> transform(fit(MinMaxScaler(), X), X).compute().tolist()
+    [[0.0], [0.5], [1.0]]
+    """
+    return _blockwise(copy.deepcopy(estimator).transform, X)
+
+
+def predict(estimator: Any, X: Any) -> Any:
+    """Return a lazy Dask array of ``estimator.predict``. See `transform`."""
+    return _blockwise(copy.deepcopy(estimator).predict, X)
+
+
+def predict_proba(estimator: Any, X: Any) -> Any:
+    """Return a lazy Dask array of ``estimator.predict_proba``. See `transform`."""
+    return _blockwise(copy.deepcopy(estimator).predict_proba, X)
+
+
+def _checked_steps(estimator: Any) -> list:
+    """Everything that is to be fitted, in order, so that a mistake shows before any work."""
+    if isinstance(estimator, Pipeline):
+        parts = [part for _, part in estimator.steps if part not in (None, "passthrough")]
+        steps = [step for part in parts for step in _checked_steps(part)]
+        if any(isinstance(step, BaseMLP) for step in steps[:-1]):
+            raise TypeError("An MLP must be the last step of its Pipeline.")
+        return steps
+    if not isinstance(estimator, (BaseMLP, Transformer)):
+        raise TypeError(
+            "distributed.fit takes fastnn's MLPs, its transformers and Pipelines of them, "
+            f"got {estimator!r}."
+        )
+    estimator._check_parameters()
+    for name, value in (("solver", "lbfgs"), ("batch_size", "full"), ("svd_solver", "full")):
+        if getattr(estimator, name, None) == value:
+            raise ValueError(
+                f"{name}={value!r} needs all rows at once, and distributed.fit has X in blocks."
+            )
+    if isinstance(estimator, BaseMLP):
+        estimator._check_combinations(incremental=False)
+        if estimator.preprocess is not None:
+            _checked_steps(estimator.preprocess)
+    return [estimator]
+
+
+def _by_rows(X: Any) -> Any:
+    X = da.asarray(X)
+    if X.ndim < 2 or any(math.isnan(size) for size in X.shape[1:]):
+        raise ValueError(f"X must have rows of a known width, got shape {X.shape}.")
+    return X.rechunk(dict.fromkeys(range(1, X.ndim), -1), method="tasks")
+
+
+def _with_sizes(array: Any) -> Any:
+    return array.copy().compute_chunk_sizes() if math.isnan(array.shape[0]) else array
+
+
+def _beside(X: Any, values: Any, name: str) -> Any:
+    if values is None:
+        return None
+    if not dask.is_dask_collection(values):
+        values = da.from_array(np.asarray(values), chunks=-1)
+    values = _with_sizes(da.asarray(values)) if values.ndim else values
+    if values.shape[:1] != X.shape[:1]:
+        raise ValueError(f"X has {X.shape[0]} rows, but {name} has shape {values.shape}.")
+    return values.rechunk((X.chunks[0], *values.shape[1:]), method="tasks")
+
+
+def _fit_transformer(transformer: Transformer, X: Any) -> None:
+    unfitted, moments = whole(clone(transformer)), dask.delayed(_moments)
+    total = merged(_merge, [moments(unfitted, block) for block in X.to_delayed().ravel()])
+    if total is None:
+        raise ValueError("X has no rows.")
+    if isinstance(transformer, MeanSubtractor):
+        transformer._fit_merged(total, X.shape[1:])
+    else:
+        transformer._fit_merged(total)
+
+
+def _moments(transformer: Transformer, block: Any) -> Moments | None:
+    return on_one_thread(transformer._block_moments, block) if block.shape[0] else None
+
+
+def _merge(first: Moments | None, second: Moments | None) -> Moments | None:
+    return first.merge(second) if first and second else first or second
+
+
+def _fit_preprocess(model: BaseMLP, X: Any) -> Any:
+    return fit(clone(model.preprocess), _blockwise(partial(_plain_table, model), X))
+
+
+def _plain_table(model: BaseMLP, block: Any) -> Any:
+    return _divided(*_flattened(model, _centred(model, block)))
+
+
+def _blockwise(function: Any, X: Any) -> Any:
+    X = _by_rows(X)
+    # A row of zeros shows the result's shape and type, and any mistake, with no block computed.
+    row = np.zeros((1, *X.shape[1:]), X.dtype)
+    empty = function(sparse.csr_array(row) if sparse.issparse(X._meta) else row)[:0]
+    empty = empty if sparse.issparse(empty) else np.asarray(empty)
+    axes = tuple(range(X.ndim, X.ndim + empty.ndim - 1))
+    return da.blockwise(
+        _apply,
+        (0, *axes),
+        X,
+        tuple(range(X.ndim)),
+        function=whole(function),
+        empty=empty,
+        new_axes=dict(zip(axes, empty.shape[1:], strict=True)),
+        concatenate=True,
+        meta=empty,
+    )
+
+
+def _apply(block: Any, function: Any, empty: Any) -> Any:
+    if not block.shape[0]:
+        return empty
+    if sparse.issparse(block):
+        block = block.copy()
+    else:  # other tasks read this block, so `copy=False` must not write to it
+        block = block.view()
+        block.flags.writeable = False
+    result = on_one_thread(function, block)
+    return result if sparse.issparse(result) else np.asarray(result)

@@ -1,0 +1,336 @@
+import importlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from problems import bits, problem
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+
+from fastnn import (
+    PCA,
+    ZCA,
+    MeanSubtractor,
+    MinMaxScaler,
+    MLPClassifier,
+    MLPRegressor,
+    StandardScaler,
+    _local_sgd,
+    distributed,
+)
+from fastnn._core.team import max_threads
+from fastnn.augment import Shift
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+def mlp(kind=MLPClassifier, **options):
+    defaults = {"hidden_layer_sizes": (16,), "batch_size": 25, "learning_rate_init": 0.01}
+    return kind(**defaults | {"max_iter": 6, "random_state": 0} | options)
+
+
+def in_blocks(array, rows=250):
+    return da.from_array(array, chunks=(rows, *array.shape[1:]), asarray=False)
+
+
+def fit(model, X, y, **options):
+    options = {"replicas": 2, "rounds_per_epoch": 3} | options
+    return distributed.fit(model, in_blocks(X), y, **options)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(2, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **options) as made:
+        yield made
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as connected:
+        connected.wait_for_workers(2)
+        yield connected
+
+
+@pytest.mark.parametrize(
+    "transformer",
+    [
+        StandardScaler(),
+        MinMaxScaler((-1, 1)),
+        MeanSubtractor(per="global"),
+        PCA(0.8, whiten=True),
+        ZCA(),
+        make_pipeline(StandardScaler(), "passthrough", make_pipeline(PCA(3))),
+    ],
+    ids=repr,
+)
+def test_transformers_equal_one_machine(transformer):
+    X = problem(rows=500, features=8)[0] * np.arange(1, 9) + 1e6
+    blocks = da.from_array(X, chunks=((1, 0, 200, 99, 50, 50, 100), (3, 5)))
+    found = distributed.transform(distributed.fit(clone(transformer), blocks), blocks)
+    expected = clone(transformer).fit_transform(X)
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(found.compute(), expected, atol=2e-4)
+
+
+def test_channel_means_of_images():
+    images = np.random.default_rng(0).integers(256, size=(30, 4, 5, 3), dtype=np.uint8)
+    centre = distributed.fit(MeanSubtractor(per="channel"), in_blocks(images, 7))
+    found = distributed.transform(centre, in_blocks(images, 7)).compute()
+    np.testing.assert_allclose(found, images - images.mean(axis=(0, 1, 2)), atol=1e-4)
+
+
+def test_fit_reads_each_block_once_and_transform_none():
+    X, reads = problem(rows=1000)[0], []
+    blocks = in_blocks(X).map_blocks(lambda block: reads.append(1) or block, meta=X[:0])
+    pca = distributed.fit(PCA(4), blocks)
+    lazy, expected = distributed.transform(pca, blocks), pca.transform(X)
+    assert len(reads) == 4
+    pca.fit(2 * X + 1)
+    np.testing.assert_allclose(lazy.compute(), expected, atol=1e-5)
+
+
+def test_copy_false_leaves_the_blocks():
+    X = problem()[0]
+    blocks = in_blocks(X + 0).persist()
+    distributed.transform(distributed.fit(MinMaxScaler(copy=False), blocks), blocks).compute()
+    np.testing.assert_array_equal(blocks.compute(), X)
+
+
+def test_unknown_chunk_sizes():
+    X, y = problem(rows=2000)
+    keep = in_blocks(X)[:, 0] > 0
+    model = make_pipeline(StandardScaler(), mlp())
+    distributed.fit(model, in_blocks(X)[keep], in_blocks(y)[keep])
+    assert model[-1].t_ == 6 * keep.sum().compute()
+    predicted = distributed.predict(model, in_blocks(X)[keep]).compute()
+    assert np.mean(predicted == y[X[:, 0] > 0]) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("classes", {"batch_norm": True, "dropout": 0.1}),
+        ("classes", {"solver": "sgd", "learning_rate": "cosine", "learning_rate_init": "auto"}),
+        ("classes", {"solver": "natural"}),
+        ("classes", {"solver": "hogwild", "learning_rate_init": 0.3}),
+        ("classes", {"preprocess": StandardScaler(), "early_stopping": True}),
+        ("binary", {}),
+        ("multilabel", {}),
+        ("number", {"early_stopping": True}),
+        ("numbers", {}),
+    ],
+)
+def test_sorted_rows_train_as_on_one_machine(kind, options):
+    X, y = problem(kind, rows=3000, features=10)
+    order = np.argsort(y.reshape(3000, -1)[:, 0], kind="stable")
+    model = mlp(MLPRegressor if "number" in kind else MLPClassifier, **options)
+    alone = clone(model).fit(X, y)
+    fit(model.set_params(max_iter=12), X[order], y[order])
+    assert model.score(X, y) > alone.score(X, y) - 0.02
+    assert model.t_ == model.n_iter_ * alone.t_ / alone.n_iter_
+    np.testing.assert_array_equal(distributed.predict(model, in_blocks(X)), model.predict(X))
+
+
+def test_a_round_averages_by_rows_and_pools_batch_norm():
+    rng = np.random.default_rng(0)
+    parts = [rng.normal(centre, size=(rows, 3)) for centre, rows in ((0, 10), (5, 30), (-2, 60))]
+
+    def replica(rows):
+        mean = rows.mean(axis=0)
+        arrays = {"coefs_": [mean], "bn_means_": [mean], "bn_variances_": [rows.var(axis=0)]}
+        return _local_sgd.Replica(len(rows), mean[0], (1, 1), arrays, [{"coefs_": [2 * mean]}])
+
+    found = replica(parts[0]).merge(replica(parts[1])).merge(replica(parts[2]))
+    expected = replica(np.vstack(parts))
+    for name, arrays in expected.arrays.items():
+        np.testing.assert_allclose(found.arrays[name], arrays)
+    np.testing.assert_allclose(found.solver_state[0]["coefs_"], expected.solver_state[0]["coefs_"])
+    assert found.loss == pytest.approx(expected.loss)
+
+
+def test_rare_string_classes_and_balanced_weights():
+    X, y = problem(rows=2000)
+    labels = np.array(["a", "bb", "ccc", "d"])[y]
+    labels[-1] = "one"
+    model = fit(mlp(class_weight="balanced", max_iter=1), X, labels)
+    alone = clone(model).fit(X, labels)
+    np.testing.assert_array_equal(model.classes_, alone.classes_)
+    np.testing.assert_allclose(model._class_weights, alone._class_weights)
+    probabilities = distributed.predict_proba(model, in_blocks(X))
+    assert probabilities.shape == (2000, 5)
+    np.testing.assert_array_equal(probabilities.compute(), model.predict_proba(X))
+
+
+def test_sample_weights_follow_their_rows():
+    X, y = problem("binary", rows=3000, features=5)
+    lies = np.arange(3000) >= 1000
+    model = fit(mlp(), X, y ^ lies, sample_weight=in_blocks(~lies, 700))
+    assert model.score(X, y) > 0.95
+
+
+def test_sparse_blocks():
+    X, y = problem(rows=2000, features=40, density=0.05)
+    model = make_pipeline(StandardScaler(with_mean=False), mlp())
+    dense = fit(clone(model), X, y)
+    fit(model, sparse.csr_array(X), y)
+    found = distributed.predict_proba(model, in_blocks(sparse.csr_array(X))).compute()
+    np.testing.assert_allclose(found, dense.predict_proba(X), atol=0.01)
+
+
+def test_augmented_images_with_preprocess():
+    images = np.random.default_rng(0).integers(128, size=(800, 6, 6), dtype=np.uint8)
+    y = np.arange(800) // 400
+    images[y == 1, 2:4] += 100
+    model = fit(mlp(augment=Shift(x=(-1, 1), y=0), preprocess=PCA(5)), images, y)
+    np.testing.assert_allclose(model.preprocess_.mean_, images.mean(0).ravel() / 255, rtol=1e-5)
+    assert np.mean(distributed.predict(model, in_blocks(images)).compute() == y) > 0.95
+
+
+def test_the_result_is_an_ordinary_model():
+    X, y = problem(rows=1000)
+    model = fit(mlp(learning_rate="invscaling", solver="sgd", power_t=0.1), X, y)
+    assert model.learning_rate_curve_ == clone(model).fit(X, y).learning_rate_curve_
+    stored = pickle.dumps(model)
+    assert b"dask" not in stored
+    assert pickle.loads(stored).partial_fit(X, y).loss_ < model.loss_
+    assert fit(model.set_params(warm_start=True), X, y).loss_curve_[6] < model.loss_curve_[5]
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "error", "message"),
+    [
+        (mlp(solver="lbfgs"), {}, ValueError, "solver='lbfgs'.*distributed.fit"),
+        (mlp(batch_size="full"), {}, ValueError, "batch_size='full'.*distributed.fit"),
+        (PCA(svd_solver="full"), {}, ValueError, "svd_solver='full'.*distributed.fit"),
+        (mlp(alpha=-1), {}, ValueError, "alpha"),
+        (mlp(), {"replicas": 0}, ValueError, "replicas"),
+        (mlp(), {"y": None}, ValueError, "requires y"),
+        (mlp(), {"y": np.zeros(7)}, ValueError, "300 rows, but y"),
+        (mlp(), {"y": 1}, ValueError, "300 rows, but y"),
+        (mlp(), {"y": np.linspace(0, 1, 300)}, ValueError, "Unknown label type"),
+        (mlp(), {"sample_weight": np.zeros(300)}, ValueError, "zero"),
+        (mlp(), {"X": da.zeros(300)}, ValueError, "shape"),
+        (mlp(), {"X": da.zeros((0, 2)), "y": []}, ValueError, "0 rows"),
+        (PCA(), {"X": da.zeros((0, 2))}, ValueError, "no rows"),
+        (PCA(), {"sample_weight": np.ones(300)}, ValueError, "sample_weight"),
+        (make_pipeline(PCA(), Ridge()), {}, TypeError, "Ridge"),
+        (make_pipeline(mlp(), PCA()), {}, TypeError, "last step"),
+    ],
+)
+def test_refusals(model, options, error, message):
+    X, y = problem()
+    with pytest.raises(error, match=message):
+        distributed.fit(model, **{"X": in_blocks(X), "y": y} | options)
+
+
+def test_failures_leave_the_model():
+    X, y = problem("number", rows=1000)
+    model = fit(mlp(MLPRegressor, solver="sgd"), X, y)
+    before, bad = bits(model), X.copy()
+    bad[-1] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        fit(model, bad, y)
+    with pytest.raises(ValueError, match="diverged in epoch 1"):
+        fit(model.set_params(learning_rate_init=1e3), X, y)
+    assert bits(model) == before
+    with pytest.raises(NotFittedError):
+        distributed.predict(mlp(), in_blocks(X))
+    with pytest.raises(ValueError, match="features"):
+        distributed.predict(model, in_blocks(X[:, 1:]))
+
+
+def test_tasks_keep_to_their_share_of_threads(monkeypatch):
+    seen, one_pass = set(), _local_sgd.epochs.one_pass
+
+    class Watched(StandardScaler):
+        def _block_moments(self, X):
+            seen.add(("block", max_threads()))
+            return super()._block_moments(X)
+
+    def watched_pass(*arguments):
+        seen.add(("replica", max_threads()))
+        return one_pass(*arguments)
+
+    monkeypatch.setattr(_local_sgd.epochs, "one_pass", watched_pass)
+    monkeypatch.setattr(_local_sgd, "max_threads", lambda: 6)
+    fit(make_pipeline(Watched(), mlp(max_iter=1)), *problem(rows=1000))
+    assert seen == {("block", 1), ("replica", 3)}
+
+
+def test_missing_dask_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "dask", None)
+    monkeypatch.delitem(sys.modules, "fastnn._tasks")
+    with pytest.raises(ImportError, match=r'pip install "\.\[dask\]"'):
+        importlib.import_module("fastnn._tasks")
+
+
+def on_cluster_and_locally(model):
+    X, y = problem(rows=2000)
+    found = distributed.fit(clone(model), in_blocks(X), in_blocks(y), rounds_per_epoch=2)
+    with dask.config.set(scheduler="threads"):
+        expected = fit(
+            model.set_params(mlpclassifier__learning_rate=steady), X, y, rounds_per_epoch=2
+        )
+    assert bits(found[-1]) == bits(expected[-1])
+    np.testing.assert_array_equal(distributed.predict(found, in_blocks(X)), expected.predict(X))
+
+
+def steady(epoch):
+    return 0.01
+
+
+def test_cluster_equals_the_local_scheduler(client):
+    on_cluster_and_locally(make_pipeline(PCA(10), mlp(batch_norm=True, dropout=0.1, max_iter=2)))
+    counts = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    assert min(counts.values()) >= 4
+
+
+def test_a_killed_worker_changes_nothing(client):
+    victim, killed = min(client.run(os.getpid).values()), []
+
+    def rate(epoch):
+        if epoch == 2:
+            os.kill(victim, signal.SIGKILL)
+            killed.append(victim)
+        return steady(epoch)
+
+    on_cluster_and_locally(make_pipeline(PCA(10), mlp(dropout=0.1, learning_rate=rate, max_iter=4)))
+    assert killed
+
+
+MEMORY_MAP = """
+import resource, sys
+import numpy as np
+from fastnn import MLPClassifier
+
+rows, width = 2**16, 1024
+X = np.memmap(sys.argv[1], np.float32, "w+", shape=(rows, width))
+y = np.arange(rows) % 2
+X[:, 0] = 2 * y - 1
+X = np.memmap(sys.argv[1], np.float32, "r", shape=(rows, width))
+model = MLPClassifier((8,), max_iter=1, early_stopping=True).fit(X[:2000], y[:2000])
+with open("/proc/self/status") as status:
+    used = next(1024 * int(line.split()[1]) for line in status if line.startswith("VmData"))
+resource.setrlimit(resource.RLIMIT_DATA, (used + X.nbytes // 4,) * 2)
+try:
+    np.array(X)
+except MemoryError:
+    print(model.fit(X, y).score(X, y))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
+def test_memory_map_of_four_times_the_allowed_memory(tmp_path):
+    command = [sys.executable, "-c", MEMORY_MAP, tmp_path / "X"]
+    assert float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout) > 0.99
