@@ -1,0 +1,7 @@
+from fastnn._arrays import Array, Floats
+
+LARGEST: float
+
+def encode(
+    X: Array, centers: Array, scales: Array, flagged: Array, n_bins: Array, edges: Array
+) -> Floats: ...
