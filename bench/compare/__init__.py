@@ -12,6 +12,7 @@ SECTIONS = (
     "preprocessing",
     "prediction",
     "augmentation",
+    "tabular",
     "sweep",
     "scaling",
 )

@@ -11,14 +11,16 @@ from fastnn._arrays import Array
 
 class Column(NamedTuple):
     name: Any  # the frame's label for it, or its position
-    values: Array  # real numbers, datetime64 in UTC, timedelta64, or anything else as objects
+    values: Array  # real numbers, microsecond datetime64 (UTC) or timedelta64, or objects
     is_categorical: bool = False  # by its dtype
 
 
 def columns_of(X: Any) -> list[Column]:
     if sparse.issparse(X):
-        raise TypeError("X is sparse, not a table. MLPClassifier and MLPRegressor take it as it is.")
-    if hasattr(X, "get_columns"):
+        raise TypeError(
+            "X is sparse, not a table. MLPClassifier and MLPRegressor take it as it is."
+        )
+    if hasattr(type(X), "get_columns"):
         columns = [_from_polars(series) for series in X.get_columns()]
     elif hasattr(X, "iloc") and X.ndim == 2:
         columns = [_from_pandas(series) for _, series in X.items()]
@@ -42,13 +44,15 @@ def target_columns(y: Any) -> list[Column]:
 
 
 def _plain(values: Array) -> Array:
-    return values if values.dtype.kind in "biufMm" else values.astype(object, copy=False)
+    if values.dtype.kind in "Mm":
+        return values.astype(f"{values.dtype.kind}8[us]")
+    return values if values.dtype.kind in "biuf" else values.astype(object, copy=False)
 
 
 def _from_pandas(series: Any) -> Column:
     dtype = series.dtype
     if dtype.name.startswith("period"):
-        values = series.dt.to_timestamp().to_numpy()
+        values = _plain(series.dt.to_timestamp().to_numpy())
     elif isinstance(dtype, np.dtype):
         values = _plain(series.to_numpy())
     elif dtype.kind in "biuf":
@@ -65,7 +69,7 @@ def _from_polars(series: Any) -> Column:
     if series.dtype.is_numeric() or dtype == "Boolean":
         values = series.cast(float).to_numpy()
     elif dtype in ("Date", "Datetime", "Duration"):
-        values = series.to_numpy()
+        values = _plain(series.to_numpy())
     else:
         values = np.fromiter(series.to_list(), object, len(series))
     return Column(series.name, values, dtype in ("Categorical", "Enum"))

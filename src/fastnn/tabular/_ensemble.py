@@ -262,7 +262,8 @@ class EnsembleRegressor(RegressorMixin, Ensemble):
     """Average the predictions of a few networks, whose settings are chosen on held-out rows.
 
     The method, the parameters and the attributes are those of `EnsembleClassifier`, with an
-    `MLPRegressor` as the `estimator`.
+    `MLPRegressor` as the `estimator`. Predictions are clipped to `target_range_`, the least and
+    the greatest training target.
 
     Examples
     --------
@@ -277,10 +278,12 @@ class EnsembleRegressor(RegressorMixin, Ensemble):
 
     def predict(self, X: Any) -> Array:
         """Return the mean prediction, in float64 so that a target's offset can be added to it."""
-        return self._average(X)
+        return self._average(X).clip(*self.target_range_)
 
     def _learn_targets(self, y: Any) -> Array:
-        return finite_floats(check_targets(y, self, numeric=True), "y")
+        y = finite_floats(check_targets(y, self, numeric=True), "y")
+        self.target_range_ = np.array([y.min(axis=0), y.max(axis=0)])
+        return y
 
     def _folds(self, y: Array, order: Array) -> Array:
         return _dealt(len(y), order[1:])

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from itertools import islice
 from numbers import Real
 from typing import Any
 from uuid import UUID
@@ -20,8 +19,9 @@ DATE_PARTS = ("time", "day_of_year", "weekday", "hour")
 SAMPLE = 200  # distinct values that decide whether text holds numbers or dates
 READABLE_SHARE = 0.9  # of those; the rest, such as "?" or "n/a", then count as missing
 
+_TEXT = (str, bytes)
 _NUMBERS = (float, int, Real, Decimal, np.bool_)
-_LABELS = (str, bytes, *_NUMBERS, date, time, timedelta, np.datetime64, Enum, UUID)
+_LABELS = (*_TEXT, *_NUMBERS, date, time, timedelta, np.datetime64, Enum, UUID)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SECOND = np.timedelta64(1, "s")
 _DAY = 86_400
@@ -33,13 +33,14 @@ def kind_of(column: Column) -> str:
     values = column.values
     if values.dtype != object:
         return "unused" if np.isnan(values).all() else "date" if _holds_dates(values) else "number"
-    sample = list(islice((v for v in _distinct(column) if not is_missing(v)), SAMPLE))
-    if not sample:
+    present = [value for value in _distinct(column) if not is_missing(value)]
+    if not present:
         return "unused"
     if not column.is_categorical:
+        sample = present[:: math.ceil(len(present) / SAMPLE)]
         for kind, read in (("number", _number), ("date", _seconds)):
             if sum(_can(read, value) for value in sample) >= READABLE_SHARE * len(sample):
-                has_text = any(issubclass(t, str | bytes) for t in set(map(type, values)))
+                has_text = any(isinstance(value, _TEXT) for value in present)
                 return f"{kind} as text" if has_text else kind
     return "category"
 
@@ -52,7 +53,7 @@ def numbers_of(column: Column, kind: str) -> list[Array]:
     elif _holds_dates(values) != wants_dates and not np.isnan(values).all():
         raise _mismatch(column, kind, f"values of type {values.dtype}")
     elif _holds_dates(values):
-        values = (values.astype("M8[us]") - np.datetime64(0, "us")) / _SECOND
+        values = (values - np.datetime64(0, "us")) / _SECOND
     elif values.dtype.kind == "m":
         values = values / _SECOND
     return _date_parts(values.astype(np.float64)) if wants_dates else [values]
@@ -68,7 +69,7 @@ def labels_of(column: Column) -> list[str]:
 
 def is_missing(value: Any) -> bool:
     """Whether it is None, NaN, NaT, pandas' NA or blank text."""
-    if isinstance(value, str | bytes):
+    if isinstance(value, _TEXT):
         return not value.strip()
     try:
         return value is None or bool(value != value)
@@ -79,7 +80,7 @@ def is_missing(value: Any) -> bool:
 def has_missing(column: Column) -> bool:
     if column.values.dtype != object:
         return bool(np.isnan(column.values).any())
-    return any(is_missing(v) and not isinstance(v, str | bytes) for v in _distinct(column))
+    return any(is_missing(v) and not isinstance(v, _TEXT) for v in _distinct(column))
 
 
 def _holds_dates(values: Array) -> bool:
@@ -114,7 +115,7 @@ def _read_objects(column: Column, kind: str, read: Callable[[Any], float]) -> Ar
         try:
             return math.nan if is_missing(value) else read(value)
         except _UNREADABLE:
-            if kind.endswith("as text") and isinstance(value, str | bytes):
+            if kind.endswith("as text") and isinstance(value, _TEXT):
                 return math.nan
             raise _mismatch(column, kind, f"{value!r:.50}") from None
 
@@ -127,7 +128,7 @@ def _number(value: Any) -> float:
         return float(value / (timedelta(seconds=1) if isinstance(value, timedelta) else _SECOND))
     if isinstance(value, time):
         return 3600 * value.hour + 60 * value.minute + value.second + value.microsecond / 1e6
-    if not isinstance(value, (str, bytes, *_NUMBERS)):
+    if not isinstance(value, (*_TEXT, *_NUMBERS)):
         raise TypeError
     return float(value)
 
@@ -154,12 +155,12 @@ def _label(value: Any, column: Column) -> str:
     if is_missing(value):
         return MISSING
     if isinstance(value, str):
-        return str.__str__(value)
+        return str.__str__(value)  # a plain str, from a subclass too
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, _NUMBERS) and not isinstance(value, np.timedelta64):
         return str(int(value)) if abs(value) != math.inf and value == int(value) else str(value)
-    if not (isinstance(value, _LABELS) or column.is_categorical or hasattr(value, "closed")):
+    if not (isinstance(value, _LABELS) or column.is_categorical):
         raise _unusable(column, value)
     return str(value)
 

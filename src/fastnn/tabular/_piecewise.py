@@ -27,7 +27,7 @@ class PiecewiseLinearEncoder(TransformerMixin, Estimator):
     ----------
     n_bins : int, default=16
         The most bins in a column. A column with few values gets an edge at each.
-    max_total_bins : int, default=2048
+    max_total_bins : int, default=1024
         The most bins in all, shared equally. This bounds the cost of wide tables.
 
     Attributes
@@ -49,7 +49,7 @@ class PiecewiseLinearEncoder(TransformerMixin, Estimator):
 
     _rules = {"n_bins": integer(0), "max_total_bins": integer(0)}  # noqa: RUF012
 
-    def __init__(self, n_bins: int = 16, *, max_total_bins: int = 2048) -> None:
+    def __init__(self, n_bins: int = 16, *, max_total_bins: int = 1024) -> None:
         self.n_bins = n_bins
         self.max_total_bins = max_total_bins
 

@@ -48,7 +48,7 @@ def tabular_pipeline(task: str, random_state: Any = None) -> Pipeline:
     """Return an estimator that learns from a raw data frame.
 
     It encodes each column by its kind, tries four strengths of regularisation on held-out rows,
-    and averages four small networks.
+    and averages a few small networks.
 
     Parameters
     ----------
@@ -82,9 +82,11 @@ def tabular_pipeline(task: str, random_state: Any = None) -> Pipeline:
     if task == "classifier":
         n_bins = 16
         classifier = MLPClassifier(learning_rate_init=0.01, dropout=0.1, **shared)
-        model = EnsembleClassifier(classifier, _candidates(CLASSIFIERS), random_state=random_state)
+        model = EnsembleClassifier(
+            classifier, _candidates(CLASSIFIERS), n_networks=8, random_state=random_state
+        )
     else:
-        n_bins = 32
+        n_bins = 64
         # Dropout before a ReLU shifts the mean prediction, so only the last layer has it.
         regressor = MLPRegressor(learning_rate_init=0.003, dropout=(0, 0.1), **shared)
         model = TransformedTargetRegressor(
