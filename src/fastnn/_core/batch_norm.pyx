@@ -205,6 +205,7 @@ cdef void sum_gradients(
     cdef Py_ssize_t group, top, j, n, row, at
     cdef Span rows
     cdef vec gradient, standard, total, weighted
+    cdef bint first
     cdef int h
     for group in range(block.groups.start, block.groups.stop):
         rows = rows_of(block, group)
@@ -221,11 +222,9 @@ cdef void sum_gradients(
                     total += gradient
                     weighted = muladd(gradient, standard, weighted)
                 for h in range(HALF):
-                    at = j + h * LANES // HALF
-                    accumulate(partials_of(norm, group, 0) + at, half_of(total, h), top == rows.start)
-                    accumulate(
-                        partials_of(norm, group, 1) + at, half_of(weighted, h), top == rows.start
-                    )
+                    at, first = j + h * LANES // HALF, top == rows.start
+                    accumulate(partials_of(norm, group, 0) + at, half_of(total, h), first)
+                    accumulate(partials_of(norm, group, 1) + at, half_of(weighted, h), first)
                 j += LANES
             top += RUN
 
@@ -254,9 +253,9 @@ cdef void backward(
     cdef float mean_gradient[STRIP]
     cdef float mean_weighted[STRIP]
     cdef float gain[STRIP]
-    cdef Py_ssize_t strip, left, width, row, i, n, stop = block.columns.stop
+    cdef Py_ssize_t strip, left, width, row, i, j, n, stop = block.columns.stop
     cdef Py_ssize_t strips = ceil_div(stop - block.columns.start, STRIP)
-    cdef vec standard, centred
+    cdef vec standard, centred, scale
     for strip in range(strips):
         left = block.columns.start + strip * STRIP
         prepare_standardizer(norm, span(left, min(stop, left + STRIP)), &standardizer)
@@ -269,12 +268,10 @@ cdef void backward(
         if strips > 1:
             prepare_standardizer(norm, span(left, left + width), &standardizer)
         while i < width:
-            store(mean_gradient + i, merge_gradients(norm, block, 0, left + i, norm.offset_gradient))
-            store(mean_weighted + i, merge_gradients(norm, block, 1, left + i, norm.scale_gradient))
-            store(
-                gain + i,
-                splat(0.5) * load(standardizer.gain + i) * load_upto(norm.scale + left + i, width - i),
-            )
+            j, scale = left + i, load_upto(norm.scale + left + i, width - i)
+            store(mean_gradient + i, merge_gradients(norm, block, 0, j, norm.offset_gradient))
+            store(mean_weighted + i, merge_gradients(norm, block, 1, j, norm.scale_gradient))
+            store(gain + i, splat(0.5) * load(standardizer.gain + i) * scale)
             i += LANES
         for row in range(block.rows.start, block.rows.stop):
             i = 0

@@ -5,9 +5,9 @@ from fastnn._core.partition cimport Grid
 from fastnn._core.dropout cimport Dropout
 from fastnn._core.matrix cimport Matrix
 from fastnn._core.simd cimport (
-    LANES, as_bits, ceil_div, from_bits, load_upto, nonzero_lanes, usplat, uvec, vec,
+    LANES, as_bits, ceil_div, from_bits, load_upto, nonzero_lanes, prefetch, usplat, uvec, vec,
 )
-from fastnn._core.team cimport Span
+from fastnn._core.team cimport Span, span
 from fastnn._core.tiles cimport Lists
 
 
@@ -43,6 +43,13 @@ cdef struct Batch:  # gathered rows: in `dense`, or if that has no data in `by_r
     Py_ssize_t touched_count  # -1 before the first use
 
 
+cdef struct Upcoming:  # rows of the next batch, fetched a few at a time while this one trains
+    const Source* source
+    Rows rows
+    double pace  # rows for each unit of other work
+    double due
+
+
 cdef class Dataset:
     cdef Source source
     cdef object arrays
@@ -76,3 +83,19 @@ cdef inline bint all_finite(const float* values, Py_ssize_t count) noexcept nogi
         x = load_upto(values + j * LANES, count - j * LANES)
         residue |= as_bits(x - x)
     return not nonzero_lanes(from_bits(residue))
+
+
+cdef inline void fetch_upcoming(Upcoming* upcoming, Py_ssize_t work) noexcept nogil:
+    cdef const Source* source = upcoming.source
+    cdef Py_ssize_t row, line
+    upcoming.due += work * upcoming.pace
+    while upcoming.due > 0 and upcoming.rows.count > 0 and not source.starts:
+        row = row_number(upcoming.rows, 0)
+        for line in range((source.features * source.values.itemsize + 126) // 64):
+            prefetch(source.values.data + row * source.values.row_step + 64 * line)
+        if source.labels:
+            prefetch(source.labels + row)
+        else:
+            prefetch(source.targets + row * source.outputs)
+        upcoming.rows = some_of(upcoming.rows, span(1, upcoming.rows.count))
+        upcoming.due -= 1

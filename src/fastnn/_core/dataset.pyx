@@ -228,7 +228,8 @@ cdef bint gather(
         return gather_lists(source, rows, part, dropout, key, position, batch)
     if not source.starts:
         window.order, window.first = rows.order, rows.first + part.start
-        window.rows, window.first_column, window.columns = part.stop - part.start, 0, source.features
+        window.rows = part.stop - part.start
+        window.first_column, window.columns = 0, source.features
         read_floats(&source.values, window, row_of(batch.dense, part.start), batch.dense.stride)
     for i in range(part.start, part.stop):
         values = row_of(batch.dense, i)

@@ -1,3 +1,4 @@
+from fastnn._core.dataset cimport Upcoming
 from fastnn._core.network cimport Member, Net
 from fastnn._core.optimizers cimport Step
 
@@ -14,6 +15,7 @@ cdef struct Update:  # what becomes of one block's gradient
     bint touched_only  # pass over first-layer rows whose inputs are all zero
     double* squares  # sums of squared weights, by layer, panel and row; or NULL
     double squares_scale
+    Upcoming* upcoming  # paced by the rows of weights that are settled
 
 
 cdef Py_ssize_t count_squares(const Net* net) noexcept nogil

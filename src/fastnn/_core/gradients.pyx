@@ -1,9 +1,9 @@
 """The parameters' gradients, and their update."""
 
 from fastnn._core.partition cimport Block, Grid, block_of, row_of
-from fastnn._core.dataset cimport Batch, link_by_feature
+from fastnn._core.dataset cimport Batch, fetch_upcoming, link_by_feature
 from fastnn._core.network cimport Buffers, Layer, Member, Net
-from fastnn._core.optimizers cimport Step, update
+from fastnn._core.optimizers cimport ADAM, DESCENT, Step, update
 from fastnn._core.product cimport Product, Sums, count_panels, multiply, operand, product_of
 from fastnn._core.simd cimport (
     LANES, ceil_div, first_lane, load, prefetch, round_up, splat, store, sum_lanes,
@@ -13,6 +13,7 @@ from fastnn._core.team cimport Span, barrier, span
 
 cdef enum:
     FEATURES_AHEAD = 8
+    ROWS_AHEAD = 12
 
 
 cdef struct Target:  # a matrix of parameters that a product's rows are the gradient of
@@ -36,12 +37,11 @@ cdef inline vec settle(
 ) noexcept nogil:
     cdef float* total = parameters + plan.gradient
     cdef Py_ssize_t j
+    cdef vec before
     if plan.collects:
         for j in range(count // LANES):
-            store(
-                total + j * LANES,
-                load(gradient + j * LANES) + (splat(0) if plan.restarts else load(total + j * LANES)),
-            )
+            before = splat(0) if plan.restarts else load(total + j * LANES)
+            store(total + j * LANES, before + load(gradient + j * LANES))
         gradient = total
     if not plan.applies:
         return splat(0)
@@ -51,6 +51,18 @@ cdef inline vec settle(
     )
 
 
+cdef inline void fetch_parameters(
+    const Update* plan, const float* parameters, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t line
+    for line in range(ceil_div(count, 16)):
+        prefetch(parameters + 16 * line)
+        if plan.step.rule != DESCENT:
+            prefetch(parameters + plan.first_state + 16 * line)
+        if plan.step.rule == ADAM:
+            prefetch(parameters + plan.second_state + 16 * line)
+
+
 cdef void settle_rows(void* context, const Sums* sums) noexcept nogil:
     cdef Target target = (<Target*>context)[0]
     cdef Update plan = target.plan[0]
@@ -58,6 +70,9 @@ cdef void settle_rows(void* context, const Sums* sums) noexcept nogil:
     cdef const float* gradient = sums.data
     cdef vec squares
     for row in range(sums.rows.start, sums.rows.stop):
+        fetch_parameters(
+            &plan, row_of(target.parameters, row + ROWS_AHEAD) + sums.columns.start, count
+        )
         squares = settle(
             &plan, target.step, row_of(target.parameters, row) + sums.columns.start, gradient, count
         )
@@ -66,6 +81,7 @@ cdef void settle_rows(void* context, const Sums* sums) noexcept nogil:
                 plan.squares_scale * first_lane(sum_lanes(squares))
             )
         gradient += sums.stride
+    fetch_upcoming(plan.upcoming, sums.rows.stop - sums.rows.start)
 
 
 cdef inline Product gradient_product(const Member* me, int index, Target* target) noexcept nogil:

@@ -1,12 +1,13 @@
-# The output layer, a row at a time: its link function, its loss, and the loss's gradient.
+# The output layer, a band of rows at a time: its link function, its loss, and the gradient.
 
 from libc.math cimport INFINITY
 
+from fastnn._core.partition cimport Grid, row_of
 from fastnn._core.simd cimport (
-    LANES, ceil_div, first_lane, lane_numbers, load, load_upto, max_lanes, muladd, splat, store,
-    sum_lanes, usplat, vec, vmax, vmin, where_below, where_less,
+    LANES, ceil_div, lane_numbers, load, load_upto, lowest_bit, muladd, splat, store, transpose,
+    usplat, vec, vmax, vmin, where_below, where_less,
 )
-from fastnn._core.vmath cimport vabs, vexp, vlog, vlogistic, vsoftplus
+from fastnn._core.vmath cimport vabs, vexp, vlog, vlogistic, vsoftplus, with_sign
 
 cdef enum Loss:  # in the order of network.LOSSES
     SOFTMAX_LOG
@@ -14,6 +15,13 @@ cdef enum Loss:  # in the order of network.LOSSES
     SQUARED
     ABSOLUTE
     POISSON
+
+
+cdef struct Band:  # up to LANES padded rows, so that what there is one of in a row fills a vector
+    Grid logits
+    Grid out
+    Py_ssize_t rows
+    Py_ssize_t units
 
 
 cdef inline vec first_lanes(Py_ssize_t n, vec x, vec others) noexcept nogil:
@@ -37,57 +45,94 @@ cdef inline vec link_slope(Loss loss, vec z) noexcept nogil:
     return vexp(z) if loss == POISSON else splat(1)
 
 
-cdef inline vec softmax(const float* z, Py_ssize_t n, float* out, vec* largest) noexcept nogil:
-    """Store exp(z - largest) in a padded row, and return its sum."""
-    cdef vec top = splat(-INFINITY), total = splat(0), e
-    cdef Py_ssize_t j, vectors = ceil_div(n, LANES)
-    for j in range(vectors):
-        top = vmax(top, first_lanes(n - j * LANES, load(z + j * LANES), top))
-    top = max_lanes(top)
-    for j in range(vectors):
-        e = first_lanes(n - j * LANES, vexp(load(z + j * LANES) - top), splat(0))
-        store(out + j * LANES, e)
-        total += e
-    largest[0] = top
-    return sum_lanes(total)
+cdef inline vec fold_rows(vec* rows, bint largest) noexcept nogil:
+    """Lane i gets the sum, or the largest, of the lanes of rows[i]."""
+    cdef int level, i, half
+    transpose(rows)
+    for level in range(1, lowest_bit(LANES) + 1):
+        half = LANES >> level
+        for i in range(half):
+            rows[i] = vmax(rows[i], rows[i + half]) if largest else rows[i] + rows[i + half]
+    return rows[0]
 
 
-cdef inline float softmax_loss(
-    const float* z, Py_ssize_t n, Py_ssize_t label, float weight, bint clip, float* delta
+cdef inline vec exponentiate(Band band, float* largest) noexcept nogil:
+    """Store exp(logit - its row's largest) in `out`, and return each row's sum."""
+    cdef vec rows[LANES]
+    cdef vec value, folded
+    cdef Py_ssize_t i, j, n = band.units, last = (n - 1) // LANES * LANES
+    cdef const float* z
+    for i in range(<int>LANES):
+        z = row_of(band.logits, i if i < band.rows else 0)
+        folded = first_lanes(n - last, load(z + last), splat(-INFINITY))
+        for j in range(last // LANES):
+            folded = vmax(folded, load(z + j * LANES))
+        rows[i] = folded
+    store(largest, fold_rows(rows, True))
+    for i in range(band.rows):
+        z = row_of(band.logits, i)
+        folded = first_lanes(n - last, vexp(load(z + last) - splat(largest[i])), splat(0))
+        store(row_of(band.out, i) + last, folded)
+        for j in range(last // LANES):
+            value = vexp(load(z + j * LANES) - splat(largest[i]))
+            store(row_of(band.out, i) + j * LANES, value)
+            folded += value
+        rows[i] = folded
+    return fold_rows(rows, False)
+
+
+cdef inline vec softmax_losses(
+    Band band, const Py_ssize_t* labels, const float* weights, bint clip
 ) noexcept nogil:
-    cdef vec largest, hit
-    cdef vec total = softmax(z, n, delta, &largest)
-    cdef vec share = splat(weight) / total
-    cdef Py_ssize_t j
-    for j in range(ceil_div(n, LANES)):
-        hit = where_below(
-            lane_numbers() ^ usplat(label - j * LANES), usplat(1), splat(-weight), splat(0)
-        )
-        store(delta + j * LANES, muladd(load(delta + j * LANES), share, hit))
-    return first_lane(clipped(vlog(total) + (largest - splat(z[label])), clip))
-
-
-cdef inline float elementwise_loss(
-    Loss loss, const float* z, Py_ssize_t n, const float* targets, float weight, bint clip,
-    float* delta,
-) noexcept nogil:
-    cdef vec logit, y, error, term, total = splat(0)
-    cdef Py_ssize_t j, left
-    for j in range(ceil_div(n, LANES)):
-        left = n - j * LANES
-        logit, y = load(z + j * LANES), load_upto(targets + j * LANES, left)
-        error = link(loss, logit) - y
-        if loss == LOGISTIC_LOG:
-            term = clipped(vsoftplus(logit * (splat(1) - y - y)), clip)
-        elif loss == POISSON:
-            term = muladd(y, vlog(vmax(splat(1e-37), y)) - logit, error)
-        elif loss == ABSOLUTE:
-            term = vabs(error)
-            error = where_less(
-                error, splat(0), splat(-1), where_less(splat(0), error, splat(1), splat(0))
+    """Store the weighted gradients in `out`, and return each row's loss."""
+    cdef float largest[LANES]
+    cdef float shares[LANES]
+    cdef float margins[LANES]
+    cdef vec hit, totals = exponentiate(band, largest)
+    cdef Py_ssize_t i, j
+    cdef float* out
+    store(shares, load_upto(weights, band.rows) / totals)
+    for i in range(band.rows):
+        margins[i], out = largest[i] - row_of(band.logits, i)[labels[i]], row_of(band.out, i)
+        for j in range(ceil_div(band.units, LANES)):
+            hit = where_below(
+                lane_numbers() ^ usplat(labels[i] - j * LANES), usplat(1), splat(-weights[i]),
+                splat(0),
             )
-        else:
-            term = splat(0.5) * error * error
-        store(delta + j * LANES, first_lanes(left, splat(weight) * error, splat(0)))
-        total += first_lanes(left, term, splat(0))
-    return first_lane(sum_lanes(total))
+            store(out + j * LANES, muladd(load(out + j * LANES), splat(shares[i]), hit))
+    return clipped(vlog(totals) + load_upto(margins, band.rows), clip)
+
+
+cdef inline vec elementwise_loss(Loss loss, vec logit, vec y, bint clip, vec* slope) noexcept nogil:
+    cdef vec error = link(loss, logit) - y
+    slope[0] = error
+    if loss == LOGISTIC_LOG:
+        return clipped(vsoftplus(logit * (splat(1) - y - y)), clip)
+    if loss == POISSON:
+        return muladd(y, vlog(vmax(splat(1e-37), y)) - logit, error)
+    if loss == ABSOLUTE:
+        slope[0] = where_less(splat(0), vabs(error), with_sign(splat(1), error), splat(0))
+        return vabs(error)
+    return splat(0.5) * error * error
+
+
+cdef inline vec elementwise_losses(
+    Loss loss, Band band, const float** targets, const float* weights, bint clip
+) noexcept nogil:
+    """As `softmax_losses`, for the losses that treat each output alone."""
+    cdef vec rows[LANES]
+    cdef vec term, slope
+    cdef Py_ssize_t i, j, left
+    for i in range(<int>LANES):
+        rows[i] = splat(0)
+    for i in range(band.rows):
+        for j in range(ceil_div(band.units, LANES)):
+            left = band.units - j * LANES
+            term = elementwise_loss(
+                loss, load(row_of(band.logits, i) + j * LANES),
+                load_upto(targets[i] + j * LANES, left), clip, &slope,
+            )
+            slope = first_lanes(left, splat(weights[i]) * slope, splat(0))
+            store(row_of(band.out, i) + j * LANES, slope)
+            rows[i] += first_lanes(left, term, splat(0))
+    return fold_rows(rows, False)

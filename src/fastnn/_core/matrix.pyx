@@ -5,13 +5,13 @@ from cython cimport floating
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from fastnn._core.simd cimport LANES, load, prefetch, store, transpose, vec
+from fastnn._core.simd cimport LANES, load, load_upto, prefetch, store, store_upto, transpose, vec
 
 cnp.import_array()
 
 cdef enum:
     ROWS_AHEAD = 4  # a shuffled order defeats the hardware's prefetcher
-    BYTES_AHEAD = 1024
+    BYTES_AHEAD = 256
 
 cdef struct Half:
     uint16_t bits
@@ -78,6 +78,13 @@ cdef inline void convert(
             out[i] = <floating>values[i * step]
 
 
+cdef inline void copy(const float* values, Py_ssize_t count, float* out) noexcept nogil:
+    cdef Py_ssize_t i = 0
+    while i < count:
+        store_upto(out + i, load_upto(values + i, count - i), count - i)
+        i += LANES
+
+
 cdef inline Py_ssize_t offset_of(const Matrix* m, Window window, Py_ssize_t row) noexcept nogil:
     row = window.order[window.first + row] if window.order else window.first + row
     return row * m.row_step + window.first_column * m.column_step
@@ -94,7 +101,9 @@ cdef void read_by_rows(
             for line in range(lines):
                 prefetch(m.data + offset_of(m, window, row + ROWS_AHEAD) + 64 * line)
         values = <const Stored*>(<const char*>data + offset_of(m, window, row))
-        if step == 1:
+        if step == 1 and Stored is float and floating is float:
+            copy(<const float*>values, window.columns, <float*>out + row * stride)
+        elif step == 1:
             convert(values, 1, window.columns, out + row * stride)
         else:
             convert(values, step, window.columns, out + row * stride)

@@ -3,11 +3,12 @@ from libc.stdint cimport uint64_t
 from fastnn._core.activations cimport Activation
 from fastnn._core.arena cimport Arena
 from fastnn._core.batch_norm cimport Norm
-from fastnn._core.partition cimport Grid
+from fastnn._core.partition cimport Grid, grid, row_of
 from fastnn._core.dataset cimport Batch, Rows, Source
 from fastnn._core.dropout cimport Dropout
-from fastnn._core.losses cimport Loss
+from fastnn._core.losses cimport Band, Loss
 from fastnn._core.product cimport Product
+from fastnn._core.simd cimport LANES
 from fastnn._core.team cimport Team
 
 
@@ -76,3 +77,14 @@ cdef void score(
 ) noexcept nogil
 cdef void backward(const Member* me) noexcept nogil
 cdef Product input_gradient_of(const Member* me, int index, Grid out) noexcept nogil
+
+
+cdef inline Band output_band(const Member* me, Py_ssize_t top, Py_ssize_t stop) noexcept nogil:
+    """The logits from row `top` on, with the last layer's deltas as `out`."""
+    cdef const Buffers* last = me.work.layers + me.net.depth - 1
+    cdef Band band
+    band.logits = grid(row_of(last.outputs, top), last.outputs.stride)
+    band.out = grid(row_of(last.deltas, top), last.deltas.stride)
+    band.rows = min(<Py_ssize_t>LANES, stop - top)
+    band.units = me.net.layers[me.net.depth - 1].units
+    return band

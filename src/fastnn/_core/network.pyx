@@ -9,15 +9,15 @@ from fastnn._core.activations cimport activation_backward, activation_forward
 from fastnn._core.arena cimport Arena, padded_stride, take, take_grid
 from fastnn._core.batch_norm cimport Norm
 from fastnn._core.partition cimport (
-    Block, Grid, block_of, count_groups, grid, hand_over, row_of, split,
+    Block, Grid, block_of, count_groups, grid, hand_over, split,
 )
 from fastnn._core.dataset cimport Source, gather, row_number, take_batch
 from fastnn._core.draws cimport subkey
 from fastnn._core.dropout cimport Dropout, dropout_of
-from fastnn._core.losses cimport SOFTMAX_LOG, elementwise_loss, softmax_loss
+from fastnn._core.losses cimport SOFTMAX_LOG, Band, elementwise_losses, softmax_losses
 from fastnn._core.product cimport Product, multiply, operand, product_of
-from fastnn._core.simd cimport LANES, round_up
-from fastnn._core.team cimport barrier
+from fastnn._core.simd cimport LANES, round_up, store
+from fastnn._core.team cimport Span, barrier
 
 cnp.import_array()
 
@@ -60,7 +60,7 @@ cdef class Network:
             if weights.ndim != 2 or cnp.PyArray_SIZE(weights) == 0 or (
                 i and weights.shape[0] != self.net.layers[i - 1].units
             ):
-                raise ValueError(f"coefs_[{i}] has shape {(<object>weights).shape}, which does not fit.")
+                raise ValueError(f"coefs_[{i}] cannot have shape {(<object>weights).shape}.")
             layer.inputs, layer.units = weights.shape[0], weights.shape[1]
             layer.weights = grid(<float*>weights.data, weights.strides[0] // 4)
             layer.bias = vector(intercepts, i, layer.units, "intercepts_", self.arrays)
@@ -69,7 +69,9 @@ cdef class Network:
                 layer.scale = vector(norms[0], i, layer.units, "bn_scales_", self.arrays)
                 layer.offset = vector(norms[1], i, layer.units, "bn_offsets_", self.arrays)
                 layer.running_mean = vector(norms[2], i, layer.units, "bn_means_", self.arrays)
-                layer.running_variance = vector(norms[3], i, layer.units, "bn_variances_", self.arrays)
+                layer.running_variance = vector(
+                    norms[3], i, layer.units, "bn_variances_", self.arrays
+                )
 
     def __dealloc__(self):
         PyMem_Free(self.net.layers)
@@ -139,7 +141,8 @@ cdef Workspace take_workspace(
         buffers.sums = buffers.outputs = take_grid(arena, rows, layer.units)
         buffers.slopes = buffers.deltas = grid(NULL, 0)
         if layer.scale:
-            buffers.sums, buffers.norm = take_grid(arena, rows, layer.units), take_norm(arena, layer, rows)
+            buffers.sums = take_grid(arena, rows, layer.units)
+            buffers.norm = take_norm(arena, layer, rows)
         if gradients or i == net.depth - 1:
             buffers.deltas = take_grid(arena, rows, layer.units)
         if gradients and i < net.depth - 1:
@@ -225,24 +228,32 @@ cdef void score(
     const Member* me, const Source* source, double gradient_scale, bint clip, double* losses,
     double loss_scale,
 ) noexcept nogil:
-    cdef const Buffers* last = me.work.layers + me.net.depth - 1
-    cdef Py_ssize_t i, row, units = me.net.layers[me.net.depth - 1].units
-    cdef Block block = whole_rows(me)
-    cdef double weight, loss
-    for i in range(block.rows.start, block.rows.stop):
-        row = row_number(me.rows, i)
-        weight = source.weights[row] if source.weights else 1
-        if me.net.loss == SOFTMAX_LOG:
-            loss = softmax_loss(
-                row_of(last.outputs, i), units, source.labels[row], weight * gradient_scale, clip,
-                row_of(last.deltas, i),
-            )
-        else:
-            loss = elementwise_loss(
-                me.net.loss, row_of(last.outputs, i), units, source.targets + row * units,
-                weight * gradient_scale, clip, row_of(last.deltas, i),
-            )
-        losses[i] += loss * weight * loss_scale
+    cdef Span own = whole_rows(me).rows
+    cdef Py_ssize_t labels[LANES]
+    cdef const float* targets[LANES]
+    cdef double weights[LANES]
+    cdef float scaled_weights[LANES]
+    cdef float band_losses[LANES]
+    cdef Py_ssize_t i, row, top = own.start
+    cdef Band band
+    while top < own.stop:
+        band = output_band(me, top, own.stop)
+        for i in range(band.rows):
+            row = row_number(me.rows, top + i)
+            weights[i] = source.weights[row] if source.weights else 1
+            scaled_weights[i] = weights[i] * gradient_scale
+            if me.net.loss == SOFTMAX_LOG:
+                labels[i] = source.labels[row]
+            else:
+                targets[i] = source.targets + row * band.units
+        store(
+            band_losses,
+            softmax_losses(band, labels, scaled_weights, clip) if me.net.loss == SOFTMAX_LOG
+            else elementwise_losses(me.net.loss, band, targets, scaled_weights, clip),
+        )
+        for i in range(band.rows):
+            losses[top + i] += band_losses[i] * weights[i] * loss_scale
+        top += LANES
 
 
 cdef Product input_gradient_of(const Member* me, int index, Grid out) noexcept nogil:
@@ -274,5 +285,7 @@ cdef void backward(const Member* me) noexcept nogil:
         activation_backward(buffers.deltas, buffers.slopes, block)
         if me.net.layers[i].scale:
             norm = norm_for(me, i)
-            batch_norm.backward(&norm, buffers.sums, buffers.deltas, buffers.deltas, &block, me.team)
+            batch_norm.backward(
+                &norm, buffers.sums, buffers.deltas, buffers.deltas, &block, me.team
+            )
         previous = block

@@ -8,17 +8,16 @@ from fastnn._core.arena cimport Arena, take
 from fastnn._core.partition cimport Grid, row_of
 from fastnn._core.buffers cimport aligned_empty
 from fastnn._core.dataset cimport Dataset, Rows, Source, all_finite, some_of
-from fastnn._core.losses cimport SOFTMAX_LOG, Loss, link, link_slope, softmax
+from fastnn._core.losses cimport SOFTMAX_LOG, Band, Loss, exponentiate, link, link_slope
 from fastnn._core.machine cimport FLUSH_DENORMALS, atomic_add, float_mode, set_float_mode
 from fastnn._core.network cimport (
     Buffers, Member, Net, Network, Workspace, backward, forward, input_gradient_of,
-    microseconds_per_row, read_inputs, score, take_workspace,
+    microseconds_per_row, output_band, read_inputs, score, take_workspace,
 )
 from fastnn._core.product cimport Product, count_panels, multiply, scratch_bytes
-from fastnn._core.simd cimport (
-    LANES, ceil_div, first_lane, load, round_up, splat, store_upto, vec,
-)
+from fastnn._core.simd cimport LANES, ceil_div, first_lane, load, round_up, splat, store, store_upto
 from fastnn._core.team cimport Span, Team, alone, next_ticket, run, share, span, team_size
+from fastnn._core.vmath cimport vlogistic
 
 cnp.import_array()
 
@@ -51,21 +50,17 @@ cdef struct Job:
     Py_ssize_t bad_outputs
 
 
-cdef inline bint write_linked(
-    Loss loss, const float* z, Py_ssize_t n, float* spare, float* out
-) noexcept nogil:
-    cdef vec largest, total, values
-    cdef Py_ssize_t j
-    if loss == SOFTMAX_LOG:
-        total = softmax(z, n, spare, &largest)
+cdef void write_softmax(Band band, float* out) noexcept nogil:
+    cdef float largest[LANES]
+    cdef float totals[LANES]
+    cdef Py_ssize_t i, j, n = band.units
+    store(totals, exponentiate(band, largest))
+    for i in range(band.rows):
         for j in range(ceil_div(n, LANES)):
-            store_upto(out + j * LANES, load(spare + j * LANES) / total, n - j * LANES)
-        return True
-    for j in range(ceil_div(n, LANES)):
-        values = link(loss, load(z + j * LANES))
-        store_upto(out + j * LANES, values, n - j * LANES)
-        store_upto(spare + j * LANES, values, LANES)
-    return all_finite(spare, n)
+            store_upto(
+                out + i * n + j * LANES, load(row_of(band.out, i) + j * LANES) / splat(totals[i]),
+                n - j * LANES,
+            )
 
 
 cdef inline Py_ssize_t argmax(const float* z, Py_ssize_t n) noexcept nogil:
@@ -95,25 +90,38 @@ cdef void write_input_gradients(const Member* me, float* out) noexcept nogil:
             memcpy(out + (i * units + unit) * features, row_of(result, i), features * sizeof(float))
 
 
-cdef bint write_outputs(const Job* job, const Member* me, char* out) noexcept nogil:
+cdef bint write_band(const Job* job, Band band, char* out) noexcept nogil:
     """False if an output is not finite."""
-    cdef const Buffers* last = me.work.layers + me.net.depth - 1
-    cdef Py_ssize_t i, n = me.net.layers[me.net.depth - 1].units
-    cdef const float* z
+    cdef Loss loss = job.net.loss
+    cdef Py_ssize_t i, j, n = band.units
+    cdef float* z
     cdef float* row
     cdef bint finite = True
-    for i in range(me.rows.count):
-        z, row = row_of(last.outputs, i), <float*>(out + i * job.out_step)
+    for i in range(band.rows):
+        z, row = row_of(band.logits, i), <float*>(out + i * job.out_step)
         finite &= all_finite(z, n)
-        if job.output == LINKED:
-            finite &= write_linked(me.net.loss, z, n, row_of(last.deltas, i), row)
-        elif job.output == PAIRS:
-            row[0] = first_lane(link(me.net.loss, splat(-z[0])))
-            row[1] = first_lane(link(me.net.loss, splat(z[0])))
+        if job.output == PAIRS:
+            row[0], row[1] = first_lane(vlogistic(-load(z))), first_lane(vlogistic(load(z)))
         elif job.output == ARGMAX:
             (<Py_ssize_t*>row)[0] = argmax(z, n)
         elif job.output == LOGITS:
             memcpy(row, z, n * sizeof(float))
+        elif job.output == LINKED and loss != SOFTMAX_LOG:
+            for j in range(ceil_div(n, LANES)):
+                store_upto(row + j * LANES, link(loss, load(z + j * LANES)), n - j * LANES)
+    if job.output == LINKED and loss == SOFTMAX_LOG:
+        write_softmax(band, <float*>out)
+    elif job.output == LINKED:
+        finite &= all_finite(<float*>out, band.rows * n)
+    return finite
+
+
+cdef bint write_outputs(const Job* job, const Member* me, char* out) noexcept nogil:
+    cdef Py_ssize_t band, top
+    cdef bint finite = True
+    for band in range(ceil_div(me.rows.count, LANES)):
+        top = band * LANES
+        finite &= write_band(job, output_band(me, top, me.rows.count), out + top * job.out_step)
     if job.output == INPUT_GRADIENT:
         write_input_gradients(me, <float*>out)
     return finite
@@ -147,7 +155,9 @@ cdef void predict_task(void* context, Team* team) noexcept nogil:
 
 cdef cnp.ndarray new_output(Job* job):
     cdef Py_ssize_t units = job.net.layers[job.net.depth - 1].units
-    cdef cnp.npy_intp[3] shape = [job.rows.count, 2 if job.output == PAIRS else units, job.source.features]
+    cdef cnp.npy_intp[3] shape = [
+        job.rows.count, 2 if job.output == PAIRS else units, job.source.features
+    ]
     cdef cnp.ndarray out = cnp.PyArray_EMPTY(
         1 if job.output == ARGMAX else 3 if job.output == INPUT_GRADIENT else 2, shape,
         cnp.NPY_INTP if job.output == ARGMAX else cnp.NPY_FLOAT32, 0,

@@ -5,13 +5,11 @@ from libc.stdint cimport uint32_t, uint64_t
 
 from fastnn._core.buffers cimport aligned_empty
 from fastnn._core.simd cimport (
-    LANES, REGISTERS, ceil_div, count_bits, load_upto, nonzero_lanes, round_up, splat, store,
-    store_upto, transpose, usplat, ustore, uvec, vec, where_nonzero,
+    LANES, REGISTERS, ceil_div, count_bits, load_upto, nonzero_lanes, prefetch_near, round_up,
+    splat, store, store_upto, transpose, usplat, ustore, uvec, vec, where_nonzero,
 )
 from fastnn._core.team cimport Span, Team, next_ticket, run, share, span, team_size
-from fastnn._core.tiles cimport (
-    PANEL_VECTORS, TILE_ROWS, Lists, Operand, Pass, compressed_row, dense_tile,
-)
+from fastnn._core.tiles cimport TILE_ROWS, Lists, Operand, Pass, compressed_row, dense_tile
 
 cnp.import_array()
 
@@ -70,7 +68,9 @@ cdef inline uint64_t row_mask(const float* a, Py_ssize_t depth) noexcept nogil:
     return mask
 
 
-cdef inline void column_masks(const Pass* p, Py_ssize_t row, int rows, uint64_t* out) noexcept nogil:
+cdef inline void column_masks(
+    const Pass* p, Py_ssize_t row, int rows, uint64_t* out
+) noexcept nogil:
     """For a transposed `a`: the masks of up to LANES rows, a half of each in a lane."""
     cdef uint32_t halves[2][LANES]
     cdef uvec bits, bit
@@ -105,6 +105,17 @@ cdef Py_ssize_t find_nonzeros(const Pass* p, Py_ssize_t rows, uint64_t* masks) n
     return count
 
 
+cdef inline void prefetch_a(const Pass* p, Py_ssize_t row) noexcept nogil:
+    """A row's share of the lines of `a` that come next. The hardware cannot guess them."""
+    cdef const float* line = p.a.data + (row + 2) * p.a.row_step
+    cdef Py_ssize_t i, step = 16
+    if p.a.column_step != 1:
+        step = p.a.column_step
+        line = p.a.data + (row | 15) + 16 + (row & 15) * (DEPTH // 16) * step
+    for i in range(DEPTH // 16):
+        prefetch_near(line + i * step)
+
+
 cdef inline void compressed_rows_of(
     const Pass* shared, Span rows, const uint64_t* masks, const Lists* lists, int vectors
 ) noexcept nogil:
@@ -112,6 +123,8 @@ cdef inline void compressed_rows_of(
     cdef uint64_t every = ~0ULL >> (DEPTH - min(p.depth, <Py_ssize_t>DEPTH))
     cdef Py_ssize_t row
     for row in range(rows.start, rows.stop):
+        if masks:
+            prefetch_a(&p, row)
         compressed_row(&p, row, masks[row] if masks else every, lists, vectors)
 
 

@@ -11,7 +11,7 @@ from fastnn._core.image cimport (
 )
 from fastnn._core.simd cimport (
     LANES, REGISTERS, ceil_div, load, muladd, prefetch, round_up, splat, store,
-    transpose_square, vec, vmin, where_less,
+    transpose, vec, vmin, where_less,
 )
 from fastnn._core.vmath cimport vabs, vexp
 
@@ -251,7 +251,7 @@ cdef inline void turn_square(
     cdef int i
     for i in range(<int>LANES):
         square[i] = load(source + i * step)
-    transpose_square(square)
+    transpose(square)
     for i in range(<int>LANES):
         if i < rows:
             if clip:  # weights are positive, and their sum can round to just above 1

@@ -71,6 +71,7 @@ PRIMITIVE vec zip_high(vec a, vec b) { return SHUFFLE(a, b, ZIP(LANES / 2)); }
 PRIMITIVE uvec lane_numbers(void) { return (uvec){FIRST_HALF, SECOND_HALF}; }
 PRIMITIVE float first_lane(vec v) { return v[0]; }
 PRIMITIVE void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
+PRIMITIVE void prefetch_near(const void *p) { __builtin_prefetch(p, 0, 3); }
 PRIMITIVE int lowest_bit(uint64_t bits) { return __builtin_ctzll(bits); }
 PRIMITIVE int count_bits(uint64_t bits) { return __builtin_popcountll(bits); }
 
@@ -315,7 +316,7 @@ PRIMITIVE dvec dzip_high(dvec a, dvec b) { return DSHUFFLE(a, b, DZIP(LANES / 4)
 #endif
 
 /* Transposes LANES vectors in place: first their groups of four lanes, then within each group. */
-PRIMITIVE void transpose_square(vec *s) {
+PRIMITIVE void transpose(vec *s) {
     for (int i = 0; i < 4; i++) {
 #if defined(__AVX512F__)
         vec a = _mm512_shuffle_f32x4(s[i], s[i + 4], 0x88);

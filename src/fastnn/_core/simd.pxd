@@ -20,7 +20,8 @@ cdef extern from "simd.h" nogil:
     void store_upto(float* p, vec v, Py_ssize_t n)
     void dstore(double* p, dvec v)
     void ustore(uint32_t* p, uvec v)
-    void prefetch(const void* p)
+    void prefetch(const void* p)  # into L2
+    void prefetch_near(const void* p)  # into L1
     void stream(float* p, vec v)  # past the caches; p is aligned to a vec
     void finish_streams()  # before another thread reads them
 
@@ -69,7 +70,7 @@ cdef extern from "simd.h" nogil:
     vec pick_lanes(vec v, uvec order)
     void pick_bytes(uint8_t* to, const uint8_t* source, const uint8_t* order)  # 16 of them
     vec pick_bytes_within(vec v, const uint8_t* order)  # in each 16 bytes
-    void transpose_square(vec* square)  # LANES vectors, in place
+    void transpose(vec* square)  # LANES vectors, in place
     uvec umax(uvec a, uvec b)
 
 
@@ -79,15 +80,3 @@ cdef inline Py_ssize_t ceil_div(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:
 
 cdef inline Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:
     return ceil_div(n, unit) * unit
-
-
-cdef inline void transpose(vec* square) noexcept nogil:
-    """Transpose LANES vectors in place."""
-    cdef vec zipped[LANES]
-    cdef int i, _round
-    for _round in range(lowest_bit(LANES)):
-        for i in range(LANES // 2):
-            zipped[2 * i] = zip_low(square[i], square[i + LANES // 2])
-            zipped[2 * i + 1] = zip_high(square[i], square[i + LANES // 2])
-        for i in range(<int>LANES):
-            square[i] = zipped[i]

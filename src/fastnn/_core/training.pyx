@@ -8,7 +8,7 @@ from libc.string cimport memset
 from fastnn._core.arena cimport Arena, take
 from fastnn._core.partition cimport Grid
 from fastnn._core.buffers cimport aligned_empty, checked_data
-from fastnn._core.dataset cimport Dataset, Rows, Source, row_number, some_of
+from fastnn._core.dataset cimport Dataset, Rows, Source, Upcoming, row_number, some_of
 from fastnn._core.draws cimport subkey
 from fastnn._core.gradients cimport Update, count_squares, settle_gradients
 from fastnn._core.machine cimport (
@@ -21,7 +21,7 @@ from fastnn._core.network cimport (
 from fastnn._core.optimizers cimport ADAM, DESCENT, Rule, step_of
 from fastnn._core.product cimport scratch_bytes
 from fastnn._core.simd cimport round_up
-from fastnn._core.team cimport Team, alone, barrier, next_ticket, run, span, team_size
+from fastnn._core.team cimport Team, alone, barrier, next_ticket, run, share, span, team_size
 
 cnp.import_array()
 
@@ -85,7 +85,9 @@ cdef double total_weight(const Source* source, Rows rows) noexcept nogil:
     return total
 
 
-cdef Update plan_for(const Job* job, Py_ssize_t batch, Py_ssize_t rows, double weight) noexcept nogil:
+cdef Update plan_for(
+    const Job* job, Py_ssize_t batch, Py_ssize_t rows, double weight
+) noexcept nogil:
     cdef Update plan
     plan.step = step_of(
         job.rule, job.rate, job.decay, job.square_decay, job.epsilon, job.updates_before + batch + 1
@@ -93,16 +95,29 @@ cdef Update plan_for(const Job* job, Py_ssize_t batch, Py_ssize_t rows, double w
     plan.step.l2, plan.squares_scale = job.alpha / weight, 0.5 * job.alpha * rows / weight
     plan.step.l1 = job.input_l1
     plan.first_state, plan.second_state = job.slot, 2 * job.slot
-    plan.gradient, plan.collects = (job.slots - 1) * job.slot, not job.applies or rows > job.block_rows
+    plan.gradient, plan.upcoming = (job.slots - 1) * job.slot, NULL
+    plan.collects = not job.applies or rows > job.block_rows
     plan.restarts = plan.applies = False
     plan.touched_only, plan.squares = job.lock_free, NULL if job.lock_free else job.squares
     return plan
 
 
+cdef Upcoming upcoming_for(const Job* job, const Member* me) noexcept nogil:
+    """The rows that this member will probably read next."""
+    cdef Upcoming upcoming
+    cdef Rows rows = me.rows
+    rows.first += rows.count
+    rows.count = 0 if job.lock_free else min(rows.count, job.rows.count - rows.first)
+    upcoming.source, upcoming.due = job.source, 0
+    upcoming.rows = some_of(rows, share(rows.count, me.team.rank, me.team.size))
+    upcoming.pace = <double>rows.count / count_squares(job.net)
+    return upcoming
+
+
 cdef bint train_batch(
     Job* job, Member* me, Py_ssize_t batch, double* losses, double* unwatched
 ) noexcept nogil:
-    """One step. False if the job is to stop. `unwatched` is set for the member that takes signals."""
+    """One step. False if the job is to stop. The member that takes signals has `unwatched`."""
     cdef Py_ssize_t first = batch * job.batch_size, done = 0, number = job.steps_before + batch
     cdef Rows rows = some_of(
         job.rows, span(first, first + job.batch_size if batch + 1 < job.batches else job.rows.count)
@@ -111,7 +126,8 @@ cdef bint train_batch(
     if weight == 0:
         return True
     cdef Update plan = plan_for(job, batch, rows.count, weight)
-    me.key = subkey(job.key, number)
+    cdef Upcoming upcoming
+    plan.upcoming, me.key = &upcoming, subkey(job.key, number)
     # The first batches count equally, so that the statistics do not lean on their initial values.
     me.norm_momentum = max(NORM_MOMENTUM, 1.0 / (number + 1))
     while done < rows.count:
@@ -133,6 +149,7 @@ cdef bint train_batch(
             return False
         plan.restarts, done = done == 0, done + me.rows.count
         plan.applies = job.applies and done == rows.count
+        upcoming = upcoming_for(job, me)
         settle_gradients(me, &plan)
         barrier(me.team)
     return True
@@ -183,15 +200,19 @@ cdef class Trainer:
     def __cinit__(
         self, Network network not None, cnp.ndarray slots not None, uint64_t key, double input_l1=0
     ):
-        cdef float* start = <float*>checked_data(slots, cnp.NPY_FLOAT32, cnp.PyArray_SIZE(slots), "slots")
+        cdef float* start = <float*>checked_data(slots, cnp.NPY_FLOAT32, slots.size, "slots")
         cdef const Layer* layer
         cdef float* vectors[5]
         cdef int i, j
         self.job.slots, self.job.slot = (<object>slots).shape
         for i in range(network.net.depth):
             layer = network.net.layers + i
-            self.check_inside(start, layer.weights.data, layer.inputs, layer.weights.stride, layer.units)
-            vectors = [layer.bias, layer.scale, layer.offset, layer.running_mean, layer.running_variance]
+            self.check_inside(
+                start, layer.weights.data, layer.inputs, layer.weights.stride, layer.units
+            )
+            vectors = [
+                layer.bias, layer.scale, layer.offset, layer.running_mean, layer.running_variance
+            ]
             for j in range(5 if layer.scale else 1):
                 self.check_inside(start, vectors[j], 1, round_up(layer.units, 16), layer.units)
         network.net.padded = True
@@ -219,7 +240,7 @@ cdef class Trainer:
         self, Dataset data not None, order, Py_ssize_t batch_size, str rule, double rate,
         double alpha, double decay=0, double square_decay=0, double epsilon=0, bint lock_free=False,
     ):
-        """Take a step for each batch of `order`. Return the sums over rows of loss and L2 penalty."""
+        """Step on each batch of `order`. Return the sums over rows of loss and L2 penalty."""
         cdef Job* job = &self.job
         job.rule, job.rate, job.alpha = RULES.index(rule), rate, alpha
         job.decay, job.square_decay, job.epsilon = decay, square_decay, epsilon
@@ -233,7 +254,7 @@ cdef class Trainer:
         return self.launch(data, order, len(data if order is None else order))[0] / job.rows.count
 
     def last_block(self, int layer):
-        """Views of a layer's inputs (None if they are sparse) and deltas, valid until the next call."""
+        """Views of a layer's inputs (None if sparse) and deltas, valid until the next call."""
         cdef const Job* job = &self.job
         if self.memory is None or not 0 <= layer < job.net.depth:
             raise ValueError("There is no such block.")
