@@ -5,16 +5,15 @@ from libc.stdint cimport uint32_t, uint64_t
 
 from fastnn._core.buffers cimport aligned_empty
 from fastnn._core.simd cimport (
-    LANES, REGISTERS, ceil_div, count_bits, load_upto, nonzero_lanes, prefetch_near, round_up,
-    splat, store, store_upto, transpose, usplat, ustore, uvec, vec, where_nonzero,
+    LANES, REGISTERS, ceil_div, count_bits, load_upto, nonzero_lanes, round_up, splat, store,
+    store_upto, transpose, usplat, ustore, uvec, vec, where_nonzero,
 )
 from fastnn._core.team cimport Span, Team, next_ticket, run, share, span, team_size
-from fastnn._core.tiles cimport TILE_ROWS, Lists, Operand, Pass, compressed_row, dense_tile
+from fastnn._core.tiles cimport DEPTH, TILE_ROWS, Lists, Operand, Pass, compressed_tile, dense_tile
 
 cnp.import_array()
 
 cdef enum:
-    DEPTH = 64  # of a block: one mask word a row, and a panel of b that stays in L1
     ROWS = 288  # of a block: its sums stay in L2
     MASK_BLOCKS = 64  # depth blocks whose masks are kept from one panel to the next
     WIDEST_PANEL = 128  # floats, on any instruction set
@@ -105,48 +104,50 @@ cdef Py_ssize_t find_nonzeros(const Pass* p, Py_ssize_t rows, uint64_t* masks) n
     return count
 
 
-cdef inline void prefetch_a(const Pass* p, Py_ssize_t row) noexcept nogil:
-    """A row's share of the lines of `a` that come next. The hardware cannot guess them."""
-    cdef const float* line = p.a.data + (row + 2) * p.a.row_step
-    cdef Py_ssize_t i, step = 16
-    if p.a.column_step != 1:
-        step = p.a.column_step
-        line = p.a.data + (row | 15) + 16 + (row & 15) * (DEPTH // 16) * step
-    for i in range(DEPTH // 16):
-        prefetch_near(line + i * step)
-
-
-cdef inline void compressed_rows_of(
-    const Pass* shared, Span rows, const uint64_t* masks, const Lists* lists, int vectors
-) noexcept nogil:
-    cdef Pass p = shared[0]  # a local copy stays in registers
-    cdef uint64_t every = ~0ULL >> (DEPTH - min(p.depth, <Py_ssize_t>DEPTH))
-    cdef Py_ssize_t row
-    for row in range(rows.start, rows.stop):
-        if masks:
-            prefetch_a(&p, row)
-        compressed_row(&p, row, masks[row] if masks else every, lists, vectors)
-
-
-cdef void compressed_rows(
-    const Pass* p, Span rows, const uint64_t* masks, const Lists* lists, int vectors
+cdef inline void compressed_rows(
+    Pass p, Span rows, const uint64_t* masks, const Lists* lists, int vectors
 ) noexcept nogil:
     if vectors == 8:
-        compressed_rows_of(p, rows, masks, lists, 8)
+        compressed_tile(p, rows, masks, lists, 8)
     elif vectors == 7:
-        compressed_rows_of(p, rows, masks, lists, 7)
+        compressed_tile(p, rows, masks, lists, 7)
     elif vectors == 6:
-        compressed_rows_of(p, rows, masks, lists, 6)
+        compressed_tile(p, rows, masks, lists, 6)
     elif vectors == 5:
-        compressed_rows_of(p, rows, masks, lists, 5)
+        compressed_tile(p, rows, masks, lists, 5)
     elif vectors == 4:
-        compressed_rows_of(p, rows, masks, lists, 4)
+        compressed_tile(p, rows, masks, lists, 4)
     elif vectors == 3:
-        compressed_rows_of(p, rows, masks, lists, 3)
+        compressed_tile(p, rows, masks, lists, 3)
     elif vectors == 2:
-        compressed_rows_of(p, rows, masks, lists, 2)
+        compressed_tile(p, rows, masks, lists, 2)
     else:
-        compressed_rows_of(p, rows, masks, lists, 1)
+        compressed_tile(p, rows, masks, lists, 1)
+
+
+cdef void listed_rows(const Pass* p, Span rows, Lists lists, int vectors) noexcept nogil:
+    compressed_rows(p[0], rows, NULL, &lists, vectors)
+
+
+cdef void masked_rows(const Pass* p, Span rows, const uint64_t* masks, int vectors) noexcept nogil:
+    cdef Pass known = p[0]  # the usual cases get loops of their own, with these as constants
+    if p.last_lanes < LANES:
+        compressed_rows(known, rows, masks, NULL, vectors)
+    elif p.a.column_step == 1:
+        known.last_lanes, known.a.column_step = LANES, 1
+        compressed_rows(known, rows, masks, NULL, vectors)
+    else:
+        known.last_lanes = LANES
+        compressed_rows(known, rows, masks, NULL, vectors)
+
+
+cdef void unmasked_rows(const Pass* p, Span rows, int vectors) noexcept nogil:
+    cdef uint64_t masks[ROWS]
+    cdef Py_ssize_t row
+    for row in range(rows.start, rows.stop):
+        masks[row] = ~0ULL >> (DEPTH - p.depth)
+    if rows.start < rows.stop:
+        masked_rows(p, rows, masks, vectors)
 
 
 cdef inline void dense_band(const Pass* p, Py_ssize_t row, int rows, int vectors) noexcept nogil:
@@ -178,13 +179,14 @@ cdef void dense_rows(const Pass* p, Span rows, int vectors) noexcept nogil:
     if row + 2 <= rows.stop:
         dense_band(p, row, 2, vectors)
         row += 2
-    if row < rows.stop:
-        compressed_rows(p, span(row, rows.stop), NULL, NULL, vectors)
+    unmasked_rows(p, span(row, rows.stop), vectors)
 
 
-cdef inline bint skipping_pays(Py_ssize_t nonzeros, Py_ssize_t size, int vectors) noexcept nogil:
-    """A term costs the compressed kernel about the same at any width: 11 of the tile's FMAs."""
-    return 11 * nonzeros < vectors * size
+cdef inline bint skipping_pays(
+    Py_ssize_t nonzeros, Py_ssize_t rows, Py_ssize_t depth, int vectors
+) noexcept nogil:
+    """Costs in FMAs. A term also loads its factor, and in a narrow panel waits for the last."""
+    return nonzeros * max(vectors + 1, 6) + 5 * vectors * rows < 1.1 * vectors * rows * depth
 
 
 cdef inline void point_at_b(
@@ -240,7 +242,7 @@ cdef void multiply_panel(
             if not has_masks or passes > MASK_BLOCKS:
                 scratch.nonzeros[slot] = find_nonzeros(&p, rows, scratch.masks[slot])
             if scratch.nonzeros[slot] >= 0 and (
-                by_rows or skipping_pays(scratch.nonzeros[slot], rows * p.depth, vectors)
+                by_rows or skipping_pays(scratch.nonzeros[slot], rows, p.depth, vectors)
             ):
                 masks = scratch.masks[slot]
         point_at_b(product, k, columns, not by_rows and not product.b_is_padded, &p, scratch)
@@ -254,8 +256,12 @@ cdef void multiply_panel(
         row = 0
         while row < rows:
             sums.rows = span(row, min(rows, row + step))
-            if by_rows or masks:
-                compressed_rows(&p, sums.rows, masks, &lists if product.lists else NULL, vectors)
+            if product.lists:
+                listed_rows(&p, sums.rows, lists, vectors)
+            elif masks:
+                masked_rows(&p, sums.rows, masks, vectors)
+            elif by_rows:
+                unmasked_rows(&p, sums.rows, vectors)
             else:
                 dense_rows(&p, sums.rows, vectors)
             if index == passes - 1 and not product.c:

@@ -3,9 +3,13 @@
 
 from libc.stdint cimport int32_t, uint64_t
 
-from fastnn._core.simd cimport LANES, load, load_upto, lowest_bit, muladd, splat, store, vec
+from fastnn._core.simd cimport (
+    LANES, load, load_upto, lowest_bit, muladd, prefetch_near, splat, store, vec,
+)
+from fastnn._core.team cimport Span
 
 cdef enum:
+    DEPTH = 64  # of a pass: one mask word a row, and a panel of b that stays in L1
     TILE_ROWS = 6
     PANEL_VECTORS = 8  # enough independent sums to hide the latency of two FMA units
 
@@ -64,6 +68,11 @@ cdef inline void dense_tile(
             store(target + i * target_stride + j * LANES, sums[i][j])
 
 
+cdef inline float* advanced(const float* p, Py_ssize_t n_bytes) noexcept nogil:
+    """Offsets in bytes spare the inner loop an instruction for each address."""
+    return <float*>(<const char*>p + n_bytes)
+
+
 cdef inline void add_term(
     vec* sums, float value, const float* b, int vectors, Py_ssize_t last_lanes
 ) noexcept nogil:
@@ -74,28 +83,46 @@ cdef inline void add_term(
     sums[last] = muladd(factor, load_upto(b + last * LANES, last_lanes), sums[last])
 
 
-cdef inline void compressed_row(
-    const Pass* p, Py_ssize_t row, uint64_t nonzeros, const Lists* lists, int vectors
+cdef inline void prefetch_a(const float* a, Py_ssize_t row, Operand steps) noexcept nogil:
+    """A row's share of the lines of `a` that come next. The hardware cannot guess them."""
+    cdef Py_ssize_t i, step = 16 if steps.column_step == 1 else steps.column_step
+    a += 2 * steps.row_step if steps.column_step == 1 else 16 + (row & 15) * (DEPTH // 16) * step
+    for i in range(DEPTH // 16):
+        prefetch_near(a + i * step)
+
+
+cdef inline void compressed_tile(
+    Pass p, Span rows, const uint64_t* masks, const Lists* lists, int vectors
 ) noexcept nogil:
-    """One row, over its list if there are lists, else over the set bits of `nonzeros`."""
+    """A row at a time, over its list if there are lists, else over the set bits of its mask."""
     cdef vec sums[PANEL_VECTORS]
-    cdef const float* a
-    cdef float* target = p.target + row * p.target_stride
-    cdef Py_ssize_t k, entry
+    cdef const float* a = p.a.data + rows.start * p.a.row_step
+    cdef const float* source = p.source + rows.start * p.source_stride
+    cdef float* target = p.target + rows.start * p.target_stride
+    cdef Py_ssize_t row, k, entry, a_bytes = 4 * p.a.column_step, b_bytes = 4 * p.b_stride
+    cdef uint64_t nonzeros
     cdef int j
-    for j in range(vectors):
-        sums[j] = load(p.source + row * p.source_stride + j * LANES)
-    if lists:
-        entry = lists.heads[row]
-        while entry >= 0:
-            k = lists.columns[entry]
-            add_term(sums, lists.values[entry], p.b + k * p.b_stride, vectors, p.last_lanes)
-            entry = lists.following[entry]
-    else:
-        a = p.a.data + row * p.a.row_step
-        while nonzeros:
-            k = lowest_bit(nonzeros)
-            nonzeros &= nonzeros - 1
-            add_term(sums, a[k * p.a.column_step], p.b + k * p.b_stride, vectors, p.last_lanes)
-    for j in range(vectors):
-        store(target + j * LANES, sums[j])
+    for row in range(rows.start, rows.stop):
+        for j in range(vectors):
+            sums[j] = load(source + j * LANES)
+        if lists:
+            entry = lists.heads[row]
+            while entry >= 0:
+                k = lists.columns[entry]
+                add_term(
+                    sums, lists.values[entry], advanced(p.b, k * b_bytes), vectors, p.last_lanes
+                )
+                entry = lists.following[entry]
+        else:
+            prefetch_a(a, row, p.a)
+            nonzeros = masks[row]
+            while nonzeros:
+                k = lowest_bit(nonzeros)
+                add_term(
+                    sums, advanced(a, k * a_bytes)[0], advanced(p.b, k * b_bytes), vectors,
+                    p.last_lanes,
+                )
+                nonzeros &= nonzeros - 1
+        for j in range(vectors):
+            store(target + j * LANES, sums[j])
+        a, source, target = a + p.a.row_step, source + p.source_stride, target + p.target_stride
