@@ -42,6 +42,8 @@ def key_of(seed: Seed, owner: str) -> int:
 
 def require_memory(n_bytes: float, purpose: str) -> None:
     """Raise MemoryError now if the system would refuse this much in one piece."""
+    if n_bytes < 2**28:  # an ordinary failure comes as quickly
+        return
     try:
         np.empty(int(n_bytes), np.uint8)  # reserves addresses and touches no page
     except (MemoryError, ValueError, OverflowError):

@@ -314,7 +314,7 @@ cdef class Trainer:
         if job.lock_free:
             return team_size(job.block_microseconds * (job.batches - 1))
         job.block_microseconds += job.slot / 6000.0
-        return team_size(job.block_microseconds)
+        return team_size(job.block_microseconds / 3)  # a step has several barriers to pay for
 
     cdef Py_ssize_t plan_memory(self, int threads) except -1:
         """Lay out zeroed working memory, and return the number of losses in it."""
