@@ -9,10 +9,9 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from fastnn._arrays import readable
+from fastnn._arrays import Array, readable
 from fastnn._rules import Rule
-
-FORMAT = 1  # of stored estimators
+from fastnn._stored import FORMAT, without_format
 
 
 class Estimator(BaseEstimator):
@@ -52,6 +51,13 @@ class Estimator(BaseEstimator):
             if reset:
                 self.n_features_in_ = X.shape[1]
             return readable(X, "X")
+        if hasattr(X, "iloc") and (values := _frame_values(X)) is not None:
+            # The full check of a frame takes far longer than a few rows do.
+            if reset or np.asarray(X.columns).tolist() != list(
+                getattr(self, "feature_names_in_", ())
+            ):
+                validate_data(self, X, reset=reset, skip_check_array=True)
+            return values
         if sparse.issparse(X):
             check_structure(X)
         X = validate_data(
@@ -63,16 +69,7 @@ class Estimator(BaseEstimator):
         return {**super().__getstate__(), "_format": FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        version = state.pop("_format", None)
-        if not isinstance(version, int) or version < 1:
-            raise ValueError(f"This stored {type(self).__name__} is damaged: it has no format.")
-        if version > FORMAT:
-            raise ValueError(
-                f"This {type(self).__name__} was stored in format {version}, and this version of "
-                f"fastnn reads formats up to {FORMAT}. Upgrade fastnn to open it."
-            )
-        super().__setstate__(state)
+        super().__setstate__(without_format(state, type(self).__name__))
 
 
 def check_structure(X: Any) -> None:
@@ -82,3 +79,11 @@ def check_structure(X: Any) -> None:
         type(X)((X.data, X.indices, X.indptr), shape=X.shape).check_format(full_check=True)
     elif X.format == "coo":
         type(X)((X.data, X.coords), shape=X.shape)
+
+
+def _frame_values(frame: Any) -> Array | None:
+    """Return the values of a pandas frame whose columns all have a real NumPy dtype."""
+    dtypes: set = set(frame.dtypes.tolist()) if frame.ndim == 2 and frame.size else {None}
+    if not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+        return None
+    return readable(frame.to_numpy(np.result_type(*dtypes)), "X")

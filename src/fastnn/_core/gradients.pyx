@@ -6,7 +6,7 @@ from fastnn._core.network cimport Buffers, Layer, Member, Net
 from fastnn._core.optimizers cimport ADAM, DESCENT, Step, update
 from fastnn._core.product cimport Product, Sums, count_panels, multiply, operand, product_of
 from fastnn._core.simd cimport (
-    LANES, ceil_div, first_lane, load, prefetch, round_up, splat, store, sum_lanes,
+    LANES, ceil_div, load, prefetch, round_up, splat, store, sum_lanes,
     vec,
 )
 from fastnn._core.team cimport Span, barrier, span
@@ -14,6 +14,7 @@ from fastnn._core.team cimport Span, barrier, span
 cdef enum:
     FEATURES_AHEAD = 8
     ROWS_AHEAD = 12
+    CACHED_FLOATS = 100_000  # a model up to this size stays in L2
 
 
 cdef struct Target:  # a matrix of parameters that a product's rows are the gradient of
@@ -67,19 +68,19 @@ cdef void settle_rows(void* context, const Sums* sums) noexcept nogil:
     cdef Target target = (<Target*>context)[0]
     cdef Update plan = target.plan[0]
     cdef Py_ssize_t row, count = round_up(sums.columns.stop - sums.columns.start, LANES)
+    cdef Py_ssize_t first_square = sums.panel * target.rows
     cdef const float* gradient = sums.data
     cdef vec squares
     for row in range(sums.rows.start, sums.rows.stop):
-        fetch_parameters(
-            &plan, row_of(target.parameters, row + ROWS_AHEAD) + sums.columns.start, count
-        )
+        if plan.first_state > CACHED_FLOATS:
+            fetch_parameters(
+                &plan, row_of(target.parameters, row + ROWS_AHEAD) + sums.columns.start, count
+            )
         squares = settle(
             &plan, target.step, row_of(target.parameters, row) + sums.columns.start, gradient, count
         )
         if target.squares:
-            target.squares[sums.panel * target.rows + row] += (
-                plan.squares_scale * first_lane(sum_lanes(squares))
-            )
+            target.squares[first_square + row] += plan.squares_scale * sum_lanes(squares)
         gradient += sums.stride
     fetch_upcoming(plan.upcoming, sums.rows.stop - sums.rows.start)
 

@@ -96,10 +96,12 @@ cdef void read_by_rows(
     cdef Py_ssize_t row, line, step = m.column_step // <Py_ssize_t>sizeof(Stored)
     cdef Py_ssize_t lines = min(window.columns * m.itemsize, <Py_ssize_t>BYTES_AHEAD) // 64 + 2
     cdef const Stored* values
+    cdef const char* ahead
     for row in range(window.rows):
         if window.order and row + ROWS_AHEAD < window.rows:
+            ahead = m.data + offset_of(m, window, row + ROWS_AHEAD)
             for line in range(lines):
-                prefetch(m.data + offset_of(m, window, row + ROWS_AHEAD) + 64 * line)
+                prefetch(ahead + 64 * line)
         values = <const Stored*>(<const char*>data + offset_of(m, window, row))
         if step == 1 and Stored is float and floating is float:
             copy(<const float*>values, window.columns, <float*>out + row * stride)

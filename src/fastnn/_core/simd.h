@@ -55,10 +55,13 @@ typedef double dvec __attribute__((vector_size(4 * LANES)));
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (ivec){__VA_ARGS__})
 #endif
 
-PRIMITIVE vec load(const float *p) { vec v; memcpy(&v, p, sizeof v); return v; }
-PRIMITIVE dvec dload(const double *p) { dvec v; memcpy(&v, p, sizeof v); return v; }
-PRIMITIVE void store(float *p, vec v) { memcpy(p, &v, sizeof v); }
-PRIMITIVE void dstore(double *p, dvec v) { memcpy(p, &v, sizeof v); }
+/* Not memcpy: GCC would keep a second, integer copy of each vector, and spill a tile's sums. */
+typedef vec loose_vec __attribute__((aligned(4), may_alias));
+typedef dvec loose_dvec __attribute__((aligned(8), may_alias));
+PRIMITIVE vec load(const float *p) { return *(const loose_vec *)p; }
+PRIMITIVE dvec dload(const double *p) { return *(const loose_dvec *)p; }
+PRIMITIVE void store(float *p, vec v) { *(loose_vec *)p = v; }
+PRIMITIVE void dstore(double *p, dvec v) { *(loose_dvec *)p = v; }
 PRIMITIVE void ustore(uint32_t *p, uvec v) { memcpy(p, &v, sizeof v); }
 PRIMITIVE vec splat(float x) { return x - (vec){0}; }
 PRIMITIVE dvec dsplat(double x) { return x - (dvec){0}; }
@@ -157,14 +160,16 @@ PRIMITIVE dvec widen_high(vec v) { return (dvec){v[2], v[3]}; }
 PRIMITIVE vec narrow(dvec low, dvec high) { return (vec){low[0], low[1], high[0], high[1]}; }
 #endif
 
-/* The sum or maximum of the lanes, in every lane. */
-PRIMITIVE vec sum_lanes(vec v) {
-    for (int n = 1; n < LANES; n *= 2) v = zip_low(v, v) + zip_high(v, v);
-    return v;
-}
-PRIMITIVE vec max_lanes(vec v) {
-    for (int n = 1; n < LANES; n *= 2) v = vmax(zip_low(v, v), zip_high(v, v));
-    return v;
+PRIMITIVE float sum_lanes(vec v) {
+#if defined(__AVX512F__)
+    return _mm512_reduce_add_ps(v);
+#elif defined(__AVX2__)
+    __m128 half = _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);
+    half += _mm_movehl_ps(half, half);
+    return half[0] + half[1];
+#else
+    return (v[0] + v[2]) + (v[1] + v[3]);
+#endif
 }
 
 /* The same for doubles. dload_upto and dstore_upto also take n <= 0. */

@@ -44,8 +44,7 @@ cdef extern from "simd.h" nogil:
     vec vmax(vec a, vec b)
     vec vsqrt(vec a)
     dvec dsqrt(dvec a)
-    vec sum_lanes(vec v)
-    vec max_lanes(vec v)
+    float sum_lanes(vec v)
     vec zip_low(vec a, vec b)
     vec zip_high(vec a, vec b)
 

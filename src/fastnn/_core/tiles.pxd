@@ -49,12 +49,13 @@ cdef inline void dense_tile(
     cdef const float* b = p.b + column
     cdef const float* source = p.source + row * p.source_stride + column
     cdef float* target = p.target + row * p.target_stride + column
-    cdef Py_ssize_t _k, target_stride = p.target_stride
+    cdef Py_ssize_t left = p.depth, target_stride = p.target_stride
     cdef int i, j
     for i in range(rows):
         for j in range(vectors):
-            sums[i][j] = load(source + i * p.source_stride + j * LANES)
-    for _k in range(p.depth):
+            sums[i][j] = load(source + j * LANES)
+        source += p.source_stride
+    while True:  # the depth is never 0
         for j in range(vectors):
             weights[j] = load(b + j * LANES)
         for i in range(rows):
@@ -63,9 +64,13 @@ cdef inline void dense_tile(
                 sums[i][j] = muladd(factor, weights[j], sums[i][j])
         a += p.a.column_step
         b += p.b_stride
+        left -= 1
+        if left == 0:
+            break
     for i in range(rows):
         for j in range(vectors):
-            store(target + i * target_stride + j * LANES, sums[i][j])
+            store(target + j * LANES, sums[i][j])
+        target += target_stride
 
 
 cdef inline float* advanced(const float* p, Py_ssize_t n_bytes) noexcept nogil:

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags, check_array
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from fastnn._arrays import Array, readable
 from fastnn._estimator import Estimator, check_structure
@@ -29,16 +29,6 @@ class Transformer(TransformerMixin, Estimator):
     def _rows(self, X: Any, *, reset: bool) -> Any:
         """Return X checked, as a readable 2-D array or a CSR matrix."""
         return self._validate_rows(X, reset=reset)
-
-    def _validate_rows(self, X: Any, *, reset: bool, accept_sparse: bool = False) -> Any:
-        """Adds a short path for pandas, whose full check takes longer than scaling does."""
-        values = _frame_values(X) if hasattr(X, "iloc") else None
-        if values is None:
-            return super()._validate_rows(X, reset=reset, accept_sparse=accept_sparse)
-        names = np.asarray(X.columns).tolist()
-        if reset or names != list(getattr(self, "feature_names_in_", ())):
-            validate_data(self, X, reset=reset, skip_check_array=True)
-        return values
 
     def _set_fitted(self, moments: Moments) -> None:
         raise NotImplementedError
@@ -110,11 +100,3 @@ class Transformer(TransformerMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
-
-
-def _frame_values(frame: Any) -> Array | None:
-    """Return the values of a pandas frame whose columns all have a real NumPy dtype."""
-    dtypes: set = set(frame.dtypes.tolist()) if frame.ndim == 2 and frame.size else {None}
-    if not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
-        return None
-    return readable(frame.to_numpy(np.result_type(*dtypes)), "X")
