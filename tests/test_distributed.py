@@ -25,13 +25,15 @@ from fastnn import (
     MLPClassifier,
     MLPRegressor,
     StandardScaler,
-    _local_sgd,
     distributed,
 )
 from fastnn._core.team import max_threads
 from fastnn.augment import Shift
+from fastnn.distributed import _local_sgd, _shuffle
+from fastnn.preprocessing._moments import moments_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+ANY_PORT = {"dashboard_address": "127.0.0.1:0"}  # for the scheduler's health routes
 
 
 def mlp(kind=MLPClassifier, **options):
@@ -51,7 +53,10 @@ def fit(model, X, y, **options):
 @pytest.fixture(scope="module")
 def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(2, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **options) as made:
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "2s"}),  # to a killed worker
+        LocalCluster(n_workers=2, scheduler_kwargs=ANY_PORT, **options) as made,
+    ):
         yield made
 
 
@@ -140,6 +145,19 @@ def test_sorted_rows_train_as_on_one_machine(kind, options):
     assert model.score(X, y) > alone.score(X, y) - 0.02
     assert model.t_ == model.n_iter_ * alone.t_ / alone.n_iter_
     np.testing.assert_array_equal(distributed.predict(model, in_blocks(X)), model.predict(X))
+
+
+@pytest.mark.parametrize(("shards", "held_shards"), [(1, 0), (3, 0), (10, 2)])
+def test_each_row_is_dealt_once_and_each_shard_is_mixed(shards, held_shards, monkeypatch):
+    monkeypatch.setattr(_shuffle, "BRANCHES", 3)
+    rows = da.arange(1001, chunks=((1, 0, 300, *[100] * 7),))
+    deal = _shuffle.Deal(1001, 100 * held_shards, shards, held_shards, seed=0)
+    dealt = [deal.shard(*pieces) for pieces in dask.compute(*deal.pieces([rows, -rows, None]))]
+    assert [len(X) for X, _, _ in dealt] == deal.sizes() + [100] * held_shards
+    assert sorted(np.concatenate([X for X, _, _ in dealt])) == list(range(1001))
+    for X, y, weights in dealt:
+        assert weights is None and (y == -X).all()
+        assert abs(X.mean() - 500) < 40 and abs(np.corrcoef(X, range(len(X)))[0, 1]) < 0.4
 
 
 def test_a_round_averages_by_rows_and_pools_batch_norm():
@@ -253,41 +271,37 @@ def test_failures_leave_the_model():
 def test_tasks_keep_to_their_share_of_threads(monkeypatch):
     seen, one_pass = set(), _local_sgd.epochs.one_pass
 
-    class Watched(StandardScaler):
-        def _block_moments(self, X):
-            seen.add(("block", max_threads()))
-            return super()._block_moments(X)
+    def watched_moments(scaler, X):
+        seen.add(("block", max_threads()))
+        return moments_of(X)
 
     def watched_pass(*arguments):
         seen.add(("replica", max_threads()))
         return one_pass(*arguments)
 
+    monkeypatch.setattr(StandardScaler, "_block_moments", watched_moments)
     monkeypatch.setattr(_local_sgd.epochs, "one_pass", watched_pass)
     monkeypatch.setattr(_local_sgd, "max_threads", lambda: 6)
-    fit(make_pipeline(Watched(), mlp(max_iter=1)), *problem(rows=1000))
+    fit(make_pipeline(StandardScaler(), mlp(max_iter=1)), *problem(rows=1000))
     assert seen == {("block", 1), ("replica", 3)}
 
 
 def test_missing_dask_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "dask", None)
-    monkeypatch.delitem(sys.modules, "fastnn._tasks")
+    monkeypatch.delitem(sys.modules, "fastnn.distributed._tasks")
     with pytest.raises(ImportError, match=r'pip install "\.\[dask\]"'):
-        importlib.import_module("fastnn._tasks")
+        importlib.import_module("fastnn.distributed._tasks")
 
 
 def on_cluster_and_locally(model):
     X, y = problem(rows=2000)
     found = distributed.fit(clone(model), in_blocks(X), in_blocks(y), rounds_per_epoch=2)
+    for pipeline in (found, model):
+        pipeline[-1].set_params(learning_rate="constant")
     with dask.config.set(scheduler="threads"):
-        expected = fit(
-            model.set_params(mlpclassifier__learning_rate=steady), X, y, rounds_per_epoch=2
-        )
+        expected = fit(model, X, y, rounds_per_epoch=2)
     assert bits(found[-1]) == bits(expected[-1])
     np.testing.assert_array_equal(distributed.predict(found, in_blocks(X)), expected.predict(X))
-
-
-def steady(epoch):
-    return 0.01
 
 
 def test_cluster_equals_the_local_scheduler(client):
@@ -303,7 +317,7 @@ def test_a_killed_worker_changes_nothing(client):
         if epoch == 2:
             os.kill(victim, signal.SIGKILL)
             killed.append(victim)
-        return steady(epoch)
+        return 0.01
 
     on_cluster_and_locally(make_pipeline(PCA(10), mlp(dropout=0.1, learning_rate=rate, max_iter=4)))
     assert killed

@@ -15,4 +15,5 @@ SECTIONS = (
     "tabular",
     "sweep",
     "scaling",
+    "scale_out",
 )

@@ -23,9 +23,9 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from fastnn import _local_sgd
 from fastnn._rules import NONE, integer
-from fastnn._tasks import da, dask, merged, on_one_thread, whole
+from fastnn.distributed import _local_sgd
+from fastnn.distributed._tasks import da, dask, merged, on_one_thread
 from fastnn.mlp.base import BaseMLP
 from fastnn.mlp.inputs import _centred, _divided, _flattened
 from fastnn.preprocessing import MeanSubtractor
@@ -178,8 +178,9 @@ def _beside(X: Any, values: Any, name: str) -> Any:
 
 
 def _fit_transformer(transformer: Transformer, X: Any) -> None:
-    unfitted, moments = whole(clone(transformer)), dask.delayed(_moments)
-    total = merged(_merge, [moments(unfitted, block) for block in X.to_delayed().ravel()])
+    # As a step of the array, it fuses with what makes the block, which then is never stored.
+    parts = X.map_blocks(partial(_moments, clone(transformer)), meta=np.empty(0, object))
+    total = merged(_merge, list(parts.to_delayed().ravel()))
     if total is None:
         raise ValueError("X has no rows.")
     if isinstance(transformer, MeanSubtractor):
@@ -212,19 +213,17 @@ def _blockwise(function: Any, X: Any) -> Any:
     empty = empty if sparse.issparse(empty) else np.asarray(empty)
     axes = tuple(range(X.ndim, X.ndim + empty.ndim - 1))
     return da.blockwise(
-        _apply,
+        partial(_apply, function, empty),
         (0, *axes),
         X,
         tuple(range(X.ndim)),
-        function=whole(function),
-        empty=empty,
         new_axes=dict(zip(axes, empty.shape[1:], strict=True)),
         concatenate=True,
         meta=empty,
     )
 
 
-def _apply(block: Any, function: Any, empty: Any) -> Any:
+def _apply(function: Any, empty: Any, block: Any) -> Any:
     if not block.shape[0]:
         return empty
     if sparse.issparse(block):

@@ -35,17 +35,17 @@ def on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
 
 
-def whole(value: Any) -> Any:
-    """Put a value in the graph once, however many tasks read it."""
-    return dask.delayed(value, traverse=False)
-
-
 def merged(merge: Callable[[Any, Any], Any], parts: list) -> Any:
     """Compute the parts and merge them in a tree, whose shape no schedule can change."""
     while len(parts) > 1:
         groups = [parts[i : i + FAN_IN] for i in range(0, len(parts), FAN_IN)]
-        parts = [dask.delayed(reduce)(merge, group) for group in groups]
+        parts = [dask.delayed(_merge_all)(merge, *group) for group in groups]
     return parts[0].compute()
+
+
+def _merge_all(merge: Callable[[Any, Any], Any], *parts: Any) -> Any:
+    """Tasks take lazy values one by one, since Dask optimises the whole graph of a list of them."""
+    return reduce(merge, parts)
 
 
 def blocks_of(array: Any) -> list:

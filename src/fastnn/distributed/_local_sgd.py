@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,8 @@ from sklearn.base import is_classifier
 
 from fastnn._arrays import Array
 from fastnn._core.team import max_threads
-from fastnn._tasks import blocks_of, da, dask, distributed, merged, own_threads, whole
+from fastnn.distributed._shuffle import Deal
+from fastnn.distributed._tasks import blocks_of, da, dask, distributed, merged, own_threads
 from fastnn.mlp import epochs
 from fastnn.mlp.base import BaseMLP
 from fastnn.mlp.inputs import check_inputs, plain_data
@@ -104,10 +106,13 @@ def fit(
             raise ValueError(f"X has {len(X)} rows, too few to train on or to hold some out.")
         classes, totals = _count_classes(model, y, weights)
 
-        seats, sizes, held_sizes = _plan(model, X, n_held, replicas, rounds)
-        order = model._training["rng"].permutation(len(X))
-        shards = _deal([X, y, weights], order, sizes + held_sizes, seats)
-        shards, held = shards[: len(sizes)], shards[len(sizes) :]
+        seats, deal = _plan(model, X, n_held, replicas, rounds)
+        pieces = deal.pieces([X, y, weights])
+        homes = list(islice(cycle(seats), len(pieces)))
+        tasks = [seat.task(deal.shard, *lazy) for seat, lazy in zip(homes, pieces, strict=True)]
+        # Shards stay on their workers, in memory or spilled to disk.
+        shards = list(map(Shard, homes, dask.persist(*tasks, optimize_graph=False)))
+        shards, held, sizes = shards[: deal.shards], shards[deal.shards :], deal.sizes()
 
         # The client sets the model up on one shard, which is also where "auto" tries its rates.
         first_X, first_y, first_weights = shards[0].rows.compute()
@@ -124,7 +129,9 @@ def fit(
         if held:
             problem.validation = _HeldOut(problem, held)  # type: ignore[assignment]
         by_round = [shards[i : i + len(seats)] for i in range(0, len(shards), len(seats))]
-        epochs.train(problem, False, partial(_Rounds, by_round, sum(sizes)))
+        # Each round's graph holds the model, so that Dask can repeat the round from it.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+            epochs.train(problem, False, partial(_Rounds, by_round, sum(sizes)))
         model.__dict__.update(problem.weights.copies())
 
 
@@ -134,18 +141,18 @@ def _count_classes(model: BaseMLP, y: Any, weights: Any) -> tuple[Array, Array]:
     pairs = zip(
         blocks, [None] * len(blocks) if weights is None else blocks_of(weights), strict=True
     )
-    count, unfitted = dask.delayed(_block_totals), whole(type(model)())
-    totals = merged(_added, [count(unfitted, *pair) for pair in pairs])
+    count = dask.delayed(partial(_block_totals, is_classifier(model)))
+    totals = merged(_added, [count(*pair) for pair in pairs])
     if not any(totals.values()):
         raise ValueError("Every weight in sample_weight is zero.")
     classes = sorted(totals)
     return np.array(classes, y.dtype), np.array([totals[label] for label in classes])
 
 
-def _block_totals(model: BaseMLP, y: Array, weights: Array | None) -> dict[Any, float]:
-    y = check_targets(y, model, numeric=not is_classifier(model))
+def _block_totals(classifies: bool, y: Array, weights: Array | None) -> dict[Any, float]:
+    y = check_targets(y, None, numeric=not classifies)
     weights = check_weights(weights, len(y))
-    if is_classifier(model) and y.ndim == 1:
+    if classifies and y.ndim == 1:
         classes, numbers = find_classes(y)
         return dict(zip(classes.tolist(), np.bincount(numbers, weights).tolist(), strict=True))
     return {0: len(y) if weights is None else float(weights.max())}
@@ -157,8 +164,8 @@ def _added(first: dict[Any, float], second: dict[Any, float]) -> dict[Any, float
 
 def _plan(
     model: BaseMLP, X: Any, n_held: int, replicas: int | None, rounds: int
-) -> tuple[list[Seat], list[int], list[int]]:
-    """Return the replicas' seats, and the rows in each training and each validation shard."""
+) -> tuple[list[Seat], Deal]:
+    """Return the replicas' seats, and how to deal a shard for each of them in each round."""
     try:
         client = distributed.get_client()
     except ValueError:
@@ -176,24 +183,8 @@ def _plan(
     most = max(*X.chunks[0], SHARD_BYTES * len(X) / X.nbytes, least)
     rounds = max(min(rounds, n_rows // (replicas * least)), math.ceil(n_rows / (replicas * most)))
     held_shards = max(math.ceil(n_held / most), min(replicas, n_held // least))
-    return seats[:replicas], _parts(n_rows, replicas * rounds), _parts(n_held, held_shards)
-
-
-def _parts(total: int, count: int) -> list[int]:
-    return [(total + i) // count for i in range(count)]
-
-
-def _deal(arrays: list, order: Array, sizes: list[int], seats: list[Seat]) -> list[Shard]:
-    """Shuffle the rows into shards, which stay in their workers' memory or on their disks."""
-    columns = [
-        blocks_of(array[order].rechunk((tuple(sizes), *array.shape[1:]), method="tasks"))
-        if array is not None
-        else [None] * len(sizes)
-        for array in arrays
-    ]
-    seats = [seats[i % len(seats)] for i in range(len(sizes))]
-    tasks = [seat.task(list, rows) for seat, *rows in zip(seats, *columns, strict=True)]
-    return list(map(Shard, seats, dask.persist(*tasks, optimize_graph=False)))
+    seed = int(model._training["rng"].randint(2**31))
+    return seats[:replicas], Deal(len(X), n_held, replicas * rounds, held_shards, seed)
 
 
 def _stacked(shards: list[Shard], sizes: list[int], like: Any) -> Any:
@@ -209,7 +200,7 @@ def _snapshot(problem: Problem, **training: Any) -> Any:
     model = copy.copy(problem.model)
     model.__dict__.update(problem.weights.copies(), learning_rate="constant", init=None)
     model._training = {**model._training, "rng": None, **training}
-    return whole(model)
+    return dask.delayed(model, traverse=False)
 
 
 class _Rounds(epochs.Loop):
