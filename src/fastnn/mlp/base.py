@@ -1,8 +1,6 @@
 """What the classifier and the regressor share."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -10,12 +8,13 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._arrays import Array
-from fastnn._core.network import BATCH_NORM_EPS
+from fastnn._core.network import BATCH_NORM_EPS, Network
 from fastnn._core.prediction import predict
 from fastnn.mlp import epochs, lbfgs
 from fastnn.mlp.inputs import check_inputs, count_rows, plain_data
 from fastnn.mlp.parameters import Parameters
 from fastnn.mlp.problem import Problem, new_state
+from fastnn.mlp.state import check_stored, forget, rewound_on_failure
 from fastnn.mlp.stopping import Validation
 from fastnn.mlp.targets import Targets
 from fastnn.mlp.weights import NORMS, network_of
@@ -100,11 +99,17 @@ class BaseMLP(Parameters):
     def _fit(
         self, X: Any, y: Any, sample_weight: Any, validation: Any, incremental: bool, **options: Any
     ) -> Self:
-        with self._fitting(), _rewound_on_failure(vars(self).get("_training")):
+        with self._fitting(), rewound_on_failure(self):
             self._check_combinations(incremental)
             fresh = not (self.__sklearn_is_fitted__() and (incremental or self.warm_start))
             if fresh:
-                self._forget()
+                forget(self)
+            elif (self.preprocess is not None) != ("preprocess_" in vars(self)):
+                raise ValueError(
+                    "preprocess cannot be added to a fitted model, or taken from it. To start "
+                    "afresh, call fit without warm_start."
+                )
+            vars(self).setdefault("t_", 0)
             X = check_inputs(self, X, reset=fresh)
             targets = self._learn_targets(
                 y, sample_weight, fresh, incremental=incremental, **options
@@ -114,6 +119,8 @@ class BaseMLP(Parameters):
                 X_val = check_inputs(self, validation[0], reset=False)
                 val_targets = self._validation_targets(*validation[1:])
                 _check_rows(X_val, val_targets, "_val", may_be_weightless=False)
+                if self.early_stopping and count_rows(X_val) < 2:
+                    raise ValueError("X_val is too small: early_stopping needs 2 rows.")
             self._start_state(incremental)
             holds_out = self.early_stopping and validation is None and self.solver != "lbfgs"
             problem = Problem(self, X, y, targets, fresh=fresh, holds_out=holds_out)
@@ -128,11 +135,6 @@ class BaseMLP(Parameters):
             self.__dict__.update(problem.weights.copies())
         return self
 
-    def _forget(self) -> None:
-        for name in [name for name in vars(self) if name.endswith("_") or name == "_training"]:
-            delattr(self, name)
-        self.t_ = 0
-
     def _start_state(self, incremental: bool) -> None:
         old = vars(self).get("_training")
         if old is None or not incremental:
@@ -146,7 +148,17 @@ class BaseMLP(Parameters):
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         data = plain_data(self, check_inputs(self, X, reset=False))
-        return predict(network_of(self.__dict__, self), data, output)
+        return predict(self._network(), data, output)
+
+    def _network(self) -> Network:
+        """The fitted arrays as they stand, checked."""
+        network = network_of(self.__dict__, self)
+        if len(self.intercepts_[-1]) != self.n_outputs_:
+            raise ValueError(
+                f"coefs_ give {len(self.intercepts_[-1])} outputs, but n_outputs_ is "
+                f"{self.n_outputs_}."
+            )
+        return network
 
     def fold_batch_norm(self) -> Self:
         """Return an equivalent model without BatchNorm, whose `coefs_` tell the whole story.
@@ -157,8 +169,9 @@ class BaseMLP(Parameters):
             A fitted copy with ``batch_norm=False``.
         """
         check_is_fitted(self)
-        network_of(self.__dict__, self)  # checks the shapes
+        self._network()  # checks the shapes
         plain = copy.deepcopy(self).set_params(batch_norm=False)
+        plain.coefs_, plain.intercepts_ = list(plain.coefs_), list(plain.intercepts_)
         norms = [vars(plain).pop(name, ()) for name in NORMS]
         for i, (scale, offset, mean, variance) in enumerate(zip(*norms, strict=True)):
             gain = scale / np.sqrt(np.asarray(variance, np.float64) + BATCH_NORM_EPS)
@@ -169,6 +182,10 @@ class BaseMLP(Parameters):
             plain._training |= {"updates": 0, "solver_slots": []}
         return plain
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        check_stored(self)
+
     def __sklearn_is_fitted__(self) -> bool:
         return "coefs_" in self.__dict__
 
@@ -177,18 +194,6 @@ class BaseMLP(Parameters):
         tags.input_tags.sparse = True
         tags.non_deterministic = self.solver == "hogwild"
         return tags
-
-
-@contextmanager
-def _rewound_on_failure(state: dict[str, Any] | None) -> Iterator[None]:
-    """The random stream is the one part of the state that training changes in place."""
-    position = state and state["rng"].get_state()
-    try:
-        yield
-    except BaseException:
-        if state:
-            state["rng"].set_state(position)
-        raise
 
 
 def _check_rows(X: Any, targets: Targets, suffix: str, may_be_weightless: bool) -> None:

@@ -58,6 +58,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     loss = "log_loss"
     _rules = RULES | {"class_weight": NONE | one_of("balanced") | _WEIGHTS_BY_CLASS}
     class_weight: Any
+    classes_: Array
+    _sparse_targets = False
 
     def __init__(
         self,
@@ -118,7 +120,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
                 "partial_fit does not support class_weight='balanced', which needs all of y. Pass "
                 "a dict from sklearn.utils.class_weight.compute_class_weight."
             )
-        if not self.__sklearn_is_fitted__():
+        if not (self.__sklearn_is_fitted__() and hasattr(self, "classes_")):
             if classes is None:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
             classes = unique_labels(classes)
@@ -134,11 +136,15 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         """Return each row's most probable class, or for multilabel targets a 0/1 matrix."""
         if getattr(self, "out_activation_", None) == "softmax":
             numbers = self._run(X, "argmax")
-            return self.classes_[numbers]
-        present = (self._run(X, "logits") > 0).astype(int)
-        if self.n_outputs_ > 1:
-            return sparse.csr_matrix(present) if self._sparse_targets else present
-        return self.classes_.take(present[:, 0], mode="clip")  # there may be just one class
+        else:
+            numbers = (self._run(X, "logits") > 0).astype(int)
+            if self.n_outputs_ > 1:
+                return sparse.csr_matrix(numbers) if self._sparse_targets else numbers
+            numbers = numbers[:, 0]
+        count = len(self.classes_)
+        if count != self.n_outputs_ and (self.n_outputs_, count) != (1, 2):
+            raise ValueError(f"{count} classes_ do not fit {self.n_outputs_} outputs.")
+        return np.asarray(self.classes_).take(numbers, mode="clip")  # there may be just one class
 
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each class in `classes_`, of shape (n_samples, n_classes)."""
@@ -156,7 +162,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def _learn_targets(self, y: Any, sample_weight: Any, fresh: bool, **options: Any) -> Targets:
         found, numbers = find_classes(check_targets(y, self, numeric=False))
         multilabel = numbers.ndim == 2
-        if fresh:
+        if fresh or not hasattr(self, "classes_"):  # the weights may have been set by hand
             self.classes_ = (
                 found if multilabel or not options["incremental"] else options["classes"]
             )

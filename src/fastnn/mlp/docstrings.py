@@ -23,7 +23,7 @@ PARAMETERS = """hidden_layer_sizes : int or sequence of int, default=(100,)
         0-based epoch to the rate.
     learning_rate_init : float or "auto", default=1e-3
         "auto" tries a halving ladder of rates for a few steps each, and takes the largest that
-        trains stably.
+        trains stably: the loss is still better than at lower rates, and the units stay alive.
     power_t : float, default=0.5
         The exponent of "invscaling".
     max_iter : int, default=200
@@ -71,7 +71,8 @@ PARAMETERS = """hidden_layer_sizes : int or sequence of int, default=(100,)
         Drawn afresh each epoch, for training alone. X is then an image stack.
     preprocess : transformer or None, default=None
         Cloned and fitted on the plain training rows, then applied after `augment`, to validation
-        data, and in prediction.
+        data, and in prediction. It gets images flattened, unless it takes stacks as
+        `MeanSubtractor` does.
     progress : "auto" or bool, default="auto"
         A progress bar. "auto" shows it in a terminal or notebook once a fit has run for 2 s."""
 

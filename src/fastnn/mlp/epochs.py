@@ -8,11 +8,13 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastnn._arrays import Array
+from fastnn._core.prediction import predict
 from fastnn._core.training import Trainer
 from fastnn.mlp.problem import Problem
 from fastnn.mlp.progress import progress_bar
 from fastnn.mlp.schedules import Schedule, largest_stable_rate
 from fastnn.mlp.solvers import Solver
+from fastnn.mlp.state import CURVES
 from fastnn.mlp.stopping import Validation, count_stale, has_diverged
 
 TRIAL_STEPS = 40  # of each rate that "auto" tries
@@ -37,7 +39,7 @@ def train(problem: Problem, incremental: bool, loop: "Callable[..., Loop] | None
 
     state["steps"], state["updates"] = problem.trainer.steps
     state["solver_slots"] = solver.state()
-    state["rate_factor"] = schedule.factor
+    state["rate_factor"] = schedule.factor if schedule.kind in ("invscaling", "adaptive") else 1.0
     state["order"] = order.astype(np.min_scalar_type(len(order))) if incremental else None
 
 
@@ -56,10 +58,10 @@ def _first_order(problem: Problem, incremental: bool) -> Array:
 
 def _start_records(problem: Problem, incremental: bool) -> None:
     model = problem.model
-    for name in ("loss_curve_", "learning_rate_curve_"):
-        setattr(model, name, list(getattr(model, name, ())))
-    if problem.validation is not None:
-        model.validation_loss_curve_ = list(getattr(model, "validation_loss_curve_", ()))
+    for name in CURVES if problem.validation is not None else CURVES[:2]:
+        curve = getattr(model, name, ())
+        if not isinstance(curve, list):  # a copy at each `partial_fit` would take ever longer
+            setattr(model, name, list(curve))
     if model.early_stopping:
         model.validation_scores_ = list(getattr(model, "validation_scores_", None) or ())
         model.best_loss_, model.best_validation_score_ = None, -math.inf
@@ -74,10 +76,19 @@ def _find_rate(problem: Problem) -> float:
     """Train briefly at each rate of a ladder, from the same weights and on the same rows."""
     model, weights, size = problem.model, problem.weights, problem.batch_size
     rng = np.random.default_rng(0)  # not the model's stream: "auto" must equal the rate it finds
-    rows = rng.permutation(problem.rows)[: min(TRIAL_STEPS * size, TRIAL_ROWS)]
+    rows, sample_weights = problem.rows, problem.targets.weights
+    if sample_weights is not None:
+        rows = rows[sample_weights[rows] > 0]
+        if not len(rows):
+            raise ValueError("learning_rate_init='auto' needs a sample weight that is not zero.")
+    rows = rng.permutation(rows)[: min(TRIAL_STEPS * size, TRIAL_ROWS)]
     data, order = problem.feed.plain(rows)
     probe = Validation(data, order, problem.targets.take(rows))
     start = weights.slots[0].copy()
+
+    def count_answers() -> int:
+        sample = np.arange(min(len(rows), 256)) if order is None else order[:256]
+        return len(np.unique(predict(problem.network, data, "logits", sample)[:, 0]))
 
     def loss_after_trial(rate: float) -> float:
         trainer = Trainer(problem.network, weights.slots, problem.key, model.input_l1)
@@ -86,9 +97,12 @@ def _find_rate(problem: Problem) -> float:
             last_loss = solver.train(data, order, rows, rate)[0] / len(rows) * model._reported_share
         # An unstable run can end on a lucky step, so the way there counts too.
         loss = probe.evaluate(model, problem.network)[0] + last_loss
+        # Units that have died or saturated give many rows one answer, at a tolerable loss.
+        stable = math.isfinite(loss) and count_answers() >= answers / 4
         weights.slots[0], weights.slots[1:] = start, 0
-        return loss / 2 if math.isfinite(loss) else math.inf
+        return loss / 2 if stable else math.inf
 
+    answers = count_answers()
     return largest_stable_rate(loss_after_trial, probe.evaluate(model, problem.network)[0])
 
 
@@ -145,17 +159,20 @@ class Loop:
         validation_loss, score = 0.0, 0.0
         if problem.validation is not None:
             validation_loss, score = problem.validation.evaluate(model, problem.network)
-        if math.isnan(score) or has_diverged(loss, problem.weights, problem.targets):
+        diverged = math.isnan(score) or has_diverged(loss, problem.weights, problem.targets)
+        if diverged:
             self._diverge()
-            return True
 
         model.n_iter_ += 1
         model.t_ += self.n_rows
-        model.loss_ = loss
         model.loss_curve_.append(loss)
         model.learning_rate_curve_.append(rate)
         if problem.validation is not None:
             model.validation_loss_curve_.append(validation_loss)
+        if diverged:
+            model.validation_scores_.append(math.nan)
+            return True
+        model.loss_ = loss
         if model.early_stopping and score > model.best_validation_score_:
             self.best = problem.weights.slots[0].copy()
         stale = count_stale(model, state["stale_epochs"], score if model.early_stopping else None)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
-from sklearn.utils import _safe_indexing, check_array, indexable
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import _safe_indexing, check_array, get_tags, indexable
 from sklearn.utils.validation import validate_data
 
 from fastnn._arrays import Array, key_of, readable
@@ -27,7 +27,9 @@ def check_inputs(model: Parameters, X: Any, *, reset: bool) -> Any:
         X = np.asarray(X)
     if _is_stack(X) or model.augment is not None:
         return _check_stack(model, X, reset)
-    if model.preprocess is not None:
+    if model.preprocess is not None if reset else "preprocess_" in model.__dict__:
+        if sparse.issparse(X):
+            check_structure(X)
         validate_data(model, X, reset=reset, skip_check_array=True)
         (X,) = indexable(X)
     else:
@@ -69,14 +71,18 @@ def count_rows(X: Any) -> int:
     return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
-def _flattened(model: Parameters, X: Any) -> tuple[Any, int]:
-    """Return a table, and what to divide it by. Bytes keep the meaning that they had in `fit`."""
-    stack = _is_stack(X)
-    divisor = (model._byte_divisor or (255 if stack else 1)) if _holds_bytes(X) else 1
-    return X.reshape(len(X), -1) if stack else X, divisor
+def divisor_of(model: Parameters, X: Any) -> int:
+    """What to divide X by. Bytes keep the meaning that they had in `fit`."""
+    return (model._byte_divisor or (255 if _is_stack(X) else 1)) if _holds_bytes(X) else 1
 
 
-def _divided(X: Any, divisor: int) -> Any:
+def _flattened(X: Any) -> Any:
+    return X.reshape(len(X), -1) if _is_stack(X) else X
+
+
+def _for_preprocess(model: Parameters, X: Any) -> Any:
+    divisor = divisor_of(model, X)
+    X = X if model._preprocesses_images else _flattened(X)
     return X if divisor == 1 else np.divide(X, divisor, dtype=np.float32)
 
 
@@ -87,14 +93,18 @@ def _centred(model: Parameters, X: Any) -> Any:
 def fit_preprocess(model: Parameters, X: Any, y: Any, rows: Array | None) -> Any:
     if rows is not None:
         X, y = _safe_indexing(X, rows), _safe_indexing(y, rows)
-    return clone(model.preprocess).fit(_divided(*_flattened(model, _centred(model, X))), y)
+    transformer = clone(model.preprocess)
+    model._preprocesses_images = (
+        isinstance(transformer, BaseEstimator) and get_tags(transformer).input_tags.three_d_array
+    )
+    return transformer.fit(_for_preprocess(model, _centred(model, X)), y)
 
 
 def _table(model: Parameters, X: Any) -> tuple[Any, int]:
-    X, divisor = _flattened(model, X)
-    if model.preprocess is None:
-        return X, divisor
-    X = model.preprocess_.transform(_divided(X, divisor))
+    """Return a table, and what to divide it by."""
+    if "preprocess_" not in model.__dict__:
+        return _flattened(X), divisor_of(model, X)
+    X = _flattened(model.preprocess_.transform(_for_preprocess(model, X)))
     if sparse.issparse(X):
         check_structure(X)
     if type(X) is not np.ndarray or X.ndim != 2:
@@ -120,7 +130,8 @@ class Feed:
         self.model, self.X, self.targets = model, X, targets
         self.data: Dataset | None = None
         if model.augment is not None:
-            self.n_features = _table(model, _centred(model, X[:1]))[0].shape[1]
+            first = X[:1].copy()  # preprocess may work in place
+            self.n_features = _table(model, _centred(model, first))[0].shape[1]
             self.chunk_rows = IMAGE_BYTES // X[0].nbytes
             return
         self.X, self.divisor = _table(model, X)

@@ -7,10 +7,12 @@ import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 from sklearn.exceptions import ConvergenceWarning
 
-from fastnn._arrays import Array
+from fastnn._arrays import Array, require_memory
 from fastnn._blas import one_blas_thread
 from fastnn.mlp.problem import Problem
 from fastnn.mlp.progress import progress_bar
+
+HISTORY_VECTORS = 32  # of float64, each as long as the parameters, that SciPy works in
 
 
 def train(problem: Problem) -> None:
@@ -20,6 +22,7 @@ def train(problem: Problem) -> None:
     total = len(data) if sample_weights is None else sample_weights.sum(dtype=np.float64)
     l2 = model.alpha / float(total)
     values, gradient = weights.slots
+    require_memory(8 * HISTORY_VECTORS * len(values), "solver='lbfgs' on this network")
     for views in weights.views(1).values():  # marks the parameters among the padding
         for view in views:
             view.fill(1)

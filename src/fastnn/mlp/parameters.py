@@ -22,6 +22,7 @@ from fastnn._rules import (
 from fastnn.augment import Transform
 
 SCHEDULES = ("constant", "invscaling", "adaptive", "cosine", "halving")
+LINKED_LOSSES = {"softmax": "softmax_log", "logistic": "logistic_log", "exp": "poisson"}
 
 RULES = {
     "hidden_layer_sizes": integer(1) | sequence_of(integer(1)),
@@ -113,9 +114,11 @@ class Parameters(Estimator):
     best_validation_score_: Any
     validation_loss_curve_: list[float]
     preprocess_: Any
-    _image_shape: tuple[int, ...] | None
-    _byte_divisor: int | None
     _training: dict[str, Any]
+    # These defaults serve a model whose fitted arrays were set by hand.
+    _image_shape: tuple[int, ...] | None = None
+    _byte_divisor: int | None = None
+    _preprocesses_images = False
 
     @property
     def _hidden_sizes(self) -> list[int]:
@@ -135,9 +138,9 @@ class Parameters(Estimator):
         """The core's name for the loss, which also fixes the output's link function."""
         if self.out_activation_ == "identity":
             return "absolute_error" if self.loss == "absolute_error" else "squared_error"
-        return {"softmax": "softmax_log", "logistic": "logistic_log", "exp": "poisson"}[
-            self.out_activation_
-        ]
+        if self.out_activation_ not in LINKED_LOSSES:
+            raise ValueError(f"out_activation_ cannot be {self.out_activation_!r}.")
+        return LINKED_LOSSES[self.out_activation_]
 
     @property
     def _reported_share(self) -> float:

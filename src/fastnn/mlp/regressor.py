@@ -2,14 +2,18 @@
 
 from typing import Any, Self
 
+import numpy as np
 from scipy import sparse
 from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from fastnn._arrays import Array
+from fastnn._core.prediction import predict
 from fastnn._rules import one_of
 from fastnn.mlp.base import BaseMLP, takes_batches
 from fastnn.mlp.docstrings import with_shared_sections
+from fastnn.mlp.inputs import check_inputs, divisor_of, plain_data
 from fastnn.mlp.parameters import RULES
 from fastnn.mlp.targets import Targets, check_targets, check_weights, finite_floats
 
@@ -105,17 +109,27 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
-            Where to take the derivative.
+        X : array-like of shape (n_samples, n_features), or an image stack
+            Where to take the derivative. It passes through a `preprocess` that is one of fastnn's
+            transformers and does not clip, and through an `augment` that does not crop.
 
         Returns
         -------
-        gradient : ndarray of shape (n_samples, n_features) or (n_samples, n_outputs, n_features)
+        gradient : ndarray
+            Of X's shape, or with several outputs of shape (n_samples, n_outputs, ...).
         """
-        if self.preprocess is not None or self.augment is not None:
-            raise ValueError("input_gradient cannot differentiate through preprocess or augment.")
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        X = check_inputs(self, X, reset=False)
         X = X.toarray() if sparse.issparse(X) else X  # the result is as large
-        return _without_lone_output(self._run(X, "input_gradient"))
+        if self.augment is not None and self.augment._centre(X) is not X:
+            raise ValueError("input_gradient cannot differentiate through the crop in augment.")
+        gradient = predict(self._network(), plain_data(self, X), "input_gradient")
+        if "preprocess_" in self.__dict__:
+            gradient = _before(self.preprocess_, gradient)
+        if (divisor := divisor_of(self, X)) != 1:
+            gradient /= divisor
+        return _without_lone_output(gradient.reshape(*gradient.shape[:2], *np.shape(X)[1:]))
 
     def _learn_targets(self, y: Any, sample_weight: Any, fresh: bool, **options: Any) -> Targets:
         activation = "exp" if self.loss == "poisson" else "identity"
@@ -136,6 +150,17 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         if self.loss == "poisson" and values.min() < 0:
             raise ValueError("loss='poisson' needs y that is not negative.")
         return Targets(values, check_weights(sample_weight, len(values)))
+
+
+def _before(transformer: Any, gradient: Array) -> Array:
+    """From the gradient at a transformer's output to that at its input."""
+    form = transformer._affine() if hasattr(transformer, "_affine") else None
+    if form is None or form.bounds[2] == np.inf:
+        raise ValueError(f"input_gradient cannot differentiate through preprocess={transformer}.")
+    rows = gradient.reshape(-1, gradient.shape[-1])
+    rows = (rows if form.rotation is None else rows @ form.rotation.T) * form.scale
+    rows = rows if form.matrix is None else rows @ form.matrix.T
+    return rows.astype(np.float32).reshape(*gradient.shape[:2], -1)
 
 
 def _without_lone_output(values: Array) -> Array:

@@ -8,6 +8,7 @@ from fastnn.mlp.parameters import Parameters
 
 SMALLEST_RATE = 1e-6
 LADDER = [2.0**-rung for rung in range(25)]
+SETBACK = 1.2  # a trial's loss over that of a lower rate, beyond noise
 
 
 class Schedule:
@@ -48,18 +49,23 @@ class Schedule:
 
 
 def largest_stable_rate(loss_after_trial: Callable[[float], float], initial_loss: float) -> float:
-    """Go down a halving ladder, to the first rate that gains and that half of it does not beat.
+    """Go down a halving ladder until training is merely slow, then up while the loss falls.
 
-    Too high a rate can also settle, with dead units, so each rung is compared with all below it
-    until they only get worse.
+    A rate far too high can reach a low loss by luck, so once the loss has halved, nothing above a
+    setback counts.
     """
     losses: list[float] = []
     for rate in LADDER:
         losses.append(loss_after_trial(rate))
-        recent = losses[-4:]
-        if len(recent) == 4 and recent[0] < recent[1] < recent[2] < recent[3] < initial_loss:
+        last, halfway = losses[-4:], (min(losses) + initial_loss) / 2
+        if len(last) == 4 and last == sorted(last) and halfway < last[3] < initial_loss:
             break
-    best = min(losses)
-    if not math.isfinite(best):
+    best = len(losses) - 1
+    for rung in reversed(range(best)):
+        if losses[rung] > SETBACK * losses[best] and losses[best] < initial_loss / 2:
+            break
+        if losses[rung] < losses[best]:
+            best = rung
+    if not math.isfinite(losses[best]):
         raise ValueError("learning_rate_init='auto' found no stable rate. Scale X and y.")
-    return LADDER[losses.index(best)]
+    return LADDER[best]

@@ -54,13 +54,18 @@ def hold_out(model: Parameters, targets: Targets, rng: np.random.RandomState) ->
     train, held = train_test_split(
         np.arange(len(targets.values)),
         test_size=model.validation_fraction,
-        stratify=targets.values[:, 0] if binary else None,
+        stratify=targets.values[:, 0] > 0 if binary else None,
         random_state=rng,
     )
     if len(held) < 2:
         raise ValueError(
             "The validation set is too small: it needs 2 rows. Raise validation_fraction, or "
             "pass X_val and y_val."
+        )
+    if targets.weights is not None and not all(targets.weights[r].any() for r in (train, held)):
+        raise ValueError(
+            "The split for early_stopping left one side with sample weights that are all zero. "
+            "Drop the rows of weight zero, or pass X_val and y_val."
         )
     return [train, held]
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from fastnn._arrays import Array, Floats
+from fastnn._estimator import check_structure
 
 SMALL_LABELS = 1 << 16  # integer labels below this are counted, which is quicker than sorting
 
@@ -27,6 +27,8 @@ def check_targets(y: Any, owner: object, *, numeric: bool) -> Array:
         raise ValueError(
             f"{type(owner).__name__} requires y to be passed, but the target y is None."
         )
+    if sparse.issparse(y):
+        check_structure(y)
     if not (type(y) is np.ndarray and y.ndim == 1 and y.size and y.dtype.kind in "biuf"):
         y = check_array(
             y,
@@ -65,7 +67,7 @@ def check_weights(weights: Any, n_rows: int) -> Floats | None:
 
 def find_classes(y: Array) -> tuple[Array, Array]:
     """Return the sorted classes, and each row's class number or (multilabel) indicator row."""
-    if y.ndim == 1 and y.dtype.kind in "iu" and y.min() >= 0 and y.max() < SMALL_LABELS:
+    if y.ndim == 1 and y.dtype.kind in "biu" and y.min() >= 0 and y.max() < SMALL_LABELS:
         labels = y.astype(np.intp, copy=False)
         present = np.bincount(labels) > 0
         return np.flatnonzero(present).astype(y.dtype), (np.cumsum(present) - 1)[labels]
@@ -77,6 +79,8 @@ def find_classes(y: Array) -> tuple[Array, Array]:
         return classes.astype(y.dtype), np.fromiter(map(numbers.get, y.tolist()), np.intp, len(y))
     kind = type_of_target(y, input_name="y")
     if kind == "multilabel-indicator":
+        if y.min() > 0 and y.max() > 1:
+            raise ValueError(f"Multilabel y must hold 0 and 1, got {np.unique(y)}.")
         return np.arange(y.shape[1]), np.ascontiguousarray(y > 0, np.float32)
     if kind not in ("binary", "multiclass"):
         raise ValueError(
@@ -108,4 +112,8 @@ def class_weights(
     if class_weight == "balanced":
         totals = np.bincount(numbers, weights, len(classes))
         return totals.sum() / (len(classes) * np.where(totals > 0, totals, np.inf))
-    return compute_class_weight(class_weight, classes=classes, y=classes)
+    # Not that function itself, which reads the label "1" as the number.
+    labels = classes.tolist()
+    if (unknown := class_weight.keys() - labels) and not class_weight.keys() >= set(labels):
+        raise ValueError(f"class_weight names {unknown}, but the classes are {labels}.")
+    return np.array([class_weight.get(label, 1) for label in labels], np.float64)
