@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from fastnn import MLPClassifier, MLPRegressor
+
 
 def problem(kind="classes", rows=300, features=20, density=1.0, seed=0):
     rng = np.random.default_rng(seed)
@@ -21,3 +23,23 @@ def problem(kind="classes", rows=300, features=20, density=1.0, seed=0):
 def bits(model):
     names = ("coefs_", "intercepts_", "bn_scales_", "bn_offsets_", "bn_means_", "bn_variances_")
     return [np.asarray(array).tobytes() for name in names for array in getattr(model, name, ())]
+
+
+def images(rows=120, shape=(6, 5), seed=0):
+    """Noisy uint8 images in three classes: the row that is bright."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(rows) % 3
+    X = rng.integers(100, size=(rows, *shape), dtype=np.uint8)
+    X[np.arange(rows), 1 + y] += 150
+    return X, y
+
+
+def small(kind="classes", **parameters):
+    """A quick, seeded model for that kind of `problem`."""
+    estimator = MLPClassifier if kind in ("classes", "binary", "multilabel") else MLPRegressor
+    defaults = {"hidden_layer_sizes": (17, 9), "max_iter": 3, "random_state": 0}
+    return estimator(**defaults | ({"loss": "poisson"} if kind == "counts" else {}) | parameters)
+
+
+def outputs(model, X):
+    return model.predict_proba(X) if hasattr(model, "predict_proba") else model.predict(X)

@@ -92,6 +92,17 @@ def test_signature_starts_with_scikit_learns(name):
     assert ours[: len(theirs)] == theirs
 
 
+def expected_failures(model):
+    """test_weighting.py checks the same equivalence at float32's tolerance."""
+    reason = (
+        "mini-batch statistics and dropout masks count rows, not weights"
+        if model.batch_norm
+        else "compares float32 results at a relative tolerance of 1e-7"
+    )
+    kinds = ("dense", "sparse")
+    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in kinds}
+
+
 @parametrize_with_checks(
     [
         MLPClassifier(max_iter=100),
@@ -99,10 +110,7 @@ def test_signature_starts_with_scikit_learns(name):
         MLPClassifier(solver="lbfgs", max_iter=30),
         MLPClassifier(batch_norm=True, dropout=0.1, solver="sgd", learning_rate_init=0.1),
     ],
-    expected_failed_checks=lambda model: dict.fromkeys(
-        [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")],
-        "compares float32 results at a relative tolerance of 1e-7",
-    ),
+    expected_failed_checks=expected_failures,
 )
 def test_estimator_checks(estimator, check):
     check(estimator)

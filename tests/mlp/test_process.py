@@ -1,0 +1,147 @@
+"""The process around a model: forks, OpenMP's settings, signals, threads and other libraries."""
+
+import hashlib
+import importlib.util
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from joblib import parallel_config
+from numpy.testing import assert_array_equal
+from problems import bits, problem, small
+from sklearn.model_selection import cross_val_score
+
+X, y = problem(rows=600, features=150)
+
+
+def wide(**options):
+    return small(hidden_layer_sizes=(130, 70), **options)
+
+
+def digest():
+    model = wide(batch_norm=True, dropout=0.2).fit(X, y)
+    return hashlib.sha256(b"".join(bits(model))).hexdigest()
+
+
+def printed_by(script, first="", **environment):
+    """Run a script in a new process, where it can call `digest`."""
+    folders = [str(folder) for folder in Path(__file__).parents[:2]]
+    source = (
+        f"{first}\nimport sys\nsys.path += {folders}\nfrom test_process import digest\n{script}"
+    )
+    command = [sys.executable, "-c", source]
+    return subprocess.check_output(
+        command, env=os.environ | environment, text=True, timeout=120
+    ).split()
+
+
+@pytest.mark.parametrize(
+    "environment",
+    [
+        {"OMP_NUM_THREADS": "4", "OMP_THREAD_LIMIT": "1"},
+        {"OMP_NUM_THREADS": "7", "OMP_DYNAMIC": "true"},
+    ],
+    ids=["limit", "dynamic"],
+)
+def test_openmp_settings_change_no_bit(environment):
+    assert printed_by("print(digest())", **environment) == [digest()]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_fit_on_seven_threads_then_fork_and_fit():
+    script = """
+import multiprocessing
+print(digest(), flush=True)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(digest).get(60), digest())
+"""
+    assert printed_by(script, OMP_NUM_THREADS="7") == [digest()] * 3
+
+
+@pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="needs PyTorch")
+@pytest.mark.parametrize("first", ["import torch", ""], ids=["before", "after"])
+def test_beside_pytorch(first):
+    script = """
+print(digest())
+import torch
+ones = torch.ones(300, 300)
+print(int((ones @ ones).mean()), digest())
+"""
+    assert printed_by(script, first) == [digest(), "300", digest()]
+
+
+@pytest.mark.parametrize("backend", ["loky", "threading"])
+def test_parallel_cross_validation(backend):
+    want = cross_val_score(wide(), X, y, cv=2)
+    with parallel_config(backend):
+        assert_array_equal(cross_val_score(wide(), X, y, cv=2, n_jobs=2), want)
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_size": 1}, {"early_stopping": True}], ids=str)
+def test_ctrl_c_keeps_the_model_so_far(options):
+    X, y = problem(rows=3000, features=100)
+    model = wide(max_iter=10**7, tol=0, n_iter_no_change=np.inf, **options)
+
+    def interrupt_once_training():
+        deadline = time.monotonic() + 60
+        while not getattr(model, "n_iter_", 0) and time.monotonic() < deadline:
+            time.sleep(0.001)
+        signal.raise_signal(signal.SIGINT)
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may ignore it
+    try:
+        threading.Thread(target=interrupt_once_training).start()
+        with pytest.warns(UserWarning, match="interrupted by user"):
+            model.fit(X, y)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert model.score(X, y) > 0.3
+
+
+def test_ctrl_c_in_lbfgs_keeps_the_last_iteration(monkeypatch):
+    def interrupt_the_third(line):
+        if line.startswith("Iteration 3"):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("builtins.print", interrupt_the_third)
+    with pytest.warns(UserWarning, match="interrupted by user"):
+        model = small(solver="lbfgs", max_iter=100, verbose=True).fit(X, y)
+    assert bits(model) == bits(small(solver="lbfgs", max_iter=3).fit(X, y))
+
+
+def test_denormals_survive_a_fit():
+    wide().fit(X, y).predict(X)
+    assert np.float32(1e-40) * np.float32(1) != 0
+
+
+def test_eight_threads_predict_on_one_model():
+    model = wide(batch_norm=True).fit(X, y)
+    batches = [X[start:] for start in range(0, 600, 10)]
+    with ThreadPoolExecutor(8) as pool:
+        for batch, got in zip(batches, pool.map(model.predict_proba, batches), strict=True):
+            assert_array_equal(got, model.predict_proba(batch))
+
+
+def test_threads_fit_models_of_their_own():
+    with ThreadPoolExecutor(4) as pool:
+        models = pool.map(lambda _: wide(dropout=0.2).fit(X, y), range(4))
+    assert [bits(model) for model in models] == [bits(wide(dropout=0.2).fit(X, y))] * 4
+
+
+def test_repeated_fits_leave_memory_flat():
+    model = small(batch_norm=True, dropout=0.2, learning_rate="cosine", max_iter=1)
+    tracemalloc.start()
+    used = []
+    for _ in range(300):
+        model.fit(X[:20], y[:20]).predict(X[:20])
+        used.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert min(used[-50:]) - min(used[100:150]) < 20_000
