@@ -76,14 +76,18 @@ def divisor_of(model: Parameters, X: Any) -> int:
     return (model._byte_divisor or (255 if _is_stack(X) else 1)) if _holds_bytes(X) else 1
 
 
-def _flattened(X: Any) -> Any:
-    return X.reshape(len(X), -1) if _is_stack(X) else X
+def _flattened(model: Parameters, X: Any) -> tuple[Any, int]:
+    """Return a table, and what to divide it by."""
+    return X.reshape(len(X), -1) if _is_stack(X) else X, divisor_of(model, X)
+
+
+def _divided(X: Any, divisor: int) -> Any:
+    return X if divisor == 1 else np.divide(X, divisor, dtype=np.float32)
 
 
 def _for_preprocess(model: Parameters, X: Any) -> Any:
-    divisor = divisor_of(model, X)
-    X = X if model._preprocesses_images else _flattened(X)
-    return X if divisor == 1 else np.divide(X, divisor, dtype=np.float32)
+    table, divisor = _flattened(model, X)
+    return _divided(X if model._preprocesses_images else table, divisor)
 
 
 def _centred(model: Parameters, X: Any) -> Any:
@@ -101,10 +105,9 @@ def fit_preprocess(model: Parameters, X: Any, y: Any, rows: Array | None) -> Any
 
 
 def _table(model: Parameters, X: Any) -> tuple[Any, int]:
-    """Return a table, and what to divide it by."""
     if "preprocess_" not in model.__dict__:
-        return _flattened(X), divisor_of(model, X)
-    X = _flattened(model.preprocess_.transform(_for_preprocess(model, X)))
+        return _flattened(model, X)
+    X, _ = _flattened(model, model.preprocess_.transform(_for_preprocess(model, X)))
     if sparse.issparse(X):
         check_structure(X)
     if type(X) is not np.ndarray or X.ndim != 2:
