@@ -113,8 +113,10 @@ def test_ctrl_c_in_lbfgs_keeps_the_last_iteration(monkeypatch):
 
     monkeypatch.setattr("builtins.print", interrupt_the_third)
     with pytest.warns(UserWarning, match="interrupted by user"):
-        model = small(solver="lbfgs", max_iter=100, verbose=True).fit(X, y)
-    assert bits(model) == bits(small(solver="lbfgs", max_iter=3).fit(X, y))
+        model = small(solver="lbfgs", batch_norm=True, max_iter=100, verbose=True).fit(X, y)
+    want = small(solver="lbfgs", batch_norm=True, max_iter=3).fit(X, y)
+    assert bits(model) == bits(want)
+    assert model.loss_ == pytest.approx(want.loss_)
 
 
 def test_denormals_survive_a_fit():

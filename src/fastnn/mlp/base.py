@@ -14,7 +14,7 @@ from fastnn.mlp import epochs, lbfgs
 from fastnn.mlp.inputs import check_inputs, count_rows, plain_data
 from fastnn.mlp.parameters import Parameters
 from fastnn.mlp.problem import Problem, new_state
-from fastnn.mlp.state import check_stored, forget, rewound_on_failure
+from fastnn.mlp.state import LEARNED, check_stored, rewound_on_failure
 from fastnn.mlp.stopping import Validation
 from fastnn.mlp.targets import Targets
 from fastnn.mlp.weights import NORMS, network_of
@@ -103,13 +103,13 @@ class BaseMLP(Parameters):
             self._check_combinations(incremental)
             fresh = not (self.__sklearn_is_fitted__() and (incremental or self.warm_start))
             if fresh:
-                forget(self)
+                self._forget()
             elif (self.preprocess is not None) != ("preprocess_" in vars(self)):
                 raise ValueError(
                     "preprocess cannot be added to a fitted model, or taken from it. To start "
                     "afresh, call fit without warm_start."
                 )
-            vars(self).setdefault("t_", 0)
+            self.t_ = getattr(self, "t_", 0)  # the weights may have been set by hand
             X = check_inputs(self, X, reset=fresh)
             targets = self._learn_targets(
                 y, sample_weight, fresh, incremental=incremental, **options
@@ -134,6 +134,11 @@ class BaseMLP(Parameters):
                 epochs.train(problem, incremental)
             self.__dict__.update(problem.weights.copies())
         return self
+
+    def _forget(self) -> None:
+        for name in LEARNED & vars(self).keys():
+            delattr(self, name)
+        self.t_ = 0
 
     def _start_state(self, incremental: bool) -> None:
         old = vars(self).get("_training")

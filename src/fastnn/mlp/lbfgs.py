@@ -40,7 +40,9 @@ def train(problem: Problem) -> None:
         return loss + 0.5 * l2 * (coefs @ coefs), slope
 
     def after_iteration(intermediate_result: OptimizeResult) -> None:
-        reached[:] = intermediate_result.x
+        reached[:], kept[:] = intermediate_result.x, values
+        penalty = weights.penalty(l2)
+        model.loss_ = (intermediate_result.fun - penalty) * model._reported_share + penalty
         model.n_iter_ += 1
         advance(intermediate_result.fun)
         if model.verbose:
@@ -50,7 +52,7 @@ def train(problem: Problem) -> None:
                 problem.validation.evaluate(model, problem.network)[0]
             )
 
-    reached = values[places].astype(np.float64)
+    reached, kept = values[places].astype(np.float64), values.copy()
     model.n_iter_ = 0
     if problem.validation is not None:
         model.validation_loss_curve_ = []
@@ -70,17 +72,18 @@ def train(problem: Problem) -> None:
                 callback=after_iteration,
             )
     except KeyboardInterrupt:
+        values[:] = kept  # with BatchNorm's statistics, and no further pass over the data
         warnings.warn("Training interrupted by user.", stacklevel=2)
-    else:
-        # Status 2 is a line search that found no gain. After some progress, that is how a
-        # float32 loss converges.
-        if result.status == 1 or (result.status == 2 and not result.nit):
-            warnings.warn(
-                f"lbfgs failed to converge after {result.nit} iterations: {result.message}. Raise "
-                "max_iter or max_fun, or scale X and y.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+        return
+    # Status 2 is a line search that found no gain. After some progress, that is how a float32
+    # loss converges.
+    if result.status == 1 or (result.status == 2 and not result.nit):
+        warnings.warn(
+            f"lbfgs failed to converge after {result.nit} iterations: {result.message}. Raise "
+            "max_iter or max_fun, or scale X and y.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
     model.loss_ = loss_at(reached, clip=True) * model._reported_share + weights.penalty(l2)
     if not (math.isfinite(model.loss_) and np.isfinite(values).all()):
         raise ValueError(f"The loss is not finite in iteration {model.n_iter_}. Scale X and y.")

@@ -1,4 +1,4 @@
-"""What a model carries from call to call: how it is dropped, rewound, and checked on loading."""
+"""What a model carries from call to call: how it is rewound, and checked on loading."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from fastnn.mlp.parameters import RULES, Parameters
 from fastnn.mlp.weights import NORMS
 
 CURVES = ("loss_curve_", "learning_rate_curve_", "validation_loss_curve_")
-_LEARNED = {"classes_", "feature_names_in_", "_training", *NORMS} | {
+LEARNED = {"classes_", "feature_names_in_", "_training", *NORMS} | {
     name for name in Parameters.__annotations__ if name.endswith("_")
 }
 _ALWAYS_FITTED = ("coefs_", "intercepts_", "out_activation_", "n_outputs_", "n_features_in_")
@@ -22,7 +22,7 @@ def _is_permutation(order: Any) -> bool:
 
 
 _TRAINING_RULES = {
-    "rng": Rule("a RandomState", lambda rng: isinstance(rng, np.random.RandomState)),
+    "rng": NONE | Rule("a RandomState", lambda rng: isinstance(rng, np.random.RandomState)),
     "key": NONE | integer(0),
     "steps": integer(0),
     "solver": RULES["solver"],
@@ -35,11 +35,6 @@ _TRAINING_RULES = {
     "stale_epochs": integer(0),
     "order": NONE | Rule("a permutation", _is_permutation),
 }
-
-
-def forget(model: Parameters) -> None:
-    for name in _LEARNED & vars(model).keys():
-        delattr(model, name)
 
 
 @contextmanager
@@ -62,7 +57,9 @@ def rewound_on_failure(model: Parameters) -> Iterator[None]:
 def check_stored(model: Parameters) -> None:
     """Refuse a loaded model with parts missing. Arrays' shapes are checked at each use."""
     attributes, damaged = vars(model), f"This stored {type(model).__name__} is damaged"
-    needed = [*model._rules, *(_ALWAYS_FITTED if "_training" in attributes else ())]
+    needed = list(model._rules)
+    if "_training" in attributes and attributes.keys() & {"coefs_", "intercepts_"}:
+        needed += _ALWAYS_FITTED
     if attributes.keys() & NORMS:
         needed += NORMS
     if missing := [name for name in needed if name not in attributes]:
