@@ -47,6 +47,5 @@ __declspec(dllimport) int __stdcall SwitchToThread(void);
 #define omp_get_num_procs() 1
 #define omp_get_num_threads() 1
 #define omp_get_thread_num() 0
-#define omp_get_wtime() 0.0
 #define release_threads()
 #endif

@@ -21,5 +21,4 @@ cdef extern from "machine.h" nogil:
     int omp_get_num_procs()
     int omp_get_num_threads()
     int omp_get_thread_num()
-    double omp_get_wtime()
     void release_threads()

@@ -2,13 +2,14 @@ cdef struct Meeting:  # what the members of a team share
     Py_ssize_t arrivals
     char _own_cache_line[120]
     Py_ssize_t tickets
-    Py_ssize_t stalled_microseconds
+    Py_ssize_t worked  # nanoseconds, over all members, outside barriers
 
 
 cdef struct Team:  # one member's view
     int rank
     int size
     Py_ssize_t awaited
+    Py_ssize_t waited  # nanoseconds
     Meeting* meeting
 
 
@@ -21,6 +22,8 @@ ctypedef void (*Task)(void* job, Team* team) noexcept nogil
 
 # The threads to ask for, given the job's rough duration on one thread: 1, or the whole team.
 cdef int team_size(double microseconds) except -1
+# The same, as if other programs left the cores free.
+cdef int largest_team(double microseconds) except -1
 # Call `task` on each member. The team may be smaller than `size`, so split by `team.size`.
 cdef void run(Task task, void* job, int size) noexcept nogil
 cdef void barrier(Team* team) noexcept nogil
@@ -41,5 +44,5 @@ cdef inline Span share(Py_ssize_t count, Py_ssize_t part, Py_ssize_t parts) noex
 cdef inline Team alone() noexcept nogil:
     """A team of one, for a member that works by itself. It has no tickets."""
     cdef Team team
-    team.rank, team.size, team.awaited, team.meeting = 0, 1, 0, NULL
+    team.rank, team.size, team.awaited, team.waited, team.meeting = 0, 1, 0, 0, NULL
     return team

@@ -3,16 +3,32 @@
 import functools
 import os
 
+from cpython.time cimport monotonic_ns
 from cython.parallel cimport parallel
+from libc.stdint cimport int64_t
 
 from fastnn._core.machine cimport (
     HAS_OPENMP, atomic_add, atomic_read, omp_get_max_threads, omp_get_num_procs,
-    omp_get_num_threads, omp_get_thread_num, omp_get_wtime, release_threads, spin_pause,
-    yield_core,
+    omp_get_num_threads, omp_get_thread_num, release_threads, spin_pause, yield_core,
 )
 
 cdef double WORTH_A_TEAM = 12  # microseconds of work; opening a region takes 1 to 3
-cdef double LONGEST_SPIN = 50e-6  # seconds at a barrier before the core is offered to others
+# In nanoseconds:
+cdef int64_t LONGEST_SPIN = 100_000  # at a barrier, before the core is offered to others
+cdef int64_t BEARABLE_LOSS = 10_000_000  # against one thread doing the same work
+cdef int64_t SHORTEST_PAUSE = 50_000_000
+cdef int64_t LONGEST_PAUSE = 2_000_000_000
+
+
+cdef struct Crowding:
+    int size  # of the team that the rest describes
+    int64_t lost
+    int64_t pause
+    int64_t until
+
+
+cdef Crowding crowding
+cdef bint COUNT_IN_ENVIRONMENT = "OMP_NUM_THREADS" in os.environ
 
 OPENMP = HAS_OPENMP
 
@@ -32,45 +48,73 @@ def max_threads():
     return min(threads, usable_cores())
 
 
-cdef bint COUNT_IN_ENVIRONMENT = "OMP_NUM_THREADS" in os.environ
-
-
-cdef int team_size(double microseconds) except -1:
+cdef int largest_team(double microseconds) except -1:
     return 1 if microseconds < WORTH_A_TEAM else max_threads()
 
 
+cdef int team_size(double microseconds) except -1:
+    cdef int size = largest_team(microseconds)
+    if size == 1:
+        return 1
+    if size != crowding.size:
+        crowding.size, crowding.lost, crowding.pause, crowding.until = size, 0, 0, 0
+    return 1 if monotonic_ns() < crowding.until else size
+
+
+cdef void note_loss(int64_t lost, int64_t now) noexcept nogil:
+    """Where cores are scarce, members wait for one that is not running. Then work alone a while.
+
+    Results do not depend on the team's size, so neither this nor a race on `crowding` changes one.
+    """
+    crowding.lost = max(0, crowding.lost + lost)
+    if crowding.lost > BEARABLE_LOSS:
+        if now > crowding.until + crowding.pause:  # the team has done well since the last pause
+            crowding.pause = 0
+        crowding.pause = min(LONGEST_PAUSE, max(SHORTEST_PAUSE, 3 * crowding.pause))
+        crowding.lost, crowding.until = 0, now + crowding.pause
+
+
 cdef void join(Task task, void* job, Meeting* meeting, int rank, int size) noexcept nogil:
-    cdef Team team
-    team.rank, team.size, team.awaited, team.meeting = rank, size, 0, meeting
+    cdef Team team = alone()
+    cdef int64_t start = monotonic_ns()
+    team.rank, team.size, team.meeting = rank, size, meeting
     task(job, &team)
+    atomic_add(&meeting.worked, monotonic_ns() - start - team.waited)
 
 
 cdef void run(Task task, void* job, int size) noexcept nogil:
     cdef Meeting meeting
     cdef Meeting* shared = &meeting
-    meeting.arrivals = meeting.tickets = meeting.stalled_microseconds = 0
+    cdef Team solo = alone()
+    meeting.arrivals = meeting.tickets = meeting.worked = 0
     if size == 1:
-        join(task, job, shared, 0, 1)
+        solo.meeting = shared
+        task(job, &solo)
         return
+    cdef int64_t start = monotonic_ns()
     with parallel(num_threads=size):
         join(task, job, shared, omp_get_thread_num(), omp_get_num_threads())
+    cdef int64_t now = monotonic_ns()
+    note_loss(now - start - meeting.worked, now)
 
 
 cdef void barrier(Team* team) noexcept nogil:
     cdef int _spin
-    cdef double start
     if team.size == 1:
         return
     team.awaited += team.size
     atomic_add(&team.meeting.arrivals, 1)
-    for _spin in range(64):
+    for _spin in range(32):
         if atomic_read(&team.meeting.arrivals) >= team.awaited:
             return
         spin_pause()
-    start = omp_get_wtime()
+    cdef int64_t start = monotonic_ns(), waited = 0
     while atomic_read(&team.meeting.arrivals) < team.awaited:
-        if omp_get_wtime() - start > LONGEST_SPIN:
+        if waited > LONGEST_SPIN:
             yield_core()
+        spin_pause()
+        waited = monotonic_ns() - start
+    team.waited += waited
 
 
 cdef Py_ssize_t next_ticket(Team* team) noexcept nogil:

@@ -1,8 +1,9 @@
-"""Runs training steps, a whole epoch in one parallel region."""
+"""Runs training steps, many in each parallel region."""
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from libc.stdint cimport uint64_t
+from cpython.time cimport monotonic_ns
+from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
 
 from fastnn._core.arena cimport Arena, take
@@ -21,7 +22,7 @@ from fastnn._core.network cimport (
 from fastnn._core.optimizers cimport ADAM, DESCENT, Rule, step_of
 from fastnn._core.product cimport scratch_bytes
 from fastnn._core.simd cimport round_up
-from fastnn._core.team cimport Team, alone, barrier, next_ticket, run, share, span, team_size
+from fastnn._core.team cimport Team, alone, barrier, largest_team, run, share, span, team_size
 
 cnp.import_array()
 
@@ -30,7 +31,13 @@ RULES = ("descent", "momentum", "nesterov", "adam")
 cdef enum:
     BLOCK_ROWS = 512  # a larger batch is summed over blocks, unless BatchNorm needs it whole
 cdef double NORM_MOMENTUM = 0.1
-cdef double SIGNAL_INTERVAL = 20e3  # estimated microseconds of work between looks for Ctrl-C
+cdef int64_t STRETCH = 25_000_000  # nanoseconds between looks at Ctrl-C and at the team's size
+
+
+cdef struct Cursor:
+    Py_ssize_t batch
+    Py_ssize_t row  # in that batch
+    bint stopped
 
 
 cdef struct Job:
@@ -55,24 +62,15 @@ cdef struct Job:
     bint lock_free
     Py_ssize_t slot  # floats from a parameter to its state
     Py_ssize_t slots
-    double block_microseconds
     Workspace* workspaces  # one; or if lock-free, one for each member
     char* scratch
     double* losses  # for each workspace and row
     double* squares
     Py_ssize_t bad_inputs
-    Py_ssize_t stops
-    Py_ssize_t batches_done
-    void* trainer
-
-
-cdef bint interrupted(void* trainer) noexcept with gil:
-    try:
-        PyErr_CheckSignals()
-    except BaseException as error:
-        (<Trainer>trainer).interruption = error
-        return True
-    return False
+    int64_t deadline
+    Py_ssize_t overdue
+    Cursor start
+    Cursor reached
 
 
 cdef double total_weight(const Source* source, Rows rows) noexcept nogil:
@@ -114,66 +112,61 @@ cdef Upcoming upcoming_for(const Job* job, const Member* me) noexcept nogil:
     return upcoming
 
 
-cdef bint train_batch(
-    Job* job, Member* me, Py_ssize_t batch, double* losses, double* unwatched
-) noexcept nogil:
-    """One step. False if the job is to stop. The member that takes signals has `unwatched`."""
-    cdef Py_ssize_t first = batch * job.batch_size, done = 0, number = job.steps_before + batch
+cdef void train_batch(Job* job, Member* me, Cursor* at, double* losses) noexcept nogil:
+    """Take one step, or as much of it as comes before the job stops."""
+    cdef Py_ssize_t batch = at.batch, first = batch * job.batch_size
+    cdef Py_ssize_t number = job.steps_before + batch
     cdef Rows rows = some_of(
         job.rows, span(first, first + job.batch_size if batch + 1 < job.batches else job.rows.count)
     )
     cdef double weight = total_weight(job.source, rows)
-    if weight == 0:
-        return True
     cdef Update plan = plan_for(job, batch, rows.count, weight)
     cdef Upcoming upcoming
     plan.upcoming, me.key = &upcoming, subkey(job.key, number)
     # The first batches count equally, so that the statistics do not lean on their initial values.
     me.norm_momentum = max(NORM_MOMENTUM, 1.0 / (number + 1))
-    while done < rows.count:
-        me.rows = some_of(rows, span(done, min(rows.count, done + job.block_rows)))
-        me.position = done
+    while weight > 0 and at.row < rows.count:
+        if at.stopped:
+            return
+        me.rows = some_of(rows, span(at.row, min(rows.count, at.row + job.block_rows)))
+        me.position = at.row
         if not read_inputs(me, job.source):
             atomic_add(&job.bad_inputs, 1)
-            atomic_add(&job.stops, 1)
-        if unwatched:
-            unwatched[0] += job.block_microseconds
-            if unwatched[0] > SIGNAL_INTERVAL:
-                unwatched[0] = 0
-                atomic_add(&job.stops, interrupted(job.trainer))
+        if me.team.rank == 0 and monotonic_ns() > job.deadline:
+            atomic_add(&job.overdue, 1)
         forward(me)
         score(me, job.source, 1 / weight, job.clip, losses, rows.count / weight)
         backward(me)
         barrier(me.team)
-        if atomic_read(&job.stops):  # no member writes it again before the next barrier
-            return False
-        plan.restarts, done = done == 0, done + me.rows.count
-        plan.applies = job.applies and done == rows.count
+        # No member writes these between the two barriers, so all see the same.
+        at.stopped = atomic_read(&job.overdue) or atomic_read(&job.bad_inputs)
+        plan.restarts, at.row = at.row == 0, at.row + me.rows.count
+        plan.applies = job.applies and at.row == rows.count
         upcoming = upcoming_for(job, me)
         settle_gradients(me, &plan)
         barrier(me.team)
-    return True
+    at.batch, at.row = batch + 1, 0
 
 
 cdef void train_task(void* context, Team* team) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef Team solo = alone()
     cdef int own = team.rank if job.lock_free else 0
-    cdef Py_ssize_t batch = next_ticket(team) if job.lock_free else 0
-    cdef double unwatched = 0
+    cdef Cursor at = job.start
     cdef uint64_t mode = float_mode()
     cdef Member me
     me.net, me.work, me.team = job.net, job.workspaces + own, &solo if job.lock_free else team
     me.scratch, me.training = job.scratch + team.rank * scratch_bytes(), True
     set_float_mode(mode | FLUSH_DENORMALS)
-    while batch < job.batches and train_batch(
-        job, &me, batch, job.losses + own * round_up(job.block_rows, 8),
-        &unwatched if team.rank == 0 else NULL,
-    ):
-        batch = next_ticket(team) if job.lock_free else batch + 1
+    while not at.stopped:
+        if job.lock_free:
+            at.batch = atomic_add(&job.reached.batch, 1)
+        if at.batch >= job.batches:
+            break
+        train_batch(job, &me, &at, job.losses + own * round_up(job.block_rows, 8))
     set_float_mode(mode)
-    if team.rank == 0:
-        job.batches_done = min(batch, job.batches)
+    if team.rank == 0 and not job.lock_free:
+        job.reached = at
 
 
 cdef double total(const double* values, Py_ssize_t count) noexcept nogil:
@@ -195,7 +188,6 @@ cdef class Trainer:
     cdef Network network
     cdef cnp.ndarray slots
     cdef cnp.ndarray memory
-    cdef object interruption
 
     def __cinit__(
         self, Network network not None, cnp.ndarray slots not None, uint64_t key, double input_l1=0
@@ -217,7 +209,7 @@ cdef class Trainer:
                 self.check_inside(start, vectors[j], 1, round_up(layer.units, 16), layer.units)
         network.net.padded = True
         self.network, self.slots, self.job.input_l1 = network, slots, input_l1
-        self.job.net, self.job.key, self.job.trainer = &network.net, key, <void*>self
+        self.job.net, self.job.key = &network.net, key
 
     cdef check_inside(
         self, float* start, float* array, Py_ssize_t rows, Py_ssize_t stride, Py_ssize_t columns
@@ -275,18 +267,22 @@ cdef class Trainer:
         self.network.check(&data.source, True)
         job.source, job.rows = &data.source, data.select(order)
         self.plan_batches(batch_size)
-        cdef int threads = self.plan_team()
-        cdef Py_ssize_t losses = self.plan_memory(threads)
-        job.bad_inputs = job.stops = 0
-        with nogil:
-            run(train_task, job, threads)
-        job.steps_before += job.batches_done
-        job.updates_before += job.batches_done
-        if self.interruption is not None:
-            error, self.interruption = self.interruption, None
-            raise error
-        if job.bad_inputs:
-            data.refuse_values()
+        cdef double work = self.work_to_share()
+        cdef int threads, planned = largest_team(work)
+        cdef Py_ssize_t losses = self.plan_memory(planned)
+        job.reached.batch = job.reached.row = job.bad_inputs = 0
+        try:
+            while job.reached.batch < job.batches:
+                job.start, job.overdue, job.deadline = job.reached, 0, monotonic_ns() + STRETCH
+                job.start.stopped, threads = False, min(planned, team_size(work))
+                with nogil:
+                    run(train_task, job, threads)
+                if job.bad_inputs:
+                    data.refuse_values()
+                PyErr_CheckSignals()
+        finally:
+            job.steps_before += min(job.reached.batch, job.batches)
+            job.updates_before += min(job.reached.batch, job.batches)
         return total(job.losses, losses), total(job.squares, count_squares(job.net))
 
     cdef plan_batches(self, Py_ssize_t batch_size):
@@ -308,13 +304,13 @@ cdef class Trainer:
         if job.slots < needed + (not job.applies or job.block_rows < job.batch_size):
             raise ValueError("There are too few slots for the optimiser's state and the gradient.")
 
-    cdef int plan_team(self) except -1:
-        cdef Job* job = &self.job
-        job.block_microseconds = 3 * job.block_rows * microseconds_per_row(job.net, job.source)
+    cdef double work_to_share(self) noexcept:
+        """Microseconds, as `team_size` takes them."""
+        cdef const Job* job = &self.job
+        cdef double block = 3 * job.block_rows * microseconds_per_row(job.net, job.source)
         if job.lock_free:
-            return team_size(job.block_microseconds * (job.batches - 1))
-        job.block_microseconds += job.slot / 6000.0
-        return team_size(job.block_microseconds / 3)  # a step has several barriers to pay for
+            return block * (job.batches - 1)
+        return (block + job.slot / 6000.0) / 3  # a step has several barriers to pay for
 
     cdef Py_ssize_t plan_memory(self, int threads) except -1:
         """Lay out zeroed working memory, and return the number of losses in it."""
