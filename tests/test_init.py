@@ -32,3 +32,7 @@ def test_sparse_connections(fan_in, connections):
     weights = init.sparse(fan_in, 200, seed=0)
     assert (np.count_nonzero(weights, axis=0) == connections).all()
     assert weights.any(axis=1).all()
+
+
+def test_sizes_may_be_narrow_numpy_integers():
+    assert (init.xavier(np.int8(100), np.int8(100), seed=0) == init.xavier(100, 100, seed=0)).all()

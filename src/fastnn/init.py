@@ -61,7 +61,7 @@ def xavier(fan_in: int, fan_out: int, *, seed: Seed = None) -> Floats:
     0.1
     """
     rng = _generator(fan_in, fan_out, seed, "xavier")
-    bound = float(6 / (fan_in + fan_out)) ** 0.5
+    bound = (6 / (int(fan_in) + int(fan_out))) ** 0.5
     return rng.uniform(-bound, bound, (fan_in, fan_out)).astype(np.float32)
 
 
