@@ -13,6 +13,7 @@ THREADS = team.max_threads()  # every contender gets as many; OMP_NUM_THREADS ch
 ROUNDS = 3
 IDLE_SECONDS = 0.3  # a pool's threads spin after their work, which would slow the next contender
 TURN_SECONDS = 0.05
+LONG_SECONDS = 0.3
 
 Call = Callable[[], Any]
 
@@ -53,8 +54,11 @@ def turn(call: Call) -> float:
     """The seconds of one call, after a rest. A short one is repeated, and gives its median."""
     time.sleep(IDLE_SECONDS)
     seconds: list[float] = []
-    end = time.perf_counter() + TURN_SECONDS
-    while (start := time.perf_counter()) < end or not seconds:
+    sum_seconds = 0.0
+    # Three calls if they are not long: a virtual machine can be slow to supply the first's pages.
+    while sum_seconds < (TURN_SECONDS if len(seconds) >= 3 else LONG_SECONDS):
+        start = time.perf_counter()
         call()
         seconds.append(time.perf_counter() - start)
+        sum_seconds += seconds[-1]
     return median(seconds)

@@ -21,6 +21,9 @@ class Rule:
 
     wanted: str
     accepts: Callable[[Any], bool]
+    # Python floats in this closed range pass at once: a small kernel takes no longer than a check.
+    least: float = math.inf
+    most: float = -math.inf
 
     def __or__(self, other: "Rule") -> "Rule":
         return Rule(
@@ -29,7 +32,7 @@ class Rule:
         )
 
     def check(self, value: object, name: str, owner: str) -> None:
-        if not self.accepts(value):
+        if not ((type(value) is float and self.least <= value <= self.most) or self.accepts(value)):
             raise InvalidParameterError(
                 f"The {name!r} parameter of {owner} must be {self.wanted}. Got {value!r} instead."
             )
@@ -53,7 +56,11 @@ def real(low: float = -math.inf, high: float = math.inf, ends: str = "[)") -> Ru
             and (value <= high if ends[1] == "]" else value < high)
         )
 
-    return Rule(f"a finite number in {ends[0]}{low}, {high}{ends[1]}", accepts)
+    least, most = (
+        end if accepts(end) else math.nextafter(end, inward)
+        for end, inward in ((low, high), (high, low))
+    )
+    return Rule(f"a finite number in {ends[0]}{low}, {high}{ends[1]}", accepts, least, most)
 
 
 def one_of(*options: str) -> Rule:

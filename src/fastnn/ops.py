@@ -7,12 +7,12 @@ state) must be writable, C-contiguous float32. As in NumPy, NaN and infinity pas
 
 from typing import NamedTuple
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from fastnn._arrays import Array, Floats, Seed, key_of, readable
+from fastnn._arrays import Array, Floats, Seed, key_of
 from fastnn._core import elementwise, normalize
-from fastnn._core.buffers import empty_floats, first_overlap, is_float_buffer
+from fastnn._core.arguments import apart_from, floats, writable
+from fastnn._core.buffers import empty_floats
 from fastnn._rules import BOOLEAN, integer, real
 
 __all__ = [
@@ -94,27 +94,26 @@ def batch_norm_forward(
     BOOLEAN.check(training, "training", owner)
     _FRACTION.check(momentum, "momentum", owner)
     _EPS.check(eps, "eps", owner)
-    x = _floats(x, "x")
+    x = floats(x, "x")
     if x.ndim < 2 or not x.size:
         raise ValueError(f"x must have rows and features, got shape {x.shape}.")
-    features = x.shape[-1:]
-    if training and x.size == features[0]:
+    if training and x.size == x.shape[-1]:
         raise ValueError("BatchNorm cannot train on one row of x, which has no variance.")
-    gamma, beta = _floats(gamma, "gamma", features).copy(), _floats(beta, "beta", features)
-    written = {} if out is None else {"out": _writable(out, "out", x.shape)}
+    gamma, beta = floats(gamma, "gamma", x, -1).copy(), floats(beta, "beta", x, -1)
+    written = {} if out is None else {"out": writable(out, "out", x)}
     if running_mean is None or running_var is None:
         if not training or running_mean is not running_var:
             raise ValueError("Pass both running_mean and running_var; only training needs neither.")
     elif training:
-        written["running_mean"] = _writable(running_mean, "running_mean", features)
-        written["running_var"] = _writable(running_var, "running_var", features)
+        written["running_mean"] = writable(running_mean, "running_mean", x, -1)
+        written["running_var"] = writable(running_var, "running_var", x, -1)
     else:
-        running_mean = _floats(running_mean, "running_mean", features).copy()
-        running_var = _floats(running_var, "running_var", features).copy()
+        running_mean = floats(running_mean, "running_mean", x, -1).copy()
+        running_var = floats(running_var, "running_var", x, -1).copy()
         if (running_var < 0).any():
             raise ValueError("running_var must not be negative.")
     if written:
-        x, beta = _apart_from(written, x, beta)
+        x, beta = apart_from(written, x), apart_from(written, beta)
     y = empty_floats(x.shape) if out is None else out
     statistics = normalize.forward(
         x, gamma, beta, running_mean, running_var, training, momentum, eps, y
@@ -150,12 +149,13 @@ def batch_norm_backward(
     if not isinstance(cache, BatchNormCache):
         raise ValueError("cache must come from batch_norm_forward.")
     x, gamma, statistics, training = cache
-    dy = _floats(dy, "dy", x.shape)
+    x = floats(x, "cache.x")
+    dy = floats(dy, "dy", x)
     if out is None:
         out = empty_floats(x.shape)
     else:
-        written = {"out": _writable(out, "out", x.shape)}
-        x, dy = _apart_from(written, x)[0], dy if dy is out else _apart_from(written, dy)[0]
+        written = {"out": writable(out, "out", x)}
+        x, dy = apart_from(written, x), dy if dy is out else apart_from(written, dy)
     dgamma, dbeta = normalize.backward(x, gamma, statistics, training, dy, out)
     return out, dgamma, dbeta
 
@@ -185,13 +185,14 @@ def dropout_forward(
 
     Examples
     --------
+    >>> import numpy as np
     >>> y, cache = dropout_forward(np.ones(100), 0.5, seed=0)
     >>> np.unique(y).tolist()
     [0.0, 2.0]
     """
     _FRACTION.check(p, "p", "dropout_forward")
     BOOLEAN.check(training, "training", "dropout_forward")
-    x = _floats(x, "x")
+    x = floats(x, "x")
     cache = DropoutCache(x.shape, p if training else 0.0, key_of(seed, "dropout_forward"))
     return _drop(x, cache, out), cache
 
@@ -214,6 +215,7 @@ def dropout_backward(dy: ArrayLike, cache: DropoutCache, *, out: Floats | None =
 
     Examples
     --------
+    >>> import numpy as np
     >>> y, cache = dropout_forward(np.ones(100), 0.5)
     >>> bool((dropout_backward(np.ones(100), cache) == y).all())
     True
@@ -221,7 +223,10 @@ def dropout_backward(dy: ArrayLike, cache: DropoutCache, *, out: Floats | None =
     if not isinstance(cache, DropoutCache):
         raise ValueError("cache must come from dropout_forward.")
     _FRACTION.check(cache.p, "p", "the cache")
-    return _drop(_floats(dy, "dy", cache.shape), cache, out)
+    dy = floats(dy, "dy")
+    if dy.shape != cache.shape:
+        raise ValueError(f"dy must have shape {cache.shape}, got {dy.shape}.")
+    return _drop(dy, cache, out)
 
 
 def sgd_momentum_step(
@@ -253,6 +258,7 @@ def sgd_momentum_step(
 
     Examples
     --------
+    >>> import numpy as np
     >>> w, v = np.ones(2, np.float32), np.zeros(2, np.float32)
     >>> sgd_momentum_step(w, [1.0, -1.0], v, lr=0.5)
     >>> w.tolist()
@@ -263,9 +269,9 @@ def sgd_momentum_step(
     _FRACTION.check(momentum, "momentum", owner)
     _AMOUNT.check(l2, "l2", owner)
     BOOLEAN.check(nesterov, "nesterov", owner)
-    shape = _writable(param, "param").shape
-    written = {"param": param, "velocity": _writable(velocity, "velocity", shape)}
-    (grad,) = _apart_from(written, _floats(grad, "grad", shape))
+    writable(param, "param")
+    written = {"param": param, "velocity": writable(velocity, "velocity", param)}
+    grad = apart_from(written, floats(grad, "grad", param))
     elementwise.momentum_step(param, grad, velocity, lr, momentum, l2, nesterov)
 
 
@@ -303,6 +309,7 @@ def adam_step(
 
     Examples
     --------
+    >>> import numpy as np
     >>> w, m, v = np.zeros((3, 2), np.float32)
     >>> adam_step(w, [3.0, -7.0], m, v, step=1, lr=0.5)
     >>> w.round(3).tolist()
@@ -315,51 +322,16 @@ def adam_step(
     _DECAY.check(beta_2, "beta_2", owner)
     _EPS.check(eps, "eps", owner)
     _AMOUNT.check(l2, "l2", owner)
-    shape = _writable(param, "param").shape
-    written = {"param": param, "m": _writable(m, "m", shape), "v": _writable(v, "v", shape)}
-    (grad,) = _apart_from(written, _floats(grad, "grad", shape))
+    writable(param, "param")
+    written = {"param": param, "m": writable(m, "m", param), "v": writable(v, "v", param)}
+    grad = apart_from(written, floats(grad, "grad", param))
     elementwise.adam_step(param, grad, m, v, step, lr, beta_1, beta_2, eps, l2)
 
 
 def _drop(x: Floats, cache: DropoutCache, out: Floats | None) -> Floats:
     if out is None:
         out = empty_floats(x.shape)
-    elif _writable(out, "out", x.shape) is not x:
-        (x,) = _apart_from({"out": out}, x)
+    elif writable(out, "out", x) is not x:
+        x = apart_from({"out": out}, x)
     elementwise.dropout(x, out, cache.p, cache.key)
     return out
-
-
-def _floats(values: ArrayLike, name: str, shape: tuple[int, ...] | None = None) -> Floats:
-    if is_float_buffer(values, False):
-        return _shaped(values, name, shape)
-    try:
-        with np.errstate(over="raise"):
-            return _shaped(np.asarray(readable(values, name), np.float32, order="C"), name, shape)
-    except FloatingPointError:
-        raise ValueError(f"{name} has a value too large for float32.") from None
-
-
-def _writable(array: object, name: str, shape: tuple[int, ...] | None = None) -> Floats:
-    if not is_float_buffer(array, True):
-        raise ValueError(
-            f"{name} is written in place, so it must be a writable, C-contiguous float32 array."
-        )
-    return _shaped(array, name, shape)
-
-
-def _shaped(array: Floats, name: str, shape: tuple[int, ...] | None) -> Floats:
-    if shape is not None and array.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, got {array.shape}.")
-    return array
-
-
-def _apart_from(written: dict[str, Floats], *inputs: Floats) -> tuple[Floats, ...]:
-    """Refuse outputs that overlap one another, and copy the inputs if any overlaps an output."""
-    pair = first_overlap((*written.values(), *inputs), len(written))
-    if pair is None:
-        return inputs
-    if pair[1] < len(written):
-        names = list(written)
-        raise ValueError(f"{names[pair[0]]} and {names[pair[1]]} must not share memory.")
-    return tuple(array.copy() for array in inputs)

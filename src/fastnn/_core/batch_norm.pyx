@@ -12,7 +12,7 @@ from fastnn._core.simd cimport (
 from fastnn._core.team cimport Span, Team, barrier, span
 
 cdef enum:
-    RUN = 16  # rows summed in registers
+    RUN = 8  # rows summed in registers; more would evict one another at a stride of 4 KiB
     STRIP = 1024  # columns whose coefficients are on the stack at one time
     HALF = 2  # dvecs in a vec
 

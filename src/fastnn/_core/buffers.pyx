@@ -49,28 +49,3 @@ cdef void* checked_data(array, int typenum, Py_ssize_t size, str name) except? N
             f"of {size} values."
         )
     return cnp.PyArray_DATA(array)
-
-
-def is_float_buffer(array, bint writable):
-    """Whether the kernels can use an array as it is."""
-    return (
-        cnp.PyArray_Check(array)
-        and cnp.PyArray_TYPE(array) == cnp.NPY_FLOAT32
-        and (cnp.PyArray_ISCARRAY(array) if writable else cnp.PyArray_ISCARRAY_RO(array))
-    )
-
-
-def first_overlap(tuple arrays not None, Py_ssize_t n_written):
-    """Two positions of contiguous arrays that share memory, the first below `n_written`; or None.
-
-    Pairs of written arrays come first.
-    """
-    cdef cnp.ndarray a, b
-    cdef Py_ssize_t i, j
-    for j in range(len(arrays)):
-        b = <cnp.ndarray?>arrays[j]
-        for i in range(min(j, n_written)):
-            a = arrays[i]
-            if a.data < b.data + cnp.PyArray_NBYTES(b) and b.data < a.data + cnp.PyArray_NBYTES(a):
-                return i, j
-    return None

@@ -3,10 +3,11 @@
 cimport numpy as cnp
 
 from fastnn._core cimport batch_norm
+from fastnn._core.arena cimport padded_stride
 from fastnn._core.batch_norm cimport Norm
 from fastnn._core.partition cimport Block, Grid, count_groups, grid, split
 from fastnn._core.buffers cimport aligned_empty, checked_data
-from fastnn._core.simd cimport LANES, round_up
+from fastnn._core.simd cimport LANES
 from fastnn._core.team cimport Team, run, team_size
 
 cnp.import_array()
@@ -44,7 +45,7 @@ cdef prepare(Job* job, cnp.ndarray x, gamma, out, bint training):
     job.out = grid(floats(out, job.rows * job.columns, "out"), job.columns)
     job.dy = grid(NULL, job.columns)
     job.norm.scale, job.norm.training = floats(gamma, job.columns, "gamma"), training
-    job.norm.partials_stride = round_up(job.columns, 16)
+    job.norm.partials_stride = padded_stride(job.columns)
 
 
 cdef launch(Job* job, statistics):

@@ -39,7 +39,8 @@ cdef inline float* row_of(Grid matrix, Py_ssize_t row) noexcept nogil:
 
 cdef inline Py_ssize_t count_groups(Py_ssize_t rows) noexcept nogil:
     cdef Py_ssize_t groups = 1
-    while groups < MOST_GROUPS and 2 * groups * GROUP_ROWS <= rows:
+    # Each group's sums have to be merged, so past a few the groups are larger.
+    while groups < MOST_GROUPS and 2 * groups * GROUP_ROWS * (1 if groups < 8 else 8) <= rows:
         groups *= 2
     return groups
 
