@@ -4,11 +4,11 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 KERNEL_TESTS := $(wildcard tests/core tests/test_ops.py tests/augment \
-                           tests/preprocessing tests/mlp)
+                           tests/preprocessing tests/mlp tests/stored tests/fuzz)
 
 export PYTHONPATH := $(CURDIR)/src
 
-.PHONY: demo test lint compare asv-quick build
+.PHONY: demo test sanitize fuzz sanitized-build lint compare asv-quick build
 .NOTPARALLEL:  # pip does not share an environment
 
 demo: build
@@ -20,6 +20,24 @@ test: build $(VENV)/has-test
 	for isa in $$($(BIN)/python -c "from fastnn._core import VARIANTS; print(*VARIANTS[1:])"); do \
 	    echo "Variant $$isa"; FASTNN_ISA=$$isa $(BIN)/pytest -q $(KERNEL_TESTS) || exit; \
 	done
+
+# Bounds checks, AddressSanitizer and UBSan, on the best variant. It takes GCC on Linux. Python is
+# not built with them, so their library is preloaded, and C++'s for the packages that throw.
+SANITIZED = PYTHONPATH=$(CURDIR)/build/sanitize/lib \
+    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0 \
+    LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) libstdc++.so.6"
+CALLS ?= 1000000
+
+sanitize: sanitized-build $(VENV)/has-test
+	$(SANITIZED) $(BIN)/pytest -q --capture=sys tests
+
+fuzz: sanitized-build $(VENV)/has-test
+	cd tests && $(SANITIZED) $(abspath $(BIN))/python -m fuzz $(CALLS)
+
+sanitized-build: build
+	FASTNN_SANITIZE=1 \
+	FASTNN_BUILD_ONLY=$$($(BIN)/python -c "from fastnn._core import VARIANT; print(VARIANT)") \
+	    $(BIN)/python setup.py -q build --build-base build/sanitize --build-lib build/sanitize/lib
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check

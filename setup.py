@@ -17,13 +17,17 @@ AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mpopcnt", "-mtune=znver2"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 # Contraction is off so that the source alone decides what is fused, and so the bits.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
+SANITIZE = bool(os.environ.get("FASTNN_SANITIZE"))  # see `make sanitize`
+if SANITIZE:
+    FLAGS += ["-O1", "-g1", "-DSANITIZE", "-fno-wrapv"]
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if SANITIZE else []
 MACROS = [
     ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
     ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
 ]
 DIRECTIVES = {
     "language_level": 3,
-    "boundscheck": False,
+    "boundscheck": SANITIZE,
     "wraparound": False,
     "cdivision": True,
     "auto_pickle": False,
@@ -42,7 +46,7 @@ def variants() -> dict[str, list[str]]:
 def extensions() -> list[Extension]:
     modules = cythonize(
         [Extension(f"fastnn._core.{pyx.stem}", [str(pyx)]) for pyx in sorted(CORE.glob("*.pyx"))],
-        build_dir="build/cython",
+        build_dir="build/sanitize/cython" if SANITIZE else "build/cython",
         include_path=["src"],
         compiler_directives=DIRECTIVES,
     )
@@ -54,7 +58,8 @@ def extensions() -> list[Extension]:
             include_dirs=[str(CORE), numpy.get_include()],
             depends=[str(header) for header in CORE.glob("*.h")],
             define_macros=MACROS,
-            extra_compile_args=FLAGS + flags,
+            extra_compile_args=FLAGS + SANITIZERS + flags,
+            extra_link_args=[*SANITIZERS],
         )
 
     by_name = {module.name.rpartition(".")[2]: module for module in modules}

@@ -1,6 +1,7 @@
 # Working memory comes from one allocation. A layout runs twice: without memory, to measure it,
 # and then with it.
 
+from fastnn._core.guards cimport GUARD_BYTES, poison, unpoison
 from fastnn._core.partition cimport Grid, grid
 from fastnn._core.simd cimport round_up
 
@@ -12,7 +13,10 @@ cdef struct Arena:
 
 cdef inline void* take(Arena* arena, Py_ssize_t n_bytes) noexcept nogil:
     cdef void* piece = arena.memory + arena.used if arena.memory else NULL
-    arena.used += round_up(n_bytes, 64)
+    arena.used += round_up(n_bytes, 64) + GUARD_BYTES
+    if piece:
+        poison(piece, round_up(n_bytes, 64) + GUARD_BYTES)
+        unpoison(piece, n_bytes)
     return piece
 
 

@@ -2,6 +2,8 @@
 
 cimport numpy as cnp
 
+from fastnn._core.guards cimport GUARD_BYTES, poison, unpoison
+
 cnp.import_array()
 
 cdef enum:
@@ -17,11 +19,13 @@ cdef cnp.ndarray aligned_empty(int ndim, const cnp.npy_intp* shape, int typenum)
         exact_size *= shape[axis]
     if not 0 <= exact_size < 2.0 ** 62:
         raise MemoryError(f"Unable to allocate {exact_size:.3g} bytes.")
-    size += LINE
+    size += LINE + GUARD_BYTES
     cdef cnp.ndarray owner = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, 0)
     cdef cnp.ndarray array = cnp.PyArray_SimpleNewFromData(
         ndim, <cnp.npy_intp*>shape, typenum, owner.data + -<size_t>owner.data % LINE
     )
+    poison(owner.data, size)
+    unpoison(array.data, cnp.PyArray_NBYTES(array))
     cnp.set_array_base(array, owner)
     return array
 

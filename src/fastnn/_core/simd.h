@@ -1,6 +1,7 @@
 /* Vector types and primitives, at the width that this variant is compiled for. */
 #pragma once
 #include <stdint.h>
+#include "guards.h"
 #include <string.h>
 
 #if defined(__x86_64__)
@@ -56,7 +57,7 @@ typedef double dvec __attribute__((vector_size(4 * LANES)));
 #endif
 
 /* Not memcpy: GCC would keep a second, integer copy of each vector, and spill a tile's sums. */
-typedef vec loose_vec __attribute__((aligned(4), may_alias));
+typedef vec loose_vec __attribute__((aligned(1), may_alias));  /* it also moves bytes */
 typedef dvec loose_dvec __attribute__((aligned(8), may_alias));
 PRIMITIVE vec load(const float *p) { return *(const loose_vec *)p; }
 PRIMITIVE dvec dload(const double *p) { return *(const loose_dvec *)p; }
@@ -88,8 +89,14 @@ PRIMITIVE vec where_below(uvec a, uvec b, vec x, vec y) {
     return _mm512_mask_blend_ps(_mm512_cmplt_epu32_mask((__m512i)a, (__m512i)b), y, x);
 }
 PRIMITIVE uint64_t nonzero_lanes(vec v) { return _mm512_cmp_ps_mask(v, (vec){0}, _CMP_NEQ_UQ); }
-PRIMITIVE vec load_few(const float *p, int n) { return _mm512_maskz_loadu_ps((1u << n) - 1, p); }
-PRIMITIVE void store_few(float *p, vec v, int n) { _mm512_mask_storeu_ps(p, (1u << n) - 1, v); }
+PRIMITIVE vec load_few(const float *p, int n) {
+    check_end(p, n);
+    return _mm512_maskz_loadu_ps((1u << n) - 1, p);
+}
+PRIMITIVE void store_few(float *p, vec v, int n) {
+    check_end(p, n);
+    _mm512_mask_storeu_ps(p, (1u << n) - 1, v);
+}
 #else
 PRIMITIVE vec where_less(vec a, vec b, vec x, vec y) { return blend(a < b, x, y); }
 PRIMITIVE vec where_below(uvec a, uvec b, vec x, vec y) { return blend(a < b, x, y); }
@@ -100,6 +107,7 @@ PRIMITIVE uint64_t nonzero_lanes(vec v) { return vaddvq_u32((uvec)(v != 0) & (uv
 #endif
 PRIMITIVE vec load_few(const float *p, int n) {
 #if defined(__AVX2__)
+    check_end(p, n);
     return _mm256_maskload_ps(p, (__m256i)((ivec)lane_numbers() < n));
 #else
     return (vec){p[0], n > 1 ? p[1] : 0, n > 2 ? p[2] : 0, 0};
@@ -185,6 +193,7 @@ PRIMITIVE dvec dload_upto(const double *p, int64_t n) {
 PRIMITIVE void dstore_upto(double *p, dvec v, int64_t n) {
     if (n >= LANES / 2) return dstore(p, v);
 #if defined(__AVX512F__)
+    check_end(p, n);
     if (n > 0) _mm512_mask_storeu_pd(p, (1u << n) - 1, v);
 #else
     for (int i = 0; i < LANES / 2 - 1; i++) if (i < n) p[i] = v[i];
@@ -210,12 +219,14 @@ PRIMITIVE dvec dmax(dvec a, dvec b) { return dwhere_at_most(b, a, a, b); }
 /* The first min(n, LANES) bytes as floats, and back: rounded, from values in [0, 255]. */
 #if defined(__AVX512F__)
 PRIMITIVE vec load_bytes(const uint8_t *p, int64_t n) {
+    check_end(p, n < LANES ? n : LANES);
     __m128i bytes = n >= LANES ? _mm_loadu_si128((const __m128i *)p)
                                : _mm_maskz_loadu_epi8((1u << n) - 1, p);
     return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(bytes));
 }
 PRIMITIVE void store_bytes(uint8_t *p, vec v, int64_t n) {
     __m128i bytes = _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(v));
+    check_end(p, n < LANES ? n : LANES);
     if (n >= LANES) _mm_storeu_si128((__m128i *)p, bytes);
     else _mm_mask_storeu_epi8(p, (1u << n) - 1, bytes);
 }

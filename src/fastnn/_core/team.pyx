@@ -7,12 +7,14 @@ from cpython.time cimport monotonic_ns
 from cython.parallel cimport parallel
 from libc.stdint cimport int64_t
 
+from fastnn._core.guards cimport GUARD_BYTES
 from fastnn._core.machine cimport (
     HAS_OPENMP, atomic_add, atomic_read, omp_get_max_threads, omp_get_num_procs,
     omp_get_num_threads, omp_get_thread_num, release_threads, spin_pause, yield_core,
 )
 
-cdef double WORTH_A_TEAM = 12  # microseconds of work; opening a region takes 1 to 3
+# Microseconds of work; opening a region takes 1 to 3. A sanitized build shares tiny jobs too.
+cdef double WORTH_A_TEAM = 0.01 if GUARD_BYTES else 12
 # In nanoseconds:
 cdef int64_t LONGEST_SPIN = 100_000  # at a barrier, before the core is offered to others
 cdef int64_t BEARABLE_LOSS = 10_000_000  # against one thread doing the same work

@@ -316,7 +316,7 @@ cdef class Trainer:
         """Lay out zeroed working memory, and return the number of losses in it."""
         cdef Job* job = &self.job
         cdef int i, count = threads if job.lock_free else 1
-        cdef Py_ssize_t losses = count * round_up(job.block_rows, 8), zeroed = 0
+        cdef Py_ssize_t losses = count * round_up(job.block_rows, 8)
         cdef Arena arena
         cdef Workspace work
         arena.memory = NULL
@@ -324,7 +324,6 @@ cdef class Trainer:
             arena.used = 0
             job.losses = <double*>take(&arena, 8 * losses)
             job.squares = <double*>take(&arena, 8 * count_squares(job.net))
-            zeroed = arena.used
             job.scratch = <char*>take(&arena, threads * scratch_bytes())
             job.workspaces = <Workspace*>take(&arena, count * sizeof(Workspace))
             for i in range(count):
@@ -334,7 +333,8 @@ cdef class Trainer:
             if self.memory is None or self.memory.shape[0] < arena.used:
                 self.memory = aligned_empty(1, <cnp.npy_intp*>&arena.used, cnp.NPY_UINT8)
             arena.memory = self.memory.data
-        memset(arena.memory, 0, zeroed)
+        memset(job.losses, 0, 8 * losses)
+        memset(job.squares, 0, 8 * count_squares(job.net))
         return losses
 
 
