@@ -29,6 +29,7 @@ _DECAY = real(0, 1)
 _AMOUNT = real(0, 1e38)
 _EPS = real(1e-37, 1e38)
 _COUNT = integer(1)
+_KEY = real(0, 2**64)
 
 
 class BatchNormCache(NamedTuple):
@@ -223,6 +224,7 @@ def dropout_backward(dy: ArrayLike, cache: DropoutCache, *, out: Floats | None =
     if not isinstance(cache, DropoutCache):
         raise ValueError("cache must come from dropout_forward.")
     _FRACTION.check(cache.p, "p", "the cache")
+    _KEY.check(cache.key, "key", "the cache")
     dy = floats(dy, "dy")
     if dy.shape != cache.shape:
         raise ValueError(f"dy must have shape {cache.shape}, got {dy.shape}.")

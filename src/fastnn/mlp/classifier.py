@@ -170,7 +170,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             self.n_outputs_ = len(self.classes_) if softmax or multilabel else 1
             self.out_activation_ = "softmax" if softmax else "logistic"
             self._sparse_targets = sparse.issparse(y)
-        elif not options["incremental"] and set(found.tolist()) != set(self.classes_.tolist()):
+        elif not options["incremental"] and not np.array_equal(found, np.unique(self.classes_)):
             raise ValueError(
                 f"warm_start needs the classes of the last fit, {self.classes_}, but y has {found}."
             )

@@ -94,7 +94,7 @@ def renumber(numbers: Array, found: Array, known: Array) -> Array:
     """Turn numbers among the `found` classes into numbers among the `known`."""
     if np.array_equal(found, known):
         return numbers
-    positions = {label: number for number, label in enumerate(known.tolist())}
+    positions = {label: number for number, label in enumerate(np.ravel(known).tolist())}
     unknown = [label for label in found.tolist() if label not in positions]
     if unknown:
         raise ValueError(f"y has classes that are not in classes_: {unknown}, beside {known}.")

@@ -65,7 +65,7 @@ class Decomposition(Transformer):
         """Return what whitening divides by, with 0 for a direction that it sends to 0."""
         if not variances.min(initial=0) >= 0:
             raise ValueError("explained_variance_ holds NaN or a negative value. Fit again.")
-        return np.sqrt(variances + self.eps * (variances > 0) if self.eps else variances)
+        return np.sqrt(variances + float(self.eps) * (variances > 0) if self.eps else variances)
 
     def _whitening_scale(self, variances: Array) -> Array:
         deviations = self._deviations(variances)

@@ -1,0 +1,178 @@
+"""Scenarios for the MLPs and the pipeline for tables."""
+
+import copy
+import pickle
+
+import numpy as np
+import pandas as pd
+import reference
+from problems import bits, outputs
+from scipy.special import expit, softmax
+
+from fastnn import PCA, MLPClassifier, MLPRegressor, init, tabular_pipeline
+from fuzz.case import assert_close, load
+from fuzz.functions import bad_images, some_images, some_transform
+from fuzz.transformers import refuse_parameter
+
+LINKS = {"identity": lambda z: z, "exp": np.exp, "logistic": expit}
+TRAINED = ("coefs_", "intercepts_", "bn_scales_", "bn_offsets_")
+
+
+def some_network(case, rows, solvers=("adam", "sgd", "hogwild", "natural", "lbfgs")):
+    """An unfitted model, with targets for it."""
+    solver, batch_norm = case.pick(*solvers), case.chance(0.3)
+    options = {
+        "hidden_layer_sizes": [case.size() for _ in range(case.pick(0, 1, 1, 2, 3))],
+        "activation": case.pick(*reference.ACTIVATIONS),
+        "solver": solver,
+        "batch_norm": batch_norm,
+        "batch_size": case.pick("auto", case.size(1 + batch_norm)),
+        "learning_rate": case.pick("constant", "invscaling", "adaptive"),
+        "learning_rate_init": 1e-4,
+        "init": case.pick(None, None, *init.__all__),
+        "shuffle": case.chance(),
+        "max_iter": case.pick(1, 2),
+        "random_state": case.size(),
+    }
+    if solver != "lbfgs":
+        options |= {"dropout": case.pick(0, 0.3), "input_dropout": case.pick(0, 0, 0.2)}
+    if solver not in ("lbfgs", "natural"):
+        options["input_l1"] = case.pick(0, 1e-3)
+    if case.chance():
+        y = abs(case.floats(rows, *case.pick((), (case.size(2, 20),))))
+        return MLPRegressor(case.pick("squared_error", "absolute_error", "poisson"), **options), y
+    y = case.rng.permutation(rows) % case.pick(2, case.size(3, 40))
+    y = case.rng.integers(2, size=(rows, case.size(2, 20))) if case.chance(0.2) else y
+    return MLPClassifier(**options), y
+
+
+def assert_predicts(case, model, given, exact):
+    """`exact` is what reaches the first layer when the model is `given` its input."""
+    z = reference.logits(vars(model), exact, model.activation)
+    is_classifier = isinstance(model, MLPClassifier)
+    expected = softmax(z, 1) if model.out_activation_ == "softmax" else z
+    expected = LINKS.get(model.out_activation_, np.asarray)(expected)
+    if model.n_outputs_ == 1:
+        expected = np.hstack([1 - expected, expected]) if is_classifier else expected[:, 0]
+    result = case.valid(model.predict_proba if is_classifier else model.predict, given)
+    assert_close(result, expected, 2e-4 * (1 + abs(z).max()) * (1 + abs(expected)))
+    return result
+
+
+def assert_descends(case, model, X, y, held):
+    """One plain step must follow the twin's slope, along a random direction."""
+    model = copy.deepcopy(model).set_params(solver="sgd", momentum=0, alpha=0, batch_size="full")
+    model.set_params(dropout=0, input_dropout=0, input_l1=0, max_iter=1, warm_start=True)
+    model.set_params(learning_rate="constant", learning_rate_init=0.01)
+    names = [name for name in TRAINED if hasattr(model, name)]
+    before = {name: getattr(model, name) for name in names}
+    way = {name: [case.rng.normal(size=a.shape) for a in before[name]] for name in names}
+    weights = case.rng.random(len(y)) + 0.1
+    targets = y if model.out_activation_ == "softmax" else y.reshape(len(y), -1)
+
+    def loss(step):
+        moved = {n: [a + step * d for a, d in zip(before[n], way[n], strict=True)] for n in names}
+        z = reference.logits(moved, X, model.activation, training=True)
+        return np.average(reference.LOSSES[model._loss_name](z, targets), weights=weights)
+
+    case.valid(model.fit, held(X), y, weights)
+    terms = np.concatenate(
+        [
+            ((old - new) / 0.01 * d).ravel()
+            for name in names
+            for old, new, d in zip(before[name], getattr(model, name), way[name], strict=True)
+        ]
+    )
+    tolerance = 2e-3 * np.linalg.norm(terms) + 2e-5 * len(terms) ** 0.5
+    assert_close(terms.sum(), (loss(1e-7) - loss(-1e-7)) / 2e-7, tolerance)
+
+
+def tables(case):
+    rows, held = case.size(4, 600 if case.chance(0.1) else 70), case.held
+    X = case.numbers(rows, case.size())
+    X = X // 3 if X.dtype.kind in "iu" else X
+    if case.chance(0.3):
+        X = case.floats(rows, case.size(20, 200))
+        X, held = X * (case.rng.random(X.shape) < case.pick(0, 0.03, 0.3)), case.csr
+    model, y = some_network(case, rows)
+    validation = {"X_val": held(X[:3]), "y_val": y[:3]} if case.chance(0.2) else {}
+    weights = case.pick(None, np.arange(rows) % 3 + case.pick(0, 0.5))
+    case.valid(model.fit, held(X), case.held(y), weights, **validation)
+    if model.solver != "lbfgs":
+        twin = pickle.loads(pickle.dumps(model))
+        case.valid(model.partial_fit, held(X), y)
+        if model.solver in ("adam", "sgd") and held == case.held:
+            assert bits(case.valid(twin.partial_fit, X.astype(np.float32), y)) == bits(model)
+        bad = case.pick((case.bad_table(X), y), (X, y[1:]), (X, y * np.nan), (X, y, -np.ones(rows)))
+        case.invalid(model.partial_fit, *bad)
+    whole = assert_predicts(case, model, held(X), X)
+    for _ in range(8):  # a row's result does not depend on its company
+        top = case.random.randrange(rows)
+        part = slice(top, top + case.size())
+        result = case.valid(getattr(model, "predict_proba", model.predict), held(X[part]))
+        assert_close(result, whole[part], 1e-4 * (1 + abs(whole[part])) * (held == case.csr))
+    if isinstance(model, MLPRegressor):
+        gradient = case.valid(model.input_gradient, held(X[:3]))
+        assert gradient.shape == (3, *y.shape[1:], X.shape[1]) and np.isfinite(gradient).all()
+    else:
+        assert case.valid(model.predict, held(X)).shape == y.shape
+        assert_close(np.exp(case.valid(model.predict_log_proba, held(X))), whole, 1e-5)
+    if model.batch_norm:
+        assert_predicts(case, case.valid(model.fold_batch_norm), held(X), X)
+    is_smooth = "relu" not in model.activation and model.loss != "absolute_error"
+    if is_smooth and not (model.batch_norm and held == case.csr):  # columns of no variance
+        assert_descends(case, model, X, y, held)
+    case.invalid(model.predict, case.bad_table(X))
+    refuse_parameter(case, model, X, y)
+
+
+def image_stacks(case):
+    X = some_images(case, ((), (3,)))
+    X = np.concatenate([X, X[:, ::-1], X[:, :, ::-1], X // 2])[:, :8, :8]
+    model, y = some_network(case, len(X), ("adam", "sgd", "hogwild", "natural"))
+    model.set_params(augment=some_transform(case), preprocess=case.pick(None, PCA(1)))
+    case.valid(model.fit, case.held(X), y)
+    case.valid(model.partial_fit, case.held(X), y)
+    flat = X.reshape(len(X), -1).astype(float) / (255 if X.dtype == np.uint8 else 1)
+    exact = model.preprocess_.transform(flat) if model.preprocess else flat
+    assert_predicts(case, model, case.held(X), exact)
+    case.invalid(model.partial_fit, bad_images(case, X), y)
+
+
+def damaged_networks(case):
+    X = case.floats(case.size(4), case.size())
+    model, y = some_network(case, len(X), ("adam", "sgd", "hogwild", "natural"))
+    case.valid(case.valid(model.fit, X, y).partial_fit, X, y)
+    for _ in range(6):
+        state = copy.deepcopy(model.__getstate__())
+        name = case.pick("_training", *[key for key in state if key not in model._rules])
+        state = case.pick(case.damage(state), state | {name: case.damage(state[name])})
+        loaded = case.damaged(load, type(model), state)
+        if loaded is not None:
+            case.damaged(loaded.predict, X)
+            case.damaged(getattr(loaded, "partial_fit", loaded.fit), X, y)
+
+
+def frames(case):
+    rows, task = case.size(8, 40), case.pick("classifier", "regressor")
+    columns = {
+        "number": case.rng.normal(size=rows) * 10.0 ** case.random.randint(-200, 200),
+        "gaps": np.where(case.rng.random(rows) < 0.3, np.nan, case.floats(rows)),
+        "any": case.numbers(rows).astype(case.pick("f4", "i8", "?", "O")),
+        "word": case.rng.choice(np.array(["a", "b", "", None]), rows),
+        "day": pd.to_datetime(case.rng.integers(20_000, size=rows), unit="D"),
+    }
+    X = pd.DataFrame({name: v for name, v in columns.items() if name == "number" or case.chance()})
+    y = np.arange(rows) % case.pick(2, 3)
+    model = tabular_pipeline(task, random_state=0)
+    prefix = "model__" if task == "classifier" else "model__regressor__"
+    model.set_params(**{f"{prefix}n_networks": 2, f"{prefix}candidates": [{"max_iter": 2}]})
+    case.valid(model.fit, X, y)
+    whole = outputs(model, X)
+    assert whole.min() >= -1e-5 and whole.max() <= y.max() + 1e-5
+    for _ in range(4):
+        order = case.rng.permutation(rows)[: case.size(1, rows)]
+        result = case.valid(getattr(model, "predict_proba", model.predict), X.iloc[order])
+        assert_close(result, whole[order], 1e-5)
+    case.invalid(model.predict, case.pick(X.rename(columns={"number": "other"}), X[:0], None))
+    case.invalid(model.fit, X, case.pick(y[1:], y * np.nan, None))
