@@ -1,0 +1,36 @@
+"""Teams that are larger than the cores they get."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from problems import bits, problem, small
+from threadpoolctl import threadpool_limits
+
+X, y = problem(rows=600, features=150)
+
+
+def fitted(threads):
+    model = small(hidden_layer_sizes=(130, 70), batch_size=100, batch_norm=True, dropout=0.2)
+    with threadpool_limits(threads, "openmp"):
+        model.set_params(learning_rate="cosine", max_iter=12).fit(X, y)
+        return bits(model), model.loss_curve_, model.predict_proba(X).tobytes()
+
+
+def test_a_busy_neighbour_changes_no_bit():
+    """The team then loses time, and takes turns with one thread in the course of a fit."""
+    expected = fitted(1)
+    spin = "import time\nprint(flush=True)\nwhile time.process_time() < 60: pass"
+    with subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.PIPE) as neighbour:
+        try:
+            neighbour.stdout.readline()
+            for threads in (2, min(os.cpu_count() + 1, 64)):
+                assert fitted(threads) == expected
+        finally:
+            neighbour.kill()
+
+
+@pytest.mark.parametrize("threads", [5, 64])
+def test_more_threads_than_pieces_of_work_change_no_bit(threads):
+    assert fitted(threads) == fitted(1)
