@@ -66,10 +66,17 @@ class Estimator(BaseEstimator):
         return X if sparse.issparse(X) else readable(X, "X")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_format": FORMAT}
+        state = super().__getstate__()
+        return {**state, "_format": FORMAT, "_names": list(state)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(without_format(state, type(self).__name__))
+        owner = type(self).__name__
+        state = without_format(state, owner)
+        names = state.pop("_names", None)
+        for name in names if isinstance(names, list) else ["list of _names"]:
+            if name not in state:
+                raise ValueError(f"This stored {owner} is damaged: it has no {name}.")
+        super().__setstate__(state)
 
 
 def check_structure(X: Any) -> None:

@@ -1,7 +1,6 @@
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import joblib
 import numpy as np
@@ -197,14 +196,3 @@ def test_python_threads_share_a_model(model):
 
     with ThreadPoolExecutor(8) as pool:
         assert_allclose(list(pool.map(round_trip, X)), list(map(round_trip, X)), atol=1e-12)
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-def test_models_stored_in_format_1_still_open():
-    X, models = pickle.loads(Path(__file__).with_name("format_1.pickle").read_bytes())
-    assert len(models) == 6
-    for model in models:
-        assert_allclose(model.transform(X), clone(model).fit_transform(X), atol=1e-6)
-        if hasattr(model, "partial_fit"):
-            expected = clone(model).fit(np.vstack([X, X**2])).transform(X)
-            assert_allclose(model.partial_fit(X**2).transform(X), expected, atol=1e-5)

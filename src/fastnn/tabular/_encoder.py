@@ -128,16 +128,10 @@ class TableEncoder(TransformerMixin, Estimator):
                 )
             numbers = self._numbers_of(columns)
             self.numbers_: Any = None
-            self.one_hot_: Any = None
             if numbers.size:
                 encoder = PiecewiseLinearEncoder() if self.numbers is None else clone(self.numbers)
                 self.numbers_ = _with_plain_output(encoder).fit(numbers)
-            if categories:
-                encoder = OneHotEncoder(
-                    categories=categories, handle_unknown="ignore", dtype=np.float32
-                )
-                first_row = np.array([[common[0] for common in categories]], object)
-                self.one_hot_ = _with_plain_output(encoder).fit(first_row)
+            self.one_hot_ = _one_hot(categories)
         return numbers, labels
 
     def _common(self, labels: list[str]) -> list[str]:
@@ -162,11 +156,30 @@ class TableEncoder(TransformerMixin, Estimator):
         out[rows, start + places] = 1
         return out
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if state.get("one_hot_"):  # scikit-learn's own state changes between its versions
+            state["one_hot_"] = [column.tolist() for column in self.one_hot_.categories_]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "one_hot_" in state:
+            self.one_hot_ = _one_hot(state["one_hot_"])
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
+
+
+def _one_hot(categories: list[list[str]] | None) -> Any:
+    if not categories:
+        return None
+    encoder = OneHotEncoder(categories=categories, handle_unknown="ignore", dtype=np.float32)
+    first_row = np.array([[common[0] for common in categories]], object)
+    return _with_plain_output(encoder).fit(first_row)
 
 
 def _with_plain_output(transformer: Any) -> Any:
