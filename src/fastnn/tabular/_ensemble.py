@@ -145,7 +145,8 @@ class Ensemble(MetaEstimatorMixin, Estimator):
     def _average(self, X: Any) -> Array:
         check_is_fitted(self)
         X = self._rows(X, reset=False)
-        return np.mean([self._outputs(network, X) for network in self.estimators_], 0, np.float64)
+        outputs = np.array([self._outputs(network, X) for network in self.estimators_])
+        return outputs.mean(axis=0, dtype=np.float64)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -20,7 +20,7 @@ SAMPLE = 200  # distinct values that decide whether text holds numbers or dates
 READABLE_SHARE = 0.9  # of those; the rest, such as "?" or "n/a", then count as missing
 
 _TEXT = (str, bytes)
-_NUMBERS = (float, int, Real, Decimal, np.bool_)
+_NUMBERS: Any = (float, int, Real, Decimal, np.bool_)
 _LABELS = (*_TEXT, *_NUMBERS, date, time, timedelta, np.datetime64, Enum, UUID)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SECOND = np.timedelta64(1, "s")

@@ -23,6 +23,8 @@ REGRESSORS = ((2e-5, 60), (1e-4, 60), (5e-4, 30), (2e-3, 20))
 class TablePipeline(Pipeline, Estimator):
     """A `Pipeline` that names a missing target, and that a failed `fit` leaves as it was."""
 
+    steps: list[tuple[str, Any]]
+
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Fit each step, as `Pipeline.fit` does."""
         if y is None:
