@@ -128,9 +128,9 @@ def _number(value: Any) -> float:
         return float(value / (timedelta(seconds=1) if isinstance(value, timedelta) else _SECOND))
     if isinstance(value, time):
         return 3600 * value.hour + 60 * value.minute + value.second + value.microsecond / 1e6
-    if not isinstance(value, (*_TEXT, *_NUMBERS)):
-        raise TypeError
-    return float(value)
+    if isinstance(value, _TEXT + _NUMBERS):
+        return float(value)
+    raise TypeError
 
 
 def _seconds(value: Any) -> float:
