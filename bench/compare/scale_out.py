@@ -137,12 +137,14 @@ def noisy_rows(y: np.ndarray, width: int, block_id: tuple[int, ...] = (1, 1)) ->
     return X
 
 
-def beyond_memory() -> Row:
-    rows, width = 8 * WORKER_BYTES // (4 * 500), 500  # four times what both workers may hold
-    y = da.arange(rows, chunks=rows // 160) >= rows // 2  # sorted by class
+def beyond_memory(n_bytes: int) -> Row:
+    rows, width = n_bytes // (4 * 500), 500
+    y = da.arange(rows, chunks=8000) >= rows // 2  # sorted by class
     X = y.map_blocks(noisy_rows, width, new_axis=1, chunks=(y.chunks[0], width), dtype=np.float32)
     model = MLPClassifier((16,), max_iter=1, random_state=0)
-    with two_workers(memory_limit=WORKER_BYTES) as client:
+    # Imports alone take nearly half of so small a limit, so the workers must spill early.
+    spill_early = dask.config.set({"distributed.worker.memory.target": 0.2})
+    with spill_early, two_workers(memory_limit=WORKER_BYTES) as client:
         workers = set(client.nthreads())
         seconds = seconds_of(partial(distributed.fit, model, X, y))
         lost = len(workers - set(client.nthreads()))
@@ -221,7 +223,11 @@ TABLES = {
         "shuffled": partial(fashion_on_dask, False),
         "sorted": partial(fashion_on_dask, True),
     },
-    "Dask under strain": {"beyond memory": beyond_memory, "killed worker": killed_worker},
+    "Dask under strain": {
+        "four times a worker's memory": partial(beyond_memory, 4 * WORKER_BYTES),
+        "four times both workers' memory": partial(beyond_memory, 8 * WORKER_BYTES),
+        "killed worker": killed_worker,
+    },
     "A round of local SGD": {
         "784-256-128-10": partial(cost_of_a_round, (256, 128)),
         "784-1024-1024-10": partial(cost_of_a_round, (1024, 1024)),
