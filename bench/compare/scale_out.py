@@ -31,7 +31,6 @@ RATES = {
     "adam": (0.0005, 0.001, 0.002, 0.004, 0.008),
     "sgd": (0.025, 0.05, 0.1, 0.2, 0.4),
 }
-WORKER_BYTES = 400_000_000
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
@@ -137,26 +136,33 @@ def noisy_rows(y: np.ndarray, width: int, block_id: tuple[int, ...] = (1, 1)) ->
     return X
 
 
-def beyond_memory(n_bytes: int) -> Row:
-    rows, width = n_bytes // (4 * 500), 500
-    y = da.arange(rows, chunks=8000) >= rows // 2  # sorted by class
+def beyond_memory(limit: int, counts_process: bool) -> Row:
+    """Four times what both workers may hold. A limit below the imports' 175 MB counts data only."""
+    rows, width = 8 * limit // (4 * 500), 500
+    y = da.arange(rows, chunks=6250) >= rows // 2  # sorted by class
     X = y.map_blocks(noisy_rows, width, new_axis=1, chunks=(y.chunks[0], width), dtype=np.float32)
     model = MLPClassifier((16,), max_iter=1, random_state=0)
-    # Imports alone take nearly half of so small a limit, so the workers must spill early.
-    spill_early = dask.config.set({"distributed.worker.memory.target": 0.2})
-    with spill_early, two_workers(memory_limit=WORKER_BYTES) as client:
+    settings = {"target": 0.3}
+    if not counts_process:
+        settings |= dict.fromkeys(("spill", "pause", "terminate"), False)
+    settings = {f"distributed.worker.memory.{name}": value for name, value in settings.items()}
+    with dask.config.set(settings), two_workers(memory_limit=limit) as client:
         workers = set(client.nthreads())
         seconds = seconds_of(partial(distributed.fit, model, X, y))
         lost = len(workers - set(client.nthreads()))
+        peaks = client.run(lambda dask_worker: max(dask_worker.monitor.quantities["memory"]))
     y_test = np.arange(10_000) % 2 == 0
     accuracy = model.score(noisy_rows(y_test, width), y_test)
     notes = {"Data": f"{X.nbytes / 1e9:.1f} GB", "Workers lost": str(lost)}
-    notes["Accuracy"] = f"{accuracy:.3f}"
+    notes |= {
+        "Largest worker": f"{max(peaks.values()) / 1e6:.0f} MB",
+        "Accuracy": f"{accuracy:.3f}",
+    }
     return Row({OURS: seconds}, notes, unless(accuracy > 0.95, "an accuracy of 0.95"))
 
 
 def killed_worker() -> Row:
-    X = da.random.default_rng(0).standard_normal((200_000, 100), np.float32, chunks=(20_000, 100))
+    X = da.random.default_rng(0).standard_normal((200_000, 100), chunks=(20_000, 100))
     y = X[:, :4].argmax(axis=1)
     whole = MLPClassifier(dropout=0.1, max_iter=8, random_state=0)
     with two_workers() as client:
@@ -224,8 +230,8 @@ TABLES = {
         "sorted": partial(fashion_on_dask, True),
     },
     "Dask under strain": {
-        "four times a worker's memory": partial(beyond_memory, 4 * WORKER_BYTES),
-        "four times both workers' memory": partial(beyond_memory, 8 * WORKER_BYTES),
+        "workers that may hold 100 MB of data": partial(beyond_memory, 100_000_000, False),
+        "worker processes of 600 MB": partial(beyond_memory, 600_000_000, True),
         "killed worker": killed_worker,
     },
     "A round of local SGD": {
