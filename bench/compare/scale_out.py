@@ -82,11 +82,11 @@ def natural_gradient(layers: tuple[int, ...]) -> Row:
         logs = model.set_params(random_state=0).fit(X, y).predict_log_proba(X)
         return -logs[np.arange(len(y)), y].mean(), rate, model
 
-    runs = {"Adam": ("adam", 6), "Nesterov": ("sgd", 6), OURS: ("natural", 1)}
-    runs["3 natural epochs"] = "natural", 3
+    runs = {"Adam": ("adam", 6), "Nesterov": ("sgd", 6), "3 natural epochs": ("natural", 3)}
     best = {name: min(trial(*run, rate) for rate in RATES[run[0]]) for name, run in runs.items()}
-    row = Row(alternate({name: partial(model.fit, X, y) for name, (*_, model) in best.items()}))
-    row.notes = {"3 natural epochs' time": duration(row.seconds.pop("3 natural epochs"))}
+    best[OURS] = trial("natural", 1, best["3 natural epochs"][1])
+    seconds = {name: seconds_of(partial(model.fit, X, y)) for name, (*_, model) in best.items()}
+    row = Row(seconds, {"3 natural epochs' time": duration(seconds.pop("3 natural epochs"))})
     row.notes |= {
         f"Loss, {name}": f"{loss:.3f} at {rate}" for name, (loss, rate, _) in best.items()
     }
