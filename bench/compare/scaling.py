@@ -1,7 +1,9 @@
-"""Limits on memory, and on how time grows with the rows. Memory is read from Linux's /proc."""
+"""Limits on memory, and on time with more rows or busy cores. Memory is read from Linux's /proc."""
 
 import pickle
 import re
+import subprocess
+import sys
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -13,17 +15,19 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import make_pipeline
+from threadpoolctl import threadpool_limits
 
 import fastnn
 from bench.benchmarks.data import classification, gaussian
 from bench.compare.report import duration
 from bench.compare.sweep import FORMS
-from bench.compare.timing import Row, alternate
+from bench.compare.timing import THREADS, Row, alternate
 
 MB = 2**20
 WORKSPACE = 64 * MB
 ROW_BYTES = 32  # labels and indices
 MOST_SLOWDOWN = 11  # for ten times the rows
+MOST_CROWDING = 1.5  # the team's time over one thread's, when every core has other work
 MOST_GROWTH = 1 * MB  # in 10,000 rounds, so about 100 bytes each
 
 
@@ -101,6 +105,27 @@ def tenfold_rows(name: str) -> Row:
     return Row(notes=notes | {"Growth": f"{many / few:.1f}x"}, failure=failure)
 
 
+def busy_neighbours() -> Row:
+    X, y = inputs(200_000)
+    model = fastnn.MLPClassifier((256, 128), batch_norm=True, max_iter=1, random_state=0)
+
+    def job(threads: int) -> None:
+        with threadpool_limits(threads, "openmp"):
+            model.fit(X, y)
+
+    spin = [sys.executable, "-c", "import time\nwhile time.process_time() < 60: pass"]
+    neighbours = [subprocess.Popen(spin) for _ in range(THREADS)]
+    try:
+        seconds = alternate({"One thread": partial(job, 1), "All threads": partial(job, THREADS)})
+    finally:
+        for neighbour in neighbours:
+            neighbour.kill()
+            neighbour.wait()
+    alone, together = seconds.values()
+    failure = f"over {MOST_CROWDING}x one thread" if together > MOST_CROWDING * alone else ""
+    return Row(notes={name: duration(time) for name, time in seconds.items()}, failure=failure)
+
+
 def many_calls() -> Row:
     X, y = classification(64, 11, 3)
 
@@ -127,6 +152,7 @@ TABLES = {
     "Ten times the rows, fit and then transform or predict": {
         name: partial(tenfold_rows, name) for name in ("StandardScaler", "PCA", "MLP")
     },
+    "Beside a busy program for each core": {"MLP, one epoch": busy_neighbours},
     "Memory after 10,000 fits and predictions": {
         "StandardScaler, PCA and MLP": partial(in_new_process, many_calls)
     },

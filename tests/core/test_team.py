@@ -5,8 +5,11 @@ import subprocess
 import sys
 
 import pytest
+from joblib import Parallel, cpu_count, delayed
 from problems import bits, problem, small
 from threadpoolctl import threadpool_limits
+
+from fastnn._core import team
 
 X, y = problem(rows=600, features=150)
 
@@ -34,3 +37,9 @@ def test_a_busy_neighbour_changes_no_bit():
 @pytest.mark.parametrize("threads", [5, 64])
 def test_more_threads_than_pieces_of_work_change_no_bit(threads):
     assert fitted(threads) == fitted(1)
+
+
+def test_worker_processes_divide_the_cores(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    counts = Parallel(n_jobs=2)(delayed(lambda: team.max_threads())() for _ in range(2))
+    assert max(counts) <= max(cpu_count() // 2, 1)
