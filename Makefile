@@ -55,6 +55,38 @@ asv-quick: build $(VENV)/has-dev
 	$(BIN)/asv machine --yes > /dev/null
 	$(BIN)/asv run --python=same --quick --dry-run --show-stderr --launch-method=forkserver
 
+# The other builds. Each has a folder in build/. TESTS picks the tests.
+.PHONY: test-clang test-aarch64 test-oldest
+
+# Where Clang's libomp is not installed, this is also the build without OpenMP.
+test-clang: $(VENV)/has-test
+	CC=clang $(BIN)/python setup.py -q build --build-base build/clang --build-lib build/clang/lib
+	export PYTHONPATH=$(CURDIR)/build/clang/lib; \
+	for isa in $$($(BIN)/python -c "from fastnn._core import VARIANTS; print(*VARIANTS)"); do \
+	    FASTNN_ISA=$$isa $(BIN)/python -c "import fastnn; fastnn.show_config()"; \
+	    FASTNN_ISA=$$isa $(BIN)/pytest -q $(or $(TESTS),$(KERNEL_TESTS)) || exit; \
+	done
+
+test-aarch64: $(VENV)/has-base
+	.ci/aarch64 $(BIN)/python $(or $(TESTS),tests/core tests/test_ops.py)
+
+# The usual build, run on the lowest version of each dependency that pyproject.toml allows.
+test-oldest: build
+	$(PYTHON) -m venv build/oldest
+	$(BIN)/python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+	    print(*(floor.replace('>=', '==') for floor in p['dependencies']), \
+	          *p['optional-dependencies']['test'], sep='\n')" > build/oldest/requirements.txt
+	build/oldest/bin/pip install -q -r build/oldest/requirements.txt
+	build/oldest/bin/pytest -q $(TESTS)
+
+# An sdist, and from it a wheel for this Python that carries its own OpenMP library. Linux only.
+.PHONY: wheel
+wheel: $(VENV)/has-wheel
+	rm -rf build/wheel
+	PYTHONPATH= $(BIN)/python -m build --outdir build/wheel
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
+	cp build/wheel/*.tar.gz dist
+
 # In place, and only what changed. pip would compile everything again for each edit and extra.
 build: $(VENV)/has-base
 	$(BIN)/python setup.py -q build_ext --inplace

@@ -1,9 +1,13 @@
 """Cythonize the core once, then compile the same C for each instruction set."""
 
 import copy
+import io
 import os
+import subprocess
+import sys
 import sysconfig
 import tempfile
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import numpy
@@ -13,10 +17,12 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
 
 CORE = Path("src/fastnn/_core")
+WINDOWS = sys.platform == "win32"
 AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mpopcnt", "-mtune=znver2"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 # Contraction is off so that the source alone decides what is fused, and so the bits.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
+FLAGS += ["-Wno-unused-function"]  # Clang would list every kernel that a module does not call
 SANITIZE = bool(os.environ.get("FASTNN_SANITIZE"))  # see `make sanitize`
 if SANITIZE:
     FLAGS += ["-O1", "-g1", "-DSANITIZE", "-fno-wrapv"]
@@ -25,6 +31,10 @@ MACROS = [
     ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
     ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
 ]
+OPENMP_COMPILE, OPENMP_LINK = {
+    "darwin": (["-Xpreprocessor", "-fopenmp"], ["-lomp"]),
+    "win32": (["/clang:-fopenmp"], ["libomp.lib"]),
+}.get(sys.platform, (["-fopenmp"], ["-fopenmp"]))
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": SANITIZE,
@@ -44,31 +54,44 @@ def variants() -> dict[str, list[str]]:
 
 
 def extensions() -> list[Extension]:
-    modules = cythonize(
-        [Extension(f"fastnn._core.{pyx.stem}", [str(pyx)]) for pyx in sorted(CORE.glob("*.pyx"))],
-        build_dir="build/sanitize/cython" if SANITIZE else "build/cython",
-        include_path=["src"],
-        compiler_directives=DIRECTIVES,
-    )
-
-    def compiled(name: str, module: Extension, flags: list[str]) -> Extension:
+    def compiled(name: str, source: Path, flags: list[str]) -> Extension:
+        prefix = "/clang:" if WINDOWS else ""
         return Extension(
             f"fastnn._core.{name}",
-            module.sources,
+            [source.as_posix()],
             include_dirs=[str(CORE), numpy.get_include()],
-            depends=[str(header) for header in CORE.glob("*.h")],
+            depends=[header.as_posix() for header in CORE.glob("*.h")],
             define_macros=MACROS,
-            extra_compile_args=FLAGS + SANITIZERS + flags,
+            extra_compile_args=[prefix + flag for flag in FLAGS + SANITIZERS + flags],
             extra_link_args=[*SANITIZERS],
         )
 
-    by_name = {module.name.rpartition(".")[2]: module for module in modules}
-    detection = compiled("cpu", by_name.pop("cpu"), [])
-    return [detection] + [
-        compiled(f"{variant}.{name}", module, flags)
-        for name, module in by_name.items()
+    return [compiled("cpu", CORE / "cpu.pyx", [])] + [
+        compiled(f"{variant}.{source.stem}", source, flags)
+        for source in sorted(CORE.glob("*.pyx"))
+        if source.stem != "cpu"
         for variant, flags in variants().items()
     ]
+
+
+class StopAtHints(io.TextIOBase):
+    """An error stream for Cython, which would only print that a kernel takes the GIL."""
+
+    def write(self, text: str) -> int:
+        if text.startswith("performance hint"):
+            raise SystemExit(text)  # before the C is written, so the next build fails too
+        return sys.__stderr__.write(text)
+
+
+def translated(source: str) -> list[str]:
+    with redirect_stderr(StopAtHints()):
+        [module] = cythonize(
+            Extension(f"fastnn._core.{Path(source).stem}", [source]),
+            build_dir="build/sanitize/cython" if SANITIZE else "build/cython",
+            include_path=["src"],
+            compiler_directives=DIRECTIVES,
+        )
+    return module.sources
 
 
 class BuildVariants(build_ext):
@@ -76,11 +99,19 @@ class BuildVariants(build_ext):
         super().finalize_options()
         self.parallel = self.parallel or os.cpu_count()
 
+    def build_extensions(self) -> None:
+        if WINDOWS:
+            self.use_clang_cl()
+        sources = sorted({ext.sources[0] for ext in self.extensions})
+        self.c_sources = {source: translated(source) for source in sources}
+        super().build_extensions()
+
     def build_extension(self, ext: Extension) -> None:
-        if ext.name.endswith(".team"):  # the one module that opens parallel regions
-            openmp = self.openmp_flags()
-            ext.extra_compile_args += openmp
-            ext.extra_link_args += openmp
+        ext = copy.copy(ext)
+        ext.sources = self.c_sources[ext.sources[0]]
+        if ext.name.endswith(".team") and self.has_openmp():  # it opens every parallel region
+            ext.extra_compile_args = ext.extra_compile_args + OPENMP_COMPILE
+            ext.extra_link_args = ext.extra_link_args + OPENMP_LINK
         own = copy.copy(self)  # variants share a C file, so each needs its own object folder
         own.build_temp = os.path.join(self.build_temp, ext.name)
         build_ext.build_extension(own, ext)
@@ -90,18 +121,26 @@ class BuildVariants(build_ext):
             (CORE / variant).mkdir(exist_ok=True)
         super().copy_extensions_to_source()
 
-    def openmp_flags(self) -> list[str]:
-        flags = ["-fopenmp"]
+    def use_clang_cl(self) -> None:
+        """MSVC has no vector extensions. Its linker stays, and needs Clang's CPU detection."""
+        self.compiler.initialize()
+        self.compiler.cc = "clang-cl"
+        query = ["clang-cl", "/clang:--rtlib=compiler-rt", "/clang:-print-libgcc-file-name"]
+        runtime = subprocess.check_output(query, text=True).strip()
+        for ext in self.extensions:
+            ext.extra_objects.append(runtime)
+
+    def has_openmp(self) -> bool:
         with tempfile.TemporaryDirectory() as folder:
             probe = Path(folder, "probe.c")
             probe.write_text("#include <omp.h>\nint main(void) { return !omp_get_max_threads(); }")
             try:
-                objects = self.compiler.compile([str(probe)], folder, extra_postargs=flags)
-                self.compiler.link_executable(objects, "probe", folder, extra_postargs=flags)
+                objects = self.compiler.compile([str(probe)], folder, extra_postargs=OPENMP_COMPILE)
+                self.compiler.link_executable(objects, "probe", folder, extra_postargs=OPENMP_LINK)
             except (CompileError, LinkError):
                 self.warn("this compiler has no OpenMP, so fastnn will run on one thread")
-                return []
-        return flags
+                return False
+        return True
 
 
 setup(ext_modules=extensions(), cmdclass={"build_ext": BuildVariants})
