@@ -84,6 +84,8 @@ def check_structure(X: Any) -> None:
     if X.format in ("csr", "csc", "bsr"):
         # check_format may replace the arrays of its matrix, so it gets a matrix of its own.
         type(X)((X.data, X.indices, X.indptr), shape=X.shape).check_format(full_check=True)
+        if X.indptr[-1] <= 0 and X.indptr.any():  # SciPy checks no further without entries
+            raise ValueError("The indptr of a sparse matrix must not decrease.")
     elif X.format == "coo":
         type(X)((X.data, X.coords), shape=X.shape)
 

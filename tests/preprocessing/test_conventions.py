@@ -170,9 +170,12 @@ def test_damaged_pca_state_is_refused():
         pca.partial_fit(ROWS)
 
 
-def test_a_damaged_sparse_matrix_is_refused():
+@pytest.mark.parametrize(
+    ("name", "place", "value"), [("indices", 5, 10**6), ("indptr", -1, 0), ("indptr", -1, -1)]
+)
+def test_a_damaged_sparse_matrix_is_refused(name, place, value):
     X = sparse.csr_array(ROWS)
-    X.indices[5] = 10**6
+    getattr(X, name)[place] = value
     for model in PCA(2), StandardScaler(with_mean=False):
         for method in model.fit(ROWS).transform, model.fit:
             with pytest.raises(ValueError, match="ind"):
