@@ -38,7 +38,12 @@ STUDIES: dict[str, tuple[dict[str, Any], dict[str, dict[str, Any]]]] = {
         {"without": {}, "BatchNorm": {"batch_norm": True}},
     ),
     "Dropout, on 2,000 rows": (
-        {"hidden_layer_sizes": (256, 256), "max_iter": 150, "learning_rate_init": 0.03, "rows": 2000},
+        {
+            "hidden_layer_sizes": (256, 256),
+            "max_iter": 150,
+            "learning_rate_init": 0.03,
+            "rows": 2000,
+        },
         {"without": {}, "dropout 0.5": {"dropout": 0.5}},
     ),
     "Momentum": (

@@ -25,7 +25,10 @@ def accuracy(seed: int, **options: object) -> float:
 
 def main() -> None:
     print("| Input | Plain | Augmented | Gain |\n|---|---|---|---|")
-    for name, preprocess in {"Pixels": None, "32 whitened components": PCA(32, whiten=True)}.items():
+    for name, preprocess in {
+        "Pixels": None,
+        "32 whitened components": PCA(32, whiten=True),
+    }.items():
         plain, augmented = (
             np.array([accuracy(s, augment=augment, preprocess=preprocess) for s in range(SPLITS)])
             for augment in (None, AUGMENT)

@@ -12,8 +12,9 @@ import fastnn
 from bench.benchmarks import data
 from bench.compare import jax_peer, limits, torch_peer
 from bench.compare.recipe import Recipe
-from bench.compare.timing import OURS, Row, race
+from bench.compare.timing import OURS, Row, alternate, race
 from examples.fashion_mnist import load_fashion_mnist
+from fastnn.augment import Compose, Flip, Shift
 
 BN = {"batch_norm": True, "dropout": 0.2}
 CASES = {  # the recipe, and its rows
@@ -59,6 +60,29 @@ def epoch(recipe: Recipe, rows: int) -> Row:
     return row
 
 
+def augmented_epoch(dtype: str) -> Row:
+    """Case B with Shift and Flip, beside the same epoch without them."""
+    recipe, rows = CASES["B"]
+    X, y = inputs(recipe, rows)
+    images = (np.rint(255 * X).astype(dtype) if dtype == "uint8" else X).reshape(rows, 28, 28)
+    seconds = alternate(
+        {
+            name: partial(
+                fastnn.MLPClassifier(max_iter=1, augment=augment, **recipe.fastnn_parameters()).fit,
+                images,
+                y,
+            )
+            for name, augment in {
+                "plain": None,
+                "augmented": Compose([Shift(x=(-2, 2), y=(-2, 2)), Flip()]),
+            }.items()
+        }
+    )
+    cost = seconds["augmented"] / seconds["plain"]
+    notes = {name: f"{1000 * value:.0f} ms" for name, value in seconds.items()}
+    return Row(notes=notes | {"Ratio": f"{cost:.2f}"}, failure="over 1.3 times" * (cost > 1.3))
+
+
 TABLES = {
     f"Training with {name}": {
         f"{letter}: {recipe}": partial(epoch, replace(recipe, **solver), rows)
@@ -69,5 +93,8 @@ TABLES = {
     "Training with no zeros to skip": {
         f"{NO_ZEROS}, {name}": partial(epoch, replace(NO_ZEROS, **solver), 15_360)
         for name, solver in SOLVERS.items()
-    }
+    },
+    "Case B with Shift and Flip": {
+        dtype: partial(augmented_epoch, dtype) for dtype in ("uint8", "float32")
+    },
 }

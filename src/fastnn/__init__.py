@@ -24,7 +24,17 @@ __all__ = [
 ]
 
 # Names load on first use, so that `import fastnn.ops` does not pay for scikit-learn.
-_SUBMODULES = ("augment", "distributed", "export", "init", "mlp", "ops", "plot", "preprocessing")
+_SUBMODULES = (
+    "augment",
+    "distributed",
+    "export",
+    "init",
+    "mlp",
+    "ops",
+    "plot",
+    "preprocessing",
+    "tabular",
+)
 _HOMES = {
     "MLPClassifier": "mlp",
     "MLPRegressor": "mlp",

@@ -29,7 +29,7 @@ cdef void task(void* job, Team* team) noexcept nogil:
 
 
 def run_each(function, items):
-    """Return [function(item) for item in items]. The function must open no team of its own."""
+    """Return [function(item) for item in items]. Teams that it opens have one member."""
     cdef Errands errands = Errands()
     errands.function, errands.context, errands.items = function, copy_context(), list(items)
     errands.results, errands.errors = [None] * len(errands.items), []

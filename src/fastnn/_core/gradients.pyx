@@ -3,7 +3,7 @@
 from fastnn._core.partition cimport Block, Grid, block_of, row_of
 from fastnn._core.dataset cimport Batch, fetch_upcoming, link_by_feature
 from fastnn._core.network cimport Buffers, Layer, Member, Net
-from fastnn._core.optimizers cimport ADAM, DESCENT, Step, update
+from fastnn._core.optimizers cimport ADAM, DESCENT, NESTEROV, Rule, Step, update
 from fastnn._core.product cimport Product, Sums, count_panels, multiply, operand, product_of
 from fastnn._core.simd cimport (
     LANES, ceil_div, load, prefetch, round_up, splat, store, sum_lanes,
@@ -64,9 +64,9 @@ cdef inline void fetch_parameters(
             prefetch(parameters + plan.second_state + 16 * line)
 
 
-cdef void settle_rows(void* context, const Sums* sums) noexcept nogil:
-    cdef Target target = (<Target*>context)[0]
+cdef inline void settle_rows_by(Rule rule, Target target, Sums sums) noexcept nogil:
     cdef Update plan = target.plan[0]
+    plan.step.rule = target.step.rule = rule
     cdef Py_ssize_t row, count = round_up(sums.columns.stop - sums.columns.start, LANES)
     cdef Py_ssize_t first_square = sums.panel * target.rows
     cdef const float* gradient = sums.data
@@ -82,7 +82,17 @@ cdef void settle_rows(void* context, const Sums* sums) noexcept nogil:
         if target.squares:
             target.squares[first_square + row] += plan.squares_scale * sum_lanes(squares)
         gradient += sums.stride
-    fetch_upcoming(plan.upcoming, sums.rows.stop - sums.rows.start)
+
+
+cdef void settle_rows(void* context, const Sums* sums) noexcept nogil:
+    cdef Target* target = <Target*>context
+    if target.step.rule == ADAM:  # rows are short, so the usual rules get loops of their own
+        settle_rows_by(ADAM, target[0], sums[0])
+    elif target.step.rule == NESTEROV:
+        settle_rows_by(NESTEROV, target[0], sums[0])
+    else:
+        settle_rows_by(target.step.rule, target[0], sums[0])
+    fetch_upcoming(target.plan.upcoming, sums.rows.stop - sums.rows.start)
 
 
 cdef inline Product gradient_product(const Member* me, int index, Target* target) noexcept nogil:

@@ -238,7 +238,8 @@ cdef void multiply_panel(
         p.depth = min(block_depth, product.depth - k)
         if not product.lists:
             p.a.data = product.a.data + block.start * p.a.row_step + k * p.a.column_step
-        if product.skip_zeros and not product.lists and (by_rows or product.columns > 2 * LANES):
+        # In a narrow product, finding the zeros costs what skipping them saves.
+        if product.skip_zeros and not product.lists and (by_rows or product.columns > 4 * LANES):
             if not has_masks or passes > MASK_BLOCKS:
                 scratch.nonzeros[slot] = find_nonzeros(&p, rows, scratch.masks[slot])
             if scratch.nonzeros[slot] >= 0 and (
@@ -252,7 +253,7 @@ cdef void multiply_panel(
             p.target = product.c + block.start * product.c_stride + columns.start
             p.target_stride = product.c_stride
         elif index == passes - 1:
-            step = TILE_ROWS
+            step = TILE_ROWS * (1 if vectors > 4 and product.depth > DEPTH else 4)
         row = 0
         while row < rows:
             sums.rows = span(row, min(rows, row + step))
