@@ -96,13 +96,9 @@ def test_ctrl_c_keeps_the_model_so_far(options):
             time.sleep(0.001)
         signal.raise_signal(signal.SIGINT)
 
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may ignore it
-    try:
-        threading.Thread(target=interrupt_once_training).start()
-        with pytest.warns(UserWarning, match="interrupted by user"):
-            model.fit(X, y)
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    threading.Thread(target=interrupt_once_training).start()
+    with pytest.warns(UserWarning, match="interrupted by user"):
+        model.fit(X, y)
     assert model.score(X, y) > 0.3
 
 
