@@ -40,7 +40,10 @@ def some_network(case, rows, solvers=("adam", "sgd", "hogwild", "natural", "lbfg
         options["input_l1"] = case.pick(0, 1e-3)
     if case.chance():
         y = abs(case.floats(rows, *case.pick((), (case.size(2, 20),))))
-        return MLPRegressor(case.pick("squared_error", "absolute_error", "poisson"), **options), y
+        loss = case.pick("squared_error", "absolute_error", "poisson")
+        if loss == "poisson":  # large weights before an exponential would rightly diverge
+            options["init"] = "gaussian"
+        return MLPRegressor(loss, **options), y
     y = case.rng.permutation(rows) % case.pick(2, case.size(3, 40))
     y = case.rng.integers(2, size=(rows, case.size(2, 20))) if case.chance(0.2) else y
     return MLPClassifier(**options), y

@@ -75,7 +75,15 @@ def test_the_state_holds_no_training_data():
         (lambda state: state["_training"].pop("key"), "damaged.*key"),
         *[
             (lambda state, part=part: state["_training"].update([part]), f"damaged.*{part[0]}")
-            for part in [("rng", 0), ("steps", -1), ("order", np.zeros(300)), ("solver_slots", 1)]
+            for part in [
+                ("rng", None),
+                ("key", 2**64),
+                ("updates", 2**70),
+                ("rng", 0),
+                ("steps", -1),
+                ("order", np.zeros(300)),
+                ("solver_slots", 1),
+            ]
         ],
         (lambda state: state["_training"]["solver_slots"][0]["coefs_"].pop(), "shapes"),
         (lambda state: state.update(out_activation_="other"), "out_activation_"),

@@ -144,6 +144,8 @@ class BaseMLP(Parameters):
         old = vars(self).get("_training")
         if old is None or not incremental:
             self._training = new_state(self, old["steps"] if old else 0)
+        elif old["rng"] is None:
+            raise ValueError("The training state is damaged: it has no rng. Call fit.")
         elif old["solver"] != self.solver:
             self._training = {**old, "solver": self.solver, "updates": 0, "solver_slots": []}
         else:

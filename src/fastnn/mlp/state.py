@@ -21,12 +21,13 @@ def _is_permutation(order: Any) -> bool:
     return np.ndim(order) == 1 and np.array_equal(np.sort(order), np.arange(len(order)))
 
 
+_STEPS = Rule("an int in [0, 2**62)", lambda count: integer(0).accepts(count) and count < 2**62)
 _TRAINING_RULES = {
     "rng": NONE | Rule("a RandomState", lambda rng: isinstance(rng, np.random.RandomState)),
-    "key": NONE | integer(0),
-    "steps": integer(0),
+    "key": NONE | Rule("a 64-bit key", lambda key: integer(0).accepts(key) and key < 2**64),
+    "steps": _STEPS,
     "solver": RULES["solver"],
-    "updates": integer(0),
+    "updates": _STEPS,
     "solver_slots": Rule(
         "a list of dicts",
         lambda slots: isinstance(slots, list) and all(isinstance(slot, dict) for slot in slots),
