@@ -156,3 +156,10 @@ def test_input_gradient_refuses_what_it_cannot_follow(options):
     X, y = images()
     with pytest.raises(ValueError, match="cannot differentiate"):
         small("number", **options).fit(X, y).input_gradient(X)
+
+
+def test_lbfgs_converges_with_batch_norm():
+    X, y = problem()
+    first, last = (small(solver="lbfgs", batch_norm=True, max_iter=n).fit(X, y) for n in (1, 60))
+    assert last.loss_ < 0.01
+    assert (first.intercepts_[0] == last.intercepts_[0]).all()  # their gradient is 0

@@ -27,6 +27,7 @@ def train(problem: Problem) -> None:
         for view in views:
             view.fill(1)
     places = np.flatnonzero(gradient)
+    gradient.fill(0)  # nothing writes that of a bias which BatchNorm cancels
     n_coefs = np.searchsorted(places, weights.coefs_size)
 
     def loss_at(point: Array, clip: bool = False) -> float:
