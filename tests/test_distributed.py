@@ -333,7 +333,8 @@ X = np.memmap(sys.argv[1], np.float32, "w+", shape=(rows, width))
 y = np.arange(rows) % 2
 X[:, 0] = 2 * y - 1
 X = np.memmap(sys.argv[1], np.float32, "r", shape=(rows, width))
-model = MLPClassifier((8,), max_iter=1, early_stopping=True).fit(X[:2000], y[:2000])
+model = MLPClassifier((8,), max_iter=1, early_stopping=True, random_state=0)
+model.fit(X[:2000], y[:2000])
 with open("/proc/self/status") as status:
     used = next(1024 * int(line.split()[1]) for line in status if line.startswith("VmData"))
 resource.setrlimit(resource.RLIMIT_DATA, (used + X.nbytes // 4,) * 2)
