@@ -4,7 +4,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 KERNEL_TESTS := $(wildcard tests/core tests/test_ops.py tests/augment \
-                           tests/preprocessing tests/mlp tests/stored tests/fuzz)
+                           tests/preprocessing tests/mlp tests/stored tests/fuzz \
+                           tests/tabular/test_piecewise.py)
 
 export PYTHONPATH := $(CURDIR)/src
 
