@@ -40,10 +40,11 @@ sanitized-build: build
 	FASTNN_BUILD_ONLY=$$($(BIN)/python -c "from fastnn._core import VARIANT; print(VARIANT)") \
 	    $(BIN)/python setup.py -q build --build-base build/sanitize --build-lib build/sanitize/lib
 
+lint: export PATH := $(abspath $(BIN)):$(PATH)
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/cython-lint src/fastnn/_core/*.pyx src/fastnn/_core/*.pxd
+	$(BIN)/cython-lint src/fastnn/_core/*.pyx src/fastnn/_core/*.pxd  # runs pycodestyle from PATH
 	$(BIN)/mypy
 
 # ARGS picks sections and cases: make compare ARGS="training -k Adam". torch.compile needs C++.
