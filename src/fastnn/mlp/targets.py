@@ -74,7 +74,8 @@ def find_classes(y: Array) -> tuple[Array, Array]:
     if y.dtype.kind == "f":
         finite_floats(y, "y")
     if y.ndim == 1 and y.dtype.kind in "OUS":  # a million strings take long to sort
-        classes = unique_labels(np.array(list(set(y.tolist())), y.dtype))
+        # Each twice, or scikit-learn 1.7.0 warns that most of the labels are unique.
+        classes = unique_labels(np.array(2 * list(set(y.tolist())), y.dtype))
         numbers = {label: number for number, label in enumerate(classes.tolist())}
         return classes.astype(y.dtype), np.fromiter(map(numbers.get, y.tolist()), np.intp, len(y))
     kind = type_of_target(y, input_name="y")
