@@ -11,7 +11,7 @@ from scipy import sparse
 
 from fastnn import PCA, ZCA, MLPRegressor, StandardScaler, augment, init, ops
 
-SIZE = r"MemoryError.*\d [GTPE]iB"
+SIZE = r"MemoryError.*\d\.? [GTPE]iB"
 
 
 def ones(*shape):
