@@ -78,7 +78,7 @@ class StopAtHints(io.TextIOBase):
     """An error stream for Cython, which would only print that a kernel takes the GIL."""
 
     def write(self, text: str) -> int:
-        if text.startswith("performance hint"):
+        if text.startswith("performance hint") and not SANITIZE:  # bounds checks draw hints
             raise SystemExit(text)  # before the C is written, so the next build fails too
         return sys.__stderr__.write(text)
 

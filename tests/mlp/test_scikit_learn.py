@@ -61,7 +61,9 @@ class TestLossCurve:
 
     @pytest.mark.parametrize("size", [1, 77, 1200])
     def test_batch_sizes(self, solver, size):
-        follow("classes", solver=solver, batch_size=size, max_iter=2, nesterovs_momentum=False)
+        # Over thousands of steps, rounding would flip a ReLU and part the two paths.
+        options = {"activation": "tanh", "max_iter": 2, "nesterovs_momentum": False}
+        follow("classes", solver=solver, batch_size=size, **options)
 
     @pytest.mark.parametrize("kind", ["classes", "binary", "multilabel", "numbers"])
     def test_early_stopping(self, solver, kind):

@@ -162,10 +162,17 @@ PRIMITIVE dvec widen_high(vec v) { return _mm256_cvtps_pd(_mm256_extractf128_ps(
 PRIMITIVE vec narrow(dvec low, dvec high) {
     return _mm256_set_m128(_mm256_cvtpd_ps(high), _mm256_cvtpd_ps(low));
 }
+#elif defined(__x86_64__)
+/* Not casts of the lanes: GCC 12 drops the rounding from a narrowing that is widened again. */
+PRIMITIVE dvec widen_low(vec v) { return _mm_cvtps_pd(v); }
+PRIMITIVE dvec widen_high(vec v) { return _mm_cvtps_pd(_mm_movehl_ps(v, v)); }
+PRIMITIVE vec narrow(dvec low, dvec high) {
+    return _mm_movelh_ps(_mm_cvtpd_ps(low), _mm_cvtpd_ps(high));
+}
 #else
-PRIMITIVE dvec widen_low(vec v) { return (dvec){v[0], v[1]}; }
-PRIMITIVE dvec widen_high(vec v) { return (dvec){v[2], v[3]}; }
-PRIMITIVE vec narrow(dvec low, dvec high) { return (vec){low[0], low[1], high[0], high[1]}; }
+PRIMITIVE dvec widen_low(vec v) { return vcvt_f64_f32(vget_low_f32(v)); }
+PRIMITIVE dvec widen_high(vec v) { return vcvt_high_f64_f32(v); }
+PRIMITIVE vec narrow(dvec low, dvec high) { return vcvt_high_f32_f64(vcvt_f32_f64(low), high); }
 #endif
 
 PRIMITIVE float sum_lanes(vec v) {
