@@ -52,10 +52,11 @@ compare: build $(VENV)/has-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE \
 	    $(BIN)/python -m bench.compare --chart docs/images/speed.png $(ARGS)
 
-# Runs each asv benchmark once, to show that it works.
+# Runs each asv benchmark once, to show that it works. asv would drop PYTHONPATH's folders.
 asv-quick: build $(VENV)/has-dev
 	$(BIN)/asv machine --yes > /dev/null
-	$(BIN)/asv run --python=same --quick --dry-run --show-stderr --launch-method=forkserver
+	env -u PYTHONPATH \
+	    $(BIN)/asv run --python=same --quick --dry-run --show-stderr --launch-method=forkserver
 
 # The other builds. Each has a folder in build/. TESTS picks the tests.
 .PHONY: test-clang test-aarch64 test-oldest
