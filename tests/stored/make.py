@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
 
 import fastnn
 from fastnn import PCA, ZCA, MeanSubtractor, MinMaxScaler, MLPClassifier, MLPRegressor, augment
@@ -27,8 +28,9 @@ def answers(model, X, y):
     output = next(getattr(model, name) for name in METHODS if hasattr(model, name))
     results = [output(X)]
     if hasattr(model, "partial_fit"):
-        for rows in (slice(None), slice(9)):
-            model.partial_fit(X[rows], y[rows])
+        with threadpool_limits(1):  # on more, Hogwild's steps vary from run to run
+            for rows in (slice(None), slice(9)):
+                model.partial_fit(X[rows], y[rows])
         results.append(output(X))
     elif hasattr(model, "warm_start"):
         model.set_params(warm_start=True).fit(X, y)
