@@ -104,13 +104,20 @@ def test_the_accuracy_promise(rows, width, condition, units, dtype, solver, kept
 
 
 @exact_solvers
-@pytest.mark.parametrize("units", [0, 4, 10])
-@pytest.mark.parametrize("shape", [(12, 40), (300, 20)])
+@pytest.mark.parametrize("units", [0, 4, 10, 15, 30])
+@pytest.mark.parametrize("shape", [(12, 40), (300, 20), (200, 4)])
 def test_mixed_units_with_spare_directions(solver, units, shape):
     X = rng.standard_normal(shape) * 10 ** rng.uniform(-units, units, shape[1])
     X = np.hstack([X, X[:, [np.argsort(X.std(axis=0))[-4]]], np.ones((len(X), 1))])
     X = X.astype(np.float32)
     assert_whitens(PCA(whiten=True, svd_solver=solver), X, min(shape[0] - 1, shape[1]))
+
+
+@exact_solvers
+@pytest.mark.parametrize("copies", [[], [0], [0, 0, 1, 3]])
+def test_columns_twenty_digits_apart(solver, copies):
+    X = rng.standard_normal((200, 4), np.float32) * np.float32([1e30, 1e10, 1e-10, 1e-30])
+    assert_whitens(PCA(whiten=True, svd_solver=solver), np.hstack([X[:, copies], X]), 4)
 
 
 @pytest.mark.parametrize("size", [1e-42, 1e-25, 1e25, 3e37])

@@ -97,9 +97,14 @@ def singular_pairs(matrix: Array) -> tuple[Array, Array]:
     return values, vectors.T
 
 
-def graded_singular_pairs(matrix: Array) -> tuple[Array, Array]:
-    """The same for a wide matrix by Jacobi's method: slow, but accurate whatever the scaling."""
-    with one_blas_thread():
-        values, vectors, _, work, _, info = lapack.dgejsv(matrix.T, joba=2, jobr=0, jobp=0)
+def graded_singular_pairs(matrix: Array, pivots: Array) -> tuple[Array, Array]:
+    """The same for the R of a pivoted QR, by Jacobi's method: slow, but accurate at any scaling."""
+    # LAPACK's own order, by size, would pivot on a long column's duplicate. That leaves rounding
+    # in the short axes, just where the long column magnifies it.
+    order = np.append(pivots, np.setdiff1d(np.arange(matrix.shape[1]), pivots))
+    with one_blas_thread():  # asked for both sets of vectors, it drops the tiniest rotations
+        values, vectors, _, work, _, info = lapack.dgejsv(
+            matrix.T[order], joba=0, jobv=3, jobr=0, jobp=0
+        )
     require_success("dgejsv", info)
-    return values * (work[0] / work[1]), vectors.T
+    return values * (work[0] / work[1]), vectors[np.argsort(order)].T

@@ -134,18 +134,18 @@ def _in_units(scaled_squares: Array, scaled_axes: Array, lengths: Array) -> tupl
     factor = np.sqrt(scaled_squares[:rank, None]) * scaled_axes[:rank]
     values, axes = singular_pairs(factor * lengths)
     if values[-1] < RESOLVED * values[0]:
-        factor = _triangular(factor, lengths, min(1e-3 * weakest**0.5, 3e-7)) * lengths
-        values, axes = graded_singular_pairs(factor)
+        factor, pivots = _triangular(factor, lengths, min(1e-3 * weakest**0.5, 3e-7))
+        values, axes = graded_singular_pairs(factor * lengths, pivots)
     is_real = values**2 > null * along(axes, lengths**2)
     return values[is_real] ** 2, axes[is_real]
 
 
-def _triangular(factor: Array, lengths: Array, tolerance: float) -> Array:
-    """Return R of a QR that takes the longest columns first, and clears each one that is used up.
+def _triangular(factor: Array, lengths: Array, tolerance: float) -> tuple[Array, Array]:
+    """Return R and the pivots of a QR that takes long columns first, and clears those used up.
 
     The rounding left in the duplicate of a long column would otherwise outweigh a short column.
     """
-    rest, rows = factor.copy(), []
+    rest, rows, pivots = factor.copy(), [], []
     for _ in range(len(factor)):
         norms = np.sqrt(np.einsum("ij,ij->j", rest, rest))
         rest[:, norms < tolerance] = norms[norms < tolerance] = 0
@@ -154,8 +154,9 @@ def _triangular(factor: Array, lengths: Array, tolerance: float) -> Array:
         pivot = np.argmax(norms * lengths)
         direction = rest[:, pivot] / norms[pivot]
         rows.append(np.einsum("i,ij->j", direction, rest))
+        pivots.append(pivot)
         rest -= np.outer(direction, rows[-1])
-    return np.array(rows)
+    return np.array(rows), np.array(pivots)
 
 
 def of_gram(X: Any, request: Request) -> Spectrum | None:
