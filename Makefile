@@ -53,7 +53,7 @@ compare: build $(VENV)/has-bench
 	    $(BIN)/python -m bench.compare --chart docs/images/speed.png $(ARGS)
 
 # Runs each asv benchmark once, to show that it works. asv would drop PYTHONPATH's folders.
-asv-quick: build $(VENV)/has-dev
+asv-quick: build $(VENV)/has-dev $(VENV)/has-test
 	$(BIN)/asv machine --yes > /dev/null
 	env -u PYTHONPATH \
 	    $(BIN)/asv run --python=same --quick --dry-run --show-stderr --launch-method=forkserver

@@ -1,11 +1,15 @@
 """Training with each solver and each kind of layer, and prediction."""
 
+import pickle
 import warnings
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
-from fastnn import MLPClassifier, MLPRegressor
+from fastnn import PCA, MLPClassifier, MLPRegressor, init
+from fastnn.augment import Shift
 
 from .data import classification, gaussian, regression
 
@@ -13,9 +17,17 @@ NETWORKS = {"54-64-64-7": (54, 64, 64, 7), "784-256-128-10": (784, 256, 128, 10)
 OPTIONS = {
     **{name: {"solver": name} for name in ("sgd", "adam", "lbfgs", "hogwild", "natural")},
     "BatchNorm and dropout": {"batch_norm": True, "dropout": 0.2},
-    "tanh": {"activation": "tanh"},
+    **{name: {"activation": name} for name in ("tanh", "gelu")},
+    "automatic rate": {"learning_rate_init": "auto", "learning_rate": "cosine"},
+    "class weights and L1": {"class_weight": "balanced", "input_l1": 1e-4},
     "full batch": {"batch_size": "full"},
     "early stopping": {"early_stopping": True},
+}
+FORMS = {
+    "float64": np.float64,
+    "column-major": np.asfortranarray,
+    "frame": pd.DataFrame,
+    "CSR": lambda X: sparse.csr_array(X * (X > 2)),
 }
 
 
@@ -39,6 +51,55 @@ class Training:
 
     def peakmem_fit(self, network, option):
         self.model.fit(self.X, self.y)
+
+
+class Inputs:
+    param_names = ("form",)
+    params = (list(FORMS),)
+
+    def setup(self, form):
+        self.model, X, self.y = problem("784-256-128-10", 5000)
+        self.X = FORMS[form](X)
+        self.model.fit(self.X, self.y)
+
+    def time_fit(self, form):
+        self.model.fit(self.X, self.y)
+
+    def time_predict(self, form):
+        self.model.predict(self.X)
+
+
+class Images:
+    def setup(self):
+        options = {"augment": Shift(x=(-2, 2), y=(-2, 2)), "preprocess": PCA(64, whiten=True)}
+        self.model, X, self.y = problem("784-256-128-10", 5000, **options)
+        self.images = (128 + 25 * X).astype(np.uint8).reshape(-1, 28, 28)
+
+    def time_fit(self):
+        self.model.fit(self.images, self.y)
+
+    def peakmem_fit(self):
+        self.model.fit(self.images, self.y)
+
+
+class InitialWeights:
+    param_names = ("init",)
+    params = (init.__all__,)
+
+    def time_draw(self, name):
+        getattr(init, name)(784, 256, seed=0)
+
+
+class FittedModel:
+    def setup(self):
+        model, X, y = problem("784-256-128-10", 1000, batch_norm=True)
+        self.model = model.fit(X, y)
+
+    def time_store_and_load(self):
+        pickle.loads(pickle.dumps(self.model))
+
+    def time_fold_batch_norm(self):
+        self.model.fold_batch_norm()
 
 
 class SingleBatch:

@@ -43,3 +43,7 @@ class Kernels:
     def peakmem_dropout(self, shape):
         _, cache = ops.dropout_forward(self.x, 0.2, seed=0)
         ops.dropout_backward(self.dy, cache)
+
+
+def timeraw_import():
+    return "import fastnn.ops", "import numpy"

@@ -24,14 +24,17 @@ class Encoding:
 
 
 class RawTable:
-    def setup(self):
+    param_names = ("task",)
+    params = (["classifier", "regressor"],)
+
+    def setup(self, task):
         numbers, self.y = classification(2000, 12, 3)
         self.X = numbers.astype(object)
         self.X[:, :4] = np.array(list("abcde"))[np.digitize(numbers[:, :4], [-1, -0.3, 0.3, 1])]
-        self.model = tabular_pipeline("classifier", random_state=0).fit(self.X, self.y)
+        self.model = tabular_pipeline(task, random_state=0).fit(self.X, self.y)
 
-    def time_fit(self):
+    def time_fit(self, task):
         self.model.fit(self.X, self.y)
 
-    def time_predict(self):
+    def time_predict(self, task):
         self.model.predict(self.X)
