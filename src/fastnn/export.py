@@ -180,9 +180,11 @@ def _outputs_of(model: Any, inputs: list) -> dict[str, Any]:
 
 def _parse(scope: Any, model: Any, inputs: list, custom_parsers: Any = None) -> list:
     if isinstance(model, _NETWORKS):
-        parse = require("skl2onnx._parse", "onnx")._parse_sklearn
+        parse = require("skl2onnx._parse", "onnx").parse_sklearn  # documented under this name
         for _, step in [("", _Rows(model)), *_steps_of(getattr(model, "preprocess_", None), "")]:
             inputs = parse(scope, step, inputs, custom_parsers=custom_parsers)
+            for variable in inputs:  # it took them for the graph's outputs
+                variable.init_status(is_leaf=False)
     operator = scope.declare_local_operator(f"Fastnn{type(model).__name__}", model)
     operator.inputs = inputs
     for name, kind in _outputs_of(model, inputs).items():
