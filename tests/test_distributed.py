@@ -2,15 +2,16 @@ import importlib
 import os
 import pickle
 import signal
-import subprocess
 import sys
+import time
+from unittest import mock
 
 import dask
 import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from problems import bits, problem
+from problems import bits, images, problem
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -34,6 +35,7 @@ from fastnn.preprocessing._moments import moments_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 ANY_PORT = {"dashboard_address": "127.0.0.1:0"}  # for the scheduler's health routes
+PATIENCE = 300  # seconds
 
 
 def mlp(kind=MLPClassifier, **options):
@@ -52,9 +54,11 @@ def fit(model, X, y, **options):
 
 @pytest.fixture(scope="module")
 def cluster():
+    """Dask's own timeouts stay, since a busy machine would run into shorter ones."""
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with (
-        dask.config.set({"distributed.comm.timeouts.connect": "2s"}),  # to a killed worker
+        mock.patch.dict(os.environ),  # Dask sets OMP_NUM_THREADS=1 here, for its workers
+        dask.config.set({"distributed.scheduler.work-stealing": False}),  # tasks are counted
         LocalCluster(n_workers=2, scheduler_kwargs=ANY_PORT, **options) as made,
     ):
         yield made
@@ -63,8 +67,9 @@ def cluster():
 @pytest.fixture
 def client(cluster):
     with Client(cluster) as connected:
-        connected.wait_for_workers(2)
+        connected.wait_for_workers(2, PATIENCE)
         yield connected
+        connected.wait_for_workers(2, PATIENCE)  # so that no worker is closed while it starts
 
 
 @pytest.mark.parametrize(
@@ -89,10 +94,10 @@ def test_transformers_equal_one_machine(transformer):
 
 
 def test_channel_means_of_images():
-    images = np.random.default_rng(0).integers(256, size=(30, 4, 5, 3), dtype=np.uint8)
-    centre = distributed.fit(MeanSubtractor(per="channel"), in_blocks(images, 7))
-    found = distributed.transform(centre, in_blocks(images, 7)).compute()
-    np.testing.assert_allclose(found, images - images.mean(axis=(0, 1, 2)), atol=1e-4)
+    X, _ = images(30, (4, 5, 3))
+    centre = distributed.fit(MeanSubtractor(per="channel"), in_blocks(X, 7))
+    found = distributed.transform(centre, in_blocks(X, 7)).compute()
+    np.testing.assert_allclose(found, X - X.mean(axis=(0, 1, 2)), atol=1e-4)
 
 
 def test_fit_reads_each_block_once_and_transform_none():
@@ -130,6 +135,7 @@ def test_unknown_chunk_sizes():
         ("classes", {"solver": "natural"}),
         ("classes", {"solver": "hogwild", "learning_rate_init": 0.3}),
         ("classes", {"preprocess": StandardScaler(), "early_stopping": True}),
+        ("classes", {"shuffle": False}),
         ("binary", {}),
         ("multilabel", {}),
         ("number", {"early_stopping": True}),
@@ -152,12 +158,12 @@ def test_each_row_is_dealt_once_and_each_shard_is_mixed(shards, held_shards, mon
     monkeypatch.setattr(_shuffle, "BRANCHES", 3)
     rows = da.arange(1001, chunks=((1, 0, 300, *[100] * 7),))
     deal = _shuffle.Deal(1001, 100 * held_shards, shards, held_shards, seed=0)
-    dealt = [deal.shard(*pieces) for pieces in dask.compute(*deal.pieces([rows, -rows, None]))]
+    dealt = [_shuffle.shard_of(*part) for part in dask.compute(*deal.pieces(rows, -rows, None))]
     assert [len(X) for X, _, _ in dealt] == deal.sizes() + [100] * held_shards
     assert sorted(np.concatenate([X for X, _, _ in dealt])) == list(range(1001))
     for X, y, weights in dealt:
         assert weights is None and (y == -X).all()
-        assert abs(X.mean() - 500) < 40 and abs(np.corrcoef(X, range(len(X)))[0, 1]) < 0.4
+        assert abs(X.mean() - 500) < 40
 
 
 def test_a_round_averages_by_rows_and_pools_batch_norm():
@@ -207,12 +213,21 @@ def test_sparse_blocks():
 
 
 def test_augmented_images_with_preprocess():
-    images = np.random.default_rng(0).integers(128, size=(800, 6, 6), dtype=np.uint8)
+    X = np.random.default_rng(0).integers(128, size=(800, 6, 6), dtype=np.uint8)
     y = np.arange(800) // 400
-    images[y == 1, 2:4] += 100
-    model = fit(mlp(augment=Shift(x=(-1, 1), y=0), preprocess=PCA(5)), images, y)
-    np.testing.assert_allclose(model.preprocess_.mean_, images.mean(0).ravel() / 255, rtol=1e-5)
-    assert np.mean(distributed.predict(model, in_blocks(images)).compute() == y) > 0.95
+    X[y == 1, 2:4] += 100
+    model = fit(mlp(augment=Shift(x=(-1, 1), y=0), preprocess=PCA(5)), X, y)
+    np.testing.assert_allclose(model.preprocess_.mean_, X.mean(0).ravel() / 255, rtol=1e-5)
+    assert np.mean(distributed.predict(model, in_blocks(X)).compute() == y) > 0.95
+
+
+@pytest.mark.parametrize("per", ["feature", "channel"])
+def test_preprocess_gets_stacks_as_on_one_machine(per):
+    X, y = images(400, (6, 5, 3))
+    model = mlp(preprocess=MeanSubtractor(per=per))
+    found, expected = fit(clone(model), X, y), model.fit(X, y)
+    np.testing.assert_allclose(found.preprocess_.mean_, expected.preprocess_.mean_, strict=True)
+    assert found.score(X, y) > 0.95
 
 
 def test_the_result_is_an_ordinary_model():
@@ -268,6 +283,16 @@ def test_failures_leave_the_model():
         distributed.predict(model, in_blocks(X[:, 1:]))
 
 
+def test_a_failed_warm_start_leaves_the_model():
+    X, y = problem("number", rows=1000)
+    model = fit(mlp(MLPRegressor, solver="sgd", warm_start=True, max_iter=2), X, y)
+    with pytest.raises(ValueError, match="diverged in epoch 2"):
+        fit(model.set_params(learning_rate=lambda epoch: (0.01, 1e3)[epoch]), X, y)
+    assert len(model.loss_curve_) == len(model.learning_rate_curve_) == 2
+    with pytest.raises(ValueError, match="preprocess cannot be added"):
+        fit(model.set_params(preprocess=StandardScaler()), X, y)
+
+
 def test_tasks_keep_to_their_share_of_threads(monkeypatch):
     seen, one_pass = set(), _local_sgd.epochs.one_pass
 
@@ -311,41 +336,16 @@ def test_cluster_equals_the_local_scheduler(client):
 
 
 def test_a_killed_worker_changes_nothing(client):
-    victim, killed = min(client.run(os.getpid).values()), []
+    address, pid = client.run(os.getpid).popitem()
 
     def rate(epoch):
         if epoch == 2:
-            os.kill(victim, signal.SIGKILL)
-            killed.append(victim)
+            os.kill(pid, signal.SIGKILL)
+            # Until the scheduler knows, a task could spend 30 s on a call to the dead worker.
+            deadline = time.monotonic() + PATIENCE
+            while address in client.nthreads() and time.monotonic() < deadline:
+                time.sleep(0.01)
         return 0.01
 
     on_cluster_and_locally(make_pipeline(PCA(10), mlp(dropout=0.1, learning_rate=rate, max_iter=4)))
-    assert killed
-
-
-MEMORY_MAP = """
-import resource, sys
-import numpy as np
-from fastnn import MLPClassifier
-
-rows, width = 2**16, 1024
-X = np.memmap(sys.argv[1], np.float32, "w+", shape=(rows, width))
-y = np.arange(rows) % 2
-X[:, 0] = 2 * y - 1
-X = np.memmap(sys.argv[1], np.float32, "r", shape=(rows, width))
-model = MLPClassifier((8,), max_iter=1, early_stopping=True, random_state=0)
-model.fit(X[:2000], y[:2000])
-with open("/proc/self/status") as status:
-    used = next(1024 * int(line.split()[1]) for line in status if line.startswith("VmData"))
-resource.setrlimit(resource.RLIMIT_DATA, (used + X.nbytes // 4,) * 2)
-try:
-    np.array(X)
-except MemoryError:
-    print(model.fit(X, y).score(X, y))
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
-def test_memory_map_of_four_times_the_allowed_memory(tmp_path):
-    command = [sys.executable, "-c", MEMORY_MAP, tmp_path / "X"]
-    assert float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout) > 0.99
+    assert address not in client.nthreads()

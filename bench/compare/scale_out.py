@@ -99,7 +99,6 @@ def natural_gradient(layers: tuple[int, ...]) -> Row:
 def two_workers(**options: Any) -> Iterator[Client]:
     options |= {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
     with (
-        dask.config.set({"distributed.comm.timeouts.connect": "2s"}),  # to a killed worker
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster) as client,
     ):
@@ -136,19 +135,16 @@ def noisy_rows(y: np.ndarray, width: int, block_id: tuple[int, ...] = (1, 1)) ->
     return X
 
 
-def beyond_memory(limit: int, counts_process: bool) -> Row:
-    """Four times what both workers may hold. A limit below the imports' 175 MB counts data only."""
+def beyond_memory(limit: int) -> Row:
+    """Four times the memory of both workers, under Dask's default thresholds."""
     rows, width = 8 * limit // (4 * 500), 500
     y = da.arange(rows, chunks=6250) >= rows // 2  # sorted by class
     X = y.map_blocks(noisy_rows, width, new_axis=1, chunks=(y.chunks[0], width), dtype=np.float32)
     model = MLPClassifier((16,), max_iter=1, random_state=0)
-    settings = {"target": 0.3}
-    if not counts_process:
-        settings |= dict.fromkeys(("spill", "pause", "terminate"), False)
-    settings = {f"distributed.worker.memory.{name}": value for name, value in settings.items()}
-    with dask.config.set(settings), two_workers(memory_limit=limit) as client:
-        workers = set(client.nthreads())
+    with two_workers(memory_limit=limit) as client:
+        workers, start = set(client.nthreads()), time.process_time()
         seconds = seconds_of(partial(distributed.fit, model, X, y))
+        cpu = time.process_time() - start + sum(client.run(time.process_time).values())
         lost = len(workers - set(client.nthreads()))
         peaks = client.run(lambda dask_worker: max(dask_worker.monitor.quantities["memory"]))
     y_test = np.arange(10_000) % 2 == 0
@@ -156,16 +152,20 @@ def beyond_memory(limit: int, counts_process: bool) -> Row:
     notes = {"Data": f"{X.nbytes / 1e9:.1f} GB", "Workers lost": str(lost)}
     notes |= {
         "Largest worker": f"{max(peaks.values()) / 1e6:.0f} MB",
+        "CPU time": duration(cpu),
         "Accuracy": f"{accuracy:.3f}",
     }
-    return Row({OURS: seconds}, notes, unless(accuracy > 0.95, "an accuracy of 0.95"))
+    return Row(
+        {OURS: seconds}, notes, unless(accuracy > 0.95 and not lost, "0.95, with no worker lost")
+    )
 
 
 def killed_worker() -> Row:
     X = da.random.default_rng(0).standard_normal((200_000, 100), chunks=(20_000, 100))
     y = X[:, :4].argmax(axis=1)
     whole = MLPClassifier(dropout=0.1, max_iter=8, random_state=0)
-    with two_workers() as client:
+    impatient = {"distributed.comm.timeouts.connect": "2s"}  # with the killed worker
+    with dask.config.set(impatient), two_workers() as client:
         distributed.fit(clone(whole).set_params(max_iter=1), X, y)  # the workers' imports
         undisturbed = seconds_of(partial(distributed.fit, whole, X, y))
         address, pid = client.run(os.getpid).popitem()
@@ -230,8 +230,7 @@ TABLES = {
         "sorted": partial(fashion_on_dask, True),
     },
     "Dask under strain": {
-        "workers that may hold 100 MB of data": partial(beyond_memory, 100_000_000, False),
-        "worker processes of 600 MB": partial(beyond_memory, 600_000_000, True),
+        "worker processes of 600 MB": partial(beyond_memory, 600_000_000),
         "killed worker": killed_worker,
     },
     "A round of local SGD": {

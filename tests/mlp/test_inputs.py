@@ -156,3 +156,19 @@ def test_more_than_2_to_the_31_values():
     y = X[:, -1] > 0
     model = small(hidden_layer_sizes=(), class_weight="balanced", learning_rate_init=0.01)
     assert_array_equal(model.set_params(max_iter=1).fit(X, y).predict(X), y)
+
+
+def test_a_memory_map_is_read_where_it_is(tmp_path):
+    y = np.arange(2**14) % 2
+    X = np.memmap(tmp_path / "X", np.float32, "w+", shape=(len(y), 512))
+    X[:, 0] = 2 * y - 1
+    X = np.memmap(tmp_path / "X", X.dtype, "r", shape=X.shape)
+    model = small(early_stopping=True)
+    tracemalloc.start()  # the core's memory is NumPy's, which reports here
+    try:
+        with threadpool_limits(2):
+            score = model.fit(X, y).score(X, y)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert score > 0.99 and peak < X.nbytes / 4

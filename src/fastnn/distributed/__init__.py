@@ -27,7 +27,7 @@ from fastnn._rules import NONE, integer
 from fastnn.distributed import _local_sgd
 from fastnn.distributed._tasks import da, dask, merged, on_one_thread
 from fastnn.mlp.base import BaseMLP
-from fastnn.mlp.inputs import _centred, _divided, _flattened
+from fastnn.mlp.inputs import new_preprocess, preprocess_input
 from fastnn.preprocessing import MeanSubtractor
 from fastnn.preprocessing._base import Transformer
 from fastnn.preprocessing._moments import Moments
@@ -198,11 +198,8 @@ def _merge(first: Moments | None, second: Moments | None) -> Moments | None:
 
 
 def _fit_preprocess(model: BaseMLP, X: Any) -> Any:
-    return fit(clone(model.preprocess), _blockwise(partial(_plain_table, model), X))
-
-
-def _plain_table(model: BaseMLP, block: Any) -> Any:
-    return _divided(*_flattened(model, _centred(model, block)))
+    transformer = new_preprocess(model)
+    return fit(transformer, _blockwise(partial(preprocess_input, copy.copy(model)), X))
 
 
 def _blockwise(function: Any, X: Any) -> Any:

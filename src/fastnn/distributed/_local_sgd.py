@@ -17,12 +17,13 @@ from sklearn.base import is_classifier
 
 from fastnn._arrays import Array
 from fastnn._core.team import max_threads
-from fastnn.distributed._shuffle import Deal
+from fastnn.distributed._shuffle import Deal, shard_of
 from fastnn.distributed._tasks import blocks_of, da, dask, distributed, merged, own_threads
 from fastnn.mlp import epochs
 from fastnn.mlp.base import BaseMLP
 from fastnn.mlp.inputs import check_inputs, plain_data
 from fastnn.mlp.problem import AUTO_BATCH_SIZE, Problem
+from fastnn.mlp.state import rewound_on_failure
 from fastnn.mlp.stopping import Validation
 from fastnn.mlp.targets import check_targets, check_weights, class_weights, find_classes
 from fastnn.mlp.weights import Arrays, load, network_of
@@ -96,10 +97,8 @@ def fit(
     """Fit on Dask arrays that have the same chunks of rows."""
     if y is None:
         check_targets(y, model, numeric=False)
-    with model._fitting():
-        fresh = not (model.__sklearn_is_fitted__() and model.warm_start)
-        if fresh:
-            model._forget()
+    with model._fitting(), rewound_on_failure(model):
+        fresh = model._starts_afresh(incremental=False)
         model._start_state(incremental=False)
         n_held = math.ceil(model.validation_fraction * len(X)) if model.early_stopping else 0
         if len(X) <= n_held or (model.early_stopping and n_held < 2):
@@ -107,9 +106,9 @@ def fit(
         classes, totals = _count_classes(model, y, weights)
 
         seats, deal = _plan(model, X, n_held, replicas, rounds)
-        pieces = deal.pieces([X, y, weights])
+        pieces = deal.pieces(X, y, weights)
         homes = list(islice(cycle(seats), len(pieces)))
-        tasks = [seat.task(deal.shard, *lazy) for seat, lazy in zip(homes, pieces, strict=True)]
+        tasks = [seat.task(shard_of, *lazy) for seat, lazy in zip(homes, pieces, strict=True)]
         # Shards stay on their workers, in memory or spilled to disk.
         shards = list(map(Shard, homes, dask.persist(*tasks, optimize_graph=False)))
         shards, held, sizes = shards[: deal.shards], shards[deal.shards :], deal.sizes()
@@ -242,7 +241,9 @@ def _train_replica(model: BaseMLP, shard: list, rate: float, seed: int, threads:
         problem = Problem(model, X, y, targets, fresh=False, holds_out=False)
         solver = problem.solver(problem.trainer)
         solver.resume(model._training["solver_slots"])
-        loss = epochs.one_pass(problem, solver, problem.rows, rate)
+        # A shard's rows may be sorted, so they get one fixed shuffle at the least.
+        rows = problem.rows if model.shuffle else np.random.default_rng(0).permutation(len(y))
+        loss = epochs.one_pass(problem, solver, rows, rate)
     return Replica(len(y), loss, problem.trainer.steps, problem.weights.arrays, solver.state())
 
 

@@ -2,20 +2,26 @@
 
 Indexing a Dask array by a permutation would hold an index for each row on the client, and make a
 task for each pair of blocks. Here the rows travel in stages, each of which is linear in the blocks.
+A stage copies each row once, and no task holds more than twice a block, so that Dask can spill
+the rest in time.
 """
 
-from itertools import accumulate, pairwise
+import math
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from fastnn._arrays import Array
-from fastnn.distributed._tasks import blocks_of, dask
+from fastnn.distributed._tasks import blocks_of, da, dask
 
-BRANCHES = 16  # of a stage
+BRANCHES = 24  # the most of a stage
 
 Rows = list[Any]  # each row's shard number, then X, y and the sample weights or None
+Ranges = list[tuple[int, int]]  # of shard numbers
 
 
 class Deal(NamedTuple):
@@ -31,60 +37,82 @@ class Deal(NamedTuple):
         """Of the training shards."""
         return [len(range(i, self.n_rows - self.n_held, self.shards)) for i in range(self.shards)]
 
-    def numbered(self, edges: tuple[int, int], *columns: Any) -> Rows:
-        """Choose the shard of each row of a block."""
-        start, stop = edges
+    def pieces(self, X: Any, y: Any, weights: Any) -> list[list]:
+        """Return the lazy pieces of each shard, for Dask arrays with the same chunks of rows."""
+        ranges = _branches(0, self.shards + self.held_shards)
+        starts = da.from_array(np.cumsum((0, *X.chunks[0][:-1])), chunks=1)
+        # As a step of the array, it fuses with what makes the block, which then is never stored.
+        cuts = da.blockwise(
+            partial(self._cut_block, ranges),
+            (0,),
+            *(starts, (0,)),
+            *(X, tuple(range(X.ndim))),
+            *(y, (0, X.ndim)[: y.ndim]),
+            *(weights, None if weights is None else (0,)),
+            align_arrays=False,
+            adjust_chunks={0: X.chunks[0]},
+            concatenate=True,
+            meta=np.empty(0, object),
+        )
+        return _route(blocks_of(cuts), ranges)
+
+    def _cut_block(self, ranges: Ranges, starts: Array, *columns: Any) -> list[Rows]:
+        """Choose the shard of each row of a block, and cut it for the first stage."""
+        start = int(starts[0])
+        stop = start + columns[0].shape[0]
         held = np.arange(start * self.n_held // self.n_rows, stop * self.n_held // self.n_rows)
         first = start - start * self.n_held // self.n_rows
         trained = np.arange(first, first + stop - start - len(held))
         numbers = np.append(trained % self.shards, self.shards + held % max(1, self.held_shards))
-        np.random.default_rng([self.seed, 0, start]).shuffle(numbers)
-        return [numbers, *(c.tocsr() if sparse.issparse(c) else c for c in columns)]
-
-    def pieces(self, arrays: list) -> list[list]:
-        """Return the lazy pieces of each shard, for Dask arrays with the same chunks of rows."""
-        edges = list(pairwise(accumulate(filter(None, arrays[0].chunks[0]), initial=0)))
-        columns = [[None] * len(edges) if a is None else blocks_of(a) for a in arrays]
-        parts = [dask.delayed(self.numbered)(*block) for block in zip(edges, *columns, strict=True)]
-        return _route(parts, 0, self.shards + self.held_shards)
-
-    def shard(self, *pieces: Rows) -> list:
-        """Return a shard's X, y and sample weights, in a random order."""
-        numbers, *columns = _joined(*pieces)
-        order = np.random.default_rng([self.seed, 1, numbers[0]]).permutation(len(numbers))
-        return _taken(columns, order)
+        np.random.default_rng([self.seed, start]).shuffle(numbers)
+        return _cut(ranges, [numbers, *(c.tocsr() if sparse.issparse(c) else c for c in columns)])
 
 
-def _route(parts: list, first: int, stop: int) -> list[list]:
-    """Send the rows of the parts on towards the shards from `first` up to `stop`."""
-    if stop - first == 1:
-        return [parts]
-    branches = min(BRANCHES, stop - first)
-    ranges = list(pairwise(first + (stop - first) * i // branches for i in range(branches + 1)))
-    cuts = [dask.delayed(_cut)(part, ranges) for part in parts]
+def shard_of(*pieces: Rows) -> list:
+    """Return a shard's X, y and sample weights, in the order of the blocks."""
+    return _joined(pieces)[1:]
+
+
+def _branches(first: int, stop: int) -> Ranges:
+    """Split a range of shards so that the fewest stages reach them, each with as many branches."""
+    count = stop - first
+    stages = max(1, math.ceil(math.log(count, BRANCHES) - 1e-9))
+    branches = math.ceil(count ** (1 / stages) - 1e-9)
+    return list(pairwise(first + count * i // branches for i in range(branches + 1)))
+
+
+def _route(cuts: list, ranges: Ranges) -> list[list]:
+    """Send each piece of the cuts on towards the shards of its range."""
     shards = []
     for branch, (low, high) in enumerate(ranges):
         with dask.annotate(priority=1):  # or a cut is spilled whole, and read back for each piece
             pieces = [cut[branch] for cut in cuts]
-        if high - low > 1:  # back to the size of a block
-            starts = range(0, len(pieces), branches)
-            pieces = [dask.delayed(_joined)(*pieces[i : i + branches]) for i in starts]
-        shards += _route(pieces, low, high)
+        if high - low == 1:
+            shards.append(pieces)
+            continue
+        finer, size = _branches(low, high), len(ranges)  # so many pieces make a block again
+        cut_again = dask.delayed(partial(_cut, finer))
+        shards += _route(
+            [cut_again(*pieces[i : i + size]) for i in range(0, len(pieces), size)], finer
+        )
     return shards
 
 
-def _cut(rows: Rows, ranges: list[tuple[int, int]]) -> list[Rows]:
-    return [_taken(rows, np.flatnonzero((low <= rows[0]) & (rows[0] < top))) for low, top in ranges]
+def _cut(ranges: Ranges, *parts: Rows) -> list[Rows]:
+    return [_joined([_within(part, *limits) for part in parts]) for limits in ranges]
 
 
-def _taken(columns: list, index: Array) -> list:
-    return [None if column is None else column[index] for column in columns]
+def _within(rows: Rows, low: int, high: int) -> Rows:
+    index = np.flatnonzero((low <= rows[0]) & (rows[0] < high))
+    return [None if column is None else column[index] for column in rows]
 
 
-def _joined(*parts: Rows) -> Rows:
+def _joined(parts: Sequence[Rows]) -> Rows:
     def stacked(blocks: tuple) -> Any:
-        if sparse.issparse(blocks[0]):
-            return sparse.vstack(blocks, format="csr")
-        return None if blocks[0] is None else np.concatenate(blocks)
+        if len(blocks) == 1 or blocks[0] is None:
+            return blocks[0]
+        return (
+            sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
+        )
 
     return [stacked(blocks) for blocks in zip(*parts, strict=True)]

@@ -100,16 +100,7 @@ class BaseMLP(Parameters):
         self, X: Any, y: Any, sample_weight: Any, validation: Any, incremental: bool, **options: Any
     ) -> Self:
         with self._fitting(), rewound_on_failure(self):
-            self._check_combinations(incremental)
-            fresh = not (self.__sklearn_is_fitted__() and (incremental or self.warm_start))
-            if fresh:
-                self._forget()
-            elif (self.preprocess is not None) != ("preprocess_" in vars(self)):
-                raise ValueError(
-                    "preprocess cannot be added to a fitted model, or taken from it. To start "
-                    "afresh, call fit without warm_start."
-                )
-            self.t_ = getattr(self, "t_", 0)  # the weights may have been set by hand
+            fresh = self._starts_afresh(incremental)
             X = check_inputs(self, X, reset=fresh)
             targets = self._learn_targets(
                 y, sample_weight, fresh, incremental=incremental, **options
@@ -135,10 +126,20 @@ class BaseMLP(Parameters):
             self.__dict__.update(problem.weights.copies())
         return self
 
-    def _forget(self) -> None:
-        for name in LEARNED & vars(self).keys():
-            delattr(self, name)
-        self.t_ = 0
+    def _starts_afresh(self, incremental: bool) -> bool:
+        """Say whether this call starts from new weights, and if so forget the last fit."""
+        self._check_combinations(incremental)
+        fresh = not (self.__sklearn_is_fitted__() and (incremental or self.warm_start))
+        if fresh:
+            for name in LEARNED & vars(self).keys():
+                delattr(self, name)
+        elif (self.preprocess is not None) != ("preprocess_" in vars(self)):
+            raise ValueError(
+                "preprocess cannot be added to a fitted model, or taken from it. To start "
+                "afresh, call fit without warm_start."
+            )
+        self.t_ = getattr(self, "t_", 0)  # the weights may have been set by hand
+        return fresh
 
     def _start_state(self, incremental: bool) -> None:
         old = vars(self).get("_training")

@@ -81,27 +81,34 @@ def _flattened(model: Parameters, X: Any) -> tuple[Any, int]:
     return X.reshape(len(X), -1) if _is_stack(X) else X, divisor_of(model, X)
 
 
-def _divided(X: Any, divisor: int) -> Any:
-    return X if divisor == 1 else np.divide(X, divisor, dtype=np.float32)
-
-
 def _for_preprocess(model: Parameters, X: Any) -> Any:
     table, divisor = _flattened(model, X)
-    return _divided(X if model._preprocesses_images else table, divisor)
+    X = X if model._preprocesses_images else table
+    return X if divisor == 1 else np.divide(X, divisor, dtype=np.float32)
 
 
 def _centred(model: Parameters, X: Any) -> Any:
     return X if model.augment is None else model.augment._centre(X)
 
 
-def fit_preprocess(model: Parameters, X: Any, y: Any, rows: Array | None) -> Any:
-    if rows is not None:
-        X, y = _safe_indexing(X, rows), _safe_indexing(y, rows)
+def new_preprocess(model: Parameters) -> Any:
+    """Return the transformer to fit, and note on the model whether it takes stacks."""
     transformer = clone(model.preprocess)
     model._preprocesses_images = (
         isinstance(transformer, BaseEstimator) and get_tags(transformer).input_tags.three_d_array
     )
-    return transformer.fit(_for_preprocess(model, _centred(model, X)), y)
+    return transformer
+
+
+def preprocess_input(model: Parameters, X: Any) -> Any:
+    """What the transformer from `new_preprocess` is fitted on."""
+    return _for_preprocess(model, _centred(model, X))
+
+
+def fit_preprocess(model: Parameters, X: Any, y: Any, rows: Array | None) -> Any:
+    if rows is not None:
+        X, y = _safe_indexing(X, rows), _safe_indexing(y, rows)
+    return new_preprocess(model).fit(preprocess_input(model, X), y)
 
 
 def _table(model: Parameters, X: Any) -> tuple[Any, int]:
@@ -152,22 +159,26 @@ class Feed:
             return self.data, rows
         return plain_data(self.model, self.X[rows], self.targets.take(rows)), None
 
+    def table(self, rows: Array, key: int) -> tuple[Any, int]:
+        """A copy of some rows, augmented with that key, and what to divide it by."""
+        if self.model.augment is None:
+            return self.X[rows], self.divisor
+        return _table(self.model, self.model.augment._draw(self.X, key, rows))
+
     def chunks(
         self, order: Array, batch_size: int, key: int, epoch: int
     ) -> Iterator[tuple[Dataset, Array | None]]:
         """Yield data and the order to read it in. Each chunk is a whole number of batches."""
-        augment = self.model.augment
         if self.data is not None and (self.in_place or batch_size > self.chunk_rows):
             yield self.data, order
             return
         height = max(1, self.chunk_rows // batch_size) * batch_size
         # A lone last row stays with the chunk before it, as BatchNorm needs.
         pieces = np.split(order, range(height, len(order) - 1, height))
-        if augment is not None:
+        if self.model.augment is not None:
             draws = key_of(key + (epoch << 64), "augment")
             for rows in pieces:
-                images = augment._draw(self.X, draws, rows)
-                table, divisor = _table(self.model, images)
+                table, divisor = self.table(rows, draws)
                 yield Dataset(table, *self.targets.take(rows), divisor), None
             return
         buffer = empty_floats((height + 1, self.n_features))

@@ -17,7 +17,6 @@ from fastnn._blas import each, one_blas_thread
 from fastnn._core.dataset import Dataset
 from fastnn._core.elementwise import momentum_step
 from fastnn._core.product import matmul
-from fastnn.mlp.inputs import _table
 from fastnn.mlp.solvers import Solver, Sums
 from fastnn.mlp.weights import NORMS, Arrays
 
@@ -161,10 +160,7 @@ class Natural(Solver):
         """Return the inputs, and what turns each delta into its root times that of its own loss."""
         feed, trainer, arrays = self.feed, self.trainer, self.weights.arrays
         steps = trainer.steps
-        if self.model.augment is None:
-            table, divisor = feed.X[rows], feed.divisor
-        else:
-            table, divisor = _table(self.model, self.model.augment._draw(feed.X, steps[0], rows))
+        table, divisor = feed.table(rows, steps[0])
         trainer.gradient(Dataset(table, feed.targets.values[rows], None, divisor), None)
         trainer.steps = steps  # so that dropout repeats
         inputs, _ = trainer.last_block(len(arrays["coefs_"]) - 1)
