@@ -31,7 +31,7 @@ def test_verbose_gives_the_score_and_the_reason_to_stop(capsys):
         ({"progress": True, "solver": "lbfgs"}, False, 2, True),
         ({"progress": False}, True, 0, False),
         ({}, True, 0, True),
-        ({}, True, 2, False),
+        ({}, True, 1000, False),
         ({}, False, 0, False),
         ({"verbose": True}, True, 0, False),
     ],

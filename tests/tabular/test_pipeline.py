@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import problem
+from problems import outputs, problem
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -43,10 +43,6 @@ def messy(rows, task, seed=0):
     score = 1 * (X.amount > 1) + (X.colour == "red") + (X.day.dt.day_of_week > 4) + X.age.isna()
     y = score.map(lambda n: "high" if n > 1 else "low") if task == "classifier" else 1e9 + score
     return X, y.rename("outcome")
-
-
-def outputs(model, X):
-    return model.predict_proba(X) if is_classifier(model) else model.predict(X)
 
 
 @pytest.fixture(scope="module", params=TASKS)
@@ -155,6 +151,14 @@ def test_rows_without_weight_do_not_count(task):
     y, weights = np.where(np.arange(120) < 40, x[:, 0], 1 - x[:, 0]), np.arange(120) < 40
     model = tabular_pipeline(task, random_state=0).fit(x, y, model__sample_weight=weights)
     assert_allclose(model.predict([[0], [1]]), [0, 1], atol=0.1)
+
+
+@pytest.mark.parametrize("labels", [[1, 2], ["no", "yes"]])
+def test_class_weights_go_by_label(labels):
+    X, y = np.zeros((100, 1)), np.tile(labels, 50)
+    network = MLPClassifier(**QUICK, max_iter=20, class_weight={labels[0]: 9})
+    model = EnsembleClassifier(network, n_networks=1, random_state=0).fit(X, y)
+    assert_allclose(model.predict_proba(X[:1]), [[0.9, 0.1]], atol=0.05)
 
 
 def test_noise_gets_stronger_regularisation_than_signal():

@@ -11,7 +11,7 @@ from fastnn._arrays import Array
 from fastnn._core.network import BATCH_NORM_EPS, Network
 from fastnn._core.prediction import predict
 from fastnn.mlp import epochs, lbfgs
-from fastnn.mlp.inputs import check_inputs, count_rows, plain_data
+from fastnn.mlp.inputs import check_inputs, check_rows, count_rows, plain_data
 from fastnn.mlp.parameters import Parameters
 from fastnn.mlp.problem import Problem, new_state
 from fastnn.mlp.state import LEARNED, check_stored, rewound_on_failure
@@ -105,11 +105,11 @@ class BaseMLP(Parameters):
             targets = self._learn_targets(
                 y, sample_weight, fresh, incremental=incremental, **options
             )
-            _check_rows(X, targets, "", may_be_weightless=incremental)
+            check_rows(X, targets, may_be_weightless=incremental)
             if validation is not None:
                 X_val = check_inputs(self, validation[0], reset=False)
                 val_targets = self._validation_targets(*validation[1:])
-                _check_rows(X_val, val_targets, "_val", may_be_weightless=False)
+                check_rows(X_val, val_targets, "_val")
                 if self.early_stopping and count_rows(X_val) < 2:
                     raise ValueError("X_val is too small: early_stopping needs 2 rows.")
             self._start_state(incremental)
@@ -202,13 +202,3 @@ class BaseMLP(Parameters):
         tags.input_tags.sparse = True
         tags.non_deterministic = self.solver == "hogwild"
         return tags
-
-
-def _check_rows(X: Any, targets: Targets, suffix: str, may_be_weightless: bool) -> None:
-    if count_rows(X) != len(targets.values):
-        raise ValueError(
-            f"X{suffix} and y{suffix} have inconsistent numbers of samples: {count_rows(X)} and "
-            f"{len(targets.values)}."
-        )
-    if targets.weights is not None and not (may_be_weightless or targets.weights.any()):
-        raise ValueError(f"Every weight in sample_weight{suffix} is zero.")

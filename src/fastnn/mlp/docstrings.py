@@ -39,9 +39,9 @@ PARAMETERS = """hidden_layer_sizes : int or sequence of int, default=(100,)
     warm_start : bool, default=False
         Whether `fit` starts from the present weights.
     momentum : float, default=0.9
-        For "sgd".
+        For "sgd" and "natural".
     nesterovs_momentum : bool, default=True
-        For "sgd".
+        For "sgd" and "natural".
     early_stopping : bool, default=False
         Whether to stop on the validation score, and keep the best epoch.
     validation_fraction : float, default=0.1

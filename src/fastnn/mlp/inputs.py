@@ -1,6 +1,5 @@
 """From the X that users pass to the rows that the network sees."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,16 +8,12 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import _safe_indexing, check_array, get_tags, indexable
 from sklearn.utils.validation import validate_data
 
-from fastnn._arrays import Array, key_of, readable
-from fastnn._core.buffers import empty_floats
-from fastnn._core.dataset import Dataset, copy_rows
+from fastnn._arrays import Array, readable
+from fastnn._core.dataset import Dataset
 from fastnn._estimator import check_structure
 from fastnn.augment import check_images
 from fastnn.mlp.parameters import Parameters
 from fastnn.mlp.targets import Targets
-
-COPY_BYTES = 40 << 20  # of column-major data, rewritten as rows at one time
-IMAGE_BYTES = 1 << 22  # of images, augmented at one time
 
 
 def check_inputs(model: Parameters, X: Any, *, reset: bool) -> Any:
@@ -71,6 +66,16 @@ def count_rows(X: Any) -> int:
     return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
+def check_rows(X: Any, targets: Targets, suffix: str = "", may_be_weightless: bool = False) -> None:
+    if count_rows(X) != len(targets.values):
+        raise ValueError(
+            f"X{suffix} and y{suffix} have inconsistent numbers of samples: {count_rows(X)} and "
+            f"{len(targets.values)}."
+        )
+    if targets.weights is not None and not (may_be_weightless or targets.weights.any()):
+        raise ValueError(f"Every weight in sample_weight{suffix} is zero.")
+
+
 def divisor_of(model: Parameters, X: Any) -> int:
     """What to divide X by. Bytes keep the meaning that they had in `fit`."""
     return (model._byte_divisor or (255 if _is_stack(X) else 1)) if _holds_bytes(X) else 1
@@ -111,7 +116,8 @@ def fit_preprocess(model: Parameters, X: Any, y: Any, rows: Array | None) -> Any
     return new_preprocess(model).fit(preprocess_input(model, X), y)
 
 
-def _table(model: Parameters, X: Any) -> tuple[Any, int]:
+def table_of(model: Parameters, X: Any) -> tuple[Any, int]:
+    """The network's input, for checked rows or augmented images, and what to divide it by."""
     if "preprocess_" not in model.__dict__:
         return _flattened(model, X)
     X, _ = _flattened(model, model.preprocess_.transform(_for_preprocess(model, X)))
@@ -124,66 +130,6 @@ def _table(model: Parameters, X: Any) -> tuple[Any, int]:
 
 def plain_data(model: Parameters, X: Any, targets: Targets | None = None) -> Dataset:
     """Checked inputs as prediction and validation see them, with no randomness."""
-    table, divisor = _table(model, _centred(model, X))
+    table, divisor = table_of(model, _centred(model, X))
     values, weights = targets or (None, None)
     return Dataset(table, values, weights, divisor)
-
-
-def _is_column_major(X: Any) -> bool:
-    return isinstance(X, np.ndarray) and min(X.shape) > 1 and abs(X.strides[1]) > abs(X.strides[0])
-
-
-class Feed:
-    """The training rows, in any order: read in place if possible, else a chunk at a time."""
-
-    def __init__(self, model: Parameters, X: Any, targets: Targets) -> None:
-        self.model, self.X, self.targets = model, X, targets
-        self.data: Dataset | None = None
-        if model.augment is not None:
-            first = X[:1].copy()  # preprocess may work in place
-            self.n_features = _table(model, _centred(model, first))[0].shape[1]
-            self.chunk_rows = IMAGE_BYTES // X[0].nbytes
-            return
-        self.X, self.divisor = _table(model, X)
-        self.n_features = self.X.shape[1]
-        self.chunk_rows = COPY_BYTES // (4 * self.n_features)
-        # A shuffled row of column-major data costs a cache miss for each value.
-        self.in_place = not _is_column_major(self.X)
-        if not self.in_place and self.X.shape[0] <= self.chunk_rows:
-            self.X, self.in_place = copy_rows(self.X, None, empty_floats(self.X.shape)), True
-        self.data = Dataset(self.X, *targets, self.divisor)
-
-    def plain(self, rows: Array) -> tuple[Dataset, Array | None]:
-        """Some rows without augmentation."""
-        if self.data is not None:
-            return self.data, rows
-        return plain_data(self.model, self.X[rows], self.targets.take(rows)), None
-
-    def table(self, rows: Array, key: int) -> tuple[Any, int]:
-        """A copy of some rows, augmented with that key, and what to divide it by."""
-        if self.model.augment is None:
-            return self.X[rows], self.divisor
-        return _table(self.model, self.model.augment._draw(self.X, key, rows))
-
-    def chunks(
-        self, order: Array, batch_size: int, key: int, epoch: int
-    ) -> Iterator[tuple[Dataset, Array | None]]:
-        """Yield data and the order to read it in. Each chunk is a whole number of batches."""
-        if self.data is not None and (self.in_place or batch_size > self.chunk_rows):
-            yield self.data, order
-            return
-        height = max(1, self.chunk_rows // batch_size) * batch_size
-        # A lone last row stays with the chunk before it, as BatchNorm needs.
-        pieces = np.split(order, range(height, len(order) - 1, height))
-        if self.model.augment is not None:
-            draws = key_of(key + (epoch << 64), "augment")
-            for rows in pieces:
-                table, divisor = self.table(rows, draws)
-                yield Dataset(table, *self.targets.take(rows), divisor), None
-            return
-        buffer = empty_floats((height + 1, self.n_features))
-        for rows in pieces:
-            ascending = np.sort(rows)
-            table = copy_rows(self.X, ascending, buffer[: len(rows)])
-            data = Dataset(table, *self.targets.take(ascending), self.divisor)
-            yield data, np.searchsorted(ascending, rows)

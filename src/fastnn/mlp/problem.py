@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from fastnn._core.training import Trainer
-from fastnn.mlp.inputs import Feed, fit_preprocess
+from fastnn.mlp.feed import Feed
+from fastnn.mlp.inputs import fit_preprocess
 from fastnn.mlp.natural import Natural
 from fastnn.mlp.parameters import Parameters
 from fastnn.mlp.solvers import Adam, Hogwild, Momentum, Solver

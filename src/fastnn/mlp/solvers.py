@@ -3,7 +3,7 @@
 from fastnn._arrays import Array
 from fastnn._core.dataset import Dataset
 from fastnn._core.training import Trainer, sums_gradient
-from fastnn.mlp.inputs import Feed
+from fastnn.mlp.feed import Feed
 from fastnn.mlp.parameters import Parameters
 from fastnn.mlp.weights import Arrays, Weights, load
 

@@ -15,7 +15,15 @@ from fastnn._core.errands import run_each
 from fastnn._estimator import Estimator
 from fastnn._rules import RANDOM_STATE, Rule, integer, sequence_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
-from fastnn.mlp.targets import check_targets, check_weights, find_classes, finite_floats
+from fastnn.mlp.inputs import check_rows
+from fastnn.mlp.targets import (
+    Targets,
+    check_targets,
+    check_weights,
+    find_classes,
+    finite_floats,
+    weights_by_label,
+)
 
 FOLDS = 5
 ENOUGH_HELD_OUT = 600  # rows; further folds are tried until there are so many
@@ -83,12 +91,7 @@ class Ensemble(MetaEstimatorMixin, Estimator):
         with self._fitting():
             y = self._learn_targets(y)
             data = Rows(self._rows(X, reset=True), y, check_weights(sample_weight, len(y)))
-            if data.X.shape[0] != len(y):
-                raise ValueError(
-                    f"X and y have inconsistent numbers of samples: {data.X.shape[0]} and {len(y)}."
-                )
-            if data.weights is not None and not data.weights.any():
-                raise ValueError("Every weight in sample_weight is zero.")
+            check_rows(data.X, Targets(y, data.weights))
             rng = check_random_state(self.random_state)
             candidates = list(self.candidates) or [{}]
             self.choices_ = self._choose(candidates, data, rng)
@@ -244,6 +247,13 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
         if len(self.classes_) == 1:
             raise ValueError(f"y has only one class, {self.classes_[0]}, and needs at least two.")
         return numbers
+
+    def _network(self, candidate: dict[str, Any], n_rows: int, rng: Any) -> Any:
+        network = super()._network(candidate, n_rows, rng)
+        if isinstance(network.class_weight, dict):  # by label, and the network sees positions
+            weights = weights_by_label(network.class_weight, self.classes_)
+            network.class_weight = dict(enumerate(weights.tolist()))
+        return network
 
     def _folds(self, y: Array, order: Array) -> Array:
         order = order[np.argsort(y[order], kind="stable")]
