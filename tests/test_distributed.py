@@ -283,6 +283,15 @@ def test_failures_leave_the_model():
         distributed.predict(model, in_blocks(X[:, 1:]))
 
 
+def test_a_failure_leaves_the_earlier_steps():
+    X, y = problem()
+    model = fit(make_pipeline(StandardScaler(), mlp(max_iter=1)), X, y)
+    before = model.predict_proba(X)
+    with pytest.raises(ValueError, match="300 rows, but y"):
+        fit(model, X + 1, y[1:])
+    np.testing.assert_array_equal(model.predict_proba(X), before)
+
+
 def test_a_failed_warm_start_leaves_the_model():
     X, y = problem("number", rows=1000)
     model = fit(mlp(MLPRegressor, solver="sgd", warm_start=True, max_iter=2), X, y)

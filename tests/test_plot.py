@@ -71,6 +71,7 @@ def test_components(model):
 def test_components_know_the_shape_of_a_cropped_stack():
     model = small(augment=RandomCrop(4, 3), preprocess=PCA(2)).fit(*images(shape=(6, 5, 3)))
     assert sheet_of(plot.components(model)).shape == (4, 7, 3)
+    assert sheet_of(plot.components(make_pipeline(model))).shape == (4, 7, 3)
 
 
 @pytest.mark.parametrize("shape", [(6, 5), (6, 5, 1), (6, 5, 3)])

@@ -10,6 +10,7 @@ from sklearn.pipeline import Pipeline
 
 from fastnn._arrays import Array
 from fastnn._extras import require
+from fastnn._pipelines import steps_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
 from fastnn.mlp.inputs import divisor_of
 from fastnn.preprocessing import PCA, ZCA, MeanSubtractor, MinMaxScaler, StandardScaler
@@ -64,7 +65,7 @@ def to_onnx(model: Any, X_example: Any) -> Any:
         )
     # The model's own errors: it is not fitted, or the example does not suit it.
     (model.predict if hasattr(model, "predict") else model.transform)(first)
-    steps = _steps_of(model, type(model).__name__)
+    steps = steps_of(model, type(model).__name__)
     try:
         return _convert(steps, example)
     except Exception:  # converters raise all kinds, and none says where it stands
@@ -100,12 +101,6 @@ def register_converters() -> None:
         # A Pipeline passes zipmap on to its classifier. Ours never makes a map.
         options = {"zipmap": [True, False]} if kind is MLPClassifier else None
         register(kind, f"Fastnn{kind.__name__}", _set_types, write, parser=_parse, options=options)
-
-
-def _steps_of(model: Any, name: str) -> list[tuple[str, Any]]:
-    if isinstance(model, Pipeline):
-        return [step for name, part in model.steps for step in _steps_of(part, name)]
-    return [] if model is None or isinstance(model, str) else [(name, model)]
 
 
 def _convert(steps: list[tuple[str, Any]], example: Array) -> Any:
@@ -181,7 +176,7 @@ def _outputs_of(model: Any, inputs: list) -> dict[str, Any]:
 def _parse(scope: Any, model: Any, inputs: list, custom_parsers: Any = None) -> list:
     if isinstance(model, _NETWORKS):
         parse = require("skl2onnx._parse", "onnx").parse_sklearn  # documented under this name
-        for _, step in [("", _Rows(model)), *_steps_of(getattr(model, "preprocess_", None), "")]:
+        for _, step in [("", _Rows(model)), *steps_of(getattr(model, "preprocess_", None))]:
             inputs = parse(scope, step, inputs, custom_parsers=custom_parsers)
             for variable in inputs:  # it took them for the graph's outputs
                 variable.init_status(is_leaf=False)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.pipeline import Pipeline
 
 from fastnn._arrays import Array, Seed
 from fastnn._extras import require
+from fastnn._pipelines import steps_of
 from fastnn._rules import NONE, integer, real, sequence_of
 from fastnn.augment import Transform, check_images
 
@@ -142,9 +142,10 @@ def components(
     rows = part.components_ if hasattr(part, "components_") else np.transpose(part.coefs_[0])
     rows = np.asarray(rows[:count], float)
     if image_shape is None:
-        image_shape = getattr(model, "_image_shape", None) or (math.isqrt(rows.shape[1]),) * 2
-        if getattr(model, "augment", None) is not None:
-            image_shape = model.augment._output_shape(image_shape)
+        mlp = _parts(model)[-1]
+        image_shape = getattr(mlp, "_image_shape", None) or (math.isqrt(rows.shape[1]),) * 2
+        if getattr(mlp, "augment", None) is not None:
+            image_shape = mlp.augment._output_shape(image_shape)
     if len(image_shape) not in (2, 3) or math.prod(image_shape) != rows.shape[1]:
         raise ValueError(
             f"Components of {rows.shape[1]} values are not images of shape {tuple(image_shape)}. "
@@ -204,9 +205,10 @@ def augmentations(
 
 def _parts(model: Any) -> list[Any]:
     """The estimators inside a model, in the order that data meets them."""
-    if isinstance(model, Pipeline):
-        return [part for _, step in model.steps for part in _parts(step)]
-    return [*(_parts(model.preprocess_) if hasattr(model, "preprocess_") else ()), model]
+    parts = []
+    for _, step in steps_of(model):
+        parts += [*_parts(getattr(step, "preprocess_", None)), step]
+    return parts
 
 
 def _part_with(model: Any, attributes: list[str], wanted: str) -> Any:

@@ -15,14 +15,15 @@ True
 
 import copy
 import math
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline
 
+from fastnn._pipelines import steps_of
 from fastnn._rules import NONE, integer
 from fastnn.distributed import _local_sgd
 from fastnn.distributed._tasks import da, dask, merged, on_one_thread
@@ -84,14 +85,16 @@ def fit(
     if sample_weight is not None and not any(isinstance(step, BaseMLP) for step in steps):
         raise ValueError("On Dask, sample_weight is for an MLP, and the estimator has none.")
     X = _by_rows(X)
-    for step in steps:
-        if isinstance(step, BaseMLP):
-            X = _with_sizes(X)
-            y, weights = _beside(X, y, "y"), _beside(X, sample_weight, "sample_weight")
-            _local_sgd.fit(step, X, y, weights, replicas, rounds_per_epoch, _fit_preprocess)
-        else:
-            _fit_transformer(step, X)
-            X = transform(step, X)
+    with ExitStack() as undo:  # a new scaler must not feed the old network
+        for step in steps:
+            undo.enter_context(step._fitting())
+            if isinstance(step, BaseMLP):
+                X = _with_sizes(X)
+                y, weights = _beside(X, y, "y"), _beside(X, sample_weight, "sample_weight")
+                _local_sgd.fit(step, X, y, weights, replicas, rounds_per_epoch, _fit_preprocess)
+            else:
+                _fit_transformer(step, X)
+                X = transform(step, X)
     return estimator
 
 
@@ -131,12 +134,15 @@ def predict_proba(estimator: Any, X: Any) -> Any:
 
 def _checked_steps(estimator: Any) -> list:
     """Everything that is to be fitted, in order, so that a mistake shows before any work."""
-    if isinstance(estimator, Pipeline):
-        parts = [part for _, part in estimator.steps if part not in (None, "passthrough")]
-        steps = [step for part in parts for step in _checked_steps(part)]
-        if any(isinstance(step, BaseMLP) for step in steps[:-1]):
-            raise TypeError("An MLP must be the last step of its Pipeline.")
-        return steps
+    steps = [step for _, step in steps_of(estimator)]
+    for step in steps or [estimator]:
+        _check_step(step)
+    if any(isinstance(step, BaseMLP) for step in steps[:-1]):
+        raise TypeError("An MLP must be the last step of its Pipeline.")
+    return steps
+
+
+def _check_step(estimator: Any) -> None:
     if not isinstance(estimator, (BaseMLP, Transformer)):
         raise TypeError(
             "distributed.fit takes fastnn's MLPs, its transformers and Pipelines of them, "
@@ -152,7 +158,6 @@ def _checked_steps(estimator: Any) -> list:
         estimator._check_combinations(incremental=False)
         if estimator.preprocess is not None:
             _checked_steps(estimator.preprocess)
-    return [estimator]
 
 
 def _by_rows(X: Any) -> Any:
