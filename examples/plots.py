@@ -1,7 +1,6 @@
-"""Draw the pictures in docs/plotting.md. Run it in the project's root."""
+"""Draw the pictures in docs/plotting.md. In the project's root: python -m examples.plots"""
 
-from fashion_mnist import load_fashion_mnist
-
+from examples.fashion_mnist import load_fashion_mnist
 from fastnn import PCA, MLPClassifier, plot
 from fastnn.augment import Compose, Flip, GaussianNoise, Shift, Zoom
 

@@ -173,8 +173,7 @@ def test_centre_and_reused_buffers():
     rows = np.array([4, 0, 4])
     same_size = Compose([*CHANGES, RandomCrop(10, 13, padding=3)])
     assert same_size._centre(IMAGES) is IMAGES
-    assert_array_equal(same_size._centre(IMAGES, rows), IMAGES[rows])
-    assert_array_equal(EVERYTHING._centre(IMAGES, rows), IMAGES[rows, :9, :12])
+    assert_array_equal(EVERYTHING._centre(IMAGES), IMAGES[:, :9, :12])
     out = np.empty((3, *EVERYTHING._output_shape((10, 13, 3))), np.float32)
     assert EVERYTHING._draw(IMAGES, 2**64 - 1, rows, out) is out
     assert_array_equal(out, EVERYTHING._draw(IMAGES, 2**64 - 1)[rows])

@@ -160,12 +160,12 @@ class Transform:
         """Augment ``images[rows]`` of checked images, each by `key` and its index in `images`."""
         return run(self._plan(images.shape[1:]), images, key, rows, out)
 
-    def _centre(self, images: Array, rows: Array | None = None) -> Array:
-        """``images[rows]`` with every step skipped, which leaves only centre crops."""
+    def _centre(self, images: Array) -> Array:
+        """The images with every step skipped, which leaves only centre crops."""
         plan = self._plan(images.shape[1:])
-        if rows is None and all(entry["size"] == images.shape[1:3] for entry in plan):
+        if all(entry["size"] == images.shape[1:3] for entry in plan):
             return images
-        return run([entry | {"p": 0} for entry in plan], images, rows=rows)
+        return run([entry | {"p": 0} for entry in plan], images)
 
     def _output_shape(self, image_shape: Shape) -> Shape:
         return shape_after(self._plan(tuple(image_shape)), image_shape)
