@@ -17,6 +17,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
+from threadpoolctl import threadpool_limits
 
 from fastnn import (
     PCA,
@@ -146,8 +147,9 @@ def test_sorted_rows_train_as_on_one_machine(kind, options):
     X, y = problem(kind, rows=3000, features=10)
     order = np.argsort(y.reshape(3000, -1)[:, 0], kind="stable")
     model = mlp(MLPRegressor if "number" in kind else MLPClassifier, **options)
-    alone = clone(model).fit(X, y)
-    fit(model.set_params(max_iter=12), X[order], y[order])
+    with threadpool_limits(1):  # on more, Hogwild's steps vary from run to run
+        alone = clone(model).fit(X, y)
+        fit(model.set_params(max_iter=12), X[order], y[order])
     assert model.score(X, y) > alone.score(X, y) - 0.02
     assert model.t_ == model.n_iter_ * alone.t_ / alone.n_iter_
     np.testing.assert_array_equal(distributed.predict(model, in_blocks(X)), model.predict(X))
@@ -358,3 +360,4 @@ def test_a_killed_worker_changes_nothing(client):
 
     on_cluster_and_locally(make_pipeline(PCA(10), mlp(dropout=0.1, learning_rate=rate, max_iter=4)))
     assert address not in client.nthreads()
+    client.wait_for_workers(2)  # so that the cluster does not close on one that is starting

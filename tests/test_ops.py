@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from fastnn import ops
 
-quick = settings(derandomize=True, max_examples=60, deadline=None)
+quick = settings(max_examples=60)
 
 
 def normal(*shape, seed=0):

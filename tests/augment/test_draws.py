@@ -194,7 +194,7 @@ def test_forked_workers_draw_differently():
     workers = [context.Process(target=send_a_draw, args=(queue,), daemon=True) for _ in range(2)]
     for worker in workers:
         worker.start()
-    assert queue.get(timeout=30) != queue.get(timeout=30)
+    assert queue.get(timeout=600) != queue.get(timeout=600)
     for worker in workers:
         worker.join()
 

@@ -25,7 +25,7 @@ from fastnn.augment import (
     pyramid,
 )
 
-quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)
+quick = settings(max_examples=100)
 both_dtypes = pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 borders = st.sampled_from(BORDERS)
 

@@ -34,7 +34,7 @@ def test_every_small_shape(orders):
             check(rows, 71 - columns, columns, 0.2, orders)
 
 
-@settings(derandomize=True, max_examples=100, deadline=None)
+@settings(max_examples=100)
 @given(
     st.integers(1, 700),
     st.integers(1, 300),

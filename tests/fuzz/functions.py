@@ -189,9 +189,9 @@ def random_transforms(case):
     for _ in range(3):  # a draw depends on the seed and the image's place alone
         count = case.size(1, len(images))
         assert_close(case.valid(transform, case.held(images[:count]), seed), result[:count], 0)
-    case.invalid(transform, bad_images(case, images))
+    case.invalid(transform, bad_images(case, images), seed)
     case.invalid(transform, images, case.pick(*NOT_AMOUNTS))
     case.invalid(transform.set_params, **{case.pick(*transform._rules): case.pick(*NOT_NUMBERS)})
     state = case.damage(transform.__getstate__())
     if loaded := case.damaged(load, type(transform), state):
-        case.damaged(loaded, images)
+        case.damaged(loaded, images, seed)

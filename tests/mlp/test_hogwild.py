@@ -1,6 +1,4 @@
-import _thread
 import pickle
-import threading
 
 import numpy as np
 import pytest
@@ -109,20 +107,6 @@ def test_any_thread_reports_nan(row):
     X[row, 0] = np.nan
     with threadpool_limits(3), pytest.raises(ValueError, match="NaN"):
         hogwild(shuffle=False).fit(sparse.csr_array(X), y)
-
-
-def test_interrupt_stops_every_thread():
-    X, y = problem(rows=3000, features=200, density=0.02)
-
-    def rate(epoch):
-        if epoch == 1:
-            threading.Timer(0.01, _thread.interrupt_main).start()
-        return 0.01
-
-    model = hogwild(learning_rate=rate, max_iter=10**6, n_iter_no_change=np.inf)
-    with threadpool_limits(3), pytest.warns(UserWarning, match="interrupted"):
-        model.fit(sparse.csr_array(X), y)
-    assert np.isfinite(model.predict_proba(X)).all()
 
 
 def test_a_full_batch_is_refused():

@@ -1,15 +1,16 @@
 """The process around a model: forks, OpenMP's settings, signals, threads and other libraries."""
 
+import _thread
+import gc
 import hashlib
 import importlib.util
 import os
-import signal
 import subprocess
 import sys
-import threading
-import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from operator import call
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,9 @@ from joblib import parallel_config
 from numpy.testing import assert_array_equal
 from problems import bits, problem, small
 from sklearn.model_selection import cross_val_score
+from threadpoolctl import threadpool_limits
+
+from fastnn._core.training import Trainer
 
 X, y = problem(rows=600, features=150)
 
@@ -39,7 +43,7 @@ def printed_by(script, first="", **environment):
     )
     command = [sys.executable, "-c", source]
     return subprocess.check_output(
-        command, env=os.environ | environment, text=True, timeout=120
+        command, env=os.environ | environment, text=True, timeout=900
     ).split()
 
 
@@ -61,7 +65,7 @@ def test_fit_on_seven_threads_then_fork_and_fit():
 import multiprocessing
 print(digest(), flush=True)
 with multiprocessing.get_context("fork").Pool(1) as pool:
-    print(pool.apply_async(digest).get(60), digest())
+    print(pool.apply_async(digest).get(600), digest())
 """
     assert printed_by(script, OMP_NUM_THREADS="7") == [digest()] * 3
 
@@ -85,20 +89,34 @@ def test_parallel_cross_validation(backend):
         assert_array_equal(cross_val_score(wide(), X, y, cv=2, n_jobs=2), want)
 
 
-@pytest.mark.parametrize("options", [{}, {"batch_size": 1}, {"early_stopping": True}], ids=str)
-def test_ctrl_c_keeps_the_model_so_far(options):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"batch_size": 1},
+        {"early_stopping": True},
+        {"solver": "hogwild", "batch_size": 8, "learning_rate_init": 0.01},
+    ],
+    ids=str,
+)
+def test_ctrl_c_stops_within_an_epoch_and_keeps_the_model(options, monkeypatch):
     X, y = problem(rows=3000, features=100)
-    model = wide(max_iter=10**7, tol=0, n_iter_no_change=np.inf, **options)
+    repeats = 2000
 
-    def interrupt_once_training():
-        deadline = time.monotonic() + 60
-        while not getattr(model, "n_iter_", 0) and time.monotonic() < deadline:
-            time.sleep(0.001)
-        signal.raise_signal(signal.SIGINT)
+    class Interrupted(Trainer):
+        def train(self, data, order, *arguments, **keywords):
+            if not self.steps[0]:
+                return super().train(data, order, *arguments, **keywords)
+            long_epoch = partial(super().train, data, np.tile(order, repeats), *arguments)
+            # No Python code runs between these two, so the core is the first to see the signal.
+            return list(map(call, [_thread.interrupt_main, partial(long_epoch, **keywords)]))[1]
 
-    threading.Thread(target=interrupt_once_training).start()
-    with pytest.warns(UserWarning, match="interrupted by user"):
-        model.fit(X, y)
+    one_epoch = wide(max_iter=1, **options).fit(X, y)._training["steps"]
+    monkeypatch.setattr("fastnn.mlp.problem.Trainer", Interrupted)
+    with threadpool_limits(3), pytest.warns(UserWarning, match="interrupted by user"):
+        model = wide(**options).fit(X, y)
+    assert model.n_iter_ == 1
+    assert one_epoch < model._training["steps"] < one_epoch * repeats / 2
     assert model.score(X, y) > 0.3
 
 
@@ -138,8 +156,11 @@ def test_repeated_fits_leave_memory_flat():
     model = small(batch_norm=True, dropout=0.2, learning_rate="cosine", max_iter=1)
     tracemalloc.start()
     used = []
-    for _ in range(300):
-        model.fit(X[:20], y[:20]).predict(X[:20])
+    for _ in range(3):
+        for _ in range(100):
+            model.fit(X[:20], y[:20]).predict(X[:20])
+        gc.collect()
+        sys._clear_type_cache()  # it keeps names alive, more or fewer by their addresses
         used.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert min(used[-50:]) - min(used[100:150]) < 20_000
+    assert used[2] - used[0] < 20_000

@@ -18,7 +18,7 @@ LINKS = {
     "numbers": lambda z: z,
     "counts": lambda z: np.exp(z[:, 0]),
 }
-quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
+quick = settings(max_examples=60)
 
 
 @quick

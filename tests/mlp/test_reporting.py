@@ -1,5 +1,6 @@
 """`verbose` and the progress bar."""
 
+import math
 import sys
 
 import pytest
@@ -27,11 +28,11 @@ def test_verbose_gives_the_score_and_the_reason_to_stop(capsys):
 @pytest.mark.parametrize(
     ("options", "terminal", "quiet_seconds", "shown"),
     [
-        ({"progress": True}, False, 2, True),
-        ({"progress": True, "solver": "lbfgs"}, False, 2, True),
+        ({"progress": True}, False, math.inf, True),
+        ({"progress": True, "solver": "lbfgs"}, False, math.inf, True),
         ({"progress": False}, True, 0, False),
         ({}, True, 0, True),
-        ({}, True, 1000, False),
+        ({}, True, math.inf, False),
         ({}, False, 0, False),
         ({"verbose": True}, True, 0, False),
     ],

@@ -61,7 +61,7 @@ def test_every_small_shape(dtype, order):
             assert np.abs(scatter - deviations.T @ deviations).max() < 1e-3
 
 
-@settings(derandomize=True, deadline=None, max_examples=80)
+@settings(max_examples=80)
 @given(
     rows=st.integers(1, 2500),
     width=st.integers(1, 40),

@@ -78,7 +78,7 @@ def test_variances_that_span_twelve_digits(solver):
     assert_allclose(covariance(ZCA().fit_transform(X)), np.eye(30), atol=1e-3)
 
 
-@settings(derandomize=True, deadline=None, max_examples=120)
+@settings(max_examples=120)
 @given(
     rows=st.sampled_from([60, 700, 9000]),
     width=st.integers(2, 45),

@@ -11,7 +11,7 @@ from sklearn import preprocessing
 from fastnn import MeanSubtractor, MinMaxScaler, StandardScaler
 
 rng = np.random.default_rng(0)
-quick = settings(derandomize=True, deadline=None, max_examples=100)
+quick = settings(max_examples=100)
 any_finite_floats = arrays(
     np.float32,
     array_shapes(min_dims=2, max_dims=2, max_side=20),

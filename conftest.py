@@ -1,0 +1,22 @@
+"""What keeps chance and a busy machine out of the tests and the doctests."""
+
+import signal
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("repeatable")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    np.random.seed(0)  # noqa: NPY002  (what random_state=None draws from)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
