@@ -12,7 +12,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from fastnn import StandardScaler
-from fastnn.mlp import feed
+from fastnn.mlp import feed, inputs
 
 EVERYTHING = {"batch_norm": True, "dropout": 0.2, "input_dropout": 0.1, "batch_size": 50}
 X, y = problem(rows=301)
@@ -147,6 +147,32 @@ def test_columns_reordered_or_renamed(preprocess):
 def test_a_network_beyond_memory_is_refused_with_its_size():
     with pytest.raises(MemoryError, match=r"[\d,.]+ GiB"):
         small(hidden_layer_sizes=(10**8, 10**8)).fit(X, y)
+
+
+def test_a_sparse_batch_of_too_many_entries_is_refused_with_its_size(monkeypatch):
+    X, y = sparse.eye_array(2000, format="csr"), np.arange(2000) % 2
+    monkeypatch.setattr(inputs, "MOST_ENTRIES", 600)
+    model = small(batch_size="full").fit(X, y)
+    for options in (
+        {"batch_norm": True, "batch_size": "full"},
+        {"batch_norm": True, "solver": "lbfgs"},
+        {"solver": "hogwild", "batch_size": 1999},
+    ):
+        with pytest.raises(ValueError, match="2,000 entries, and the limit is 600"):
+            small(**options).fit(X, y)
+    monkeypatch.setattr(inputs, "MOST_ENTRIES", 500)
+    for call in (model.predict, lambda X: model.partial_fit(X, y)):
+        with pytest.raises(ValueError, match="512 entries, and the limit is 500"):
+            call(X)
+
+
+@pytest.mark.huge
+def test_more_than_2_to_the_31_sparse_entries():
+    starts = np.arange(2**16 + 1) * 2**15
+    entries = np.zeros(2**31, np.uint8), np.zeros(2**31, np.int64)  # their pages stay untouched
+    X = sparse.csr_array((*entries, starts), shape=(2**16, 2**20))
+    with pytest.raises(ValueError, match="2,147,483,648 entries"):
+        small(batch_norm=True, batch_size="full").fit(X, np.arange(2**16) % 2)
 
 
 @pytest.mark.huge

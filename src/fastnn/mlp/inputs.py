@@ -15,6 +15,9 @@ from fastnn.augment import check_images
 from fastnn.mlp.parameters import Parameters
 from fastnn.mlp.targets import Targets
 
+BLOCK_ROWS = 512  # the most that the core reads at one time, unless it needs a batch whole
+MOST_ENTRIES = 2**31 - 1  # of sparse rows read at one time, which the core numbers in 32 bits
+
 
 def check_inputs(model: Parameters, X: Any, *, reset: bool) -> Any:
     """Return a table, an image stack, or whatever `preprocess` is to make a table of."""
@@ -128,8 +131,21 @@ def table_of(model: Parameters, X: Any) -> tuple[Any, int]:
     return X if sparse.issparse(X) else readable(X, "The output of preprocess"), 1
 
 
+def check_entries(X: Any, whole_rows: int = 0) -> None:
+    """Refuse sparse rows that could hold too many entries for one block, in any order."""
+    if isinstance(X, np.ndarray) or X.nnz <= MOST_ENTRIES:
+        return
+    longest = np.sort(np.diff(X.indptr))[-max(whole_rows, BLOCK_ROWS) :]
+    if longest.sum() > MOST_ENTRIES:
+        raise ValueError(
+            f"A batch of {len(longest):,} rows of sparse X can hold {longest.sum():,} entries, and "
+            f"the limit is {MOST_ENTRIES:,}."
+        )
+
+
 def plain_data(model: Parameters, X: Any, targets: Targets | None = None) -> Dataset:
     """Checked inputs as prediction and validation see them, with no randomness."""
     table, divisor = table_of(model, _centred(model, X))
+    check_entries(table)
     values, weights = targets or (None, None)
     return Dataset(table, values, weights, divisor)

@@ -8,7 +8,7 @@ from sklearn.utils import check_random_state
 
 from fastnn._core.training import Trainer
 from fastnn.mlp.feed import Feed
-from fastnn.mlp.inputs import fit_preprocess
+from fastnn.mlp.inputs import check_entries, fit_preprocess
 from fastnn.mlp.natural import Natural
 from fastnn.mlp.parameters import Parameters
 from fastnn.mlp.solvers import Adam, Hogwild, Momentum, Solver
@@ -60,9 +60,12 @@ class Problem:
         units = [self.feed.n_features, *model._hidden_sizes, model.n_outputs_]
         model.n_layers_ = len(units)
         batch_norm = bool(model.batch_norm and model._hidden_sizes)
+        batch_size = n_rows if model.solver == "lbfgs" else self._batch_size(n_rows)
+        is_whole = batch_norm or model.solver == "hogwild"
+        check_entries(self.feed.X, is_whole * (batch_size + 1))  # a lone last row may join it
         n_slots = 2
         if model.solver != "lbfgs":
-            n_slots = SOLVERS[model.solver].count_slots(self._batch_size(n_rows), batch_norm)
+            n_slots = SOLVERS[model.solver].count_slots(batch_size, batch_norm)
         self.weights = Weights(units, model.batch_norm, n_slots)
         if fresh:
             initialize(self.weights.arrays, model, rng)
