@@ -39,6 +39,28 @@ def test_more_threads_than_pieces_of_work_change_no_bit(threads):
     assert fitted(threads) == fitted(1)
 
 
+UNDER_A_QUOTA = """
+import builtins, os, sys
+from fastnn._core import team
+
+def redirected(function):
+    files = {"/sys/fs/cgroup/cpu.max": sys.argv[1]}
+    return lambda path, *rest, **options: function(files.get(path, path), *rest, **options)
+
+builtins.open, os.path.exists = redirected(open), redirected(os.path.exists)
+print(team.max_threads())
+"""
+
+
+@pytest.mark.skipif(not team.OPENMP, reason="needs threads")
+@pytest.mark.parametrize(("asked", "threads"), [({}, 1), ({"OMP_NUM_THREADS": "3"}, 3)])
+def test_a_quota_sets_the_threads_unless_the_user_does(asked, threads, tmp_path, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    (tmp_path / "cpu.max").write_text("50000 100000")  # half a core
+    command = [sys.executable, "-c", UNDER_A_QUOTA, tmp_path / "cpu.max"]
+    assert int(subprocess.check_output(command, env=os.environ | asked)) == threads
+
+
 def test_worker_processes_divide_the_cores(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     counts = Parallel(n_jobs=2)(delayed(lambda: team.max_threads())() for _ in range(2))
