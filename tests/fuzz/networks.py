@@ -8,6 +8,7 @@ import pandas as pd
 import reference
 from problems import bits, outputs
 from scipy.special import expit, softmax
+from sklearn.base import is_classifier
 
 from fastnn import PCA, MLPClassifier, MLPRegressor, init, tabular_pipeline
 from fuzz.case import assert_close, load
@@ -49,16 +50,40 @@ def some_network(case, rows, solvers=("adam", "sgd", "hogwild", "natural", "lbfg
     return MLPClassifier(**options), y
 
 
+def twin_outputs(model, z):
+    expected = softmax(z, 1) if model.out_activation_ == "softmax" else z
+    expected = LINKS.get(model.out_activation_, np.asarray)(expected)
+    if model.n_outputs_ > 1:
+        return expected
+    return np.hstack([1 - expected, expected]) if is_classifier(model) else expected[:, 0]
+
+
+def rounding_effect(model, X, expected):
+    """How far the twin moves when each fitted value moves to a neighbouring float32.
+
+    No float32 code can be held to less. It is usually near 1e-7, but each BatchNorm that has seen
+    no variance multiplies it by 316.
+    """
+    rng, moves = np.random.default_rng(0), []
+    for _ in range(4):
+        moved = {
+            name: [a + np.spacing(a) * rng.choice([-1, 1], a.shape) for a in getattr(model, name)]
+            for name in (*TRAINED, "bn_means_", "bn_variances_")
+            if hasattr(model, name)
+        }
+        moves.append(twin_outputs(model, reference.logits(moved, X, model.activation)) - expected)
+    return np.abs(moves).max(axis=0)
+
+
 def assert_predicts(case, model, given, exact):
     """`exact` is what reaches the first layer when the model is `given` its input."""
     z = reference.logits(vars(model), exact, model.activation)
-    is_classifier = isinstance(model, MLPClassifier)
-    expected = softmax(z, 1) if model.out_activation_ == "softmax" else z
-    expected = LINKS.get(model.out_activation_, np.asarray)(expected)
-    if model.n_outputs_ == 1:
-        expected = np.hstack([1 - expected, expected]) if is_classifier else expected[:, 0]
-    result = case.valid(model.predict_proba if is_classifier else model.predict, given)
-    assert_close(result, expected, 2e-4 * (1 + abs(z).max()) * (1 + abs(expected)))
+    expected = twin_outputs(model, z)
+    result = case.valid(getattr(model, "predict_proba", model.predict), given)
+    tolerance = 2e-4 * (1 + abs(z).max()) * (1 + abs(expected))
+    if not np.allclose(result, expected, rtol=0, atol=tolerance):
+        assert_close(result, expected, tolerance + rounding_effect(model, exact, expected))
+    assert result.shape == expected.shape
     return result
 
 
