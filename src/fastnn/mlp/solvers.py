@@ -1,5 +1,7 @@
 """The mini-batch solvers. Each takes one step for each batch of some rows."""
 
+import math
+
 from fastnn._arrays import Array
 from fastnn._core.dataset import Dataset
 from fastnn._core.training import Trainer, sums_gradient
@@ -64,6 +66,11 @@ class Adam(Solver):
             model.beta_2,
             epsilon,
         )
+
+    def state(self) -> list[Arrays]:
+        if self.weights.slots[2].max() == math.inf:  # such a weight has stopped, for good
+            raise ValueError("Adam's squared gradients overflow float32. Scale X and y.")
+        return super().state()
 
 
 class Hogwild(Solver):

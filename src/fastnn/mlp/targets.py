@@ -62,6 +62,8 @@ def check_weights(weights: Any, n_rows: int) -> Floats | None:
     weights = finite_floats(np.broadcast_to(weights, n_rows), "sample_weight")
     if weights.min() < 0:
         raise ValueError("sample_weight must not be negative.")
+    if 0 < weights.max() < np.finfo(np.float32).tiny:  # the core reads these as 0
+        raise ValueError("sample_weight is too small for float32. Scale it up.")
     return weights
 
 
