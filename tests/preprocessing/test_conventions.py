@@ -199,3 +199,12 @@ def test_python_threads_share_a_model(model):
 
     with ThreadPoolExecutor(8) as pool:
         assert_allclose(list(pool.map(round_trip, X)), list(map(round_trip, X)), atol=1e-12)
+
+
+@pytest.mark.parametrize("model", [StandardScaler(), PCA(whiten=True), ZCA()], ids=repr)
+def test_a_variance_below_float64_is_not_taken_for_none(model):
+    X = np.array([[0, 5, 1], [1, 5, 0], [3, 5, 3.0]])
+    expected = clone(model).fit_transform(X)
+    assert_allclose(clone(model).fit_transform(X * 1e-140), expected, atol=1e-6)
+    with pytest.raises(ValueError, match="underflows float64"):
+        model.fit(X * [1e-200, 1, 1])

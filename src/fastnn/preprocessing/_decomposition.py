@@ -97,7 +97,9 @@ def request_for(moments: Moments, wanted: int | Callable[[Array], int], whiten: 
     chance = (1 + np.sqrt(len(moments.mean) / moments.rows)) ** 2
     spacing = moments.resolution / 2
     noise = chance * (spacing**2 * moments.squares + moments.rows * (spacing * moments.mean) ** 2)
-    if not whiten:  # a column that only flickers in its last bit does no harm unless magnified
+    if whiten:
+        moments.require_divisible_spread()
+    else:  # a column that only flickers in its last bit does no harm unless magnified
         noise = np.minimum(noise, 1e-2 * moments.squares)
     return Request(moments, wanted, noise)
 

@@ -60,6 +60,14 @@ class Moments:
         if not self.squares.max() < np.finfo(np.float64).max / len(self.squares):
             raise ValueError("The variance of X overflows float64. Scale X down first.")
 
+    def require_divisible_spread(self) -> None:
+        """Refuse a column that varies, but whose squares are too small to show it."""
+        if self.fits_float32 or (self.squares > 1e-300 * self.count).all():
+            return
+        is_narrow = (self.low < self.high) & (self.high < self.low + 1e-150)
+        if (is_narrow & (self.squares <= 1e-300 * self.count)).any():
+            raise ValueError("The variance of X underflows float64. Scale X up first.")
+
 
 def moments_of(X: Any, weights: Array | None = None) -> Moments:
     """Return the column moments of a readable 2-D array or a checked CSR matrix."""

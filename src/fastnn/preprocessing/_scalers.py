@@ -145,6 +145,7 @@ class StandardScaler(Scaler):
         self.var_ = self.scale_ = None
         if self.with_std:
             moments.require_finite_squares()
+            moments.require_divisible_spread()
             self.var_ = moments.squares / np.where(count > 0, count, np.nan)
             deviation = np.sqrt(self.var_)
             self.scale_ = np.where(deviation <= 2 * EPS * np.abs(mean), 1, deviation)
