@@ -9,14 +9,14 @@ the rest in time.
 import math
 from collections.abc import Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from fastnn._arrays import Array
-from fastnn.distributed._tasks import blocks_of, da, dask
+from fastnn.distributed._tasks import blocks_of, dask
 
 BRANCHES = 24  # the most of a stage
 
@@ -40,26 +40,14 @@ class Deal(NamedTuple):
     def pieces(self, X: Any, y: Any, weights: Any) -> list[list]:
         """Return the lazy pieces of each shard, for Dask arrays with the same chunks of rows."""
         ranges = _branches(0, self.shards + self.held_shards)
-        starts = da.from_array(np.cumsum((0, *X.chunks[0][:-1])), chunks=1)
-        # As a step of the array, it fuses with what makes the block, which then is never stored.
-        cuts = da.blockwise(
-            partial(self._cut_block, ranges),
-            (0,),
-            *(starts, (0,)),
-            *(X, tuple(range(X.ndim))),
-            *(y, (0, X.ndim)[: y.ndim]),
-            *(weights, None if weights is None else (0,)),
-            align_arrays=False,
-            adjust_chunks={0: X.chunks[0]},
-            concatenate=True,
-            meta=np.empty(0, object),
-        )
-        return _route(blocks_of(cuts), ranges)
+        edges = list(pairwise(accumulate(filter(None, X.chunks[0]), initial=0)))
+        columns = [[None] * len(edges) if a is None else blocks_of(a) for a in (X, y, weights)]
+        cut = dask.delayed(partial(self._cut_block, ranges))
+        return _route([cut(*block) for block in zip(edges, *columns, strict=True)], ranges)
 
-    def _cut_block(self, ranges: Ranges, starts: Array, *columns: Any) -> list[Rows]:
+    def _cut_block(self, ranges: Ranges, edges: tuple[int, int], *columns: Any) -> list[Rows]:
         """Choose the shard of each row of a block, and cut it for the first stage."""
-        start = int(starts[0])
-        stop = start + columns[0].shape[0]
+        start, stop = edges
         held = np.arange(start * self.n_held // self.n_rows, stop * self.n_held // self.n_rows)
         first = start - start * self.n_held // self.n_rows
         trained = np.arange(first, first + stop - start - len(held))
@@ -92,9 +80,8 @@ def _route(cuts: list, ranges: Ranges) -> list[list]:
             continue
         finer, size = _branches(low, high), len(ranges)  # so many pieces make a block again
         cut_again = dask.delayed(partial(_cut, finer))
-        shards += _route(
-            [cut_again(*pieces[i : i + size]) for i in range(0, len(pieces), size)], finer
-        )
+        recut = [cut_again(*pieces[i : i + size]) for i in range(0, len(pieces), size)]
+        shards += _route(recut, finer)
     return shards
 
 
