@@ -9,6 +9,7 @@ from unittest import mock
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from problems import bits, images, problem
@@ -116,6 +117,20 @@ def test_copy_false_leaves_the_blocks():
     blocks = in_blocks(X + 0).persist()
     distributed.transform(distributed.fit(MinMaxScaler(copy=False), blocks), blocks).compute()
     np.testing.assert_array_equal(blocks.compute(), X)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_copy_false_in_preprocess_leaves_the_shards(form):
+    X, y = problem(rows=600)
+    scalers = (StandardScaler(with_mean=False, copy=copy) for copy in (True, False))
+    models = [fit(mlp(preprocess=s, early_stopping=True), form(5 * X), y) for s in scalers]
+    assert models[0].validation_loss_curve_ == models[1].validation_loss_curve_
+
+
+def test_a_frame_in_memory():
+    X, _ = problem()
+    found = distributed.fit(StandardScaler(), pd.DataFrame(X))
+    np.testing.assert_allclose(found.mean_, X.mean(axis=0), atol=1e-6)
 
 
 def test_unknown_chunk_sizes():

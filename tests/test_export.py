@@ -205,3 +205,9 @@ def test_bad_arguments(monkeypatch):
     monkeypatch.setitem(sys.modules, "skl2onnx", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[onnx\]"'):
         to_onnx(model, X)
+
+
+def test_labels_beyond_int64_are_refused():
+    X, y = problem()
+    with pytest.raises(ValueError, match="labels do not fit int64"):
+        to_onnx(small().fit(X, y.astype(np.uint64) + np.uint64(2**63)), X)

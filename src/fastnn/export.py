@@ -298,6 +298,8 @@ def _is_multilabel(model: Any) -> bool:
 
 def _labels(model: Any) -> Array:
     classes = np.asarray(model.classes_)
+    if classes.dtype.kind in "uf" and np.abs(classes).max() >= 2**63:
+        raise ValueError("Its labels do not fit int64.")
     return classes.astype(object if classes.dtype.kind in "OU" else np.int64)
 
 

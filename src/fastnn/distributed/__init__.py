@@ -26,7 +26,7 @@ from sklearn.base import clone
 from fastnn._pipelines import steps_of
 from fastnn._rules import NONE, integer
 from fastnn.distributed import _local_sgd
-from fastnn.distributed._tasks import da, dask, merged, on_one_thread
+from fastnn.distributed._tasks import da, dask, merged, on_one_thread, protected
 from fastnn.mlp.base import BaseMLP
 from fastnn.mlp.inputs import new_preprocess, preprocess_input
 from fastnn.preprocessing import MeanSubtractor
@@ -161,7 +161,8 @@ def _check_step(estimator: Any) -> None:
 
 
 def _by_rows(X: Any) -> Any:
-    X = da.asarray(X)
+    is_plain_frame = hasattr(X, "columns") and not dask.is_dask_collection(X)
+    X = da.asarray(np.asarray(X) if is_plain_frame else X)
     if X.ndim < 2 or any(math.isnan(size) for size in X.shape[1:]):
         raise ValueError(f"X must have rows of a known width, got shape {X.shape}.")
     return X.rechunk(dict.fromkeys(range(1, X.ndim), -1), method="tasks")
@@ -228,10 +229,5 @@ def _blockwise(function: Any, X: Any) -> Any:
 def _apply(function: Any, empty: Any, block: Any) -> Any:
     if not block.shape[0]:
         return empty
-    if sparse.issparse(block):
-        block = block.copy()
-    else:  # other tasks read this block, so `copy=False` must not write to it
-        block = block.view()
-        block.flags.writeable = False
-    result = on_one_thread(function, block)
+    result = on_one_thread(function, protected(block))
     return result if sparse.issparse(result) else np.asarray(result)

@@ -18,7 +18,15 @@ from sklearn.base import is_classifier
 from fastnn._arrays import Array
 from fastnn._core.team import max_threads
 from fastnn.distributed._shuffle import Deal, shard_of
-from fastnn.distributed._tasks import blocks_of, da, dask, distributed, merged, own_threads
+from fastnn.distributed._tasks import (
+    blocks_of,
+    da,
+    dask,
+    distributed,
+    merged,
+    own_threads,
+    protected,
+)
 from fastnn.mlp import epochs
 from fastnn.mlp.base import BaseMLP
 from fastnn.mlp.inputs import check_inputs, plain_data
@@ -115,7 +123,7 @@ def fit(
 
         # The client sets the model up on one shard, which is also where "auto" tries its rates.
         first_X, first_y, first_weights = shards[0].rows.compute()
-        first_X = check_inputs(model, first_X, reset=fresh)
+        first_X = check_inputs(model, protected(first_X), reset=fresh)
         if model.preprocess is not None and fresh:
             model.preprocess_ = fit_preprocess(model, _stacked(shards, sizes, X))
         targets = model._learn_targets(
@@ -237,7 +245,8 @@ def _train_replica(model: BaseMLP, shard: list, rate: float, seed: int, threads:
     model, (X, y, weights) = copy.copy(model), shard
     model._training = {**model._training, "rng": np.random.RandomState(seed)}
     with own_threads(threads):
-        X, targets = check_inputs(model, X, reset=False), model._validation_targets(y, weights)
+        X = check_inputs(model, protected(X), reset=False)
+        targets = model._validation_targets(y, weights)
         problem = Problem(model, X, y, targets, fresh=False, holds_out=False)
         solver = problem.solver(problem.trainer)
         solver.resume(model._training["solver_slots"])
@@ -271,6 +280,6 @@ def _evaluate(model: BaseMLP, shard: list, threads: int) -> Array:
     if not weight:
         return np.zeros(3)
     with own_threads(threads):
-        data = plain_data(model, check_inputs(model, X, reset=False), targets)
+        data = plain_data(model, check_inputs(model, protected(X), reset=False), targets)
         results = Validation(data, None, targets).evaluate(model, network_of(model.__dict__, model))
     return weight * np.array([*results, 1])

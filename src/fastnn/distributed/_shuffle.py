@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastnn._arrays import Array
 from fastnn.distributed._tasks import blocks_of, dask
 
 BRANCHES = 24  # the most of a stage

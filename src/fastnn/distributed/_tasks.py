@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import cache, reduce
 from typing import Any
 
+from scipy import sparse
 from threadpoolctl import ThreadpoolController
 
 from fastnn._blas import one_blas_thread
@@ -46,6 +47,15 @@ def merged(merge: Callable[[Any, Any], Any], parts: list) -> Any:
 def _merge_all(merge: Callable[[Any, Any], Any], *parts: Any) -> Any:
     """Tasks take lazy values one by one, since Dask optimises the whole graph of a list of them."""
     return reduce(merge, parts)
+
+
+def protected(block: Any) -> Any:
+    """Other tasks read this block too, so `copy=False` must not write to it."""
+    if sparse.issparse(block):
+        return block.copy()
+    view = block.view()
+    view.flags.writeable = False
+    return view
 
 
 def blocks_of(array: Any) -> list:
