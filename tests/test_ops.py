@@ -74,6 +74,15 @@ def test_batch_norm_at_any_scale_and_offset(shape, exponent, offset):
     check_batch_norm(np.float32((normal(*shape) + offset) * 10.0**exponent))
 
 
+@pytest.mark.parametrize("rows", [5, 16, 31, 300])
+def test_batch_norm_of_values_that_differ_in_their_last_bit(rows):
+    centres = np.float32([2**24, 2**24 - 2, 1.5e7, 2.0**100, 1.2345e30])
+    steps = np.random.default_rng(0).integers(-1, 2, (rows, len(centres)), np.int32)
+    x = (centres.view(np.int32) + steps).view(np.float32)
+    y, _ = ops.batch_norm_forward(x, np.ones(5), np.zeros(5))
+    assert_allclose(y, reference.batch_norm(x, 1, 0), atol=1e-6)
+
+
 def test_batch_norm_at_the_ends_of_float32():
     x = np.float32([[3e38, 1e-44], [-3e38, 0], [3.4e38, 1e-45], [3.3e38, 0]])
     y, _ = ops.batch_norm_forward(x, [1, 1], [0, 0])

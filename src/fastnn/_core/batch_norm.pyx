@@ -1,91 +1,138 @@
 """BatchNorm, forward and backward, for `ops` and the training step alike.
 
-Statistics are float64 sums of differences from a row of the data, so that an offset costs no
-accuracy and a constant column normalises to exactly 0.
+Statistics are float64 sums over short runs of rows, merged by Chan's update. Where a run's values
+lie close together its sums are exact, so an offset costs no accuracy and a constant column
+normalises to exactly 0.
 """
 
 from fastnn._core.partition cimport MOST_GROUPS, Block, Grid, row_of, rows_of
 from fastnn._core.simd cimport (
-    LANES, ceil_div, dload, dmuladd, dsplat, dsqrt, dstore, dvec, load, load_upto, muladd, narrow,
-    splat, store, store_upto, vec, widen_high, widen_low,
+    LANES, REGISTERS, ceil_div, dload, dmuladd, dsplat, dsqrt, dstore, dvec, load, load_upto,
+    muladd, narrow, splat, store, store_upto, vec, widen_high, widen_low,
 )
 from fastnn._core.team cimport Span, Team, barrier, span
 
 cdef enum:
-    RUN = 8  # rows summed in registers; more would evict one another at a stride of 4 KiB
+    RUN = 16  # rows summed in registers; so many 48-bit squares add up within 53 bits
+    WIDE = 4  # room for the REGISTERS // 8 vectors of a row that are summed at a time
+    TALL = 4  # rows written at a time, on one load of their coefficients
     STRIP = 1024  # columns whose coefficients are on the stack at one time
     HALF = 2  # dvecs in a vec
+
+
+cdef struct Moments:
+    dvec mean
+    dvec squares  # of the deviations from the mean, summed
+
+cdef struct Merger:  # the factors of Chan's update
+    double share
+    double weight
 
 
 cdef inline dvec half_of(vec v, int half) noexcept nogil:
     return widen_high(v) if half else widen_low(v)
 
 
+cdef inline dvec load_half(const float* values, int i, Py_ssize_t n) noexcept nogil:
+    """Half-vector number `i`, where each vector has min(n, LANES) values."""
+    return half_of(load_upto(values + i // HALF * LANES, n), i % HALF)
+
+
 cdef inline double* partials_of(const Norm* norm, Py_ssize_t group, int kind) noexcept nogil:
     return norm.partials + (2 * group + kind) * norm.partials_stride
+
+
+cdef inline Span run_of(Span rows, Py_ssize_t i) noexcept nogil:
+    return span(rows.start + i * RUN, min(rows.start + (i + 1) * RUN, rows.stop))
 
 
 cdef inline void accumulate(double* sums, dvec term, bint first) noexcept nogil:
     dstore(sums, term if first else dload(sums) + term)
 
 
-cdef inline void sum_deviations(
-    const Norm* norm, Grid x, Py_ssize_t group, Span rows, Py_ssize_t origin, Py_ssize_t j,
-    Py_ssize_t n,
+cdef inline Merger merger_of(Py_ssize_t start, Span rows) noexcept nogil:
+    """For adding `rows` to those from `start` up to them."""
+    cdef double share = (rows.stop - rows.start) / <double>(rows.stop - start)
+    return Merger(share, share * (rows.start - start))
+
+
+cdef inline Moments merged(Moments old, Moments new, Merger merger) noexcept nogil:
+    cdef dvec step = new.mean - old.mean
+    return Moments(
+        dmuladd(step, dsplat(merger.share), old.mean),
+        old.squares + dmuladd(step * step, dsplat(merger.weight), new.squares),
+    )
+
+
+cdef inline Moments load_moments(const double* means, Py_ssize_t stride) noexcept nogil:
+    return Moments(dload(means), dload(means + stride))
+
+
+cdef inline Moments moments_of(dvec total, dvec squares, dvec member, Span rows) noexcept nogil:
+    """From plain sums, which move without rounding to differences from one of their values."""
+    cdef double count = rows.stop - rows.start
+    cdef dvec moved = dmuladd(dsplat(-count), member, total), step = moved * dsplat(1 / count)
+    return Moments(member + step, dmuladd(-step, moved, dmuladd(-member, total + moved, squares)))
+
+
+cdef inline void add_run(
+    Grid x, Span rows, Py_ssize_t j, int vectors, Py_ssize_t n, Merger merger, double* means,
+    Py_ssize_t stride,
 ) noexcept nogil:
-    cdef dvec shift[HALF]
-    cdef dvec total[HALF]
-    cdef dvec squares[HALF]
-    cdef dvec deviation
-    cdef vec values = load_upto(row_of(x, origin) + j, n)
-    cdef Py_ssize_t row, at
-    cdef int h
-    for h in range(HALF):
-        shift[h], total[h], squares[h] = half_of(values, h), dsplat(0), dsplat(0)
+    """Merge some columns of a run into the moments of its group."""
+    cdef dvec total[WIDE * HALF]
+    cdef dvec squares[WIDE * HALF]
+    cdef dvec values
+    cdef Moments run
+    cdef Py_ssize_t row
+    cdef int i
+    for i in range(vectors * HALF):
+        total[i] = squares[i] = dsplat(0)
     for row in range(rows.start, rows.stop):
-        values = load_upto(row_of(x, row) + j, n)
-        for h in range(HALF):
-            deviation = half_of(values, h) - shift[h]
-            total[h] += deviation
-            squares[h] = dmuladd(deviation, deviation, squares[h])
-    for h in range(HALF):
-        at = j + h * LANES // HALF
-        accumulate(partials_of(norm, group, 0) + at, total[h], rows.start == origin)
-        accumulate(partials_of(norm, group, 1) + at, squares[h], rows.start == origin)
+        for i in range(vectors * HALF):
+            values = load_half(row_of(x, row) + j, i, n)
+            total[i] += values
+            squares[i] = dmuladd(values, values, squares[i])
+    means += j
+    for i in range(vectors * HALF):
+        run = moments_of(total[i], squares[i], load_half(row_of(x, rows.start) + j, i, n), rows)
+        if merger.weight:
+            run = merged(load_moments(means, stride), run, merger)
+        dstore(means, run.mean)
+        dstore(means + stride, run.squares)
+        means += LANES // HALF
 
 
-cdef void sum_groups(const Norm* norm, Grid x, const Block* block) noexcept nogil:
-    """For each group, the sums of deviations from its first row, and of their squares."""
-    cdef Py_ssize_t group, top, j, stop = block.columns.stop
-    cdef Span rows
+cdef void measure_groups(const Norm* norm, Grid x, const Block* block) noexcept nogil:
+    """Leave each group's moments in the partials."""
+    cdef Py_ssize_t group, i, j, stop = block.columns.stop, stride = norm.partials_stride
+    cdef Span rows, run
+    cdef int wide = REGISTERS // 8
+    cdef Merger merger
+    cdef double* means
     for group in range(block.groups.start, block.groups.stop):
-        rows = rows_of(block, group)
-        top = rows.start
-        while top < rows.stop:
-            j = block.columns.start
+        rows, means = rows_of(block, group), partials_of(norm, group, 0)
+        for i in range(ceil_div(rows.stop - rows.start, RUN)):
+            run, j = run_of(rows, i), block.columns.start
+            merger = merger_of(rows.start, run)
+            while j + wide * LANES <= stop:
+                add_run(x, run, j, wide, LANES, merger, means, stride)
+                j += wide * LANES
             while j < stop:
-                sum_deviations(
-                    norm, x, group, span(top, min(rows.stop, top + RUN)), rows.start, j, stop - j
-                )
+                add_run(x, run, j, 1, stop - j, merger, means, stride)
                 j += LANES
-            top += RUN
 
 
 cdef inline void merge_groups(
-    const Norm* norm, Grid x, const Block* block, const Span* groups, Py_ssize_t j, int h,
-    dvec* mean, dvec* variance,
+    const Norm* norm, const Block* block, const Merger* mergers, Py_ssize_t j, dvec* mean,
+    dvec* variance,
 ) noexcept nogil:
-    cdef Py_ssize_t group, n = block.columns.stop - j, at = j + h * LANES // HALF
-    cdef dvec origin = half_of(load_upto(x.data + j, n), h), shift, own, moved
-    cdef dvec total = dsplat(0), squares = dsplat(0), weight = dsplat(1.0 / block.all_rows)
-    for group in range(block.all_groups):
-        shift = half_of(load_upto(row_of(x, groups[group].start) + j, n), h) - origin
-        own = dload(partials_of(norm, group, 0) + at)
-        moved = dmuladd(dsplat(groups[group].stop - groups[group].start), shift, own)
-        total += moved
-        squares += dmuladd(shift, own + moved, dload(partials_of(norm, group, 1) + at))
-    total *= weight
-    mean[0], variance[0] = origin + total, squares * weight - total * total
+    cdef Py_ssize_t group, stride = norm.partials_stride
+    cdef Moments own, batch = load_moments(norm.partials + j, stride)
+    for group in range(1, block.all_groups):
+        own = load_moments(partials_of(norm, group, 0) + j, stride)
+        batch = merged(batch, own, mergers[group])
+    mean[0], variance[0] = batch.mean, batch.squares * dsplat(1.0 / block.all_rows)
 
 
 cdef inline void follow(float* running, const dvec* batch, double momentum, double factor,
@@ -127,24 +174,24 @@ cdef inline vec apply_affine(const Affine* affine, Py_ssize_t i, vec x) noexcept
 
 
 cdef void prepare_forward(
-    const Norm* norm, Grid x, const Block* block, Span strip, Affine* affine
+    const Norm* norm, const Block* block, Span strip, Affine* affine
 ) noexcept nogil:
     cdef dvec mean[HALF]
     cdef dvec variance[HALF]
     cdef dvec inverse_std[HALF]
-    cdef Span groups[MOST_GROUPS]
+    cdef Merger mergers[MOST_GROUPS]
     cdef Py_ssize_t group, j = strip.start, n
     cdef int h
-    for group in range(block.all_groups):
-        groups[group] = rows_of(block, group)
+    for group in range(1, block.all_groups):
+        mergers[group] = merger_of(0, rows_of(block, group))
     while j < strip.stop:
         n = strip.stop - j
         for h in range(HALF):
             if norm.training:
-                merge_groups(norm, x, block, groups, j, h, mean + h, variance + h)
+                merge_groups(norm, block, mergers, j + h * LANES // HALF, mean + h, variance + h)
             else:
-                mean[h] = half_of(load_upto(norm.running_mean + j, n), h)
-                variance[h] = half_of(load_upto(norm.running_variance + j, n), h)
+                mean[h] = load_half(norm.running_mean + j, h, n)
+                variance[h] = load_half(norm.running_variance + j, h, n)
             inverse_std[h] = dsplat(1) / dsqrt(variance[h] + dsplat(norm.eps))
             if block.leads and norm.mean:
                 dstore(norm.mean + j + h * LANES // HALF, mean[h])
@@ -162,27 +209,69 @@ cdef void prepare_forward(
         j += LANES
 
 
+cdef inline void write_tile(
+    const Affine* affine, const float* gain, Grid x, Grid dy, Grid out, Py_ssize_t i, int rows,
+    Py_ssize_t n, bint is_backward,
+) noexcept nogil:
+    cdef vec results[TALL]
+    cdef int row
+    for row in range(rows):
+        results[row] = apply_affine(affine, i, load_upto(row_of(x, row) + i, n))
+        if is_backward:
+            results[row] = load(gain + i) * (load_upto(row_of(dy, row) + i, n) - results[row])
+    for row in range(rows):
+        store_upto(row_of(out, row) + i, results[row], n)
+
+
+cdef inline Grid corner(Grid matrix, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    return Grid(row_of(matrix, row) + column, matrix.stride)
+
+
+cdef inline void write_rows(
+    const Affine* affine, const float* gain, Grid x, Grid dy, Grid out, Py_ssize_t top, int rows,
+    Span strip, bint is_backward,
+) noexcept nogil:
+    cdef Py_ssize_t i = 0, left = strip.start, width = strip.stop - left
+    x, dy, out = corner(x, top, left), corner(dy, top, left), corner(out, top, left)
+    while i + LANES <= width:
+        write_tile(affine, gain, x, dy, out, i, rows, LANES, is_backward)
+        i += LANES
+    if i < width:
+        write_tile(affine, gain, x, dy, out, i, rows, width - i, is_backward)
+
+
+cdef inline void write_strip(
+    const Affine* affine, const float* gain, Grid x, Grid dy, Grid out, Span rows, Span strip,
+    bint is_backward,
+) noexcept nogil:
+    """Write affine(x), or gain * (dy - affine(x)). The last rows, still in cache, go first."""
+    cdef Py_ssize_t top = rows.stop
+    while top - TALL >= rows.start:
+        top -= TALL
+        write_rows(affine, gain, x, dy, out, top, TALL, strip, is_backward)
+    for top in range(rows.start, top):
+        write_rows(affine, gain, x, dy, out, top, 1, strip, is_backward)
+
+
+cdef inline Py_ssize_t count_strips(const Block* block) noexcept nogil:
+    return ceil_div(block.columns.stop - block.columns.start, STRIP)
+
+
+cdef inline Span strip_of(const Block* block, Py_ssize_t i) noexcept nogil:
+    cdef Py_ssize_t left = block.columns.start + i * STRIP
+    return span(left, min(left + STRIP, block.columns.stop))
+
+
 cdef void forward(const Norm* norm, Grid x, Grid y, const Block* block, Team* team) noexcept nogil:
     cdef Affine affine
-    cdef Py_ssize_t left = block.columns.start, width, row, i
-    cdef const float* source
-    cdef float* target
+    cdef Py_ssize_t i
     if norm.training:
-        sum_groups(norm, x, block)
+        measure_groups(norm, x, block)
         if not block.whole_columns:
             barrier(team)
-    while left < block.columns.stop:
-        width = min(<Py_ssize_t>STRIP, block.columns.stop - left)
-        prepare_forward(norm, x, block, span(left, left + width), &affine)
-        for row in range(block.rows.start, block.rows.stop):
-            source, target, i = row_of(x, row) + left, row_of(y, row) + left, 0
-            while i < width:
-                store_upto(
-                    target + i, apply_affine(&affine, i, load_upto(source + i, width - i)),
-                    width - i,
-                )
-                i += LANES
-        left += STRIP
+    for i in range(count_strips(block)):
+        prepare_forward(norm, block, strip_of(block, i), &affine)
+        write_strip(&affine, NULL, x, x, y, block.rows, strip_of(block, i), False)
 
 
 cdef void prepare_standardizer(const Norm* norm, Span strip, Affine* affine) noexcept nogil:
@@ -198,35 +287,50 @@ cdef void prepare_standardizer(const Norm* norm, Span strip, Affine* affine) noe
         j += LANES
 
 
+cdef inline void sum_products(
+    const Norm* norm, Grid x, Grid dy, const Affine* standardizer, Py_ssize_t group, Span rows,
+    bint first, Py_ssize_t left, Py_ssize_t j, int vectors, Py_ssize_t n,
+) noexcept nogil:
+    cdef vec total[WIDE]
+    cdef vec weighted[WIDE]
+    cdef vec gradient, standard
+    cdef double* totals = partials_of(norm, group, 0) + j
+    cdef double* all_weighted = partials_of(norm, group, 1) + j
+    cdef Py_ssize_t row, at
+    cdef int v, h
+    for v in range(vectors):
+        total[v] = weighted[v] = splat(0)
+    for row in range(rows.start, rows.stop):
+        for v in range(vectors):
+            at = j + v * LANES
+            gradient = load_upto(row_of(dy, row) + at, n)
+            standard = apply_affine(standardizer, at - left, load_upto(row_of(x, row) + at, n))
+            total[v] += gradient
+            weighted[v] = muladd(gradient, standard, weighted[v])
+    for v in range(vectors):
+        for h in range(HALF):
+            at = v * LANES + h * LANES // HALF
+            accumulate(totals + at, half_of(total[v], h), first)
+            accumulate(all_weighted + at, half_of(weighted[v], h), first)
+
+
 cdef void sum_gradients(
     const Norm* norm, Grid x, Grid dy, const Block* block, Span strip, const Affine* standardizer
 ) noexcept nogil:
     """For each group, the sums of dy, and of dy times the standardised x."""
-    cdef Py_ssize_t group, top, j, n, row, at
-    cdef Span rows
-    cdef vec gradient, standard, total, weighted
-    cdef bint first
-    cdef int h
+    cdef Py_ssize_t group, i, j, left = strip.start, stop = strip.stop
+    cdef int wide = REGISTERS // 8
+    cdef Span rows, run
     for group in range(block.groups.start, block.groups.stop):
         rows = rows_of(block, group)
-        top = rows.start
-        while top < rows.stop:
-            j = strip.start
-            while j < strip.stop:
-                n, total, weighted = strip.stop - j, splat(0), splat(0)
-                for row in range(top, min(rows.stop, top + RUN)):
-                    gradient = load_upto(row_of(dy, row) + j, n)
-                    standard = apply_affine(
-                        standardizer, j - strip.start, load_upto(row_of(x, row) + j, n)
-                    )
-                    total += gradient
-                    weighted = muladd(gradient, standard, weighted)
-                for h in range(HALF):
-                    at, first = j + h * LANES // HALF, top == rows.start
-                    accumulate(partials_of(norm, group, 0) + at, half_of(total, h), first)
-                    accumulate(partials_of(norm, group, 1) + at, half_of(weighted, h), first)
+        for i in range(ceil_div(rows.stop - rows.start, RUN)):
+            run, j = run_of(rows, i), left
+            while j + wide * LANES <= stop:
+                sum_products(norm, x, dy, standardizer, group, run, i == 0, left, j, wide, LANES)
+                j += wide * LANES
+            while j < stop:
+                sum_products(norm, x, dy, standardizer, group, run, i == 0, left, j, 1, stop - j)
                 j += LANES
-            top += RUN
 
 
 cdef inline vec merge_gradients(
@@ -246,41 +350,36 @@ cdef inline vec merge_gradients(
     return narrow(total[0] * weight, total[1] * weight)
 
 
+cdef void prepare_backward(
+    const Norm* norm, const Block* block, Span strip, Affine* affine, float* gain
+) noexcept nogil:
+    """Turn a standardizer into the part of dy that the batch's statistics take back."""
+    cdef Py_ssize_t i, j = strip.start
+    cdef vec mean, weighted, own_gain
+    while j < strip.stop:
+        i = j - strip.start
+        mean = merge_gradients(norm, block, 0, j, norm.offset_gradient)
+        weighted = merge_gradients(norm, block, 1, j, norm.scale_gradient)
+        own_gain = load(affine.gain + i)
+        store(gain + i, splat(0.5) * own_gain * load_upto(norm.scale + j, strip.stop - j))
+        store(affine.gain + i, own_gain * weighted)
+        store(affine.shift + i, muladd(load(affine.shift + i), weighted, mean))
+        j += LANES
+
+
 cdef void backward(
     const Norm* norm, Grid x, Grid dy, Grid dx, const Block* block, Team* team
 ) noexcept nogil:
-    cdef Affine standardizer
-    cdef float mean_gradient[STRIP]
-    cdef float mean_weighted[STRIP]
+    cdef Affine affine
     cdef float gain[STRIP]
-    cdef Py_ssize_t strip, left, width, row, i, j, n, stop = block.columns.stop
-    cdef Py_ssize_t strips = ceil_div(stop - block.columns.start, STRIP)
-    cdef vec standard, centred, scale
-    for strip in range(strips):
-        left = block.columns.start + strip * STRIP
-        prepare_standardizer(norm, span(left, min(stop, left + STRIP)), &standardizer)
-        sum_gradients(norm, x, dy, block, span(left, min(stop, left + STRIP)), &standardizer)
+    cdef Py_ssize_t i, strips = count_strips(block)
+    for i in range(strips):
+        prepare_standardizer(norm, strip_of(block, i), &affine)
+        sum_gradients(norm, x, dy, block, strip_of(block, i), &affine)
     if not block.whole_columns:
         barrier(team)
-    for strip in range(strips):
-        left = block.columns.start + strip * STRIP
-        width, i = min(<Py_ssize_t>STRIP, stop - left), 0
+    for i in range(strips):
         if strips > 1:
-            prepare_standardizer(norm, span(left, left + width), &standardizer)
-        while i < width:
-            j, scale = left + i, load_upto(norm.scale + left + i, width - i)
-            store(mean_gradient + i, merge_gradients(norm, block, 0, j, norm.offset_gradient))
-            store(mean_weighted + i, merge_gradients(norm, block, 1, j, norm.scale_gradient))
-            store(gain + i, splat(0.5) * load(standardizer.gain + i) * scale)
-            i += LANES
-        for row in range(block.rows.start, block.rows.stop):
-            i = 0
-            while i < width:
-                n = width - i
-                standard = apply_affine(&standardizer, i, load_upto(row_of(x, row) + left + i, n))
-                centred = load_upto(row_of(dy, row) + left + i, n) - load(mean_gradient + i)
-                store_upto(
-                    row_of(dx, row) + left + i,
-                    load(gain + i) * muladd(-standard, load(mean_weighted + i), centred), n,
-                )
-                i += LANES
+            prepare_standardizer(norm, strip_of(block, i), &affine)
+        prepare_backward(norm, block, strip_of(block, i), &affine, gain)
+        write_strip(&affine, gain, x, dy, dx, block.rows, strip_of(block, i), True)
