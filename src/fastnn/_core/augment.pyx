@@ -8,7 +8,7 @@ from libc.string cimport memcpy
 from fastnn._core.buffers cimport aligned_empty, checked_data
 from fastnn._core.draws cimport subkey
 from fastnn._core.image cimport (
-    CONSTANT, Guard, Pixel, Shape, check_up_to, prefetch_bytes, values_in,
+    CONSTANT, Guard, Pixel, Shape, check_up_to, has_failed, prefetch_bytes, values_in, watch,
 )
 from fastnn._core.matrix cimport Matrix, Window, read_floats
 from fastnn._core.mirror cimport Mirror, plan_mirror
@@ -17,7 +17,7 @@ from fastnn._core.remap cimport Map, remap, remap_bytes
 from fastnn._core.resample cimport (
     BAND, Kernel, Workspace, gaussian, place_workspace, resample, triangle,
 )
-from fastnn._core.simd cimport ceil_div, finish_streams, round_up
+from fastnn._core.simd cimport ceil_div, finish_streams, round_up, usplat
 from fastnn._core.team cimport Team, next_ticket, run, team_size
 
 cnp.import_array()
@@ -267,10 +267,10 @@ cdef void work(void* shared, Team* team) noexcept nogil:
     cdef Py_ssize_t size = values_in(stack.shape), size_bytes = size * stack.itemsize
     cdef Py_ssize_t batch = ceil_div(TICKET_BYTES, size_bytes), i, row
     cdef Py_ssize_t start = next_ticket(team) * batch
-    cdef Guard guard = Guard(NULL, NULL, False)
+    cdef Guard guard = Guard(NULL, NULL, usplat(0))
     cdef const char* image
     cdef const char* upcoming = NULL
-    while start < job.count and not guard.failed:
+    while start < job.count and not has_failed(&guard):
         for i in range(start, min(start + batch, job.count)):
             row = job.rows[i] if job.rows else i
             if job.rows and stack.contiguous and i + 2 < job.count:
@@ -278,7 +278,7 @@ cdef void work(void* shared, Team* team) noexcept nogil:
                 prefetch_bytes(image, min(size_bytes + 63, <Py_ssize_t>BYTES_AHEAD))
             image = fetch(stack, row, first, first + job.image_bytes)
             if job.check:
-                guard.next, guard.end = <const float*>image, <const float*>image + size
+                watch(&guard, <const float*>image, size)
             if batch > 1 and i + 1 < job.count:  # small images: slow steps prefetch the next one
                 upcoming = stack.data + (job.rows[i + 1] if job.rows else i + 1) * stack.strides[0]
             if job.out and stack.itemsize == 1:
@@ -288,7 +288,7 @@ cdef void work(void* shared, Team* team) noexcept nogil:
             check_up_to(&guard, guard.end)
         start = next_ticket(team) * batch
     finish_streams()
-    if guard.failed:
+    if has_failed(&guard):
         job.out_of_range = True
 
 

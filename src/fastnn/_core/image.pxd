@@ -3,8 +3,8 @@
 from libc.stdint cimport uint8_t
 
 from fastnn._core.simd cimport (
-    LANES, as_bits, load, load_bytes, load_upto, nonzero_lanes, prefetch, splat,
-    store_bytes, store_upto, umax, usplat, uvec, vec, vmax, vmin, where_below,
+    LANES, as_bits, load_bytes, load_upto, nonzero_lanes, prefetch, splat,
+    store_bytes, store_upto, umax, uvec, vec, vmax, vmin, where_below,
 )
 
 ctypedef fused Pixel:
@@ -19,7 +19,7 @@ cdef struct Shape:
 cdef struct Guard:  # checks a float image's range bit by bit, while a kernel has it in cache
     const float* next
     const float* end
-    bint failed
+    uvec highest
 
 cdef enum:  # borders, as np.pad names them
     CONSTANT, REFLECT, EDGE
@@ -73,30 +73,33 @@ cdef inline void prefetch_bytes(const void* start, Py_ssize_t size) noexcept nog
         prefetch(<const char*>start + 64 * line)
 
 
-cdef inline bint any_above_one(const float* values, Py_ssize_t size, bint exact) noexcept nogil:
-    """As unsigned integers, NaN and negative floats are above 1 too. So is -0, unless `exact`."""
-    cdef uvec highest[4]
-    cdef vec v
-    cdef Py_ssize_t j, done = min(<Py_ssize_t>(LANES - <size_t>values // 4 % LANES), size)
-    for j in range(4):
-        highest[j] = usplat(0)
-    highest[0] = as_bits(load_upto(values, done) + splat(0))  # the rest is aligned
-    while done + 4 * LANES <= size:
-        for j in range(4):
-            v = load(values + done + j * LANES)
-            highest[j] = umax(highest[j], as_bits(v + splat(0) if exact else v))
-        done += 4 * LANES
-    while done < size:
-        highest[0] = umax(highest[0], as_bits(load_upto(values + done, size - done) + splat(0)))
-        done += LANES
-    highest[0] = umax(umax(highest[0], highest[1]), umax(highest[2], highest[3]))
-    return nonzero_lanes(where_below(as_bits(splat(1)), highest[0], splat(1), splat(0))) != 0
+cdef inline uvec magnitudes(const float* values, Py_ssize_t n) noexcept nogil:
+    """As unsigned integers, NaN and negative floats are above 1 too. Adding 0 makes -0 positive."""
+    return as_bits(load_upto(values, n) + splat(0))
+
+
+cdef inline void watch(Guard* guard, const float* image, Py_ssize_t size) noexcept nogil:
+    guard.highest = umax(guard.highest, magnitudes(image, size))
+    guard.next = image + LANES - <size_t>image // 4 % LANES  # the rest is aligned
+    guard.end = image + size
 
 
 cdef inline void check_up_to(Guard* guard, const void* stop) noexcept nogil:
+    """Cheap enough to call for each row, so that reading and writing memory overlap."""
     cdef const float* values = guard.next
-    if values == guard.end or <const float*>stop <= values:
-        return
-    guard.next = min(<const float*>stop, guard.end)
-    if any_above_one(values, guard.next - values, False):
-        guard.failed |= any_above_one(values, guard.next - values, True)
+    cdef const float* last = min(<const float*>stop, guard.end)
+    cdef uvec part, highest = guard.highest
+    cdef int j
+    while values < last:
+        part = magnitudes(values, guard.end - values)
+        if guard.end - values >= 4 * LANES:
+            for j in range(1, 4):
+                part = umax(part, magnitudes(values + j * LANES, LANES))
+            values += 3 * LANES
+        values += LANES
+        highest = umax(highest, part)
+    guard.next, guard.highest = values, highest
+
+
+cdef inline bint has_failed(const Guard* guard) noexcept nogil:
+    return nonzero_lanes(where_below(as_bits(splat(1)), guard.highest, splat(1), splat(0))) != 0

@@ -7,10 +7,11 @@ from libc.string cimport memcpy, memset
 
 from fastnn._core.draws cimport random_bits
 from fastnn._core.image cimport (
-    Guard, Pixel, Shape, check_up_to, load_pixels, store_clipped, store_pixels, values_in, white_of,
+    Guard, Pixel, Shape, check_up_to, load_pixels, prefetch_bytes, store_clipped, store_pixels,
+    values_in, white_of,
 )
 from fastnn._core.simd cimport (
-    LANES, ceil_div, int_to_float, lane_numbers, muladd, pick_lanes, prefetch, splat, store,
+    LANES, ceil_div, int_to_float, lane_numbers, muladd, pick_lanes, splat, store,
     usplat, ustore, uvec, vec, vmax, vmin, vsqrt, where_below,
 )
 from fastnn._core.vmath cimport vlog
@@ -18,13 +19,14 @@ from fastnn._core.vmath cimport vlog
 cdef enum:
     CHUNK = 768  # values at a time; a multiple of 6 * LANES
     MOST_PAIRS = 96  # of vectors in a chunk, at four lanes
+    MOST_TONES = 64
     AHEAD = 2 * CHUNK  # values between a prefetch and their use
 
 
-cdef inline void look_ahead(const Pixel* upcoming, Pixel* out) noexcept nogil:
+cdef inline void look_ahead(const Pixel* upcoming, Pixel* out, int values) noexcept nogil:
     if Pixel is float:  # bytes arrive sooner than the arithmetic needs them
-        prefetch(upcoming)
-        prefetch(out + AHEAD)
+        prefetch_bytes(upcoming, values * sizeof(float))
+        prefetch_bytes(out + AHEAD, values * sizeof(float))
 
 
 cdef inline vec positive_uniform(uvec bits) noexcept nogil:
@@ -32,26 +34,23 @@ cdef inline vec positive_uniform(uvec bits) noexcept nogil:
     return muladd(int_to_float(bits >> 8), splat(2.0 ** -24), splat(2.0 ** -25))
 
 
-cdef inline vec normal_pair(uvec bits, vec radius, vec* second) noexcept nogil:
+cdef inline void add_normal_pair(
+    const Pixel* source, Pixel* out, Py_ssize_t apart, Py_ssize_t count, Py_ssize_t second_count,
+    uvec bits, vec radius_squared,
+) noexcept nogil:
     """Box and Muller's two normal numbers, from twice their radius and the low 16 bits."""
-    cdef vec half = int_to_float(bits << 16) * splat(3.141592653589793 / 2.0 ** 32)
-    cdef vec square = half * half
-    # Taylor's series of the half angle, within 3e-5.
-    cdef vec sine = muladd(square, splat(1.0 / 362880), splat(-1.0 / 5040))
-    cdef vec cosine = muladd(square, splat(1.0 / 40320), splat(-1.0 / 720))
-    sine = muladd(muladd(sine, square, splat(1.0 / 120)), square, splat(-1.0 / 6))
-    cosine = muladd(muladd(cosine, square, splat(1.0 / 24)), square, splat(-0.5))
-    sine = muladd(sine, square * half, half)
-    cosine = muladd(cosine, square, splat(1))
-    second[0] = radius * (sine * cosine)
-    return radius * muladd(sine, sine, splat(-0.5))
-
-
-cdef inline void add_to(const Pixel* source, Pixel* out, vec noise, Py_ssize_t n) noexcept nogil:
-    if n >= LANES:
-        store_clipped(out, load_pixels(source, LANES) + noise, LANES)
-    elif n > 0:
-        store_clipped(out, load_pixels(source, n) + noise, n)
+    cdef vec half = int_to_float(bits << 16) * splat(2.0 ** -31)  # the angle, in half turns
+    cdef vec square = half * half, radius = vsqrt(radius_squared)
+    # Minimax polynomials, within 1e-5.
+    cdef vec sine = muladd(square, splat(-0.004333095), splat(0.07943434))
+    cdef vec cosine = muladd(square, splat(-0.01909573), splat(0.2525802))
+    sine = half * muladd(muladd(sine, square, splat(-0.6458928)), square, splat(1.570791))
+    cosine = muladd(muladd(cosine, square, splat(-1.2334845)), square, splat(0.9999933))
+    cdef vec first = muladd(radius, muladd(sine, sine, splat(-0.5)), load_pixels(source, count))
+    store_clipped(out, first, count)
+    if second_count > 0:
+        first = muladd(radius * sine, cosine, load_pixels(source + apart, second_count))
+        store_clipped(out + apart, first, second_count)
 
 
 cdef inline void add_noise(
@@ -61,25 +60,27 @@ cdef inline void add_noise(
     """Each pair of draws serves one value in each half of a chunk, at any vector width."""
     cdef uvec bits[MOST_PAIRS]
     cdef vec radii[MOST_PAIRS]
-    cdef vec first, second, scale = splat(-8 * (std * white_of(source)) * (std * white_of(source)))
-    cdef Py_ssize_t i, at, count, half, stop, start = 0
+    cdef vec scale = splat(-8 * (std * white_of(source)) * (std * white_of(source)))
+    cdef Py_ssize_t i, at, count, whole, half, stop, start = 0
     while start < size:  # in stages, since one long chain of operations leaves the core waiting
         stop = min(start + CHUNK, size)
         half = ceil_div(stop - start, 2)
-        count = ceil_div(half, LANES)
+        count, whole = ceil_div(half, LANES), (stop - start - half) // LANES
         check_up_to(guard, source + stop)
         for i in range(count):
             bits[i] = random_bits(key, start + i * LANES)
             radii[i] = positive_uniform(bits[i])
         for i in range(count):
-            radii[i] = vlog(radii[i])
-        for i in range(count):
+            radii[i] = vlog(radii[i]) * scale
+        for i in range(whole):
             at = start + i * LANES
-            first = normal_pair(bits[i], vsqrt(radii[i] * scale), &second)
-            look_ahead(upcoming + at, out + at)
-            look_ahead(upcoming + half + at, out + half + at)
-            add_to(source + at, out + at, first, start + half - at)
-            add_to(source + half + at, out + half + at, second, stop - half - at)
+            look_ahead(upcoming + at + i * LANES, out + at + i * LANES, 2 * LANES)
+            add_normal_pair(source + at, out + at, half, LANES, LANES, bits[i], radii[i])
+        for i in range(whole, count):
+            at = start + i * LANES
+            add_normal_pair(
+                source + at, out + at, half, start + half - at, stop - half - at, bits[i], radii[i]
+            )
         start = stop
 
 
@@ -121,8 +122,14 @@ cdef inline vec rotated(vec v, int lanes) noexcept nogil:
     return pick_lanes(v, (lane_numbers() + usplat(LANES + lanes)) % usplat(LANES))
 
 
+cdef struct Tones:  # LANES RGB pixels; each channel is value + factor * below
+    vec below[3]
+    vec factor
+    vec value
+
+
 cdef inline void jitter_pixels(
-    const Pixel* source, Pixel* out, vec saturation, vec brightness
+    const Pixel* source, vec saturation, vec brightness, Tones* tones
 ) noexcept nogil:
     """Scale S and V of LANES RGB pixels.
 
@@ -137,13 +144,21 @@ cdef inline void jitter_pixels(
         rgb[i] = rotated(where_channel(0, i, parts[0], where_channel(1, i, parts[1], parts[2])), i)
     cdef vec value = vmax(rgb[0], vmax(rgb[1], rgb[2]))
     cdef vec chroma = value - vmin(rgb[0], vmin(rgb[1], rgb[2]))
-    cdef vec new_value = vmin(splat(white_of(source)), value * brightness)
-    cdef vec factor = new_value * saturation / vmax(vmax(value, splat(1e-30)), chroma * saturation)
     for i in range(3):
-        rgb[i] = rotated(muladd(rgb[i] - value, factor, new_value), -i)
+        tones.below[i] = rgb[i] - value
+    tones.value = vmin(splat(white_of(source)), value * brightness)
+    tones.factor = tones.value * saturation / vmax(vmax(value, splat(1e-30)), chroma * saturation)
+
+
+cdef inline void store_tones(Pixel* out, const Tones* tones) noexcept nogil:
+    cdef vec rgb[3]
+    cdef vec part
+    cdef int i
     for i in range(3):
-        parts[i] = where_channel(i, 0, rgb[0], where_channel(i, 1, rgb[1], rgb[2]))
-        store_pixels(out + i * LANES, vmax(splat(0), parts[i]), LANES)
+        rgb[i] = rotated(muladd(tones.below[i], tones.factor, tones.value), -i)
+    for i in range(3):
+        part = where_channel(i, 0, rgb[0], where_channel(i, 1, rgb[1], rgb[2]))
+        store_pixels(out + i * LANES, vmax(splat(0), part), LANES)
 
 
 cdef inline void jitter_colour(
@@ -151,7 +166,8 @@ cdef inline void jitter_colour(
     const Pixel* upcoming,
 ) noexcept nogil:
     cdef Pixel last[3 * LANES]
-    cdef Py_ssize_t i = 0, j, stop, size = values_in(shape)
+    cdef Tones tones[MOST_TONES]
+    cdef Py_ssize_t i = 0, j, at, count, size = values_in(shape)
     if shape.channels != 3:
         check_up_to(guard, source + size)
         while i < size:
@@ -159,16 +175,19 @@ cdef inline void jitter_colour(
             i += LANES
         return
     while i + 3 * LANES <= size:
-        stop = min(i + CHUNK, size)
-        check_up_to(guard, source + stop)
-        while i + 3 * LANES <= stop:
-            for j in range(3):
-                look_ahead(upcoming + i + j * LANES, out + i + j * LANES)
-            jitter_pixels(source + i, out + i, splat(saturation), splat(brightness))
-            i += 3 * LANES
+        count = min(<Py_ssize_t>CHUNK, size - i) // (3 * LANES)
+        check_up_to(guard, source + i + count * 3 * LANES)
+        for j in range(count):  # in two stages, as for noise
+            at = i + j * 3 * LANES
+            look_ahead(upcoming + at, out + at, 3 * LANES)
+            jitter_pixels(source + at, splat(saturation), splat(brightness), tones + j)
+        for j in range(count):
+            store_tones(out + i + j * 3 * LANES, tones + j)
+        i += count * 3 * LANES
     if i < size:
         check_up_to(guard, source + size)
         memset(last, 0, sizeof(last))
         memcpy(last, source + i, (size - i) * sizeof(Pixel))
-        jitter_pixels(<Pixel*>last, <Pixel*>last, splat(saturation), splat(brightness))
+        jitter_pixels(<Pixel*>last, splat(saturation), splat(brightness), tones)
+        store_tones(<Pixel*>last, tones)
         memcpy(out + i, last, (size - i) * sizeof(Pixel))

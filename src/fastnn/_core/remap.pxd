@@ -13,6 +13,7 @@ cdef enum:  # bytes of output rows at a time
 
 cdef enum:
     SHORT_COPY = 8192  # bytes, below which memcpy is slow to start on unaligned data
+    STRETCH = 1024  # bytes of a long copy between checks
 
 cdef enum:  # how far streaming looks ahead, in bytes
     READ_AHEAD = 6144
@@ -27,44 +28,61 @@ cdef struct Map:
     bint streamed  # write past the caches
 
 
+cdef inline void copy_piece(char* out, const char* source, int size) noexcept nogil:
+    cdef int i
+    if size < 4 * LANES:
+        memcpy(out, source, size)
+    for i in range(size // (4 * LANES)):
+        store(<float*>out + i * LANES, load(<const float*>source + i * LANES))
+
+
 cdef inline void copy_pieces(
     char* out, Py_ssize_t step, const char* source, Py_ssize_t stride, Py_ssize_t rows,
-    Py_ssize_t size, int piece, bint many,
+    Py_ssize_t size, int piece, bint many, Guard* guard,
 ) noexcept nogil:
     """Each row's last piece overlaps the one before. There are two, unless `many`."""
     cdef Py_ssize_t _row, i
     for _row in range(rows):
-        if many:
-            for i in range((size - 1) // piece):
-                store(<float*>out + i * LANES, load(<const float*>source + i * LANES))
-        else:
-            memcpy(out, source, piece)
-        memcpy(out + size - piece, source + size - piece, piece)
+        if guard:
+            check_up_to(guard, source + size)
+        for i in range((size - 1) // piece if many else 1):
+            copy_piece(out + i * piece, source + i * piece, piece)
+        copy_piece(out + size - piece, source + size - piece, piece)
         out += step
         source += stride
 
 
 cdef inline void copy_rows(
     char* out, Py_ssize_t step, const char* source, Py_ssize_t stride, Py_ssize_t rows,
-    Py_ssize_t size,
+    Py_ssize_t size, Guard* guard,
 ) noexcept nogil:
     """memcpy costs too much for a short row, and for a long one it waits for streamed stores."""
-    if size > 8 * LANES:
-        copy_pieces(out, step, source, stride, rows, size, 4 * LANES, True)
+    if size > 128:
+        copy_pieces(out, step, source, stride, rows, size, 128, True, guard)
     elif size >= 64:
-        copy_pieces(out, step, source, stride, rows, size, 64, False)
+        copy_pieces(out, step, source, stride, rows, size, 64, False, guard)
     elif size >= 32:
-        copy_pieces(out, step, source, stride, rows, size, 32, False)
+        copy_pieces(out, step, source, stride, rows, size, 32, False, NULL)
     elif size >= 16:
-        copy_pieces(out, step, source, stride, rows, size, 16, False)
+        copy_pieces(out, step, source, stride, rows, size, 16, False, NULL)
     elif size >= 8:
-        copy_pieces(out, step, source, stride, rows, size, 8, False)
+        copy_pieces(out, step, source, stride, rows, size, 8, False, NULL)
     elif size >= 4:
-        copy_pieces(out, step, source, stride, rows, size, 4, False)
+        copy_pieces(out, step, source, stride, rows, size, 4, False, NULL)
     elif size >= 2:
-        copy_pieces(out, step, source, stride, rows, size, 2, False)
+        copy_pieces(out, step, source, stride, rows, size, 2, False, NULL)
     elif size == 1:
-        copy_pieces(out, step, source, stride, rows, size, 1, False)
+        copy_pieces(out, step, source, stride, rows, size, 1, False, NULL)
+
+
+cdef inline void copy_long(
+    char* out, const char* source, Py_ssize_t size, Guard* guard
+) noexcept nogil:
+    cdef Py_ssize_t part
+    while size:
+        part = size if size < 2 * STRETCH else STRETCH - <size_t>out % 64
+        copy_rows(out, 0, source, 0, 1, part, guard)
+        out, source, size = out + part, source + part, size - part
 
 
 cdef inline Py_ssize_t stream_lines(
@@ -89,7 +107,7 @@ cdef inline Py_ssize_t stream_lines(
 
 cdef inline void map_rows(
     const Pixel* source, Shape shape, Pixel* out, Py_ssize_t rows, Py_ssize_t size, Py_ssize_t top,
-    Map map, Span within, const Py_ssize_t* margins, const char* black,
+    Map map, Span within, const Py_ssize_t* margins, const char* black, Guard* guard,
 ) noexcept nogil:
     """Write rows of `size` values, from the source's rows top:top + rows."""
     cdef Py_ssize_t y, i, stride = shape.width * shape.channels, unit = sizeof(Pixel)
@@ -101,7 +119,10 @@ cdef inline void map_rows(
     if map.mirror:
         mirror = map.mirror[0]  # a local copy can stay in registers
         for y in range(rows):
-            mirror_row(source + (top + y) * size, out + y * size, size, shape.channels, &mirror)
+            row = source + (top + y) * size
+            if guard:
+                check_up_to(guard, row + size)
+            mirror_row(row, out + y * size, size, shape.channels, &mirror)
         return
     if map.upside_down:
         out, step = out + (rows - 1) * size, -size
@@ -113,23 +134,25 @@ cdef inline void map_rows(
         target, row = <char*>(out + first * step + start), source + (top + first) * stride + left
         i = ((last - 1 - first) * size + count) * unit
         if step != stride:
-            copy_rows(target, step * unit, <char*>row, stride * unit, last - first, count * unit)
-        elif map.streamed or i < SHORT_COPY:
-            copy_rows(target, 0, <char*>row, 0, 1, i)
+            copy_rows(
+                target, step * unit, <char*>row, stride * unit, last - first, count * unit, guard
+            )
+        elif guard or map.streamed or i < SHORT_COPY:
+            copy_long(target, <char*>row, i, guard)
         else:
             memcpy(target, row, i)
 
     if map.border == CONSTANT:
-        copy_rows(<char*>out, step * unit, black, 0, first, size * unit)
-        copy_rows(<char*>(out + last * step), step * unit, black, 0, rows - last, size * unit)
+        copy_rows(<char*>out, step * unit, black, 0, first, size * unit, NULL)
+        copy_rows(<char*>(out + last * step), step * unit, black, 0, rows - last, size * unit, NULL)
         target, rows = <char*>(out + first * step), last - first
-        copy_rows(target, step * unit, black, 0, rows, start * unit)
-        copy_rows(target + stop * unit, step * unit, black, 0, rows, (size - stop) * unit)
+        copy_rows(target, step * unit, black, 0, rows, start * unit, NULL)
+        copy_rows(target + stop * unit, step * unit, black, 0, rows, (size - stop) * unit, NULL)
         return
     for y in range(rows):
         row = source + inside(top + y, shape.height, map.border) * stride
         if count and not first <= y < last:
-            copy_rows(<char*>(out + start), 0, <char*>(row + left), 0, 1, count * unit)
+            copy_rows(<char*>(out + start), 0, <char*>(row + left), 0, 1, count * unit, NULL)
         for i in range(start):
             out[i] = row[margins[i]]
         for i in range(stop, size):
@@ -173,10 +196,9 @@ cdef inline void remap(
         rows = min(rows, to.height - done)
         target = out + (to.height - done - rows if map.upside_down else done) * size
         read = source + min(max(map.top + done + rows, 0), shape.height) * shape.width * channels
-        check_up_to(guard, read)
         map_rows(
             source, shape, <Pixel*>(buffer + held) if map.streamed else target, rows, size,
-            map.top + done, map, within, margins, memory,
+            map.top + done, map, within, margins, memory, guard if Pixel is float else NULL,
         )
         if map.streamed:
             held = stream_lines(<char*>target - held, buffer, held + rows * row_bytes, <char*>read)

@@ -10,13 +10,14 @@ from fastnn._core.image cimport (
     Guard, Pixel, Shape, check_up_to, inside, load_pixels, store_pixels, white_of,
 )
 from fastnn._core.simd cimport (
-    LANES, REGISTERS, ceil_div, load, muladd, prefetch, round_up, splat, store,
-    transpose, vec, vmin, where_less,
+    LANES, ceil_div, int_to_float, lane_numbers, load, muladd, prefetch, round_up, splat, store,
+    sum_lanes, transpose, vec, vmax, vmin, where_less,
 )
 from fastnn._core.vmath cimport vabs, vexp
 
 cdef enum:
     BAND = 16  # output rows at a time
+    GROUP = 4  # outputs that slide together
     RUN = 96  # values of a row at a time; a multiple of 6 * LANES
 
 cdef struct Kernel:
@@ -75,7 +76,7 @@ cdef inline void place_filter(
     along.taps = taps_of(kernel)
     along.output_step = not is_uniform(kernel)
     along.slides = is_uniform(kernel) and kernel.step == 1
-    along.tap_step = round_up(outputs if along.output_step else 1, LANES)
+    along.tap_step = round_up(outputs, LANES) if along.output_step else 1
     cdef Py_ssize_t lines = <Py_ssize_t>(outputs * kernel.step) + along.taps + BAND
     along.lines = <const char**>take(memory, used, lines * sizeof(char*))
     along.first = <Py_ssize_t*>take(memory, used, outputs * sizeof(Py_ssize_t))
@@ -99,59 +100,80 @@ cdef inline Py_ssize_t place_workspace(
     return used
 
 
-cdef inline vec weight_at(vec distance, Kernel kernel) noexcept nogil:
-    cdef vec weight, reach = splat(kernel.reach)
-    if kernel.sigma > 0:
-        weight = vexp(distance * distance * splat(-0.5 / (kernel.sigma * kernel.sigma)))
-    else:
-        weight = reach - vabs(distance)
-    return where_less(vabs(distance), reach, weight, splat(0))
-
-
 cdef inline void point_lines(
     Filter* along, int border, Py_ssize_t size, Py_ssize_t outputs, const void* source,
     Py_ssize_t line_bytes, const float* black,
 ) noexcept nogil:
     cdef Py_ssize_t i, line, origin = along.origin
-    cdef Py_ssize_t spare = -outputs & 7 if along.slides else 0  # outputs slide in whole groups
+    cdef Py_ssize_t spare = -outputs & (GROUP - 1) if along.slides else 0  # for a whole group
     cdef const char** lines = along.lines
-    for i in range(along.first[outputs - 1] + along.taps + spare):
+    cdef Py_ssize_t count = along.first[outputs - 1] + along.taps + spare
+    for i in range(count):
+        lines[i] = <const char*>source + (origin + i) * line_bytes
+    cdef Py_ssize_t begin = min(max(-origin, 0), count), end = max(min(size - origin, count), begin)
+    for i in range(begin + count - end):
+        i = i if i < begin else i - begin + end
         line = inside(origin + i, size, border)
         lines[i] = <const char*>black if line < 0 else <const char*>source + line * line_bytes
 
 
-cdef inline void fill_weights(
-    Filter* along, Kernel kernel, Py_ssize_t size, Py_ssize_t outputs
-) noexcept nogil:
+cdef inline void fill_gaussian(Filter* along, Kernel kernel, float offset) noexcept nogil:
+    """The weights that all outputs share. `offset` is the first tap's from the centre."""
+    cdef Py_ssize_t i, vectors = ceil_div(along.taps, LANES)
+    cdef vec distance, weight, total = splat(0)
+    for i in range(vectors):
+        distance = vabs(int_to_float(lane_numbers()) + splat(offset + i * LANES))
+        weight = vexp(distance * distance * splat(-0.5 / (kernel.sigma * kernel.sigma)))
+        weight = where_less(distance, splat(kernel.reach), weight, splat(0))
+        store(along.weights + i * LANES, weight)
+        total += weight
+    total = splat(1 / sum_lanes(total))
+    for i in range(vectors):
+        store(along.weights + i * LANES, load(along.weights + i * LANES) * total)
+
+
+cdef inline void fill_triangles(Filter* along, Kernel kernel, double start) noexcept nogil:
+    """Each output's own weights. `start` is the first output's position, from 0 to 1."""
     cdef Py_ssize_t tap, step = along.tap_step
-    cdef Py_ssize_t i
-    cdef double start = 0.5 * (size - 1) - 0.5 * (outputs - 1) * kernel.step - kernel.reach
+    cdef int i
     cdef double position
     cdef float* weights = along.weights
-    cdef Py_ssize_t* first = along.first
     cdef vec offset, total, weight
-    along.origin = <Py_ssize_t>floor(start) + 1
-    start -= floor(start)
-    for i in range(outputs):
-        first[i] = <Py_ssize_t>(start + i * kernel.step)
-    for i in range(step):  # the first tap's offset from the centre, until the weights replace it
+    for i in range(<int>step):  # the first tap's offset from the centre, until weights replace it
         position = start + i * kernel.step
         weights[i] = 1 - kernel.reach - (position - floor(position))
     for i in range(step // LANES):
         weights = along.weights + i * LANES
         offset, total = load(weights), splat(0)
         for tap in range(along.taps):
-            weight = weight_at(offset + splat(tap), kernel)
+            weight = vmax(splat(0), splat(kernel.reach) - vabs(offset + splat(tap)))
             store(weights + tap * step, weight)
-            total = total + weight
+            total += weight
         total = splat(1) / total
         for tap in range(along.taps):
             store(weights + tap * step, load(weights + tap * step) * total)
 
 
-cdef inline void put(Filter along, float* out, vec v) noexcept nogil:
+cdef inline void fill_filter(
+    Filter* along, Kernel kernel, Py_ssize_t size, Py_ssize_t outputs
+) noexcept nogil:
+    cdef double start = 0.5 * (size - 1) - 0.5 * (outputs - 1) * kernel.step - kernel.reach
+    cdef Py_ssize_t* first = along.first
+    cdef int i
+    along.origin = <Py_ssize_t>floor(start) + 1
+    start -= floor(start)
+    for i in range(<int>outputs):
+        first[i] = <Py_ssize_t>(start + i * kernel.step)
+    if is_uniform(kernel):
+        fill_gaussian(along, kernel, 1 - kernel.reach - start)
+    else:
+        fill_triangles(along, kernel, start)
+
+
+cdef inline void put(Filter along, float* out, vec v, bint starts_line) noexcept nogil:
     store(out, v)
-    prefetch(<char*>out + along.ahead)
+    if starts_line:
+        prefetch(<char*>out + along.ahead)
 
 
 cdef inline void mix_vectors(
@@ -176,35 +198,45 @@ cdef inline void mix_vectors(
             for j in range(vectors):
                 sums[j] = muladd(weight, load_pixels(line + j * LANES, available), sums[j])
         for j in range(vectors):
-            put(along, out + i * stride + j * LANES, sums[j])
+            put(along, out + i * stride + j * LANES, sums[j], j * LANES % 16 == 0)
 
 
 cdef inline void mix_sliding(
     const Pixel* kind, Filter along, Py_ssize_t first, Py_ssize_t outputs, Py_ssize_t start,
     Py_ssize_t available, float* out, Py_ssize_t stride,
 ) noexcept nogil:
-    """One vector of several outputs at a time, so that each load serves them all."""
-    cdef vec sums[8]
-    cdef vec window[8]
-    cdef vec weight
-    cdef const char** lines
-    cdef Py_ssize_t i, tap
-    cdef int j, group = REGISTERS // 4
-    for i in range(ceil_div(outputs, group)):
-        lines = along.lines + first + i * group
-        weight = splat(along.weights[0])
-        for j in range(group):
-            window[j] = load_pixels(<const Pixel*>lines[j] + start, available)
-            sums[j] = weight * window[j]
-        for tap in range(1, along.taps):
-            for j in range(group - 1):
-                window[j] = window[j + 1]
-            window[group - 1] = load_pixels(<const Pixel*>lines[tap + group - 1] + start, available)
-            weight = splat(along.weights[tap * LANES])
-            for j in range(group):
-                sums[j] = muladd(weight, window[j], sums[j])
-        for j in range(group):
-            put(along, out + (i * group + j) * stride, sums[j])
+    """One vector of several outputs at a time, so that each load serves them all.
+
+    Two windows slide outwards from the middle tap, since lines at one distance share a weight.
+    """
+    cdef vec sums[GROUP]
+    cdef vec before[GROUP]
+    cdef vec after[GROUP]
+    cdef vec weight, pair
+    cdef const char** low
+    cdef const char** high
+    cdef const float* weights
+    cdef Py_ssize_t i, radius = along.taps >> 1
+    cdef int j, k
+    for i in range(ceil_div(outputs, GROUP)):
+        low, weights = along.lines + first + i * GROUP + radius, along.weights + radius
+        high, weight = low + GROUP - 1, splat(weights[0])
+        for j in range(<int>GROUP):
+            before[j] = after[j] = load_pixels(<const Pixel*>low[j] + start, available)
+            sums[j] = weight * after[j]
+        while weights != along.weights:
+            for k in range(<int>GROUP):  # each window is a ring, so no vector changes register
+                if weights == along.weights:
+                    break
+                low, high, weights = low - 1, high + 1, weights - 1
+                before[GROUP - 1 - k] = load_pixels(<const Pixel*>low[0] + start, available)
+                after[k] = load_pixels(<const Pixel*>high[0] + start, available)
+                weight = splat(weights[0])
+                for j in range(<int>GROUP):
+                    pair = before[(j + GROUP - 1 - k) % GROUP] + after[(j + 1 + k) % GROUP]
+                    sums[j] = muladd(weight, pair, sums[j])
+        for j in range(<int>GROUP):
+            put(along, out + (i * GROUP + j) * stride, sums[j], True)
 
 
 cdef inline void mix_some(
@@ -281,12 +313,12 @@ cdef inline void prepare(
     Workspace* space, const Pixel* source, Shape shape, Shape to, Kernel kernel, char* memory
 ) noexcept nogil:
     place_workspace(space, kernel, shape, to, memory)
-    fill_weights(&space.down, kernel, shape.height, to.height)
+    fill_filter(&space.down, kernel, shape.height, to.height)
     if shape.width == shape.height and to.width == to.height:
         space.across.origin, space.across.first = space.down.origin, space.down.first
         space.across.weights = space.down.weights
     else:
-        fill_weights(&space.across, kernel, shape.width, to.width)
+        fill_filter(&space.across, kernel, shape.width, to.width)
     point_lines(
         &space.down, kernel.border, shape.height, to.height, source,
         shape.width * shape.channels * sizeof(Pixel), space.black,
@@ -313,8 +345,6 @@ cdef inline void resample(
     for i in range(ceil_div(to.height, BAND)):
         top = i * BAND
         rows = min(to.height - top, <Py_ssize_t>BAND)
-        last = space.down.origin + space.down.first[top + rows - 1] + space.down.taps
-        check_up_to(guard, source + min(max(last, 0), shape.height) * size)
         for j in range(ceil_div(size, RUN)):
             start = j * RUN
             count = min(size - start, <Py_ssize_t>RUN)
@@ -323,6 +353,8 @@ cdef inline void resample(
             mix(source, space.down, top, rows, start, count, space.band, round_up(count, LANES))
             count = round_up(count, LANES)
             turn(space.band, count, space.strip + start * BAND, BAND, count, BAND, False)
+        last = space.down.origin + space.down.first[top + rows - 1] + space.down.taps
+        check_up_to(guard, source + min(max(last, 0), shape.height) * size)
         for j in range(ceil_div(to.width, BAND)):
             start = j * BAND
             count = min(to.width - start, <Py_ssize_t>BAND)
