@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import reference_preprocessing as reference
@@ -9,7 +11,7 @@ from scipy import sparse, stats
 from sklearn import decomposition
 from sklearn.datasets import load_breast_cancer, load_digits
 
-from fastnn import PCA, ZCA
+from fastnn import PCA, ZCA, _blas
 from fastnn.preprocessing import _decomposition, _lapack
 
 rng = np.random.default_rng(0)
@@ -312,6 +314,32 @@ def test_requests_beyond_memory_are_refused_at_once():
 def test_the_route_for_large_matrices(count, monkeypatch):
     monkeypatch.setattr(_lapack, "THREADED_SIDE", 0)
     assert_whitens(PCA(count, whiten=True), correlated(400, 130), count or 130)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("rank", [600, 598])
+def test_the_route_for_large_matrices_holds_three_of_them(rank, dtype, monkeypatch):
+    monkeypatch.setattr(_lapack, "THREADED_SIDE", 0)
+    monkeypatch.setattr(_lapack, "ROTATED_AT_ONCE", 70)
+    monkeypatch.setattr(_blas, "ROOM_VALUES", 0)
+    X = np.random.default_rng(0).standard_normal((700, 600), dtype)
+    X[:, rank:] = X[:, :1] * np.arange(600 - rank)  # a constant column and a duplicate
+    pca = PCA(whiten=True, svd_solver="covariance_eigh")
+    assert_whitens(pca, X, rank)
+    tracemalloc.start()
+    pca.fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3.5 * pca.components_.nbytes
+
+
+def test_the_route_for_large_matrices_leaves_the_scatter_for_the_next_batch(monkeypatch):
+    monkeypatch.setattr(_lapack, "THREADED_SIDE", 0)
+    X = correlated(400, 130).astype(np.float64)
+    in_batches = PCA().partial_fit(X[:200]).partial_fit(X[200:])
+    assert_allclose(
+        in_batches.explained_variance_, PCA(svd_solver="full").fit(X).explained_variance_
+    )
 
 
 def test_sizes_beyond_lapack_are_refused(monkeypatch):

@@ -123,9 +123,14 @@ def _can_iterate(shape: tuple[int, int], wanted: object, effort: Effort | None) 
 
 
 def of_merged(request: Request) -> Spectrum:
-    assert request.moments.scatter is not None
-    request.moments.require_finite_squares()
-    spectrum = _spectrum.of_scatter(request.moments.scatter, request)
+    moments = request.moments
+    assert moments.scatter is not None
+    moments.require_finite_squares()
+    return _of_exact_scatter(_spectrum.without_constants(moments.scatter, moments), request)
+
+
+def _of_exact_scatter(scatter: Array, request: Request) -> Spectrum:
+    spectrum = _spectrum.of_scatter(scatter, request)
     assert spectrum is not None
     return spectrum
 
@@ -149,14 +154,15 @@ def of_rows(
         spectrum = _of_rough_scatter(X, request)
     if spectrum is not None:
         return spectrum
-    moments = replace(moments, scatter=_products.scatter_of(X, moments))
-    return of_merged(replace(request, moments=moments))
+    scatter = _spectrum.without_constants(_products.scatter_of(X, moments), moments)
+    return _of_exact_scatter(scatter, request)
 
 
 def _of_rough_scatter(X: Any, request: Request) -> Spectrum | None:
     """Return None if float32 products turn out too coarse for what is wanted."""
     moments = request.moments
     scatter, error = _products.rough_scatter_of(X, moments, _products.keeps_zeros(X, moments))
+    scatter = _spectrum.without_constants(scatter, moments)
     spectrum = _spectrum.of_scatter(scatter, request, rough=True)
     if spectrum is None or error > 7e-4 * _spectrum.least_share(spectrum, moments):
         return None

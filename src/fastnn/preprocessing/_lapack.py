@@ -1,5 +1,7 @@
 """Eigenvalues and singular values through LAPACK, with its limits and failure codes checked."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from operator import call
 
@@ -12,6 +14,7 @@ from fastnn._blas import each, one_blas_thread
 from fastnn._core.tridiagonal import tridiagonal_form
 
 THREADED_SIDE = 1200  # from here on, a decomposition repays waking BLAS's threads
+ROTATED_AT_ONCE = 512  # eigenvectors; SciPy copies them twice
 LARGEST_SIDE = 23_000  # workspaces of 4 * side ** 2 values must be counted in 32 bits
 
 
@@ -29,7 +32,10 @@ def require_32_bit_sizes(rows: int, columns: int) -> None:
 
 
 def eigenpairs(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
-    """Return eigenvalues, largest first, and vectors in rows: at least the first `count`."""
+    """Return eigenvalues, largest first, and vectors in rows: at least the first `count`.
+
+    A large matrix serves as working memory, and is put back before the return.
+    """
     with one_blas_thread(len(matrix) < THREADED_SIDE):
         if len(matrix) < 128:
             values, vectors = np.linalg.eigh(matrix)
@@ -42,13 +48,15 @@ def eigenpairs(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
 def _pairs_in_stages(matrix: Array, count: int) -> tuple[Array, Array]:
     """LAPACK's drivers use a slower partial solver, and run the last two stages in turn."""
     size = len(matrix)
-    reflectors, diagonal, beside, factors = _reduced(matrix)
     room = 64 * (size + 65)
-    if count <= size // 2 or size >= THREADED_SIDE:
-        values, vectors = _tridiagonal_pairs(diagonal, beside, count)
-        vectors[1:], _, info = lapack.dormqr("L", "N", reflectors, factors, vectors[1:], room)
-        require_success("dormqr", info)
-        return values, vectors.T
+    with _reduced(matrix) as (reflectors, diagonal, beside, factors):
+        if count <= size // 2 or size >= THREADED_SIDE:
+            values, vectors = _tridiagonal_pairs(diagonal, beside, count)
+            for start in range(0, count, ROTATED_AT_ONCE):
+                part = vectors[1:, start : start + ROTATED_AT_ONCE]
+                part[:], _, info = lapack.dormqr("L", "N", reflectors, factors, part, room)
+                require_success("dormqr", info)
+            return values, vectors.T
     stages = [
         partial(lapack.dorgqr, reflectors, factors, room, overwrite_a=True),
         partial(_tridiagonal_pairs, diagonal, beside, count),
@@ -64,14 +72,26 @@ def _pairs_in_stages(matrix: Array, count: int) -> tuple[Array, Array]:
     return values, rows
 
 
-def _reduced(matrix: Array) -> tuple[Array, Array, Array, Array]:
-    if len(matrix) < THREADED_SIDE:
-        return tridiagonal_form(np.ascontiguousarray(matrix))
-    packed, diagonal, beside, factors, info = lapack.dsytrd(
-        matrix.T, lower=1, lwork=16 * len(matrix)
-    )
-    require_success("dsytrd", info)
-    return np.asfortranarray(packed[1:, :-1]), diagonal, beside, factors
+@contextmanager
+def _reduced(matrix: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
+    """Yield the reflectors, the diagonal, its neighbours and the reflectors' factors."""
+    size = len(matrix)
+    if size < THREADED_SIDE:
+        yield tridiagonal_form(np.ascontiguousarray(matrix))
+        return
+    matrix = np.require(matrix, requirements=["C", "WRITEABLE", "ALIGNED"])
+    kept = matrix.diagonal().copy()
+    try:
+        _, diagonal, beside, factors, info = lapack.dsytrd(
+            matrix.T, lower=1, lwork=16 * size, overwrite_a=True
+        )
+        require_success("dsytrd", info)
+        reflectors = matrix.ravel()[1 : 1 - size].reshape(size - 1, size).T  # each has a spare end
+        yield reflectors, diagonal, beside, factors
+    finally:  # LAPACK has used one triangle
+        np.fill_diagonal(matrix, kept)
+        for row in range(size):
+            matrix[row, row + 1 :] = matrix[row + 1 :, row]
 
 
 def _tridiagonal_pairs(diagonal: Array, beside: Array, count: int) -> tuple[Array, Array]:

@@ -91,12 +91,19 @@ def _widened(axes: Array, varies: Array) -> Array:
     return wide
 
 
+def without_constants(scatter: Array, moments: Moments) -> Array:
+    """Return the XᵀX of the columns that vary."""
+    varies = moments.squares > 0
+    return scatter if varies.all() else scatter[np.ix_(varies, varies)]
+
+
 def of_scatter(scatter: Array, request: Request, rough: bool = False) -> Spectrum | None:
-    """Decompose XᵀX. Only a `rough` one gives None, rather than a closer look at small values."""
+    """Decompose the XᵀX of the columns that vary, with three such matrices alive at most.
+
+    Only a `rough` one gives None, rather than a closer look at small values, which takes more.
+    """
     moments = request.moments
     varies = moments.squares > 0
-    if not varies.all():
-        scatter = scatter[varies][:, varies]
     most = min(moments.rows - 1, len(scatter))
     if most == 0:
         return request.select(np.zeros(0), np.zeros((0, len(varies))))
@@ -108,21 +115,32 @@ def of_scatter(scatter: Array, request: Request, rough: bool = False) -> Spectru
                 return spectrum
             if rough:
                 return None
+            del spectrum, axes
             squares, axes = eigenpairs(scatter)
     else:
         squares, axes = eigenpairs(scatter)
     rank = min(most, int(np.count_nonzero(squares > RESOLVED * squares[0])))
     if rank < most and not rough:
         lengths = np.sqrt(moments.squares[varies])
-        scaled = scatter / lengths / lengths[:, None]
-        with one_blas_thread():
-            *_, scaled_rank, info = lapack.dpstrf(scaled, tol=NULL)
-        require_success("dpstrf", min(info, 0))  # 1 only says that the rank is not full
-        if scaled_rank > rank:
-            squares, axes = _in_units(*eigenpairs(scaled), lengths)
+        if _scaled_rank(scatter, lengths) > rank:
+            squares, axes = _in_units(*eigenpairs(_scaled(scatter, lengths)), lengths)
             rank = min(most, len(squares))
-    spectrum = request.select(squares[:rank], _widened(axes[:rank], varies))
+    axes = _widened(axes[:rank], varies)
+    spectrum = request.select(squares[:rank], axes)
     return None if rough and len(spectrum.axes) < min(spectrum.wanted, most) else spectrum
+
+
+def _scaled(scatter: Array, lengths: Array) -> Array:
+    scaled = scatter / lengths
+    scaled /= lengths[:, None]
+    return scaled
+
+
+def _scaled_rank(scatter: Array, lengths: Array) -> int:
+    with one_blas_thread():
+        *_, rank, info = lapack.dpstrf(_scaled(scatter, lengths).T, tol=NULL, overwrite_a=True)
+    require_success("dpstrf", min(info, 0))  # 1 only says that the rank is not full
+    return int(rank)
 
 
 def _in_units(scaled_squares: Array, scaled_axes: Array, lengths: Array) -> tuple[Array, Array]:
@@ -170,10 +188,12 @@ def of_gram(X: Any, request: Request) -> Spectrum | None:
     if not count or squares[request.needed(squares) - 1] <= 10 * RESOLVED * squares[0]:
         return None
     weights = weights[:count] / np.sqrt(squares[:count, None])
+    total = np.trace(gram)
+    del gram
     axes = _products.mix_rows(X, mean, weights)
     if (squares[:count] <= along(axes, request.noise)).any():
         return None
-    rest = 0 if count == len(gram) - 1 else max(np.trace(gram) - squares[:count].sum(), 0)
+    rest = 0 if count == X.shape[0] - 1 else max(total - squares[:count].sum(), 0)
     return Spectrum(squares[:count], axes, request.count(squares), float(rest))
 
 
