@@ -4,6 +4,7 @@ import pickle
 import re
 import subprocess
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -68,7 +69,7 @@ def with_peak(call: Callable[[], Any]) -> tuple[Any, int]:
     return call(), resident("VmHWM") - before
 
 
-def in_new_process(case: Callable[..., Row], *arguments: str) -> Row:
+def in_new_process(case: Callable[..., Row], *arguments: object) -> Row:
     """Memory that earlier cases freed would be reused, and hide what this one needs."""
     silence = partial(warnings.simplefilter, "ignore", ConvergenceWarning)
     with ProcessPoolExecutor(1, get_context("spawn"), initializer=silence) as pool:
@@ -77,12 +78,15 @@ def in_new_process(case: Callable[..., Row], *arguments: str) -> Row:
 
 def peak_memory(name: str, form: str) -> Row:
     X, y = inputs(1_000_003)
-    X, model = FORMS[form](X), MODELS[name]()
+    return peaks_of(MODELS[name](), FORMS[form](X), y if name.startswith("MLP") else None)
+
+
+def peaks_of(model: Any, X: Any, y: np.ndarray | None) -> Row:
     fit_peak = with_peak(lambda: model.fit(X, y))[1]
     result, use_peak = with_peak(lambda: output(model, X))
     allowance = 3 * len(pickle.dumps(model)) + WORKSPACE
     peaks = {
-        "fit": (fit_peak, allowance + ROW_BYTES * len(y) * name.startswith("MLP")),
+        "fit": (fit_peak, allowance + (0 if y is None else ROW_BYTES * len(y))),
         "transform or predict": (use_peak, allowance + result.nbytes),
     }
     notes = {step: f"{peak / MB:.0f} of {most / MB:.0f} MB" for step, (peak, most) in peaks.items()}
@@ -90,19 +94,35 @@ def peak_memory(name: str, form: str) -> Row:
     return Row(notes=notes, failure=f"too much memory in {', '.join(over)}" if over else "")
 
 
+def peak_memory_of_all_components(side: int) -> Row:
+    return peaks_of(fastnn.PCA(whiten=True), gaussian(2 * side, side), None)
+
+
 def tenfold_rows(name: str) -> Row:
-    X, y = inputs(2_000_000)  # a tenth of it is still too large for a cache
+    """One job on all the rows, beside the mean of ten jobs on a tenth each.
+
+    So neither size finds its rows in a cache. There is no rest between rounds, and the first is
+    shown apart: a virtual machine may hand pages that stay free for two seconds back to its host,
+    and fetching them again takes thirty times as long as an ordinary page fault.
+    """
+    X, y = inputs(2_000_000)
     model = MODELS[name]()
 
-    def job(rows: int) -> None:
-        output(model.fit(X[:rows], y[:rows]), X[:rows])
+    def seconds_for_each(parts: int) -> float:
+        start = time.perf_counter()
+        for rows, labels in zip(np.split(X, parts), np.split(y, parts), strict=True):
+            output(model.fit(rows, labels), rows)
+        return (time.perf_counter() - start) / parts
 
-    job(1000)
-    seconds = alternate({f"{rows:,} rows": partial(job, rows) for rows in (200_000, 2_000_000)})
-    few, many = seconds.values()
-    notes = {rows: duration(time) for rows, time in seconds.items()}
-    failure = f"over {MOST_SLOWDOWN}x" if many > MOST_SLOWDOWN * few else ""
-    return Row(notes=notes | {"Growth": f"{many / few:.1f}x"}, failure=failure)
+    first, *rounds = [(seconds_for_each(10), seconds_for_each(1)) for _ in range(6)]
+    few, many = np.median(rounds, axis=0)
+    notes = {
+        "200,000 rows": duration(few),
+        "2,000,000 rows": duration(many),
+        "Growth": f"{many / few:.1f}x",
+        "First call on 2,000,000": duration(first[1]),
+    }
+    return Row(notes=notes, failure=f"over {MOST_SLOWDOWN}x" if many > MOST_SLOWDOWN * few else "")
 
 
 def busy_neighbours() -> Row:
@@ -148,6 +168,10 @@ TABLES = {
     "Peak memory on 1,000,003×101, used and allowed": {
         f"{name}, {form}": partial(in_new_process, peak_memory, name, form)
         for name, form in MEMORY_CASES
+    },
+    "Peak memory of PCA with all components, used and allowed": {
+        f"{2 * side}×{side}": partial(in_new_process, peak_memory_of_all_components, side)
+        for side in (1100, 3000)
     },
     "Ten times the rows, fit and then transform or predict": {
         name: partial(tenfold_rows, name) for name in ("StandardScaler", "PCA", "MLP")
