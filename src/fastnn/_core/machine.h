@@ -40,12 +40,26 @@ __declspec(dllimport) int __stdcall SwitchToThread(void);
 #if defined(_OPENMP)
 #include <omp.h>
 #define HAS_OPENMP 1
-#define release_threads() omp_pause_resource_all(omp_pause_soft)
 #else
 #define HAS_OPENMP 0
 #define omp_get_max_threads() 1
 #define omp_get_num_procs() 1
 #define omp_get_num_threads() 1
 #define omp_get_thread_num() 0
+#endif
+
+/* A pause ends GNU's threads, but LLVM's and Intel's only sleep, and importing scikit-learn turns
+   off their own handling of fork. A child would wait for them forever, so it works alone. */
+#if defined(_OPENMP) && !defined(_WIN32)
+#include <pthread.h>
+extern int kmp_get_blocktime(void) __attribute__((weak)); /* null in GNU's runtime */
+static int watches_forks, is_stranded;
+static void strand(void) { is_stranded = 1; }
+static inline void release_threads(void) {
+    if (!kmp_get_blocktime) omp_pause_resource_all(omp_pause_soft);
+    else if (!watches_forks) watches_forks = !pthread_atfork(0, 0, strand);
+}
+#define omp_get_max_threads() (is_stranded ? 1 : omp_get_max_threads())
+#else
 #define release_threads()
 #endif
