@@ -36,8 +36,9 @@ cdef struct Rows:  # order[first:first + count], or first:first + count if `orde
 
 cdef struct Batch:  # gathered rows: in `dense`, or if that has no data in `by_row`
     Grid dense
+    Py_ssize_t middle  # the first feature of the second half; past the last if they are not halved
     Py_ssize_t capacity
-    Lists by_row
+    Lists by_row  # a list for each row's first half, then one for each row's second
     Lists by_feature
     int32_t* touched  # the features whose lists are not empty
     Py_ssize_t touched_count  # -1 before the first use
@@ -46,6 +47,7 @@ cdef struct Batch:  # gathered rows: in `dense`, or if that has no data in `by_r
 cdef struct Upcoming:  # rows of the next batch, fetched a few at a time while this one trains
     const Source* source
     Rows rows
+    Span features
     double pace  # rows for each unit of other work
     double due
 
@@ -57,11 +59,13 @@ cdef class Dataset:
     cdef refuse_values(self)
 
 
-cdef Batch take_batch(Arena* arena, const Source* source, Py_ssize_t rows, bint training) noexcept
-# Read `part` of the rows into the batch. False if a value is not finite.
+cdef Batch take_batch(
+    Arena* arena, const Source* source, Py_ssize_t rows, bint as_lists, bint training
+) noexcept
+# Read a part of the rows into the batch: of CSR rows, all features. False if a value is not finite.
 cdef bint gather(
-    const Source* source, Rows rows, Span part, Dropout dropout, uint64_t key, Py_ssize_t position,
-    Batch* batch,
+    const Source* source, Rows rows, Span part, Span features, Dropout dropout, uint64_t key,
+    Py_ssize_t position, Batch* batch,
 ) noexcept nogil
 cdef void link_by_feature(Batch* batch, Py_ssize_t rows, Py_ssize_t features) noexcept nogil
 
@@ -87,12 +91,14 @@ cdef inline bint all_finite(const float* values, Py_ssize_t count) noexcept nogi
 
 cdef inline void fetch_upcoming(Upcoming* upcoming, Py_ssize_t work) noexcept nogil:
     cdef const Source* source = upcoming.source
-    cdef Py_ssize_t row, line
+    cdef Py_ssize_t row, line, size = source.values.itemsize
+    cdef const char* first
     upcoming.due += work * upcoming.pace
     while upcoming.due > 0 and upcoming.rows.count > 0 and not source.starts:
         row = row_number(upcoming.rows, 0)
-        for line in range((source.features * source.values.itemsize + 126) // 64):
-            prefetch(source.values.data + row * source.values.row_step + 64 * line)
+        first = source.values.data + row * source.values.row_step + upcoming.features.start * size
+        for line in range(((upcoming.features.stop - upcoming.features.start) * size + 126) // 64):
+            prefetch(first + 64 * line)
         if source.labels:
             prefetch(source.labels + row)
         else:

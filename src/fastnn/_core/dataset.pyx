@@ -139,16 +139,18 @@ cdef tuple read_csr(Source* s, X):
     return data, starts, indices
 
 
-cdef Batch take_batch(Arena* arena, const Source* source, Py_ssize_t rows, bint training) noexcept:
+cdef Batch take_batch(
+    Arena* arena, const Source* source, Py_ssize_t rows, bint as_lists, bint training
+) noexcept:
     cdef Batch batch
     memset(&batch, 0, sizeof(Batch))
-    batch.touched_count = -1
+    batch.touched_count, batch.middle = -1, source.features
     batch.capacity = min(rows * source.longest_row, source.values.columns, <Py_ssize_t>INT32_MAX)
     cdef Py_ssize_t n_bytes = 4 * batch.capacity
-    if not source.as_lists:
+    if not as_lists:
         batch.dense = take_grid(arena, rows, source.features)
         return batch
-    batch.by_row.heads = <int32_t*>take(arena, 4 * rows)
+    batch.by_row.heads = <int32_t*>take(arena, 8 * rows)
     batch.by_row.following = <int32_t*>take(arena, n_bytes)
     batch.by_row.columns = <int32_t*>take(arena, n_bytes)
     batch.by_row.values = batch.by_feature.values = <float*>take(arena, n_bytes)
@@ -194,7 +196,8 @@ cdef bint gather_lists(
     cdef Py_ssize_t i, j, column, count, first = 0
     cdef Span entries
     cdef float* values
-    cdef bint finite = True
+    cdef int32_t* links[2]
+    cdef bint half, finite = True
     for i in range(part.stop):
         entries = entries_of(source, row_number(rows, i))
         count, values = entries.stop - entries.start, batch.by_row.values + first
@@ -203,62 +206,65 @@ cdef bint gather_lists(
         if i >= part.start:
             read_entries(source, entries, values)
             finite &= all_finite(values, count)
-            batch.by_row.heads[i] = first if count else -1
+            links = [batch.by_row.heads + i, batch.by_row.heads + rows.count + i]
             for j in range(count):
                 column = entry_of(source, source.indices, entries.start + j)
-                batch.by_row.columns[first + j] = column
-                batch.by_row.following[first + j] = first + j + 1 if j + 1 < count else -1
+                batch.by_row.columns[first + j], half = column, column >= batch.middle
+                links[half][0], links[half] = first + j, batch.by_row.following + first + j
                 if dropout.threshold:  # the draw that this element would get in a dense row
                     values[j] = first_lane(
                         drop(dropout, subkey(key, position + i), column, splat(values[j]))
                     )
+            links[0][0] = links[1][0] = -1
         first += count
     return finite
 
 
 cdef bint gather(
-    const Source* source, Rows rows, Span part, Dropout dropout, uint64_t key, Py_ssize_t position,
-    Batch* batch,
+    const Source* source, Rows rows, Span part, Span features, Dropout dropout, uint64_t key,
+    Py_ssize_t position, Batch* batch,
 ) noexcept nogil:
     cdef Window window
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, left = features.start, width = features.stop - left
     cdef float* values
     cdef bint finite = True
-    if source.as_lists:
+    if not batch.dense.data:
         return gather_lists(source, rows, part, dropout, key, position, batch)
     if not source.starts:
         window.order, window.first = rows.order, rows.first + part.start
         window.rows = part.stop - part.start
-        window.first_column, window.columns = 0, source.features
-        read_floats(&source.values, window, row_of(batch.dense, part.start), batch.dense.stride)
+        window.first_column, window.columns = left, width
+        values = row_of(batch.dense, part.start) + left
+        read_floats(&source.values, window, values, batch.dense.stride)
     for i in range(part.start, part.stop):
-        values = row_of(batch.dense, i)
+        values = row_of(batch.dense, i) + left
         if source.starts:
             scatter(source, entries_of(source, row_number(rows, i)), values)
         if source.values.kind == b"f":
-            finite &= all_finite(values, source.features)
+            finite &= all_finite(values, width)
         if source.divisor != 1:
-            divide(values, source.features, source.divisor)
+            divide(values, width, source.divisor)
         if dropout.threshold:
-            drop_span(dropout, subkey(key, position + i), values, values, source.features)
+            drop_span(dropout, subkey(key, position + i), left, values, values, width)
     return finite
 
 
 cdef void link_by_feature(Batch* batch, Py_ssize_t rows, Py_ssize_t features) noexcept nogil:
     """Transpose the lists, in time that follows the entries and not the features."""
     cdef int32_t* heads = batch.by_feature.heads
-    cdef Py_ssize_t i, row, entry, feature, count = 0
+    cdef Py_ssize_t i, row, half, entry, feature, count = 0
     if batch.touched_count < 0:
         memset(heads, 0xFF, 4 * features)
     for i in range(batch.touched_count):
         heads[batch.touched[i]] = -1
     for row in range(rows - 1, -1, -1):
-        entry = batch.by_row.heads[row]
-        while entry >= 0:
-            feature = batch.by_row.columns[entry]
-            batch.touched[count] = feature
-            count += heads[feature] < 0
-            batch.by_feature.columns[entry], batch.by_feature.following[entry] = row, heads[feature]
-            heads[feature] = entry
-            entry = batch.by_row.following[entry]
+        for half in range(2):
+            entry = batch.by_row.heads[half * rows + row]
+            while entry >= 0:
+                feature = batch.by_row.columns[entry]
+                batch.touched[count] = feature
+                count += heads[feature] < 0
+                batch.by_feature.columns[entry] = row
+                batch.by_feature.following[entry], heads[feature] = heads[feature], entry
+                entry = batch.by_row.following[entry]
     batch.touched_count = count

@@ -27,9 +27,9 @@ cdef inline vec drop(Dropout dropout, uint64_t key, Py_ssize_t position, vec x) 
 
 
 cdef inline void drop_span(
-    Dropout dropout, uint64_t key, const float* x, float* y, Py_ssize_t count
+    Dropout dropout, uint64_t key, Py_ssize_t position, const float* x, float* y, Py_ssize_t count
 ) noexcept nogil:
     cdef Py_ssize_t j, i
     for j in range(ceil_div(count, LANES)):
         i = j * LANES
-        store_upto(y + i, drop(dropout, key, i, load_upto(x + i, count - i)), count - i)
+        store_upto(y + i, drop(dropout, key, position + i, load_upto(x + i, count - i)), count - i)

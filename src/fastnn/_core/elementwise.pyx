@@ -31,7 +31,7 @@ cdef void dropout_task(void* context, Team* team) noexcept nogil:
     for stream in range(streams.start, streams.stop):
         i = stream * STREAM
         drop_span(
-            job.dropout, subkey(job.key, stream), job.x + i, job.y + i,
+            job.dropout, subkey(job.key, stream), 0, job.x + i, job.y + i,
             min(<Py_ssize_t>STREAM, job.count - i),
         )
 

@@ -19,5 +19,7 @@ cdef struct Update:  # what becomes of one block's gradient
 
 
 cdef Py_ssize_t count_squares(const Net* net) noexcept nogil
+# If the rows are halved, the gradients over each half. A barrier must follow.
+cdef void sum_row_halves(const Member* me) noexcept nogil
 # Compute every parameter's gradient from the deltas, and use each piece while it is in cache.
 cdef void settle_gradients(const Member* me, const Update* plan) noexcept nogil

@@ -1,15 +1,17 @@
 """The parameters' gradients, and their update."""
 
-from fastnn._core.partition cimport Block, Grid, block_of, row_of
+from fastnn._core.partition cimport Block, Crew, Grid, add_block, block_of, crew_of, row_of
 from fastnn._core.dataset cimport Batch, fetch_upcoming, link_by_feature
-from fastnn._core.network cimport Buffers, Layer, Member, Net
+from fastnn._core.network cimport FEATURES, ROWS, Buffers, Layer, Member, Net, features_of, inputs_of
 from fastnn._core.optimizers cimport ADAM, DESCENT, NESTEROV, Rule, Step, update
-from fastnn._core.product cimport Product, Sums, count_panels, multiply, operand, product_of
+from fastnn._core.product cimport (
+    Product, Sums, columns_of, count_panels, multiply, operand, product_of,
+)
 from fastnn._core.simd cimport (
     LANES, ceil_div, load, prefetch, round_up, splat, store, sum_lanes,
     vec,
 )
-from fastnn._core.team cimport Span, barrier, span
+from fastnn._core.team cimport Span, barrier, share, span
 
 cdef enum:
     FEATURES_AHEAD = 8
@@ -95,17 +97,62 @@ cdef void settle_rows(void* context, const Sums* sums) noexcept nogil:
     fetch_upcoming(target.plan.upcoming, sums.rows.stop - sums.rows.start)
 
 
-cdef inline Product gradient_product(const Member* me, int index, Target* target) noexcept nogil:
-    cdef Grid inputs = me.work.layers[index - 1].outputs if index else me.work.batch.dense
-    cdef Grid deltas = me.work.layers[index].deltas
+cdef inline Product gradient_product(const Member* me, int index, Span rows) noexcept nogil:
+    cdef Grid inputs = inputs_of(me, index), deltas = me.work.layers[index].deltas
     cdef Product product = product_of(
-        operand(inputs.data, 1, inputs.stride), operand(deltas.data, deltas.stride, 1),
-        me.rows.count, me.net.layers[index].units,
+        operand(row_of(inputs, rows.start), 1, inputs.stride),
+        operand(row_of(deltas, rows.start), deltas.stride, 1), rows.stop - rows.start,
+        me.net.layers[index].units,
     )
     product.lists = NULL if inputs.data else &me.work.batch.by_feature
     product.skip_zeros = product.b_is_padded = True
-    product.finish, product.context = settle_rows, target
     return product
+
+
+cdef inline void multiply_for_bias(const Member* me, Product product, Span panels) noexcept nogil:
+    """The bias is the weight of an input that is always 1."""
+    cdef float one = 1
+    product.a, product.lists, product.skip_zeros = operand(&one, 0, 0), NULL, False
+    multiply(&product, span(0, 1), panels, me.scratch)
+
+
+cdef void sum_row_halves(const Member* me) noexcept nogil:
+    cdef Crew crew = crew_of(me.team, True)
+    cdef const Layer* layer
+    cdef Product product
+    cdef Py_ssize_t half
+    cdef Block block
+    cdef Grid out
+    cdef int i
+    if me.team.size > 2:
+        barrier(me.team)
+    for i in range(me.net.depth):
+        layer = me.net.layers + i
+        block = block_of(&crew.team, layer.inputs, layer.units)
+        for half in range(crew.halves.start, crew.halves.stop):
+            product = gradient_product(me, i, share(me.rows.count, half, 2))
+            out = me.work.layers[i].gradients[half]
+            product.c, product.c_stride = out.data, out.stride
+            multiply(&product, block.rows, block.panels, me.scratch)
+            if block.leads and not layer.scale:
+                product.c = row_of(out, layer.inputs)
+                multiply_for_bias(me, product, block.panels)
+
+
+cdef void settle_row_halves(
+    const Member* me, int index, Py_ssize_t top, Span rows, Span panels, Target* target
+) noexcept nogil:
+    """Add the halves' rows from `top` on, in the half that this member wrote, and use them."""
+    cdef const Grid* halves = me.work.layers[index].gradients
+    cdef Py_ssize_t panel, own = crew_of(me.team, True).halves.start
+    cdef Span stored = span(top + rows.start, top + rows.stop)
+    cdef Sums sums
+    sums.rows, sums.stride = rows, halves[own].stride
+    for panel in range(panels.start, panels.stop):
+        sums.columns = columns_of(span(panel, panel + 1), me.net.layers[index].units)
+        sums.data, sums.panel = row_of(halves[own], stored.start) + sums.columns.start, panel
+        add_block(halves[own], halves[1 - own], stored, sums.columns)
+        settle_rows(target, &sums)
 
 
 cdef void settle_touched_rows(
@@ -133,30 +180,37 @@ cdef void settle_layer(
 ) noexcept nogil:
     cdef const Layer* layer = me.net.layers + index
     cdef const Buffers* buffers = me.work.layers + index
-    cdef Block block = block_of(me.team, layer.inputs, layer.units)
+    cdef Crew crew = crew_of(me.team, index == 0 and me.halving == FEATURES)
+    cdef Span inputs = span(0, layer.inputs) if index else features_of(me, crew.halves)
+    cdef Block block = block_of(&crew.team, inputs.stop - inputs.start, layer.units)
+    cdef Span rows = span(inputs.start + block.rows.start, inputs.start + block.rows.stop)
     cdef Py_ssize_t left = block.columns.start, count = round_up(block.columns.stop - left, LANES)
-    cdef float one = 1
     cdef Target target
     target.plan, target.step, target.parameters = plan, plan.step, layer.weights
     target.rows, target.squares = layer.inputs, squares
     if index:
         target.step.l1 = 0
-    cdef Product product = gradient_product(me, index, &target)
+    cdef Product product = gradient_product(me, index, span(0, me.rows.count))
+    product.finish, product.context = settle_rows, &target
     if index == 0 and plan.touched_only:
         settle_touched_rows(me, &product, layer, block.panels)
+    elif me.halving == ROWS:
+        settle_row_halves(me, index, 0, rows, block.panels, &target)
     else:
-        multiply(&product, block.rows, block.panels, me.scratch)
-    if not block.leads:
+        multiply(&product, rows, block.panels, me.scratch)
+    if not block.leads or inputs.stop < layer.inputs:
         return
 
     target.step.l1, target.step.l2, target.squares = 0, 0, NULL
     if layer.scale:  # BatchNorm cancels the bias, whose gradient is exactly 0
         settle(plan, target.step, layer.scale + left, buffers.norm.scale_gradient + left, count)
         settle(plan, target.step, layer.offset + left, buffers.norm.offset_gradient + left, count)
-    else:  # the bias is the weight of an input that is always 1
-        target.parameters.data = layer.bias
-        product.a, product.lists, product.skip_zeros = operand(&one, 0, 0), NULL, False
-        multiply(&product, span(0, 1), block.panels, me.scratch)
+        return
+    target.parameters.data = layer.bias
+    if me.halving == ROWS:
+        settle_row_halves(me, index, layer.inputs, span(0, 1), block.panels, &target)
+    else:
+        multiply_for_bias(me, product, block.panels)
 
 
 cdef void settle_gradients(const Member* me, const Update* plan) noexcept nogil:

@@ -9,7 +9,7 @@ from fastnn._core.dropout cimport Dropout
 from fastnn._core.losses cimport Band, Loss
 from fastnn._core.product cimport Product
 from fastnn._core.simd cimport LANES
-from fastnn._core.team cimport Team
+from fastnn._core.team cimport Span, Team, span
 
 
 cdef struct Layer:
@@ -32,11 +32,18 @@ cdef struct Net:
     bint padded  # every array is made of whole aligned vectors
 
 
+cdef enum Halving:  # which sums are cut in two, so that less passes between cores
+    NOTHING
+    FEATURES  # the first layer's: its inputs and weights then stay with one half of the team
+    ROWS  # the weights' gradients: a row then stays with one member throughout
+
+
 cdef struct Buffers:  # of one layer
     Grid sums  # before BatchNorm; the same as `outputs` without it
     Grid outputs
     Grid slopes
     Grid deltas  # the gradient at `sums`
+    Grid gradients[2]  # over each half of the rows; the last row is the bias's
     Norm norm
 
 
@@ -54,6 +61,7 @@ cdef struct Member:  # one thread's part in a pass over a block
     Rows rows
     Py_ssize_t position  # of the first row, in its batch
     bint training
+    Halving halving
     uint64_t key  # of this step's dropout
     double norm_momentum
 
@@ -64,8 +72,10 @@ cdef class Network:
     cdef check(self, const Source* source, bint needs_targets)
 
 
+cdef Halving halving_for(const Net* net, Py_ssize_t rows) noexcept nogil
 cdef Workspace take_workspace(
-    Arena* arena, const Net* net, const Source* source, Py_ssize_t rows, bint gradients
+    Arena* arena, const Net* net, const Source* source, Py_ssize_t rows, bint gradients,
+    Halving halving,
 ) noexcept
 cdef double microseconds_per_row(const Net* net, const Source* source) noexcept
 cdef bint read_inputs(const Member* me, const Source* source) noexcept nogil
@@ -77,6 +87,15 @@ cdef void score(
 ) noexcept nogil
 cdef void backward(const Member* me) noexcept nogil
 cdef Product input_gradient_of(const Member* me, int index, Grid out) noexcept nogil
+
+
+cdef inline Grid inputs_of(const Member* me, int index) noexcept nogil:
+    return me.work.layers[index - 1].outputs if index else me.work.batch.dense
+
+
+cdef inline Span features_of(const Member* me, Span halves) noexcept nogil:
+    cdef Py_ssize_t[3] bounds = [0, me.work.batch.middle, me.net.layers[0].inputs]
+    return span(bounds[halves.start], bounds[halves.stop])
 
 
 cdef inline Band output_band(const Member* me, Py_ssize_t top, Py_ssize_t stop) noexcept nogil:

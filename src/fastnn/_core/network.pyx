@@ -9,7 +9,7 @@ from fastnn._core.activations cimport activation_backward, activation_forward
 from fastnn._core.arena cimport Arena, padded_stride, take, take_grid
 from fastnn._core.batch_norm cimport Norm
 from fastnn._core.partition cimport (
-    Block, Grid, block_of, count_groups, grid, hand_over, split,
+    Block, Crew, Grid, add_block, block_of, count_groups, crew_of, grid, hand_over, split,
 )
 from fastnn._core.dataset cimport Source, gather, row_number, take_batch
 from fastnn._core.draws cimport subkey
@@ -17,7 +17,8 @@ from fastnn._core.dropout cimport Dropout, dropout_of
 from fastnn._core.losses cimport SOFTMAX_LOG, Band, elementwise_losses, softmax_losses
 from fastnn._core.product cimport Product, multiply, operand, product_of
 from fastnn._core.simd cimport LANES, round_up, store
-from fastnn._core.team cimport Span, barrier
+from fastnn._core.team cimport Span, Team, barrier, span
+from fastnn._core.tiles cimport Lists
 
 cnp.import_array()
 
@@ -126,15 +127,31 @@ cdef Norm take_norm(Arena* arena, const Layer* layer, Py_ssize_t rows) noexcept:
     return norm
 
 
+cdef Halving halving_for(const Net* net, Py_ssize_t rows) noexcept nogil:
+    """From the shapes alone, since it decides the order of sums."""
+    cdef Py_ssize_t weights = 0, units = 0
+    cdef int i
+    if net.layers[0].inputs >= max(256, 3 * net.layers[0].units):
+        return FEATURES
+    for i in range(net.depth):
+        weights += net.layers[i].inputs * net.layers[i].units
+        units += net.layers[i].units
+    return ROWS if rows >= 64 and weights <= rows * units else NOTHING
+
+
 cdef Workspace take_workspace(
-    Arena* arena, const Net* net, const Source* source, Py_ssize_t rows, bint gradients
+    Arena* arena, const Net* net, const Source* source, Py_ssize_t rows, bint gradients,
+    Halving halving,
 ) noexcept:
     cdef Workspace work
     cdef Buffers buffers
     cdef const Layer* layer
-    cdef int i
+    cdef int i, half
     memset(&buffers, 0, sizeof(Buffers))
-    work.rows, work.batch = rows, take_batch(arena, source, rows, gradients)
+    work.rows = rows
+    work.batch = take_batch(arena, source, rows, source.as_lists and halving != ROWS, gradients)
+    if halving == FEATURES:
+        work.batch.middle = round_up(source.features // 2, 16)
     work.layers = <Buffers*>take(arena, net.depth * sizeof(Buffers))
     for i in range(net.depth):
         layer = net.layers + i
@@ -147,6 +164,8 @@ cdef Workspace take_workspace(
             buffers.deltas = take_grid(arena, rows, layer.units)
         if gradients and i < net.depth - 1:
             buffers.slopes = take_grid(arena, rows, layer.units)
+        for half in range(2 if halving == ROWS else 0):
+            buffers.gradients[half] = take_grid(arena, layer.inputs + 1, layer.units)
         if work.layers:
             work.layers[i] = buffers
     return work
@@ -168,10 +187,14 @@ cdef inline Block whole_rows(const Member* me) noexcept nogil:
     return split(me.team, me.rows.count, 1, 1)
 
 
-cdef inline Block block_for(const Member* me, int index) noexcept nogil:
+cdef inline Block block_for(const Member* me, const Team* team, int index) noexcept nogil:
     """In training the padding counts as units, whose parameters and gradients all stay 0."""
     cdef Py_ssize_t units = me.net.layers[index].units
-    return block_of(me.team, me.rows.count, round_up(units, LANES) if me.net.padded else units)
+    if me.net.padded:
+        units = round_up(units, LANES)
+    if me.halving == ROWS:
+        return split(team, me.rows.count, units, 1)
+    return block_of(team, me.rows.count, units)
 
 
 cdef inline Norm norm_for(const Member* me, int index) noexcept nogil:
@@ -185,33 +208,71 @@ cdef inline Dropout dropout_before(const Member* me, int index) noexcept nogil:
 
 
 cdef bint read_inputs(const Member* me, const Source* source) noexcept nogil:
-    return gather(
-        source, me.rows, whole_rows(me).rows, dropout_before(me, 0), subkey(me.key, 0),
-        me.position, &me.work.batch,
+    cdef bint halved = me.halving == FEATURES and not source.starts
+    cdef Crew crew = crew_of(me.team, halved)
+    cdef bint finite = gather(
+        source, me.rows, split(&crew.team, me.rows.count, 1, 1).rows,
+        features_of(me, crew.halves if halved else span(0, 2)), dropout_before(me, 0),
+        subkey(me.key, 0), me.position, &me.work.batch,
     )
+    if me.halving == FEATURES and (me.team.size > 2 or not halved):
+        barrier(me.team)
+    return finite
+
+
+cdef inline Product forward_product(const Member* me, int index) noexcept nogil:
+    cdef const Layer* layer = me.net.layers + index
+    cdef Grid inputs = inputs_of(me, index), sums = me.work.layers[index].sums
+    cdef Product product = product_of(
+        operand(inputs.data, inputs.stride, 1),
+        operand(layer.weights.data, layer.weights.stride, 1), layer.inputs, layer.units,
+    )
+    product.lists = NULL if inputs.data else &me.work.batch.by_row
+    product.skip_zeros, product.b_is_padded, product.bias = True, me.net.padded, layer.bias
+    product.c, product.c_stride = sums.data, sums.stride
+    return product
+
+
+cdef void sum_feature_halves(const Member* me, const Block* own) noexcept nogil:
+    """The first layer's sums. The second half waits in its deltas, which are not in use yet."""
+    cdef const Buffers* buffers = me.work.layers
+    cdef Crew crew = crew_of(me.team, True)
+    cdef Block block = block_for(me, &crew.team, 0)
+    cdef Lists lists = me.work.batch.by_row
+    cdef Product product
+    cdef Py_ssize_t half
+    cdef Span features
+    for half in range(crew.halves.start, crew.halves.stop):
+        product, features = forward_product(me, 0), features_of(me, span(half, half + 1))
+        if half:
+            product.bias, product.c = NULL, buffers.deltas.data
+        if product.lists:
+            lists.heads = product.lists.heads + half * me.rows.count
+            product.lists = &lists
+        else:
+            product.a.data += features.start
+            product.b.data += features.start * product.b.row_step
+            product.depth = features.stop - features.start
+        multiply(&product, block.rows, block.panels, me.scratch)
+    barrier(me.team)
+    add_block(buffers.sums, buffers.deltas, own.rows, own.columns)
 
 
 cdef void forward(const Member* me) noexcept nogil:
-    cdef Grid inputs = me.work.batch.dense
     cdef Block previous = whole_rows(me), block
-    cdef const Layer* layer
     cdef const Buffers* buffers
     cdef Product product
     cdef Norm norm
     cdef int i
     for i in range(me.net.depth):
-        layer, buffers = me.net.layers + i, me.work.layers + i
-        block = block_for(me, i)
-        hand_over(me.team, &previous, &block)
-        product = product_of(
-            operand(inputs.data, inputs.stride, 1),
-            operand(layer.weights.data, layer.weights.stride, 1), layer.inputs, layer.units,
-        )
-        product.lists = NULL if inputs.data else &me.work.batch.by_row
-        product.skip_zeros, product.b_is_padded, product.bias = True, me.net.padded, layer.bias
-        product.c, product.c_stride = buffers.sums.data, buffers.sums.stride
-        multiply(&product, block.rows, block.panels, me.scratch)
-        if layer.scale:
+        buffers, block = me.work.layers + i, block_for(me, me.team, i)
+        if i == 0 and me.halving == FEATURES:
+            sum_feature_halves(me, &block)
+        else:
+            hand_over(me.team, &previous, &block)
+            product = forward_product(me, i)
+            multiply(&product, block.rows, block.panels, me.scratch)
+        if me.net.layers[i].scale:
             norm = norm_for(me, i)
             batch_norm.forward(&norm, buffers.sums, buffers.outputs, &block, me.team)
         if i < me.net.depth - 1:
@@ -219,7 +280,7 @@ cdef void forward(const Member* me) noexcept nogil:
                 me.net.activation, dropout_before(me, i + 1), subkey(me.key, i + 1), me.position,
                 buffers.outputs, buffers.slopes, &block,
             )
-        inputs, previous = buffers.outputs, block
+        previous = block
     block = whole_rows(me)
     hand_over(me.team, &previous, &block)
 
@@ -278,7 +339,7 @@ cdef void backward(const Member* me) noexcept nogil:
         barrier(me.team)  # BatchNorm's sums are about to be reused, and its statistics read
     for i in range(me.net.depth - 2, -1, -1):
         buffers = me.work.layers + i
-        block = block_for(me, i)
+        block = block_for(me, me.team, i)
         hand_over(me.team, &previous, &block)
         product = input_gradient_of(me, i + 1, buffers.deltas)
         multiply(&product, block.rows, block.panels, me.scratch)

@@ -2,8 +2,8 @@
 # alone and sums are kept by piece, so the thread count changes no bit.
 
 from fastnn._core.product cimport columns_of, count_panels
-from fastnn._core.simd cimport ceil_div
-from fastnn._core.team cimport Span, Team, barrier, share, span
+from fastnn._core.simd cimport LANES, ceil_div, load, store
+from fastnn._core.team cimport Span, Team, alone, barrier, share, span
 
 cdef enum:
     MOST_GROUPS = 64
@@ -25,6 +25,11 @@ cdef struct Block:  # one member's part
     bint whole_rows  # no member shares a row with another
     bint whole_columns
     bint leads  # of the members that share these columns, the one that writes their results
+
+
+cdef struct Crew:  # a sum may be cut into halves, each of which half of the team works on
+    Span halves  # that fall to this member: both if it is alone, and only the first if uncut
+    Team team  # those who work on the same, for `split` alone
 
 
 cdef inline Grid grid(float* data, Py_ssize_t stride) noexcept nogil:
@@ -73,6 +78,28 @@ cdef inline Block block_of(const Team* team, Py_ssize_t rows, Py_ssize_t columns
     while parts > 1 and (team.size % parts or 7 * ceil_div(panels, parts) * parts > 8 * panels):
         parts -= 1
     return split(team, rows, columns, max(parts, 1))
+
+
+cdef inline Crew crew_of(const Team* team, bint halved) noexcept nogil:
+    cdef int half = team.rank >= team.size // 2
+    cdef Span members = share(team.size, half, 2)
+    cdef Crew crew
+    crew.halves, crew.team = span(0, 1 + halved), team[0]
+    if halved and team.size > 1:
+        crew.halves, crew.team = span(half, half + 1), alone()
+        crew.team.rank, crew.team.size = team.rank - members.start, members.stop - members.start
+    return crew
+
+
+cdef inline void add_block(Grid total, Grid other, Span rows, Span columns) noexcept nogil:
+    cdef Py_ssize_t row, j
+    for row in range(rows.start, rows.stop):
+        j = columns.start
+        while j < columns.stop:
+            store(
+                row_of(total, row) + j, load(row_of(total, row) + j) + load(row_of(other, row) + j)
+            )
+            j += LANES
 
 
 cdef inline void hand_over(Team* team, const Block* writer, const Block* reader) noexcept nogil:

@@ -11,7 +11,7 @@ from fastnn._core.dataset cimport Dataset, Rows, Source, all_finite, some_of
 from fastnn._core.losses cimport SOFTMAX_LOG, Band, Loss, exponentiate, link, link_slope
 from fastnn._core.machine cimport FLUSH_DENORMALS, atomic_add, float_mode, set_float_mode
 from fastnn._core.network cimport (
-    Buffers, Member, Net, Network, Workspace, backward, forward, input_gradient_of,
+    NOTHING, Buffers, Member, Net, Network, Workspace, backward, forward, input_gradient_of,
     microseconds_per_row, output_band, read_inputs, score, take_workspace,
 )
 from fastnn._core.product cimport Product, count_panels, multiply, scratch_bytes
@@ -136,7 +136,7 @@ cdef void predict_task(void* context, Team* team) noexcept nogil:
     cdef Member me
     me.net, me.work, me.team = job.net, job.workspaces + team.rank, &solo
     me.scratch, me.training = job.scratch + team.rank * scratch_bytes(), False
-    me.key = me.position = 0
+    me.key, me.position, me.halving = 0, 0, NOTHING
     set_float_mode(mode | FLUSH_DENORMALS)
     while block < job.blocks:
         part = share(job.rows.count, block, job.blocks)
@@ -184,7 +184,9 @@ cdef cnp.ndarray plan_blocks(Job* job, int threads):
         job.scratch = <char*>take(&arena, threads * scratch_bytes())
         job.workspaces = <Workspace*>take(&arena, threads * sizeof(Workspace))
         for i in range(threads):
-            work = take_workspace(&arena, job.net, job.source, rows, job.output == INPUT_GRADIENT)
+            work = take_workspace(
+                &arena, job.net, job.source, rows, job.output == INPUT_GRADIENT, NOTHING
+            )
             if job.workspaces:
                 job.workspaces[i] = work
         if memory is None:

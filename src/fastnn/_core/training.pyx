@@ -7,17 +7,17 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
 
 from fastnn._core.arena cimport Arena, take
-from fastnn._core.partition cimport Grid
+from fastnn._core.partition cimport Crew, Grid, crew_of
 from fastnn._core.buffers cimport aligned_empty, checked_data
 from fastnn._core.dataset cimport Dataset, Rows, Source, Upcoming, row_number, some_of
 from fastnn._core.draws cimport subkey
-from fastnn._core.gradients cimport Update, count_squares, settle_gradients
+from fastnn._core.gradients cimport Update, count_squares, settle_gradients, sum_row_halves
 from fastnn._core.machine cimport (
     FLUSH_DENORMALS, atomic_add, atomic_read, float_mode, set_float_mode,
 )
 from fastnn._core.network cimport (
-    Layer, Member, Net, Network, Workspace, backward, forward, microseconds_per_row, read_inputs,
-    score, take_workspace,
+    FEATURES, NOTHING, ROWS, Halving, Layer, Member, Net, Network, Workspace, backward, features_of,
+    forward, halving_for, microseconds_per_row, read_inputs, score, take_workspace,
 )
 from fastnn._core.optimizers cimport ADAM, DESCENT, Rule, step_of
 from fastnn._core.product cimport scratch_bytes
@@ -100,15 +100,21 @@ cdef Update plan_for(
     return plan
 
 
+cdef inline Halving halving_of(const Job* job, Py_ssize_t rows) noexcept nogil:
+    return NOTHING if job.lock_free else halving_for(job.net, rows)
+
+
 cdef Upcoming upcoming_for(const Job* job, const Member* me) noexcept nogil:
     """The rows that this member will probably read next."""
     cdef Upcoming upcoming
+    cdef Crew crew = crew_of(me.team, me.halving == FEATURES)
     cdef Rows rows = me.rows
     rows.first += rows.count
     rows.count = 0 if job.lock_free else min(rows.count, job.rows.count - rows.first)
     upcoming.source, upcoming.due = job.source, 0
-    upcoming.rows = some_of(rows, share(rows.count, me.team.rank, me.team.size))
-    upcoming.pace = <double>rows.count / count_squares(job.net)
+    upcoming.rows = some_of(rows, share(rows.count, crew.team.rank, crew.team.size))
+    upcoming.features = features_of(me, crew.halves)
+    upcoming.pace = <double>upcoming.rows.count * me.team.size / count_squares(job.net)
     return upcoming
 
 
@@ -129,7 +135,7 @@ cdef void train_batch(Job* job, Member* me, Cursor* at, double* losses) noexcept
         if at.stopped:
             return
         me.rows = some_of(rows, span(at.row, min(rows.count, at.row + job.block_rows)))
-        me.position = at.row
+        me.position, me.halving = at.row, halving_of(job, me.rows.count)
         if not read_inputs(me, job.source):
             atomic_add(&job.bad_inputs, 1)
         if me.team.rank == 0 and monotonic_ns() > job.deadline:
@@ -137,6 +143,8 @@ cdef void train_batch(Job* job, Member* me, Cursor* at, double* losses) noexcept
         forward(me)
         score(me, job.source, 1 / weight, job.clip, losses, rows.count / weight)
         backward(me)
+        if me.halving == ROWS:
+            sum_row_halves(me)
         barrier(me.team)
         # No member writes these between the two barriers, so all see the same.
         at.stopped = atomic_read(&job.overdue) or atomic_read(&job.bad_inputs)
@@ -317,6 +325,7 @@ cdef class Trainer:
         cdef Job* job = &self.job
         cdef int i, count = threads if job.lock_free else 1
         cdef Py_ssize_t losses = count * round_up(job.block_rows, 8)
+        cdef Halving halving = halving_of(job, job.block_rows)
         cdef Arena arena
         cdef Workspace work
         arena.memory = NULL
@@ -327,7 +336,7 @@ cdef class Trainer:
             job.scratch = <char*>take(&arena, threads * scratch_bytes())
             job.workspaces = <Workspace*>take(&arena, count * sizeof(Workspace))
             for i in range(count):
-                work = take_workspace(&arena, job.net, job.source, job.block_rows, True)
+                work = take_workspace(&arena, job.net, job.source, job.block_rows, True, halving)
                 if job.workspaces:
                     job.workspaces[i] = work
             if self.memory is None or self.memory.shape[0] < arena.used:
