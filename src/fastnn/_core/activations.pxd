@@ -1,4 +1,5 @@
 # Hidden activations, with dropout. Forward stores each slope, so backward is one multiplication.
+# ReLU's needs no storing: its output shows it.
 
 from libc.stdint cimport uint64_t
 
@@ -21,7 +22,6 @@ cdef enum Activation:  # in the order of network.ACTIVATIONS
 cdef inline vec activate(Activation kind, vec x, vec* slope) noexcept nogil:
     cdef vec y, density
     if kind == RELU:
-        slope[0] = where_less(splat(0), x, splat(1), splat(0))
         return vmax(splat(0), x)
     if kind == LEAKY_RELU:
         slope[0] = where_less(splat(0), x, splat(1), splat(0.01))
@@ -52,7 +52,7 @@ cdef inline void activate_rows(
 ) noexcept nogil:
     cdef Py_ssize_t row, j
     cdef uint64_t row_key
-    cdef vec y, slope, kept
+    cdef vec y, kept, slope = splat(0)
     for row in range(block.rows.start, block.rows.stop):
         row_key, j = subkey(key, first_row + row), block.columns.start
         while j < block.columns.stop:
@@ -61,7 +61,7 @@ cdef inline void activate_rows(
                 kept = drop(dropout, row_key, j, splat(1))
                 y, slope = y * kept, slope * kept
             store(row_of(values, row) + j, y)
-            if slopes.data:
+            if kind != RELU and slopes.data:
                 store(row_of(slopes, row) + j, slope)
             j += LANES
 
@@ -77,13 +77,17 @@ cdef inline void activation_forward(
         activate_rows(kind, dropout, key, first_row, values, slopes, block[0])
 
 
-cdef inline void activation_backward(Grid deltas, Grid slopes, Block block) noexcept nogil:
+cdef inline void activation_backward(
+    Activation kind, Dropout dropout, Grid deltas, Grid values, Grid slopes, Block block
+) noexcept nogil:
     cdef Py_ssize_t row, j
+    cdef vec slope
     for row in range(block.rows.start, block.rows.stop):
         j = block.columns.start
         while j < block.columns.stop:
-            store(
-                row_of(deltas, row) + j,
-                load(row_of(deltas, row) + j) * load(row_of(slopes, row) + j),
+            slope = (
+                where_less(splat(0), load(row_of(values, row) + j), splat(dropout.gain), splat(0))
+                if kind == RELU else load(row_of(slopes, row) + j)
             )
+            store(row_of(deltas, row) + j, load(row_of(deltas, row) + j) * slope)
             j += LANES

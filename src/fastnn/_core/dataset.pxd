@@ -5,7 +5,7 @@ from fastnn._core.partition cimport Grid
 from fastnn._core.dropout cimport Dropout
 from fastnn._core.matrix cimport Matrix
 from fastnn._core.simd cimport (
-    LANES, as_bits, ceil_div, from_bits, load_upto, nonzero_lanes, prefetch, usplat, uvec, vec,
+    LANES, as_bits, from_bits, load, load_upto, nonzero_lanes, prefetch, usplat, uvec, vec,
 )
 from fastnn._core.team cimport Span, span
 from fastnn._core.tiles cimport Lists
@@ -81,10 +81,13 @@ cdef inline Rows some_of(Rows rows, Span part) noexcept nogil:
 
 cdef inline bint all_finite(const float* values, Py_ssize_t count) noexcept nogil:
     cdef uvec residue = usplat(0)
-    cdef Py_ssize_t j
+    cdef Py_ssize_t j = 0
     cdef vec x
-    for j in range(ceil_div(count, LANES)):
-        x = load_upto(values + j * LANES, count - j * LANES)
+    while j + LANES <= count:
+        x, j = load(values + j), j + LANES
+        residue |= as_bits(x - x)
+    if j < count:
+        x = load_upto(values + j, count - j)
         residue |= as_bits(x - x)
     return not nonzero_lanes(from_bits(residue))
 

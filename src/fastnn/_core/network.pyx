@@ -5,7 +5,7 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.string cimport memset
 
 from fastnn._core cimport batch_norm
-from fastnn._core.activations cimport activation_backward, activation_forward
+from fastnn._core.activations cimport RELU, activation_backward, activation_forward
 from fastnn._core.arena cimport Arena, padded_stride, take, take_grid
 from fastnn._core.batch_norm cimport Norm
 from fastnn._core.partition cimport (
@@ -162,7 +162,7 @@ cdef Workspace take_workspace(
             buffers.norm = take_norm(arena, layer, rows)
         if gradients or i == net.depth - 1:
             buffers.deltas = take_grid(arena, rows, layer.units)
-        if gradients and i < net.depth - 1:
+        if gradients and i < net.depth - 1 and net.activation != RELU:
             buffers.slopes = take_grid(arena, rows, layer.units)
         for half in range(2 if halving == ROWS else 0):
             buffers.gradients[half] = take_grid(arena, layer.inputs + 1, layer.units)
@@ -343,7 +343,10 @@ cdef void backward(const Member* me) noexcept nogil:
         hand_over(me.team, &previous, &block)
         product = input_gradient_of(me, i + 1, buffers.deltas)
         multiply(&product, block.rows, block.panels, me.scratch)
-        activation_backward(buffers.deltas, buffers.slopes, block)
+        activation_backward(
+            me.net.activation, dropout_before(me, i + 1), buffers.deltas, buffers.outputs,
+            buffers.slopes, block,
+        )
         if me.net.layers[i].scale:
             norm = norm_for(me, i)
             batch_norm.backward(

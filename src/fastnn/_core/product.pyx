@@ -9,7 +9,9 @@ from fastnn._core.simd cimport (
     store_upto, transpose, usplat, ustore, uvec, vec, where_nonzero,
 )
 from fastnn._core.team cimport Span, Team, next_ticket, run, share, span, team_size
-from fastnn._core.tiles cimport DEPTH, TILE_ROWS, Lists, Operand, Pass, compressed_tile, dense_tile
+from fastnn._core.tiles cimport (
+    DEPTH, NARROW_TILE_ROWS, TILE_ROWS, Lists, Operand, Pass, compressed_tile, dense_tile,
+)
 
 cnp.import_array()
 
@@ -19,12 +21,21 @@ cdef enum:
     WIDEST_PANEL = 128  # floats, on any instruction set
     FEW_ROWS = 5  # so few do not repay a copy of b
 
+cdef enum Kernel:
+    DENSE
+    SINGLE  # compressed, a row at a time
+    PAIRED
+
+cdef struct Nonzeros:  # of a block of `a`
+    Py_ssize_t in_rows  # -1 if it seems to have no zeros, and then it has no masks
+    Py_ssize_t in_pairs  # depths at which either row has one, summed over pairs
+
 cdef struct Scratch:
     float packed[DEPTH * WIDEST_PANEL]
     float start[WIDEST_PANEL]
     float sums[ROWS * WIDEST_PANEL]
     uint64_t masks[MASK_BLOCKS][ROWS]
-    Py_ssize_t nonzeros[MASK_BLOCKS]
+    Nonzeros nonzeros[MASK_BLOCKS]
 
 
 cdef Py_ssize_t scratch_bytes() noexcept nogil:
@@ -84,9 +95,10 @@ cdef inline void column_masks(
         out[i] = halves[0][i] | <uint64_t>halves[1][i] << 32
 
 
-cdef Py_ssize_t find_nonzeros(const Pass* p, Py_ssize_t rows, uint64_t* masks) noexcept nogil:
-    """Fill the masks and count their bits; or give up, with -1, if the first rows have no zero."""
-    cdef Py_ssize_t band, row, top, bottom, count = 0
+cdef Nonzeros find_nonzeros(const Pass* p, Py_ssize_t rows, uint64_t* masks) noexcept nogil:
+    """Fill the masks and count their bits, or give up if the first rows have no zero."""
+    cdef Py_ssize_t band, row, top, bottom
+    cdef Nonzeros count = Nonzeros(0, 0)
     for band in range(ceil_div(rows, LANES)):
         top, bottom = band * LANES, min(rows, (band + 1) * LANES)
         if p.a.column_step != 1:
@@ -98,47 +110,63 @@ cdef Py_ssize_t find_nonzeros(const Pass* p, Py_ssize_t rows, uint64_t* masks) n
             for row in range(top, bottom):
                 masks[row] = row_mask(p.a.data + row * p.a.row_step, p.depth)
         for row in range(top, bottom):
-            count += count_bits(masks[row])
-        if band == 0 and count == bottom * p.depth:
-            return -1
+            count.in_rows += count_bits(masks[row])
+        if band == 0 and count.in_rows == bottom * p.depth:
+            return Nonzeros(-1, -1)
+    for row in range(rows // 2):
+        count.in_pairs += count_bits(masks[2 * row] | masks[2 * row + 1])
     return count
 
 
 cdef inline void compressed_rows(
-    Pass p, Span rows, const uint64_t* masks, const Lists* lists, int vectors
+    Pass p, Span rows, const uint64_t* masks, const Lists* lists, int height, int vectors
 ) noexcept nogil:
     if vectors == 8:
-        compressed_tile(p, rows, masks, lists, 8)
+        compressed_tile(p, rows, masks, lists, height, 8)
     elif vectors == 7:
-        compressed_tile(p, rows, masks, lists, 7)
+        compressed_tile(p, rows, masks, lists, height, 7)
     elif vectors == 6:
-        compressed_tile(p, rows, masks, lists, 6)
+        compressed_tile(p, rows, masks, lists, height, 6)
     elif vectors == 5:
-        compressed_tile(p, rows, masks, lists, 5)
+        compressed_tile(p, rows, masks, lists, height, 5)
     elif vectors == 4:
-        compressed_tile(p, rows, masks, lists, 4)
+        compressed_tile(p, rows, masks, lists, height, 4)
     elif vectors == 3:
-        compressed_tile(p, rows, masks, lists, 3)
+        compressed_tile(p, rows, masks, lists, height, 3)
     elif vectors == 2:
-        compressed_tile(p, rows, masks, lists, 2)
+        compressed_tile(p, rows, masks, lists, height, 2)
     else:
-        compressed_tile(p, rows, masks, lists, 1)
+        compressed_tile(p, rows, masks, lists, height, 1)
 
 
 cdef void listed_rows(const Pass* p, Span rows, Lists lists, int vectors) noexcept nogil:
-    compressed_rows(p[0], rows, NULL, &lists, vectors)
+    compressed_rows(p[0], rows, NULL, &lists, 1, vectors)
 
 
 cdef void masked_rows(const Pass* p, Span rows, const uint64_t* masks, int vectors) noexcept nogil:
     cdef Pass known = p[0]  # the usual cases get loops of their own, with these as constants
     if p.last_lanes < LANES:
-        compressed_rows(known, rows, masks, NULL, vectors)
+        compressed_rows(known, rows, masks, NULL, 1, vectors)
     elif p.a.column_step == 1:
         known.last_lanes, known.a.column_step = LANES, 1
-        compressed_rows(known, rows, masks, NULL, vectors)
+        compressed_rows(known, rows, masks, NULL, 1, vectors)
     else:
         known.last_lanes = LANES
-        compressed_rows(known, rows, masks, NULL, vectors)
+        compressed_rows(known, rows, masks, NULL, 1, vectors)
+
+
+cdef void paired_rows(const Pass* p, Span rows, const uint64_t* masks, int vectors) noexcept nogil:
+    cdef Pass known = p[0]
+    cdef Span even = span(rows.start, rows.stop - (rows.stop - rows.start) % 2)
+    known.last_lanes = LANES
+    if p.a.column_step == 1:
+        known.a.column_step = 1
+        compressed_rows(known, even, masks, NULL, 2, vectors)
+    else:
+        known.a.row_step = 1
+        compressed_rows(known, even, masks, NULL, 2, vectors)
+    if even.stop < rows.stop:
+        masked_rows(p, span(even.stop, rows.stop), masks, vectors)
 
 
 cdef void unmasked_rows(const Pass* p, Span rows, int vectors) noexcept nogil:
@@ -170,6 +198,9 @@ cdef inline void dense_band(const Pass* p, Py_ssize_t row, int rows, int vectors
 
 cdef void dense_rows(const Pass* p, Span rows, int vectors) noexcept nogil:
     cdef Py_ssize_t row = rows.start
+    while vectors == 1 and row + NARROW_TILE_ROWS <= rows.stop:
+        dense_tile(p, row, 0, NARROW_TILE_ROWS, 1)
+        row += NARROW_TILE_ROWS
     while row + TILE_ROWS <= rows.stop:
         dense_band(p, row, TILE_ROWS, vectors)
         row += TILE_ROWS
@@ -182,11 +213,17 @@ cdef void dense_rows(const Pass* p, Span rows, int vectors) noexcept nogil:
     unmasked_rows(p, span(row, rows.stop), vectors)
 
 
-cdef inline bint skipping_pays(
-    Py_ssize_t nonzeros, Py_ssize_t rows, Py_ssize_t depth, int vectors
+cdef inline Kernel fastest_kernel(
+    Nonzeros nonzeros, Py_ssize_t rows, Py_ssize_t depth, int vectors
 ) noexcept nogil:
-    """Costs in FMAs. A term also loads its factor, and in a narrow panel waits for the last."""
-    return nonzeros * max(vectors + 1, 6) + 5 * vectors * rows < 1.1 * vectors * rows * depth
+    """Costs in FMAs. A lone row's term waits for its loads, and in a narrow panel for the last."""
+    cdef Py_ssize_t single = nonzeros.in_rows * max(vectors + 2, 7)
+    cdef Py_ssize_t paired = nonzeros.in_pairs * max(2 * vectors, 8)
+    if 2 * vectors + 3 > REGISTERS:
+        paired = single
+    if nonzeros.in_rows < 0 or min(single, paired) > vectors * rows * (1.1 * depth - 7):
+        return DENSE
+    return PAIRED if paired < single else SINGLE
 
 
 cdef inline void point_at_b(
@@ -214,13 +251,15 @@ cdef void multiply_panel(
     cdef Py_ssize_t rows = block.stop - block.start, width = columns.stop - columns.start
     cdef int vectors = ceil_div(width, LANES)
     cdef bint by_rows = product.lists != NULL or rows <= FEW_ROWS
-    cdef Py_ssize_t block_depth = product.depth if product.lists else <Py_ssize_t>DEPTH
-    cdef Py_ssize_t passes = ceil_div(product.depth, block_depth), index, j, k, slot, row, step
-    cdef const uint64_t* masks
+    cdef Py_ssize_t passes = 1 if product.lists else ceil_div(product.depth, DEPTH)
+    cdef Py_ssize_t block_depth = DEPTH, index, j, k, slot, row, step
+    cdef Kernel kernel
     cdef Lists lists
     cdef Pass p
     cdef Sums sums
 
+    if product.lists or product.a.column_step != 1:  # no need to start on a whole vector
+        block_depth = ceil_div(product.depth, passes)
     for j in range(vectors):
         store(
             scratch.start + j * LANES,
@@ -234,7 +273,7 @@ cdef void multiply_panel(
         lists.heads += block.start
 
     for index in range(passes):
-        k, slot, masks = index * block_depth, index % MASK_BLOCKS, NULL
+        k, slot, kernel = index * block_depth, index % MASK_BLOCKS, DENSE
         p.depth = min(block_depth, product.depth - k)
         if not product.lists:
             p.a.data = product.a.data + block.start * p.a.row_step + k * p.a.column_step
@@ -242,10 +281,10 @@ cdef void multiply_panel(
         if product.skip_zeros and not product.lists and (by_rows or product.columns > 4 * LANES):
             if not has_masks or passes > MASK_BLOCKS:
                 scratch.nonzeros[slot] = find_nonzeros(&p, rows, scratch.masks[slot])
-            if scratch.nonzeros[slot] >= 0 and (
-                by_rows or skipping_pays(scratch.nonzeros[slot], rows, p.depth, vectors)
-            ):
-                masks = scratch.masks[slot]
+            if not by_rows:
+                kernel = fastest_kernel(scratch.nonzeros[slot], rows, p.depth, vectors)
+            elif scratch.nonzeros[slot].in_rows >= 0:
+                kernel = SINGLE
         point_at_b(product, k, columns, not by_rows and not product.b_is_padded, &p, scratch)
 
         step = rows
@@ -253,14 +292,16 @@ cdef void multiply_panel(
             p.target = product.c + block.start * product.c_stride + columns.start
             p.target_stride = product.c_stride
         elif index == passes - 1:
-            step = TILE_ROWS * (1 if vectors > 4 and product.depth > DEPTH else 4)
+            step = TILE_ROWS * (2 if vectors > 4 and product.depth > DEPTH else 4)
         row = 0
         while row < rows:
             sums.rows = span(row, min(rows, row + step))
             if product.lists:
                 listed_rows(&p, sums.rows, lists, vectors)
-            elif masks:
-                masked_rows(&p, sums.rows, masks, vectors)
+            elif kernel == SINGLE:
+                masked_rows(&p, sums.rows, scratch.masks[slot], vectors)
+            elif kernel == PAIRED:
+                paired_rows(&p, sums.rows, scratch.masks[slot], vectors)
             elif by_rows:
                 unmasked_rows(&p, sums.rows, vectors)
             else:

@@ -125,6 +125,14 @@ PRIMITIVE void store_upto(float *p, vec v, int64_t n) {
 }
 PRIMITIVE uvec where_nonzero(vec v, uvec x) { return (uvec)(v != 0) & x; }
 
+/* These keep a value in a register, where the compiler would fold its making into each use. */
+#if defined(__x86_64__)
+PRIMITIVE vec held(vec v) { __asm__("" : "+v"(v)); return v; }
+#else
+PRIMITIVE vec held(vec v) { return v; }
+#endif
+PRIMITIVE const float *held_address(const float *p) { __asm__("" : "+r"(p)); return p; }
+
 /* vmin and vmax give NaN when their second argument is NaN. */
 #if defined(__x86_64__)
 PRIMITIVE vec vmin(vec a, vec b) { return X86(min_ps)(a, b); }

@@ -25,6 +25,9 @@ cdef extern from "simd.h" nogil:
     void stream(float* p, vec v)  # past the caches; p is aligned to a vec
     void finish_streams()  # before another thread reads them
 
+    vec held(vec v)  # in a register
+    const float* held_address(const float* p)
+
     vec splat(float x)
     dvec dsplat(double x)
     uvec usplat(uint32_t x)

@@ -4,13 +4,15 @@
 from libc.stdint cimport int32_t, uint64_t
 
 from fastnn._core.simd cimport (
-    LANES, load, load_upto, lowest_bit, muladd, prefetch_near, splat, store, vec,
+    LANES, held, held_address, load, load_upto, lowest_bit, muladd, prefetch_near, splat, store,
+    vec,
 )
 from fastnn._core.team cimport Span
 
 cdef enum:
     DEPTH = 64  # of a pass: one mask word a row, and a panel of b that stays in L1
     TILE_ROWS = 6
+    NARROW_TILE_ROWS = 8  # of a tile that is one vector wide
     PANEL_VECTORS = 8  # enough independent sums to hide the latency of two FMA units
 
 
@@ -42,7 +44,7 @@ cdef struct Pass:  # target = source + a @ b, on one panel of columns
 cdef inline void dense_tile(
     const Pass* p, Py_ssize_t row, Py_ssize_t column, int rows, int vectors
 ) noexcept nogil:
-    cdef vec sums[TILE_ROWS][4]
+    cdef vec sums[NARROW_TILE_ROWS][4]
     cdef vec weights[4]
     cdef vec factor
     cdef const float* a = p.a.data + row * p.a.row_step
@@ -79,13 +81,21 @@ cdef inline float* advanced(const float* p, Py_ssize_t n_bytes) noexcept nogil:
 
 
 cdef inline void add_term(
-    vec* sums, float value, const float* b, int vectors, Py_ssize_t last_lanes
+    vec* sums, const float* a, Py_ssize_t a_step, const float* b, int height, int vectors,
+    Py_ssize_t last_lanes,
 ) noexcept nogil:
-    cdef vec factor = splat(value)
-    cdef int j, last = vectors - 1
-    for j in range(last):
-        sums[j] = muladd(factor, load(b + j * LANES), sums[j])
-    sums[last] = muladd(factor, load_upto(b + last * LANES, last_lanes), sums[last])
+    cdef vec factors[2]
+    cdef vec weights
+    cdef int i, j
+    b = held_address(b)
+    for i in range(height):
+        factors[i] = splat(a[i * a_step])
+    for j in range(vectors):
+        weights = load_upto(b + j * LANES, last_lanes if j + 1 == vectors else LANES)
+        if height > 1:
+            weights = held(weights)
+        for i in range(height):
+            sums[i * vectors + j] = muladd(factors[i], weights, sums[i * vectors + j])
 
 
 cdef inline void prefetch_a(const float* a, Py_ssize_t row, Operand steps) noexcept nogil:
@@ -97,37 +107,48 @@ cdef inline void prefetch_a(const float* a, Py_ssize_t row, Operand steps) noexc
 
 
 cdef inline void compressed_tile(
-    Pass p, Span rows, const uint64_t* masks, const Lists* lists, int vectors
+    Pass p, Span rows, const uint64_t* masks, const Lists* lists, int height, int vectors
 ) noexcept nogil:
-    """A row at a time, over its list if there are lists, else over the set bits of its mask."""
-    cdef vec sums[PANEL_VECTORS]
+    """A row at a time, over its list if there are lists, else over the set bits of its mask.
+
+    With a height of 2, pairs of rows share each load of b, over the bits that either has.
+    """
+    cdef vec sums[2 * PANEL_VECTORS]
     cdef const float* a = p.a.data + rows.start * p.a.row_step
     cdef const float* source = p.source + rows.start * p.source_stride
     cdef float* target = p.target + rows.start * p.target_stride
-    cdef Py_ssize_t row, k, entry, a_bytes = 4 * p.a.column_step, b_bytes = 4 * p.b_stride
+    cdef Py_ssize_t row = rows.start, k, entry
+    cdef Py_ssize_t a_bytes = 4 * p.a.column_step, b_bytes = 4 * p.b_stride
     cdef uint64_t nonzeros
-    cdef int j
-    for row in range(rows.start, rows.stop):
-        for j in range(vectors):
-            sums[j] = load(source + j * LANES)
+    cdef int i, j
+    while row < rows.stop:
+        for i in range(height):
+            for j in range(vectors):
+                sums[i * vectors + j] = load(source + j * LANES)
+            source += p.source_stride
         if lists:
             entry = lists.heads[row]
             while entry >= 0:
                 k = lists.columns[entry]
                 add_term(
-                    sums, lists.values[entry], advanced(p.b, k * b_bytes), vectors, p.last_lanes
+                    sums, lists.values + entry, 0, advanced(p.b, k * b_bytes), 1, vectors,
+                    p.last_lanes,
                 )
                 entry = lists.following[entry]
         else:
-            prefetch_a(a, row, p.a)
-            nonzeros = masks[row]
+            nonzeros = 0
+            for i in range(height):
+                prefetch_a(a + i * p.a.row_step, row + i, p.a)
+                nonzeros |= masks[row + i]
             while nonzeros:
                 k = lowest_bit(nonzeros)
                 add_term(
-                    sums, advanced(a, k * a_bytes)[0], advanced(p.b, k * b_bytes), vectors,
-                    p.last_lanes,
+                    sums, advanced(a, k * a_bytes), p.a.row_step, advanced(p.b, k * b_bytes),
+                    height, vectors, p.last_lanes,
                 )
                 nonzeros &= nonzeros - 1
-        for j in range(vectors):
-            store(target + j * LANES, sums[j])
-        a, source, target = a + p.a.row_step, source + p.source_stride, target + p.target_stride
+        for i in range(height):
+            for j in range(vectors):
+                store(target + j * LANES, sums[i * vectors + j])
+            target += p.target_stride
+        a, row = a + height * p.a.row_step, row + height
