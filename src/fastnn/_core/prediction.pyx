@@ -5,11 +5,12 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
 from fastnn._core.arena cimport Arena, take
-from fastnn._core.partition cimport Grid, row_of
+from fastnn._core.partition cimport Grid, grid, row_of
 from fastnn._core.buffers cimport aligned_empty
 from fastnn._core.dataset cimport Dataset, Rows, Source, all_finite, some_of
 from fastnn._core.losses cimport SOFTMAX_LOG, Band, Loss, exponentiate, link, link_slope
 from fastnn._core.machine cimport FLUSH_DENORMALS, atomic_add, float_mode, set_float_mode
+from fastnn._core.matrix cimport Matrix
 from fastnn._core.network cimport (
     NOTHING, Buffers, Member, Net, Network, Workspace, backward, forward, input_gradient_of,
     microseconds_per_row, output_band, read_inputs, score, take_workspace,
@@ -40,6 +41,7 @@ cdef struct Job:
     const Source* source
     Rows rows
     Py_ssize_t blocks
+    bint in_place  # X is read with no gather
     Output output
     char* out
     Py_ssize_t out_step  # bytes for a row
@@ -127,6 +129,30 @@ cdef bint write_outputs(const Job* job, const Member* me, char* out) noexcept no
     return finite
 
 
+cdef bint forward_block(const Job* job, Member* me) noexcept nogil:
+    """False if an input is not finite."""
+    cdef const Matrix* X = &job.source.values
+    cdef float* first
+    cdef bint finite
+    if job.in_place:  # checked last, so that the product hides the wait for memory
+        first = <float*>X.data + me.rows.first * X.columns
+        me.work.batch.dense = grid(first, X.columns)
+        forward(me)
+        return all_finite(first, me.rows.count * X.columns)
+    finite = read_inputs(me, job.source)
+    forward(me)
+    return finite
+
+
+cdef inline bint is_clean(const Source* source) noexcept:
+    """Whether X is float32 in C order, and to be taken as it is."""
+    cdef const Matrix* X = &source.values
+    return (
+        not source.starts and source.divisor == 1 and X.kind == b"f"
+        and X.itemsize == X.column_step == 4 and X.row_step == 4 * X.columns
+    )
+
+
 cdef void predict_task(void* context, Team* team) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef Team solo = alone()
@@ -141,10 +167,9 @@ cdef void predict_task(void* context, Team* team) noexcept nogil:
     while block < job.blocks:
         part = share(job.rows.count, block, job.blocks)
         me.rows = some_of(job.rows, part)
-        if not read_inputs(&me, job.source):
+        if not forward_block(job, &me):
             atomic_add(&job.bad_inputs, 1)
             break
-        forward(&me)
         if job.losses:
             score(&me, job.source, 0, True, job.losses + part.start, 1)
         if not write_outputs(job, &me, job.out + part.start * job.out_step):
@@ -209,6 +234,7 @@ def predict(
     job.output, job.losses, job.bad_inputs, job.bad_outputs = OUTPUTS.index(output), NULL, 0, 0
     if job.output == INPUT_GRADIENT and job.source.as_lists:
         raise ValueError("The input gradient needs dense rows.")
+    job.in_place = order is None and job.output != INPUT_GRADIENT and is_clean(job.source)
     if with_losses:
         losses = cnp.PyArray_ZEROS(1, <cnp.npy_intp*>&job.rows.count, cnp.NPY_FLOAT64, 0)
         job.losses = <double*>losses.data

@@ -235,7 +235,7 @@ cdef inline void point_at_b(
     p.b_stride, p.last_lanes = b.row_step, LANES
     if b.column_step != 1:
         pack_transposed(p.b, b.column_step, p.depth, width, scratch.packed)
-    elif copy:
+    elif copy and not (b.row_step == width and (<size_t>p.b | 4 * width) % (4 * LANES) == 0):
         pack(p.b, b.row_step, p.depth, width, scratch.packed)
     else:
         if not product.b_is_padded:

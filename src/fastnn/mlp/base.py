@@ -11,7 +11,7 @@ from fastnn._arrays import Array
 from fastnn._core.network import BATCH_NORM_EPS, Network
 from fastnn._core.prediction import predict
 from fastnn.mlp import epochs, lbfgs
-from fastnn.mlp.inputs import check_inputs, check_rows, count_rows, plain_data
+from fastnn.mlp.inputs import check_inputs, check_rows, count_rows, plain_data, prediction_data
 from fastnn.mlp.parameters import Parameters
 from fastnn.mlp.problem import Problem, new_state
 from fastnn.mlp.state import LEARNED, check_stored, rewound_on_failure
@@ -155,8 +155,7 @@ class BaseMLP(Parameters):
     def _run(self, X: Any, output: str) -> Array:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        data = plain_data(self, check_inputs(self, X, reset=False))
-        return predict(self._network(), data, output)
+        return predict(self._network(), prediction_data(self, X), output)
 
     def _network(self) -> Network:
         """The fitted arrays as they stand, checked."""

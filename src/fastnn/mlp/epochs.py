@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastnn._arrays import Array
 from fastnn._core.prediction import predict
+from fastnn._core.shuffle import shuffle
 from fastnn._core.training import Trainer
 from fastnn.mlp.problem import Problem
 from fastnn.mlp.progress import progress_bar
@@ -110,7 +111,7 @@ def one_pass(problem: Problem, solver: Solver, rows: Array, rate: float) -> floa
     """Shuffle the rows in place, train on them, and return their mean loss."""
     model = problem.model
     if model.shuffle:
-        model._training["rng"].shuffle(rows)
+        shuffle(rows, model._training["rng"])
     total, done = 0.0, 0
     epoch = len(model.loss_curve_)
     for data, order in problem.feed.chunks(rows, problem.batch_size, problem.key, epoch):

@@ -17,6 +17,7 @@ from fastnn.mlp.targets import Targets
 
 BLOCK_ROWS = 512  # the most that the core reads at one time, unless it needs a batch whole
 MOST_ENTRIES = 2**31 - 1  # of sparse rows read at one time, which the core numbers in 32 bits
+_PLAIN_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 def check_inputs(model: Parameters, X: Any, *, reset: bool) -> Any:
@@ -149,3 +150,19 @@ def plain_data(model: Parameters, X: Any, targets: Targets | None = None) -> Dat
     check_entries(table)
     values, weights = targets or (None, None)
     return Dataset(table, values, weights, divisor)
+
+
+def prediction_data(model: Parameters, X: Any) -> Dataset:
+    attributes = model.__dict__
+    if (  # nothing below would change or refuse it, and asking takes longer than a row does
+        type(X) is np.ndarray
+        and X.dtype in _PLAIN_DTYPES
+        and X.shape[1:] == (attributes.get("n_features_in_"),)
+        and X.size
+        and X.flags.aligned
+        and model.augment is None
+        and "preprocess_" not in attributes
+        and "feature_names_in_" not in attributes
+    ):
+        return Dataset(X)
+    return plain_data(model, check_inputs(model, X, reset=False))
