@@ -59,6 +59,7 @@ def predict_proba(widths: tuple[int, ...], rows: int) -> Row:
         partial(ours.predict_proba, X),
         peers,
         lambda result: assert_allclose(result, theirs.predict_proba(X), atol=1e-4),
+        finals=6,
     )
 
 

@@ -11,6 +11,7 @@ from fastnn._core import team
 OURS = "fastnn"
 THREADS = team.max_threads()  # every contender gets as many; OMP_NUM_THREADS changes it
 ROUNDS = 3
+NEAR_FASTEST = 1.3  # a peer within this factor of the fastest goes on to the final rounds
 IDLE_SECONDS = 0.3  # a pool's threads spin after their work, which would slow the next contender
 TURN_SECONDS = 0.05
 LONG_SECONDS = 0.3
@@ -33,7 +34,9 @@ class Row:
         return min(peers) / self.seconds[OURS] if peers else None
 
 
-def race(ours: Call, peers: Mapping[str, Call], check: Callable[[Any], object]) -> Row:
+def race(
+    ours: Call, peers: Mapping[str, Call], check: Callable[[Any], object], finals: int = 0
+) -> Row:
     """Time `ours` beside `peers`. `check` gets our first result, and raises if it is wrong.
 
     Each contender's first call is left out, and with it all compilation.
@@ -41,13 +44,25 @@ def race(ours: Call, peers: Mapping[str, Call], check: Callable[[Any], object]) 
     check(ours())
     for peer in peers.values():
         peer()
-    return Row(alternate({OURS: ours, **peers}))
+    return Row(alternate({OURS: ours, **peers}, finals))
 
 
-def alternate(calls: Mapping[str, Call]) -> dict[str, float]:
-    """The median seconds of each call, over rounds in which they take turns."""
-    rounds = [{name: turn(call) for name, call in calls.items()} for _ in range(ROUNDS)]
-    return {name: median(seconds[name] for seconds in rounds) for name in calls}
+def alternate(calls: Mapping[str, Call], finals: int = 0) -> dict[str, float]:
+    """The median seconds of each call, over rounds in which they take turns.
+
+    `finals` more rounds, of fastnn and the fastest peers alone, steady the ratio.
+    """
+    seconds: dict[str, list[float]] = {name: [] for name in calls}
+
+    def play(names: list[str], rounds: int) -> dict[str, float]:
+        for name in names * rounds:
+            seconds[name].append(turn(calls[name]))
+        return {name: median(times) for name, times in seconds.items()}
+
+    medians = play(list(calls), ROUNDS)
+    peers = {name: value for name, value in medians.items() if name != OURS}
+    fastest = [name for name, value in peers.items() if value < NEAR_FASTEST * min(peers.values())]
+    return play([OURS, *fastest], finals)
 
 
 def turn(call: Call) -> float:

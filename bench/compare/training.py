@@ -53,7 +53,7 @@ def epoch(recipe: Recipe, rows: int) -> Row:
         penalty = recipe.l2 / 2 * sum(np.sum(w**2) for w in model.coefs_)
         np.testing.assert_allclose(model.loss_ - penalty, peers["JAX"](), rtol=0.1)
 
-    row = race(partial(ours.fit, X, y), peers, check)
+    row = race(partial(ours.fit, X, y), peers, check, finals=6)
     limit = limits.flops_per_second()
     share = rows * recipe.flops_per_row / row.seconds[OURS] / limit
     row.notes["Share of the dense limit"] = f"{share:.0%} of {limit / 1e9:.0f} GFLOP/s"

@@ -74,6 +74,13 @@ def test_gradient_summed_over_blocks():
     check_gradient("tanh", "softmax_log", False, 0, rows=1100, units=(3, 5, 3))
 
 
+@pytest.mark.parametrize(("batch_norm", "dropout"), [(False, 0), (True, 0.3)])
+@pytest.mark.parametrize("csr", [False, True])
+@pytest.mark.parametrize(("rows", "units"), [(20, (261, 2, 3)), (67, (5, 19, 6, 3))])
+def test_gradient_summed_by_halves(batch_norm, dropout, csr, rows, units):
+    check_gradient("tanh", "softmax_log", batch_norm, dropout, rows, units, csr)
+
+
 def test_gradient_with_sparse_rows_and_input_dropout():
     check_gradient("tanh", "squared_error", True, 0.3, units=(60, 5, 2), csr=True)
 

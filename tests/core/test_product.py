@@ -14,9 +14,10 @@ def poisoned(values, order):
     return frame[1:-1, 1:-1]
 
 
-def check(rows, depth, columns, density, orders):
+def check(rows, depth, columns, density, orders, repeats=1):
     rng = np.random.default_rng(0)
     a = rng.normal(size=(rows, depth)) * (rng.random((rows, depth)) < density)
+    a = a.repeat(repeats, axis=0)[:rows] * rng.normal(1, 0.1, (rows, depth))
     a, b = poisoned(a, orders[0]), poisoned(rng.normal(size=(depth, columns)), orders[1])
     result = matmul(a, b)
     assert_allclose(result, a.astype(float) @ b.astype(float), atol=1e-6 * depth + 1e-6)
@@ -44,6 +45,12 @@ def test_every_small_shape(orders):
 )
 def test_skipping_zeros_keeps_the_bits(rows, depth, columns, density, orders):
     check(rows, depth, columns, density, orders)
+
+
+@pytest.mark.parametrize("orders", ORDERS)
+@pytest.mark.parametrize("columns", [65, 80, 96, 100, 128, 190])
+def test_neighbouring_rows_with_the_same_zeros(orders, columns):
+    check(101, 150, columns, 0.3, orders, repeats=4)
 
 
 def test_depth_beyond_the_kept_masks():

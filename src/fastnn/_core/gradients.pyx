@@ -2,7 +2,9 @@
 
 from fastnn._core.partition cimport Block, Crew, Grid, add_block, block_of, crew_of, row_of
 from fastnn._core.dataset cimport Batch, fetch_upcoming, link_by_feature
-from fastnn._core.network cimport FEATURES, ROWS, Buffers, Layer, Member, Net, features_of, inputs_of
+from fastnn._core.network cimport (
+    FEATURES, ROWS, Buffers, Layer, Member, Net, features_of, inputs_of,
+)
 from fastnn._core.optimizers cimport ADAM, DESCENT, NESTEROV, Rule, Step, update
 from fastnn._core.product cimport (
     Product, Sums, columns_of, count_panels, multiply, operand, product_of,
