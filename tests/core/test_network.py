@@ -76,7 +76,7 @@ def test_gradient_summed_over_blocks():
 
 @pytest.mark.parametrize(("batch_norm", "dropout"), [(False, 0), (True, 0.3)])
 @pytest.mark.parametrize("csr", [False, True])
-@pytest.mark.parametrize(("rows", "units"), [(20, (261, 2, 3)), (67, (5, 19, 6, 3))])
+@pytest.mark.parametrize(("rows", "units"), [(20, (517, 2, 3)), (67, (5, 19, 6, 3))])
 def test_gradient_summed_by_halves(batch_norm, dropout, csr, rows, units):
     check_gradient("tanh", "softmax_log", batch_norm, dropout, rows, units, csr)
 

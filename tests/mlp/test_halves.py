@@ -7,7 +7,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 SHAPES = {  # features, hidden layers, batch size
-    "features": (333, (100,), 150),
+    "features": (525, (100,), 150),
     "features, two panels": (700, (200, 20), 70),
     "features, no hidden layer": (2000, (), 200),
     "rows": (54, (100,), 201),
@@ -36,10 +36,10 @@ def test_threads_and_storage_change_no_bit(shape, extras, density):
         assert fitted(sparse.csr_array, threads) == want
 
 
-@pytest.mark.parametrize("column", [0, 175, 176, 332])
+@pytest.mark.parametrize("column", [0, 271, 272, 524])
 @pytest.mark.parametrize("threads", [1, 2, 3])
 def test_nan_is_found_in_either_half(column, threads):
-    X, y = problem(features=333)
+    X, y = problem(features=525)
     X[-1, column] = np.nan
     with threadpool_limits(threads), pytest.raises(ValueError, match="NaN"):
         small(hidden_layer_sizes=(100,)).fit(X, y)

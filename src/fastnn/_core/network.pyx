@@ -131,7 +131,7 @@ cdef Halving halving_for(const Net* net, Py_ssize_t rows) noexcept nogil:
     """From the shapes alone, since it decides the order of sums."""
     cdef Py_ssize_t weights = 0, units = 0
     cdef int i
-    if net.layers[0].inputs >= max(256, 3 * net.layers[0].units):
+    if net.layers[0].inputs >= max(512, 3 * net.layers[0].units):
         return FEATURES
     for i in range(net.depth):
         weights += net.layers[i].inputs * net.layers[i].units

@@ -1,16 +1,18 @@
 """The matrix product: blocks its operands for the cache and picks a kernel for each block."""
 
 cimport numpy as cnp
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport uint64_t
 
 from fastnn._core.buffers cimport aligned_empty
 from fastnn._core.simd cimport (
-    LANES, REGISTERS, ceil_div, count_bits, load_upto, nonzero_lanes, round_up, splat, store,
-    store_upto, transpose, usplat, ustore, uvec, vec, where_nonzero,
+    LANES, REGISTERS, ceil_div, load_upto, round_up, splat, store, store_upto, transpose, vec,
 )
 from fastnn._core.team cimport Span, Team, next_ticket, run, share, span, team_size
 from fastnn._core.tiles cimport (
     DEPTH, NARROW_TILE_ROWS, TILE_ROWS, Lists, Operand, Pass, compressed_tile, dense_tile,
+)
+from fastnn._core.zeros cimport (
+    DENSE, PAIRED, SINGLE, Kernel, Nonzeros, fastest_kernel, find_nonzeros,
 )
 
 cnp.import_array()
@@ -20,15 +22,6 @@ cdef enum:
     MASK_BLOCKS = 64  # depth blocks whose masks are kept from one panel to the next
     WIDEST_PANEL = 128  # floats, on any instruction set
     FEW_ROWS = 5  # so few do not repay a copy of b
-
-cdef enum Kernel:
-    DENSE
-    SINGLE  # compressed, a row at a time
-    PAIRED
-
-cdef struct Nonzeros:  # of a block of `a`
-    Py_ssize_t in_rows  # -1 if it seems to have no zeros, and then it has no masks
-    Py_ssize_t in_pairs  # depths at which either row has one, summed over pairs
 
 cdef struct Scratch:
     float packed[DEPTH * WIDEST_PANEL]
@@ -68,54 +61,6 @@ cdef void pack_transposed(
             transpose(square)
             for i in range(<int>LANES):
                 store(out + ((k + i) * vectors + j) * LANES, square[i])
-
-
-cdef inline uint64_t row_mask(const float* a, Py_ssize_t depth) noexcept nogil:
-    cdef uint64_t mask = 0
-    cdef Py_ssize_t j
-    for j in range(ceil_div(depth, LANES)):
-        mask |= nonzero_lanes(load_upto(a + j * LANES, depth - j * LANES)) << (j * LANES)
-    return mask
-
-
-cdef inline void column_masks(
-    const Pass* p, Py_ssize_t row, int rows, uint64_t* out
-) noexcept nogil:
-    """For a transposed `a`: the masks of up to LANES rows, a half of each in a lane."""
-    cdef uint32_t halves[2][LANES]
-    cdef uvec bits, bit
-    cdef Py_ssize_t half, k, i
-    for half in range(2):
-        bits, bit = usplat(0), usplat(1)
-        for k in range(32 * half, min(32 * half + 32, p.depth)):
-            bits |= where_nonzero(load_upto(p.a.data + k * p.a.column_step + row, rows), bit)
-            bit += bit
-        ustore(halves[half], bits)
-    for i in range(rows):
-        out[i] = halves[0][i] | <uint64_t>halves[1][i] << 32
-
-
-cdef Nonzeros find_nonzeros(const Pass* p, Py_ssize_t rows, uint64_t* masks) noexcept nogil:
-    """Fill the masks and count their bits, or give up if the first rows have no zero."""
-    cdef Py_ssize_t band, row, top, bottom
-    cdef Nonzeros count = Nonzeros(0, 0)
-    for band in range(ceil_div(rows, LANES)):
-        top, bottom = band * LANES, min(rows, (band + 1) * LANES)
-        if p.a.column_step != 1:
-            column_masks(p, top, bottom - top, masks + top)
-        elif p.depth == DEPTH:
-            for row in range(top, bottom):
-                masks[row] = row_mask(p.a.data + row * p.a.row_step, DEPTH)
-        else:
-            for row in range(top, bottom):
-                masks[row] = row_mask(p.a.data + row * p.a.row_step, p.depth)
-        for row in range(top, bottom):
-            count.in_rows += count_bits(masks[row])
-        if band == 0 and count.in_rows == bottom * p.depth:
-            return Nonzeros(-1, -1)
-    for row in range(rows // 2):
-        count.in_pairs += count_bits(masks[2 * row] | masks[2 * row + 1])
-    return count
 
 
 cdef inline void compressed_rows(
@@ -213,19 +158,6 @@ cdef void dense_rows(const Pass* p, Span rows, int vectors) noexcept nogil:
     unmasked_rows(p, span(row, rows.stop), vectors)
 
 
-cdef inline Kernel fastest_kernel(
-    Nonzeros nonzeros, Py_ssize_t rows, Py_ssize_t depth, int vectors
-) noexcept nogil:
-    """Costs in FMAs. A lone row's term waits for its loads, and in a narrow panel for the last."""
-    cdef Py_ssize_t single = nonzeros.in_rows * max(vectors + 2, 7)
-    cdef Py_ssize_t paired = nonzeros.in_pairs * max(2 * vectors, 8)
-    if 2 * vectors + 3 > REGISTERS:
-        paired = single
-    if nonzeros.in_rows < 0 or min(single, paired) > vectors * rows * (1.1 * depth - 7):
-        return DENSE
-    return PAIRED if paired < single else SINGLE
-
-
 cdef inline void point_at_b(
     const Product* product, Py_ssize_t k, Span columns, bint copy, Pass* p, Scratch* scratch
 ) noexcept nogil:
@@ -233,9 +165,10 @@ cdef inline void point_at_b(
     cdef Py_ssize_t width = columns.stop - columns.start
     p.b = b.data + k * b.row_step + columns.start * b.column_step
     p.b_stride, p.last_lanes = b.row_step, LANES
+    cdef bint as_if_packed = b.row_step == width and (<size_t>p.b | 4 * width) % (4 * LANES) == 0
     if b.column_step != 1:
         pack_transposed(p.b, b.column_step, p.depth, width, scratch.packed)
-    elif copy and not (b.row_step == width and (<size_t>p.b | 4 * width) % (4 * LANES) == 0):
+    elif copy and not as_if_packed:
         pack(p.b, b.row_step, p.depth, width, scratch.packed)
     else:
         if not product.b_is_padded:
