@@ -202,7 +202,7 @@ cdef void take_step(
     cdef const Step* step = d.step
     cdef Py_ssize_t row_size = step.shape.width * step.shape.channels
     if upcoming == NULL:  # a large image is read ahead of itself
-        upcoming = source + (2 * BAND * row_size if step.kind < NOISE else AHEAD)
+        upcoming = source + (3 * BAND * row_size if step.kind < NOISE else AHEAD)
     cdef Map map = Map(0, 0, step.border, step.kind == UPEND, NULL, streamed)
     if step.kind < ZOOM:
         if step.kind == MOVE:
@@ -214,7 +214,6 @@ cdef void take_step(
         filter_image(d, source, out, guard, upcoming, memory)
     elif step.kind == SPECKS:
         if source != out:
-            map.streamed = False
             map_image(source, step.shape, out, step.to, map, guard, memory)
         check_up_to(guard, guard.end)
         add_specks(out, step.shape, d.first, subkey(d.key, 3))

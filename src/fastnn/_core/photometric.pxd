@@ -19,7 +19,7 @@ from fastnn._core.vmath cimport vlog
 cdef enum:
     CHUNK = 768  # values at a time; a multiple of 6 * LANES
     MOST_PAIRS = 96  # of vectors in a chunk, at four lanes
-    MOST_TONES = 64
+    MOST_TONES = 64  # likewise
     AHEAD = 2 * CHUNK  # values between a prefetch and their use
 
 
@@ -36,21 +36,24 @@ cdef inline vec positive_uniform(uvec bits) noexcept nogil:
 
 cdef inline void add_normal_pair(
     const Pixel* source, Pixel* out, Py_ssize_t apart, Py_ssize_t count, Py_ssize_t second_count,
-    uvec bits, vec radius_squared,
+    uvec bits, vec radius,
 ) noexcept nogil:
-    """Box and Muller's two normal numbers, from twice their radius and the low 16 bits."""
-    cdef vec half = int_to_float(bits << 16) * splat(2.0 ** -31)  # the angle, in half turns
-    cdef vec square = half * half, radius = vsqrt(radius_squared)
+    """Add Box and Muller's two normal numbers to values that lie `apart`.
+
+    They come from the low 16 bits and from `radius`, which is twice theirs.
+    """
+    cdef vec half = int_to_float(bits << 16) * splat(2.0 ** -31)  # half the angle, over pi / 2
+    cdef vec square = half * half
     # Minimax polynomials, within 1e-5.
     cdef vec sine = muladd(square, splat(-0.004333095), splat(0.07943434))
     cdef vec cosine = muladd(square, splat(-0.01909573), splat(0.2525802))
     sine = half * muladd(muladd(sine, square, splat(-0.6458928)), square, splat(1.570791))
     cosine = muladd(muladd(cosine, square, splat(-1.2334845)), square, splat(0.9999933))
-    cdef vec first = muladd(radius, muladd(sine, sine, splat(-0.5)), load_pixels(source, count))
-    store_clipped(out, first, count)
+    cdef vec noisy = muladd(radius, muladd(sine, sine, splat(-0.5)), load_pixels(source, count))
+    store_clipped(out, noisy, count)
     if second_count > 0:
-        first = muladd(radius * sine, cosine, load_pixels(source + apart, second_count))
-        store_clipped(out + apart, first, second_count)
+        noisy = muladd(radius * sine, cosine, load_pixels(source + apart, second_count))
+        store_clipped(out + apart, noisy, second_count)
 
 
 cdef inline void add_noise(
@@ -71,15 +74,16 @@ cdef inline void add_noise(
             bits[i] = random_bits(key, start + i * LANES)
             radii[i] = positive_uniform(bits[i])
         for i in range(count):
-            radii[i] = vlog(radii[i]) * scale
+            radii[i] = vlog(radii[i]) * scale  # squared
         for i in range(whole):
             at = start + i * LANES
             look_ahead(upcoming + at + i * LANES, out + at + i * LANES, 2 * LANES)
-            add_normal_pair(source + at, out + at, half, LANES, LANES, bits[i], radii[i])
+            add_normal_pair(source + at, out + at, half, LANES, LANES, bits[i], vsqrt(radii[i]))
         for i in range(whole, count):
             at = start + i * LANES
             add_normal_pair(
-                source + at, out + at, half, start + half - at, stop - half - at, bits[i], radii[i]
+                source + at, out + at, half, start + half - at, stop - half - at, bits[i],
+                vsqrt(radii[i]),
             )
         start = stop
 
