@@ -26,3 +26,7 @@ cdef void read_floats(const Matrix* m, Window window, float* out, Py_ssize_t str
 cdef void read_doubles(
     const Matrix* m, Window window, double* out, Py_ssize_t stride
 ) noexcept nogil
+
+
+cdef inline bint is_column_major(const Matrix* m) noexcept nogil:
+    return m.row_step == m.itemsize and m.column_step != m.itemsize

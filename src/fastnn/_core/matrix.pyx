@@ -5,13 +5,17 @@ from cython cimport floating
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from fastnn._core.simd cimport LANES, load, load_upto, prefetch, store, store_upto, transpose, vec
+from fastnn._core.simd cimport (
+    LANES, ceil_div, dload_upto, dstore_upto, dvec, dzip_high, dzip_low, load_upto, lowest_bit,
+    prefetch, store_upto, transpose, vec,
+)
 
 cnp.import_array()
 
 cdef enum:
-    ROWS_AHEAD = 4  # a shuffled order defeats the hardware's prefetcher
-    BYTES_AHEAD = 256
+    HALF = LANES // 2
+    LINES_AHEAD = 96  # a shuffled order defeats the hardware's prefetcher
+    BYTES_AHEAD = 512  # of each row; the hardware follows the rest
 
 cdef struct Half:
     uint16_t bits
@@ -95,13 +99,15 @@ cdef void read_by_rows(
 ) noexcept nogil:
     cdef Py_ssize_t row, line, step = m.column_step // <Py_ssize_t>sizeof(Stored)
     cdef Py_ssize_t lines = min(window.columns * m.itemsize, <Py_ssize_t>BYTES_AHEAD) // 64 + 2
+    cdef Py_ssize_t fetched = 0 if window.order else window.rows, lead = LINES_AHEAD // lines
     cdef const Stored* values
     cdef const char* ahead
     for row in range(window.rows):
-        if window.order and row + ROWS_AHEAD < window.rows:
-            ahead = m.data + offset_of(m, window, row + ROWS_AHEAD)
+        while fetched < min(row + lead, window.rows):
+            ahead = m.data + offset_of(m, window, fetched)
             for line in range(lines):
                 prefetch(ahead + 64 * line)
+            fetched += 1
         values = <const Stored*>(<const char*>data + offset_of(m, window, row))
         if step == 1 and Stored is float and floating is float:
             copy(<const float*>values, window.columns, <float*>out + row * stride)
@@ -111,41 +117,85 @@ cdef void read_by_rows(
             convert(values, step, window.columns, out + row * stride)
 
 
+cdef inline void transpose_doubles(dvec* square) noexcept nogil:
+    cdef dvec zipped[HALF]
+    cdef int i, _round
+    for _round in range(lowest_bit(HALF)):
+        for i in range(HALF // 2):
+            zipped[2 * i] = dzip_low(square[i], square[i + HALF // 2])
+            zipped[2 * i + 1] = dzip_high(square[i], square[i + HALF // 2])
+        for i in range(<int>HALF):
+            square[i] = zipped[i]
+
+
+cdef inline void transpose_square(
+    const floating* x, Py_ssize_t step, Py_ssize_t rows, Py_ssize_t columns, floating* out,
+    Py_ssize_t stride,
+) noexcept nogil:
+    """Up to a vector's worth of columns, `step` apart, and as many rows."""
+    cdef vec floats[LANES]
+    cdef dvec doubles[HALF]
+    cdef const floating* column
+    cdef int i, side = LANES if floating is float else HALF
+    for i in range(side):
+        column = x + (i if i < columns else 0) * step
+        if floating is float:
+            floats[i] = load_upto(column, rows)
+        else:
+            doubles[i] = dload_upto(column, rows)
+    if floating is float:
+        transpose(floats)
+    else:
+        transpose_doubles(doubles)
+    for i in range(side):
+        if i < rows:
+            if floating is float:
+                store_upto(out + i * stride, floats[i], columns)
+            else:
+                dstore_upto(out + i * stride, doubles[i], columns)
+
+
+cdef inline void read_square(
+    const Stored* corner, Py_ssize_t step, Py_ssize_t rows, Py_ssize_t columns, floating* out,
+    Py_ssize_t stride, Py_ssize_t ahead,
+) noexcept nogil:
+    cdef floating square[LANES][LANES]
+    cdef Py_ssize_t j
+    for j in range(columns):  # there are more columns than the hardware's prefetcher follows
+        prefetch(corner + j * step + ahead)
+    if (Stored is float and floating is float) or (Stored is double and floating is double):
+        transpose_square(<const floating*>corner, step, rows, columns, out, stride)
+    else:
+        for j in range(columns):
+            convert(corner + j * step, 1, rows, square[j])
+        transpose_square(<const floating*>square, LANES, rows, columns, out, stride)
+
+
 cdef void read_by_columns(
     const Stored* data, const Matrix* m, Window window, floating* out, Py_ssize_t stride
 ) noexcept nogil:
-    """For consecutive rows of a column-major array: squares that use whole cache lines."""
-    cdef floating square[LANES][LANES]
-    cdef vec vectors[LANES]
-    cdef Py_ssize_t strip, band, left, top, rows, columns, i, j
-    cdef const char* corner
-    for strip in range((window.columns + LANES - 1) // LANES):
-        left = strip * LANES
-        columns = min(<Py_ssize_t>LANES, window.columns - left)
-        for band in range((window.rows + LANES - 1) // LANES):
-            top = band * LANES
-            rows = min(<Py_ssize_t>LANES, window.rows - top)
-            corner = <const char*>data + offset_of(m, window, top) + left * m.column_step
-            if floating is float:
-                if rows == columns == LANES:
-                    for j in range(<int>LANES):
-                        convert(<const Stored*>(corner + j * m.column_step), 1, LANES, square[j])
-                        vectors[j] = load(square[j])
-                    transpose(vectors)
-                    for i in range(<int>LANES):
-                        store(out + (top + i) * stride + left, vectors[i])
-                    continue
-            for j in range(columns):
-                convert(<const Stored*>(corner + j * m.column_step), 1, rows, square[j])
-            for i in range(rows):
-                for j in range(columns):
-                    out[(top + i) * stride + left + j] = square[j][i]
+    """For consecutive rows of a column-major array."""
+    cdef Py_ssize_t strip, band, left, top, rows, columns
+    cdef Py_ssize_t side = LANES if floating is float else HALF
+    cdef Py_ssize_t step = m.column_step // <Py_ssize_t>sizeof(Stored)
+    cdef const Stored* corner
+    cdef floating* target
+    for strip in range(ceil_div(window.columns, side)):
+        for band in range(ceil_div(window.rows, side)):
+            left, top = strip * side, band * side
+            rows, columns = min(side, window.rows - top), min(side, window.columns - left)
+            corner = data + window.first + top + (window.first_column + left) * step
+            target = out + top * stride + left
+            if rows == side:  # a constant lets the conversion vectorise
+                read_square(corner, step, side, columns, target, stride, window.rows)
+            else:
+                read_square(corner, step, rows, columns, target, stride, window.rows)
 
 
 cdef inline void read_stored(
     const Stored* data, const Matrix* m, Window window, floating* out, Py_ssize_t stride
 ) noexcept nogil:
-    if m.row_step == m.itemsize and m.column_step != m.itemsize and not window.order:
+    if is_column_major(m) and not window.order:
         read_by_columns(data, m, window, out, stride)
     else:
         read_by_rows(data, m, window, out, stride)

@@ -6,10 +6,10 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 
 from fastnn._core.blocks cimport (
-    BUFFER_VALUES, HALF, fits_float, has_plain_rows, is_column_major, load_wide, view, window_of,
+    BUFFER_VALUES, HALF, fits_float, has_plain_rows, load_wide, view, window_of,
 )
 from fastnn._core.buffers cimport aligned_empty, checked_data
-from fastnn._core.matrix cimport Matrix, Window, matrix_of, read_doubles
+from fastnn._core.matrix cimport Matrix, Window, is_column_major, matrix_of, read_doubles
 from fastnn._core.simd cimport (
     LANES, ceil_div, dmax, dmin, dmuladd, dsplat, dstore_upto, dvec, dwhere_at_most, narrow,
     nonzero_lanes, prefetch,

@@ -5,12 +5,10 @@ from cython cimport floating
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, int64_t
 
-from fastnn._core.blocks cimport (
-    BUFFER_VALUES, fits_float, is_column_major, load_wide, store_wide, view, window_of,
-)
+from fastnn._core.blocks cimport BUFFER_VALUES, fits_float, load_wide, store_wide, view, window_of
 from fastnn._core.buffers cimport checked_data
 from fastnn._core.machine cimport atomic_add
-from fastnn._core.matrix cimport Matrix, Window, matrix_of, read_doubles
+from fastnn._core.matrix cimport Matrix, Window, is_column_major, matrix_of, read_doubles
 from fastnn._core.simd cimport (
     LANES, ceil_div, dabs, dmax, dmin, dmuladd, dsplat, dvec, dwhere_at_most, narrow, nonzero_lanes,
 )
