@@ -128,8 +128,8 @@ cdef inline void transpose_doubles(dvec* square) noexcept nogil:
             square[i] = zipped[i]
 
 
-cdef inline void transpose_square(
-    const floating* x, Py_ssize_t step, Py_ssize_t rows, Py_ssize_t columns, floating* out,
+cdef void transpose_square(
+    floating* x, Py_ssize_t step, Py_ssize_t rows, Py_ssize_t columns, floating* out,
     Py_ssize_t stride,
 ) noexcept nogil:
     """Up to a vector's worth of columns, `step` apart, and as many rows."""
@@ -164,11 +164,11 @@ cdef inline void read_square(
     for j in range(columns):  # there are more columns than the hardware's prefetcher follows
         prefetch(corner + j * step + ahead)
     if (Stored is float and floating is float) or (Stored is double and floating is double):
-        transpose_square(<const floating*>corner, step, rows, columns, out, stride)
+        transpose_square(<floating*>corner, step, rows, columns, out, stride)
     else:
         for j in range(columns):
             convert(corner + j * step, 1, rows, square[j])
-        transpose_square(<const floating*>square, LANES, rows, columns, out, stride)
+        transpose_square(square[0], LANES, rows, columns, out, stride)
 
 
 cdef void read_by_columns(

@@ -113,9 +113,9 @@ cdef inline Py_ssize_t place_workspace(
     cdef Py_ssize_t lead = round_up(max(size, (space.margin + drift + 3) * channels + LANES), 16)
     cdef Py_ssize_t zeros = (2 * lead + BAND * space.stride) * sizeof(float)
     space.black = <float*>take(memory, &used, zeros)
+    space.band = space.black + lead if memory else NULL
     if memory:
         memset(space.black, 0, zeros)
-        space.band = space.black + lead
     return used
 
 
@@ -185,7 +185,7 @@ cdef inline void point_lines(
 ) noexcept nogil:
     cdef Py_ssize_t i, line, origin = down.origin
     cdef const char** lines = down.lines
-    for i in range(down.first[outputs - 1] + down.taps + GROUP - 1):  # the last group may be short
+    for i in range(down.first[outputs - 1] + down.taps + GROUP - 1):  # groups slide whole
         line = inside(origin + i, height, border)
         lines[i] = <const char*>black if line < 0 else <const char*>source + line * line_bytes
 
@@ -249,8 +249,8 @@ cdef inline void mix_vectors(
 
 
 cdef inline void mix_some(
-    const Pixel* upcoming, Down down, Py_ssize_t top, Py_ssize_t rows, Py_ssize_t start, int vectors,
-    Py_ssize_t available, float* out, Py_ssize_t stride,
+    const Pixel* upcoming, Down down, Py_ssize_t top, Py_ssize_t rows, Py_ssize_t start,
+    int vectors, Py_ssize_t available, float* out, Py_ssize_t stride,
 ) noexcept nogil:
     if down.taps == 2:  # so few taps that the loop over them would cost as much as they do
         mix_vectors(upcoming, down, top, rows, start, 2, vectors, available, out, stride)
@@ -301,9 +301,9 @@ cdef inline void mix_down(
     Py_ssize_t stride,
 ) noexcept nogil:
     """Fill the band with rows top:top + rows. Prefetch the same rows from `upcoming` on."""
-    cdef Py_ssize_t i, done = 0, size = down.size
+    cdef Py_ssize_t _group, done = 0, size = down.size
     if down.slides:
-        for i in range(ceil_div(rows, GROUP)):
+        for _group in range(ceil_div(rows, GROUP)):
             done = 0
             while done + LANES <= size:
                 mix_sliding(upcoming, down, top, done, LANES, out, stride)
