@@ -58,6 +58,7 @@ def fit(model, X, y, **options):
 def cluster():
     """Dask's own timeouts stay, since a busy machine would run into shorter ones."""
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    options["preload"] = ["fastnn.distributed"]  # or a worker is deaf while its first task imports
     with (
         mock.patch.dict(os.environ),  # Dask sets OMP_NUM_THREADS=1 here, for its workers
         dask.config.set({"distributed.scheduler.work-stealing": False}),  # tasks are counted
