@@ -69,6 +69,7 @@ def test_one_class_and_many():
     names = np.array([f"class {i % 30}" for i in range(300)])
     with warnings.catch_warnings(action="error"):
         assert small(learning_rate="cosine").fit(X, names).predict_proba(X).shape == (300, 30)
+        small().partial_fit(X, names, classes=names[:30]).partial_fit(X, names, classes=names[:30])
 
 
 def test_labels_keep_their_kind():

@@ -8,7 +8,6 @@ from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import unique_labels
 
 from fastnn._arrays import Array
 from fastnn._rules import NONE, Rule, one_of, real
@@ -22,6 +21,7 @@ from fastnn.mlp.targets import (
     class_weights,
     find_classes,
     renumber,
+    sorted_classes,
 )
 
 _WEIGHTS_BY_CLASS = Rule(
@@ -123,11 +123,11 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         if not (self.__sklearn_is_fitted__() and hasattr(self, "classes_")):
             if classes is None:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
-            classes = unique_labels(classes)
+            classes = sorted_classes(classes)
         elif not (
             classes is None
             or np.array_equal(classes, self.classes_)
-            or np.array_equal(unique_labels(classes), self.classes_)
+            or np.array_equal(sorted_classes(classes), self.classes_)
         ):
             raise ValueError(f"classes={classes!r} is not the same as before: {self.classes_!r}.")
         return self._fit(X, y, sample_weight, None, incremental=True, classes=classes)

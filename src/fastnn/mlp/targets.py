@@ -67,6 +67,11 @@ def check_weights(weights: Any, n_rows: int) -> Floats | None:
     return weights
 
 
+def sorted_classes(classes: Any) -> Array:
+    # Each twice, or scikit-learn 1.7.0 warns that most of the labels are unique.
+    return unique_labels(np.asarray(classes).repeat(2) if np.ndim(classes) == 1 else classes)
+
+
 def find_classes(y: Array) -> tuple[Array, Array]:
     """Return the sorted classes, and each row's class number or (multilabel) indicator row."""
     if y.ndim == 1 and y.dtype.kind in "biu" and y.min() >= 0 and y.max() < SMALL_LABELS:
@@ -77,8 +82,7 @@ def find_classes(y: Array) -> tuple[Array, Array]:
     if y.dtype.kind == "f":
         finite_floats(y, "y")
     if y.ndim == 1 and y.dtype.kind in "OUS":  # a million strings take long to sort
-        # Each twice, or scikit-learn 1.7.0 warns that most of the labels are unique.
-        classes = unique_labels(np.array(2 * list(set(y.tolist())), y.dtype))
+        classes = sorted_classes(np.array(list(set(y.tolist())), y.dtype))
         numbers = {label: number for number, label in enumerate(classes.tolist())}
         return classes.astype(y.dtype), np.fromiter(map(numbers.get, y.tolist()), np.intp, len(y))
     kind = type_of_target(y, input_name="y")
