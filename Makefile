@@ -70,8 +70,13 @@ test-clang: $(VENV)/has-test
 	    FASTNN_ISA=$$isa $(BIN)/pytest -q $(or $(TESTS),$(KERNEL_TESTS)) || exit; \
 	done
 
+# Emulation is slow, so these reach each kernel in a few minutes.
+EMULATED_TESTS := tests/core/test_network.py tests/test_ops.py tests/augment/test_results.py \
+                  tests/preprocessing/test_scalers.py tests/tabular/test_piecewise.py \
+                  tests/stored tests/fuzz
+
 test-aarch64: $(VENV)/has-base
-	.ci/aarch64 $(BIN)/python $(or $(TESTS),tests/core tests/test_ops.py)
+	.ci/aarch64 $(BIN)/python $(or $(TESTS),$(EMULATED_TESTS))
 
 # The usual build, run on the lowest version of each dependency that pyproject.toml allows.
 test-oldest: build
