@@ -202,7 +202,7 @@ cdef void take_step(
     cdef const Step* step = d.step
     cdef Py_ssize_t row_size = step.shape.width * step.shape.channels
     if upcoming == NULL:  # a large image is read ahead of itself
-        upcoming = source + (3 * BAND * row_size if step.kind < NOISE else AHEAD)
+        upcoming = source + (2 * BAND * row_size if step.kind < NOISE else AHEAD)
     cdef Map map = Map(0, 0, step.border, step.kind == UPEND, NULL, streamed)
     if step.kind < ZOOM:
         if step.kind == MOVE:

@@ -1,25 +1,24 @@
 # The separable resampler behind zoom, blur and the pyramid.
 #
-# A band of output rows is mixed from whole source rows, and given margins by the border rule. Then
-# each vector of output is mixed from loads of the band that start one pixel apart. Every lane has
-# its own weights, so this vectorises for any filter and channel count.
+# Mixing whole rows vectorises for any filter and channel count. So a band of output rows is mixed
+# from source rows, transposed, mixed again from what were its columns, and transposed back.
 
-from libc.math cimport ceil, fabs, floor
+from libc.math cimport ceil, floor
 from libc.string cimport memset
 
 from fastnn._core.image cimport (
-    CONSTANT, Guard, Pixel, Shape, check_up_to, inside, load_pixels, prefetch_bytes, store_pixels,
-    white_of,
+    Guard, Pixel, Shape, check_up_to, inside, load_pixels, store_pixels, white_of,
 )
 from fastnn._core.simd cimport (
-    LANES, ceil_div, int_to_float, lane_numbers, load, muladd, round_up, splat, store,
-    sum_lanes, vec, vmax, vmin, where_less,
+    LANES, ceil_div, int_to_float, lane_numbers, load, muladd, prefetch, round_up, splat, store,
+    sum_lanes, transpose, vec, vmax, vmin, where_less,
 )
 from fastnn._core.vmath cimport vabs, vexp
 
 cdef enum:
-    BAND = 8  # output rows at a time
-    GROUP = 4  # of them that slide together
+    BAND = 16  # output rows at a time
+    GROUP = 4  # outputs that slide together
+    RUN = 96  # values of a row at a time; a multiple of 6 * LANES
 
 cdef struct Kernel:
     double step  # source pixels for each output pixel; the two centres coincide
@@ -27,31 +26,24 @@ cdef struct Kernel:
     double sigma  # of a Gaussian, or 0 for a triangle
     int border
 
-cdef struct Down:  # a kernel over rows
+cdef struct Filter:  # a kernel along one axis
     Py_ssize_t taps
-    const char** lines  # the source's rows, continued by the border rule
+    const char** lines  # the source's rows or columns, continued by the border rule
     Py_ssize_t origin  # the index in the source of line 0
     Py_ssize_t* first  # for each output, its first line
     float* weights  # at [tap * tap_step + output * output_step]
     Py_ssize_t tap_step
     Py_ssize_t output_step
-    Py_ssize_t size  # values in a row
+    Py_ssize_t ahead  # bytes from where each result goes to an address to prefetch
     bint slides  # each output has the weights of the one before, one line on
 
-cdef struct Across:  # a kernel along a row
-    Py_ssize_t taps
-    Py_ssize_t channels
-    Py_ssize_t* first  # for each vector of output, where in the row its first load starts
-    float* weights  # a vector for each tap, from [vector * vector_step] on
-    Py_ssize_t vector_step
-
 cdef struct Workspace:
-    Down down
-    Across across
-    float* black  # a row of zeros, for as long as the margins are black
-    float* band
-    Py_ssize_t stride
-    Py_ssize_t margin  # pixels on each side of a row
+    Filter down
+    Filter across
+    float* black  # one line of zeros
+    float* band  # RUN values of each of its rows
+    float* strip  # the band, transposed
+    float* tile  # BAND of its output columns
 
 
 cdef inline Kernel triangle(double factor, int border) noexcept nogil:
@@ -64,15 +56,13 @@ cdef inline Kernel gaussian(double sigma, double step, int border) noexcept nogi
     return Kernel(step, floor(4 * sigma + 0.5) + 0.5, sigma, border)
 
 
-cdef inline double centre_of(
-    Py_ssize_t output, Kernel kernel, Py_ssize_t size, Py_ssize_t outputs
-) noexcept nogil:
-    return 0.5 * (size - 1) + (output - 0.5 * (outputs - 1)) * kernel.step
+cdef inline Py_ssize_t taps_of(Kernel kernel) noexcept nogil:
+    return <Py_ssize_t>ceil(2 * kernel.reach)
 
 
-cdef inline Py_ssize_t later_pixels(Py_ssize_t channels) noexcept nogil:
-    """How many pixels a vector can reach after that of its first lane."""
-    return ceil_div(LANES - 1, channels)
+cdef inline bint is_uniform(Kernel kernel) noexcept nogil:
+    """Whether all outputs have the same weights."""
+    return kernel.sigma > 0
 
 
 cdef inline void* take(char* memory, Py_ssize_t* used, Py_ssize_t size) noexcept nogil:
@@ -80,150 +70,114 @@ cdef inline void* take(char* memory, Py_ssize_t* used, Py_ssize_t size) noexcept
     return memory + used[0] - round_up(size, 64) if memory else NULL
 
 
-cdef inline void place_down(
-    Down* down, Kernel kernel, Py_ssize_t outputs, char* memory, Py_ssize_t* used
+cdef inline void place_filter(
+    Filter* along, Kernel kernel, Py_ssize_t outputs, char* memory, Py_ssize_t* used
 ) noexcept nogil:
-    down.taps = <Py_ssize_t>ceil(2 * kernel.reach)
-    down.output_step = kernel.sigma == 0
-    down.slides = kernel.sigma > 0 and kernel.step == 1
-    down.tap_step = round_up(outputs, LANES) if down.output_step else 1
-    cdef Py_ssize_t lines = <Py_ssize_t>(outputs * kernel.step) + down.taps + BAND
-    down.lines = <const char**>take(memory, used, lines * sizeof(char*))
-    down.first = <Py_ssize_t*>take(memory, used, outputs * sizeof(Py_ssize_t))
-    down.weights = <float*>take(memory, used, down.taps * down.tap_step * sizeof(float))
+    along.taps = taps_of(kernel)
+    along.output_step = not is_uniform(kernel)
+    along.slides = is_uniform(kernel) and kernel.step == 1
+    along.tap_step = round_up(outputs, LANES) if along.output_step else 1
+    cdef Py_ssize_t lines = <Py_ssize_t>(outputs * kernel.step) + along.taps + BAND
+    along.lines = <const char**>take(memory, used, lines * sizeof(char*))
+    along.first = <Py_ssize_t*>take(memory, used, outputs * sizeof(Py_ssize_t))
+    along.weights = <float*>take(memory, used, along.taps * along.tap_step * sizeof(float))
 
 
 cdef inline Py_ssize_t place_workspace(
     Workspace* space, Kernel kernel, Shape shape, Shape to, char* memory
 ) noexcept nogil:
     """Divide `memory` (which may be NULL) and return the bytes used. These grow with the reach."""
-    cdef Py_ssize_t used = 0, channels = shape.channels, size = shape.width * channels
-    cdef Py_ssize_t vectors = ceil_div(to.width * channels, LANES)
-    cdef Py_ssize_t drift = <Py_ssize_t>ceil(later_pixels(channels) * max(kernel.step - 1, 1.0))
-    place_down(&space.down, kernel, to.height, memory, &used)
-    space.down.size = size
-    cdef Py_ssize_t weights = (1 if space.down.slides else vectors) * (space.down.taps + drift + 1)
-    space.across.first = <Py_ssize_t*>take(memory, &used, vectors * sizeof(Py_ssize_t))
-    space.across.weights = <float*>take(memory, &used, weights * sizeof(vec))
-
-    cdef double leftmost = floor(centre_of(0, kernel, shape.width, to.width) - kernel.reach) + 1
-    space.margin = <Py_ssize_t>max(-leftmost, 0.0)
-    space.stride = round_up(size, 16) + round_up(2 * space.margin * channels, 16)
-    # Lanes with no weight read past the margins, and must find nothing but ordinary numbers.
-    cdef Py_ssize_t lead = round_up(max(size, (space.margin + drift + 3) * channels + LANES), 16)
-    cdef Py_ssize_t zeros = (2 * lead + BAND * space.stride) * sizeof(float)
-    space.black = <float*>take(memory, &used, zeros)
-    space.band = space.black + lead if memory else NULL
+    cdef Py_ssize_t used = 0, row = round_up(shape.width * shape.channels, BAND)
+    cdef Py_ssize_t column = BAND * shape.channels
+    place_filter(&space.down, kernel, to.height, memory, &used)
+    place_filter(&space.across, kernel, to.width, memory, &used)
+    space.black = <float*>take(memory, &used, max(row, column) * sizeof(float))
+    space.band = <float*>take(memory, &used, BAND * RUN * sizeof(float))
+    space.strip = <float*>take(memory, &used, row * BAND * sizeof(float))
+    space.tile = <float*>take(memory, &used, column * BAND * sizeof(float))
     if memory:
-        memset(space.black, 0, zeros)
+        memset(space.black, 0, max(row, column) * sizeof(float))
     return used
 
 
-cdef inline vec weight_at(vec distance, Kernel kernel) noexcept nogil:
-    cdef vec weight, reach = splat(kernel.reach)
-    if kernel.sigma == 0:
-        return vmax(splat(0), reach - vabs(distance))
-    weight = vexp(distance * distance * splat(-0.5 / (kernel.sigma * kernel.sigma)))
-    return where_less(vabs(distance), reach, weight, splat(0))
-
-
-cdef inline void fill_lanes(
-    float* weights, Py_ssize_t step, Py_ssize_t taps, Kernel kernel, vec offset
-) noexcept nogil:
-    """Weights for one output in each lane. `offset` is the first tap's from the centre."""
-    cdef vec weight, total = splat(0)
-    cdef Py_ssize_t tap
-    for tap in range(taps):
-        weight = weight_at(offset + splat(tap), kernel)
-        store(weights + tap * step, weight)
-        total += weight
-    total = splat(1) / total
-    for tap in range(taps):
-        store(weights + tap * step, load(weights + tap * step) * total)
-
-
-cdef inline void fill_shared(
-    float* weights, Py_ssize_t taps, Kernel kernel, float offset
-) noexcept nogil:
-    """The weights that all outputs have, one after another."""
-    cdef Py_ssize_t i, vectors = ceil_div(taps, LANES)
-    cdef vec weight, total = splat(0)
-    for i in range(vectors):
-        weight = weight_at(int_to_float(lane_numbers()) + splat(offset + i * LANES), kernel)
-        store(weights + i * LANES, weight)
-        total += weight
-    total = splat(1 / sum_lanes(total))
-    for i in range(vectors):
-        store(weights + i * LANES, load(weights + i * LANES) * total)
-
-
-cdef inline void fill_down(
-    Down* down, Kernel kernel, Py_ssize_t height, Py_ssize_t outputs
-) noexcept nogil:
-    cdef double position, start = centre_of(0, kernel, height, outputs) - kernel.reach
-    cdef Py_ssize_t* first = down.first
-    cdef float offsets[LANES]
-    cdef Py_ssize_t i
-    cdef int lane
-    down.origin = <Py_ssize_t>floor(start) + 1
-    start -= floor(start)
-    for i in range(outputs):
-        first[i] = <Py_ssize_t>(start + i * kernel.step)
-    if not down.output_step:
-        fill_shared(down.weights, down.taps, kernel, 1 - kernel.reach - start)
-        return
-    for i in range(down.tap_step // LANES):
-        for lane in range(<int>LANES):
-            position = start + (<double>(i * LANES) + lane) * kernel.step
-            offsets[lane] = 1 - kernel.reach - (position - floor(position))
-        fill_lanes(down.weights + i * LANES, down.tap_step, down.taps, kernel, load(offsets))
-
-
 cdef inline void point_lines(
-    const Down* down, int border, Py_ssize_t height, Py_ssize_t outputs, const void* source,
+    Filter* along, int border, Py_ssize_t size, Py_ssize_t outputs, const void* source,
     Py_ssize_t line_bytes, const float* black,
 ) noexcept nogil:
-    cdef Py_ssize_t i, line, origin = down.origin
-    cdef const char** lines = down.lines
-    for i in range(down.first[outputs - 1] + down.taps + GROUP - 1):  # groups slide whole
-        line = inside(origin + i, height, border)
+    cdef Py_ssize_t i, line, origin = along.origin
+    cdef Py_ssize_t spare = -outputs & (GROUP - 1) if along.slides else 0  # for a whole group
+    cdef const char** lines = along.lines
+    cdef Py_ssize_t count = along.first[outputs - 1] + along.taps + spare
+    for i in range(count):
+        lines[i] = <const char*>source + (origin + i) * line_bytes
+    cdef Py_ssize_t begin = min(max(-origin, 0), count), end = max(min(size - origin, count), begin)
+    for i in range(begin + count - end):
+        i = i if i < begin else i - begin + end
+        line = inside(origin + i, size, border)
         lines[i] = <const char*>black if line < 0 else <const char*>source + line * line_bytes
 
 
-cdef inline vec pixels_on(Py_ssize_t channel, Py_ssize_t channels) noexcept nogil:
-    """For each lane, how many pixels it lies after the first lane, which holds `channel`."""
-    cdef Py_ssize_t period = min(channels, <Py_ssize_t>LANES)
-    cdef float phase = period - min(channels - channel, period) - 0.5 * (period - 1)
-    cdef vec rounder = splat(12582912)
-    return (int_to_float(lane_numbers()) + splat(phase)) * splat(1.0 / period) + rounder - rounder
+cdef inline void fill_gaussian(Filter* along, Kernel kernel, float offset) noexcept nogil:
+    """The weights that all outputs share. `offset` is the first tap's from the centre."""
+    cdef Py_ssize_t i, vectors = ceil_div(along.taps, LANES)
+    cdef vec distance, weight, total = splat(0)
+    for i in range(vectors):
+        distance = vabs(int_to_float(lane_numbers()) + splat(offset + i * LANES))
+        weight = vexp(distance * distance * splat(-0.5 / (kernel.sigma * kernel.sigma)))
+        weight = where_less(distance, splat(kernel.reach), weight, splat(0))
+        store(along.weights + i * LANES, weight)
+        total += weight
+    total = splat(1 / sum_lanes(total))
+    for i in range(vectors):
+        store(along.weights + i * LANES, load(along.weights + i * LANES) * total)
 
 
-cdef inline void fill_across(
-    Across* across, const Down* down, Kernel kernel, Shape shape, Py_ssize_t outputs
+cdef inline void fill_triangles(Filter* along, Kernel kernel, double start) noexcept nogil:
+    """Each output's own weights. `start` is the first output's position, from 0 to 1."""
+    cdef Py_ssize_t tap, step = along.tap_step
+    cdef int i
+    cdef double position
+    cdef float* weights = along.weights
+    cdef vec offset, total, weight
+    for i in range(<int>step):  # the first tap's offset from the centre, until weights replace it
+        position = start + i * kernel.step
+        weights[i] = 1 - kernel.reach - (position - floor(position))
+    for i in range(step // LANES):
+        weights = along.weights + i * LANES
+        offset, total = load(weights), splat(0)
+        for tap in range(along.taps):
+            weight = vmax(splat(0), splat(kernel.reach) - vabs(offset + splat(tap)))
+            store(weights + tap * step, weight)
+            total += weight
+        total = splat(1) / total
+        for tap in range(along.taps):
+            store(weights + tap * step, load(weights + tap * step) * total)
+
+
+cdef inline void fill_filter(
+    Filter* along, Kernel kernel, Py_ssize_t size, Py_ssize_t outputs
 ) noexcept nogil:
-    """Unless the step is 1, a vector's lanes drift apart in the source, and need more taps."""
-    cdef Py_ssize_t i, pixel, channel, channels = shape.channels
-    cdef double first, centre, drift = later_pixels(channels) * (kernel.step - 1)
-    cdef vec offset
-    across.taps, across.channels = <Py_ssize_t>ceil(2 * kernel.reach + fabs(drift)), channels
-    across.vector_step = 0 if down.slides else across.taps * LANES
-    if down.slides:
-        for i in range(across.taps):
-            store(across.weights + i * LANES, splat(down.weights[i]))
-        for i in range(ceil_div(outputs * channels, LANES)):
-            across.first[i] = i * LANES - (across.taps >> 1) * channels
-        return
-    for i in range(ceil_div(outputs * channels, LANES)):
-        pixel, channel = i * LANES // channels, i * LANES % channels
-        centre = centre_of(pixel, kernel, shape.width, outputs)
-        first = floor(centre - kernel.reach + min(drift, 0.0)) + 1
-        across.first[i] = <Py_ssize_t>first * channels + channel
-        offset = muladd(pixels_on(channel, channels), splat(1 - kernel.step), splat(first - centre))
-        fill_lanes(across.weights + i * across.vector_step, LANES, across.taps, kernel, offset)
+    cdef double start = 0.5 * (size - 1) - 0.5 * (outputs - 1) * kernel.step - kernel.reach
+    cdef Py_ssize_t* first = along.first
+    cdef int i
+    along.origin = <Py_ssize_t>floor(start) + 1
+    start -= floor(start)
+    for i in range(<int>outputs):
+        first[i] = <Py_ssize_t>(start + i * kernel.step)
+    if is_uniform(kernel):
+        fill_gaussian(along, kernel, 1 - kernel.reach - start)
+    else:
+        fill_triangles(along, kernel, start)
+
+
+cdef inline void put(Filter along, float* out, vec v, bint starts_line) noexcept nogil:
+    store(out, v)
+    if starts_line:
+        prefetch(<char*>out + along.ahead)
 
 
 cdef inline void mix_vectors(
-    const Pixel* upcoming, Down down, Py_ssize_t top, Py_ssize_t rows, Py_ssize_t start,
+    const Pixel* kind, Filter along, Py_ssize_t first, Py_ssize_t outputs, Py_ssize_t start,
     Py_ssize_t taps, int vectors, Py_ssize_t available, float* out, Py_ssize_t stride,
 ) noexcept nogil:
     cdef vec sums[6]
@@ -233,167 +187,181 @@ cdef inline void mix_vectors(
     cdef const Pixel* line
     cdef Py_ssize_t i, tap
     cdef int j
-    for i in range(rows):
-        lines = down.lines + down.first[top + i]
-        weights = down.weights + (top + i) * down.output_step
+    for i in range(outputs):
+        lines = along.lines + along.first[first + i]
+        weights = along.weights + (first + i) * along.output_step
         weight, line = splat(weights[0]), <const Pixel*>lines[0] + start
         for j in range(vectors):
             sums[j] = weight * load_pixels(line + j * LANES, available)
         for tap in range(1, taps):
-            weight, line = splat(weights[tap * down.tap_step]), <const Pixel*>lines[tap] + start
+            weight, line = splat(weights[tap * along.tap_step]), <const Pixel*>lines[tap] + start
             for j in range(vectors):
                 sums[j] = muladd(weight, load_pixels(line + j * LANES, available), sums[j])
         for j in range(vectors):
-            store(out + i * stride + start + j * LANES, sums[j])
-        prefetch_bytes(upcoming + (top + i) * down.size + start, vectors * LANES * sizeof(Pixel))
-
-
-cdef inline void mix_some(
-    const Pixel* upcoming, Down down, Py_ssize_t top, Py_ssize_t rows, Py_ssize_t start,
-    int vectors, Py_ssize_t available, float* out, Py_ssize_t stride,
-) noexcept nogil:
-    if down.taps == 2:  # so few taps that the loop over them would cost as much as they do
-        mix_vectors(upcoming, down, top, rows, start, 2, vectors, available, out, stride)
-    elif down.taps == 3:
-        mix_vectors(upcoming, down, top, rows, start, 3, vectors, available, out, stride)
-    else:
-        mix_vectors(upcoming, down, top, rows, start, down.taps, vectors, available, out, stride)
+            put(along, out + i * stride + j * LANES, sums[j], j * LANES % 16 == 0)
 
 
 cdef inline void mix_sliding(
-    const Pixel* upcoming, Down down, Py_ssize_t top, Py_ssize_t start, Py_ssize_t available,
-    float* out, Py_ssize_t stride,
+    const Pixel* kind, Filter along, Py_ssize_t first, Py_ssize_t outputs, Py_ssize_t start,
+    Py_ssize_t available, float* out, Py_ssize_t stride,
 ) noexcept nogil:
-    """One vector of a group of rows, so that each load serves them all.
+    """One vector of several outputs at a time, so that each load serves them all.
 
     Two windows slide outwards from the middle tap, since lines at one distance share a weight.
     """
     cdef vec sums[GROUP]
     cdef vec before[GROUP]
     cdef vec after[GROUP]
-    cdef Py_ssize_t radius = down.taps >> 1
-    cdef const char** low = down.lines + top + radius
-    cdef const char** high = low + GROUP - 1
-    cdef const float* weights = down.weights + radius
-    cdef vec pair, weight = splat(weights[0])
+    cdef vec weight, pair
+    cdef const char** low
+    cdef const char** high
+    cdef const float* weights
+    cdef Py_ssize_t i, radius = along.taps >> 1
     cdef int j, k
-    for j in range(<int>GROUP):
-        before[j] = after[j] = load_pixels(<const Pixel*>low[j] + start, available)
-        sums[j] = weight * after[j]
-    while weights != down.weights:
-        for k in range(<int>GROUP):  # each window is a ring, so that no vector changes register
-            if weights == down.weights:
-                break
-            low, high, weights = low - 1, high + 1, weights - 1
-            before[GROUP - 1 - k] = load_pixels(<const Pixel*>low[0] + start, available)
-            after[k] = load_pixels(<const Pixel*>high[0] + start, available)
-            weight = splat(weights[0])
-            for j in range(<int>GROUP):
-                pair = before[(j + GROUP - 1 - k) % GROUP] + after[(j + 1 + k) % GROUP]
-                sums[j] = muladd(weight, pair, sums[j])
-    for j in range(<int>GROUP):
-        store(out + j * stride + start, sums[j])
-    prefetch_bytes(upcoming + top * down.size + GROUP * start, GROUP * LANES * sizeof(Pixel))
+    for i in range(ceil_div(outputs, GROUP)):
+        low, weights = along.lines + first + i * GROUP + radius, along.weights + radius
+        high, weight = low + GROUP - 1, splat(weights[0])
+        for j in range(<int>GROUP):
+            before[j] = after[j] = load_pixels(<const Pixel*>low[j] + start, available)
+            sums[j] = weight * after[j]
+        while weights != along.weights:
+            for k in range(<int>GROUP):  # each window is a ring, so no vector changes register
+                if weights == along.weights:
+                    break
+                low, high, weights = low - 1, high + 1, weights - 1
+                before[GROUP - 1 - k] = load_pixels(<const Pixel*>low[0] + start, available)
+                after[k] = load_pixels(<const Pixel*>high[0] + start, available)
+                weight = splat(weights[0])
+                for j in range(<int>GROUP):
+                    pair = before[(j + GROUP - 1 - k) % GROUP] + after[(j + 1 + k) % GROUP]
+                    sums[j] = muladd(weight, pair, sums[j])
+        for j in range(<int>GROUP):
+            put(along, out + (i * GROUP + j) * stride, sums[j], True)
 
 
-cdef inline void mix_down(
-    const Pixel* upcoming, Down down, Py_ssize_t top, Py_ssize_t rows, float* out,
-    Py_ssize_t stride,
+cdef inline void mix_some(
+    const Pixel* kind, Filter along, Py_ssize_t first, Py_ssize_t outputs, Py_ssize_t start,
+    int vectors, Py_ssize_t available, float* out, Py_ssize_t stride,
 ) noexcept nogil:
-    """Fill the band with rows top:top + rows. Prefetch the same rows from `upcoming` on."""
-    cdef Py_ssize_t _group, done = 0, size = down.size
-    if down.slides:
-        for _group in range(ceil_div(rows, GROUP)):
-            done = 0
-            while done + LANES <= size:
-                mix_sliding(upcoming, down, top, done, LANES, out, stride)
-                done += LANES
-            if done < size:
-                mix_sliding(upcoming, down, top, done, size - done, out, stride)
-            top, out = top + GROUP, out + GROUP * stride
-        return
-    while done + 6 * LANES <= size:
-        mix_some(upcoming, down, top, rows, done, 6, LANES, out, stride)
-        done += 6 * LANES
-    if done + 3 * LANES <= size:
-        mix_some(upcoming, down, top, rows, done, 3, LANES, out, stride)
-        done += 3 * LANES
-    while done < size:
-        mix_some(upcoming, down, top, rows, done, 1, size - done, out, stride)
-        done += LANES
+    if vectors == 1 and along.slides:
+        mix_sliding(kind, along, first, outputs, start, available, out, stride)
+    elif along.taps == 2:  # so few taps that the loop over them would cost as much as they do
+        mix_vectors(kind, along, first, outputs, start, 2, vectors, available, out, stride)
+    elif along.taps == 3:
+        mix_vectors(kind, along, first, outputs, start, 3, vectors, available, out, stride)
+    else:
+        mix_vectors(kind, along, first, outputs, start, along.taps, vectors, available, out, stride)
 
 
-cdef inline void fill_margins(const Workspace* space, Shape shape, int border) noexcept nogil:
-    cdef Py_ssize_t i, x, row, distance, stride = space.stride, channels = shape.channels
-    cdef float* value
-    for i in range(2 * space.margin):
-        x = i - space.margin + (0 if i < space.margin else shape.width)
-        distance = (inside(x, shape.width, border) - x) * channels
-        value = space.band + x * channels
-        while value < space.band + (x + 1) * channels:
-            for row in range(<int>BAND):
-                value[row * stride] = value[row * stride + distance]
-            value += 1
-
-
-cdef inline void mix_column(
-    Across across, Py_ssize_t vector, const float* band, Py_ssize_t stride, Pixel* out,
-    Py_ssize_t size, Py_ssize_t rows, Py_ssize_t available,
+cdef inline void mix(
+    const Pixel* kind, Filter along, Py_ssize_t first, Py_ssize_t outputs, Py_ssize_t start,
+    Py_ssize_t count, float* out, Py_ssize_t stride,
 ) noexcept nogil:
-    """One vector of each of the band's rows."""
-    cdef vec sums[BAND]
-    cdef const float* weights = across.weights + vector * across.vector_step
-    cdef vec weight = load(weights)
-    cdef Py_ssize_t tap
-    cdef int j
-    band, out = band + across.first[vector], out + vector * LANES
-    for j in range(<int>BAND):
-        sums[j] = weight * load(band + j * stride)
-    for tap in range(1, across.taps):
-        band, weight = band + across.channels, load(weights + tap * LANES)
-        for j in range(<int>BAND):
-            sums[j] = muladd(weight, load(band + j * stride), sums[j])
-    for j in range(<int>BAND):
-        if j < rows:
-            if Pixel is float:  # weights are positive, and their sum can round to just above 1
-                sums[j] = vmin(splat(white_of(out)), sums[j])
-            store_pixels(out + j * size, sums[j], available)
+    """Values start:start + count of some output lines. `kind` gives the source's type only."""
+    cdef Py_ssize_t left, done = 0
+    while done < count:
+        left = count - done
+        if left >= 6 * LANES and not along.slides:
+            mix_some(kind, along, first, outputs, start + done, 6, LANES, out + done, stride)
+            done += 6 * LANES
+        elif left >= 3 * LANES and not along.slides:
+            mix_some(kind, along, first, outputs, start + done, 3, LANES, out + done, stride)
+            done += 3 * LANES
+        elif left >= LANES:
+            mix_some(kind, along, first, outputs, start + done, 1, LANES, out + done, stride)
+            done += LANES
+        else:
+            mix_some(kind, along, first, outputs, start + done, 1, left, out + done, stride)
+            done += LANES
 
 
-cdef inline void mix_across(
-    const Workspace* space, Pixel* out, Py_ssize_t size, Py_ssize_t rows
+cdef inline void turn_square(
+    const float* source, Py_ssize_t step, Pixel* out, Py_ssize_t stride, Py_ssize_t rows,
+    Py_ssize_t columns, bint clip,
 ) noexcept nogil:
-    """While it writes a band of rows, it prefetches the next."""
-    cdef Across across = space.across
-    cdef const float* band = space.band
-    cdef Py_ssize_t i, stride = space.stride, whole = size // LANES if rows == BAND else 0
-    for i in range(whole):
-        prefetch_bytes(out + BAND * (size + i * LANES), BAND * LANES * sizeof(Pixel))
-        mix_column(across, i, band, stride, out, size, BAND, LANES)
-    for i in range(whole, ceil_div(size, LANES)):
-        mix_column(across, i, band, stride, out, size, rows, size - i * LANES)
+    cdef vec square[LANES]
+    cdef int i
+    for i in range(<int>LANES):
+        square[i] = load(source + i * step)
+    transpose(square)
+    for i in range(<int>LANES):
+        if i < rows:
+            if clip:  # weights are positive, and their sum can round to just above 1
+                square[i] = vmin(splat(white_of(out)), square[i])
+            store_pixels(out + i * stride, square[i], columns)
+
+
+cdef inline void turn(
+    const float* source, Py_ssize_t step, Pixel* out, Py_ssize_t stride, Py_ssize_t rows,
+    Py_ssize_t columns, bint clip,
+) noexcept nogil:
+    """Transpose into rows by columns of `out`. Reads whole squares."""
+    cdef Py_ssize_t i, j, top, left
+    cdef const float* corner
+    cdef Pixel* target
+    for i in range(ceil_div(rows, LANES)):
+        for j in range(ceil_div(columns, LANES)):
+            top, left = i * LANES, j * LANES
+            corner, target = source + left * step + top, out + top * stride + left
+            if rows - top >= LANES and columns - left >= LANES:
+                turn_square(corner, step, target, stride, LANES, LANES, clip)
+            else:
+                turn_square(corner, step, target, stride, rows - top, columns - left, clip)
+
+
+cdef inline void prepare(
+    Workspace* space, const Pixel* source, Shape shape, Shape to, Kernel kernel, char* memory
+) noexcept nogil:
+    place_workspace(space, kernel, shape, to, memory)
+    fill_filter(&space.down, kernel, shape.height, to.height)
+    if shape.width == shape.height and to.width == to.height:
+        space.across.origin, space.across.first = space.down.origin, space.down.first
+        space.across.weights = space.down.weights
+    else:
+        fill_filter(&space.across, kernel, shape.width, to.width)
+    point_lines(
+        &space.down, kernel.border, shape.height, to.height, source,
+        shape.width * shape.channels * sizeof(Pixel), space.black,
+    )
+    point_lines(
+        &space.across, kernel.border, shape.width, to.width, space.strip,
+        BAND * shape.channels * sizeof(float), space.black,
+    )
+    if to.height < BAND:  # unused lanes must not hold denormals, which are slow
+        memset(space.band, 0, BAND * RUN * sizeof(float))
 
 
 cdef inline void resample(
     const Pixel* source, Shape shape, Pixel* out, Shape to, Kernel kernel, Guard* guard,
     const Pixel* upcoming, char* memory,
 ) noexcept nogil:
+    """While it mixes, it prefetches from `upcoming` on, and the output's next band."""
     cdef Workspace space
-    cdef Py_ssize_t i, top, rows, last
-    cdef Py_ssize_t size = shape.width * shape.channels, out_size = to.width * shape.channels
-    place_workspace(&space, kernel, shape, to, memory)
-    fill_down(&space.down, kernel, shape.height, to.height)
-    fill_across(&space.across, &space.down, kernel, shape, to.width)
-    point_lines(
-        &space.down, kernel.border, shape.height, to.height, source, size * sizeof(Pixel),
-        space.black,
-    )
+    cdef Py_ssize_t i, j, top, rows, last, start, count, channels = shape.channels
+    cdef Py_ssize_t size = shape.width * channels, out_size = to.width * channels
+    cdef Py_ssize_t column = BAND * channels
+    cdef const Pixel* later
+    prepare(&space, source, shape, to, kernel, memory)
     for i in range(ceil_div(to.height, BAND)):
         top = i * BAND
         rows = min(to.height - top, <Py_ssize_t>BAND)
-        mix_down(upcoming, space.down, top, rows, space.band, space.stride)
+        for j in range(ceil_div(size, RUN)):
+            start = j * RUN
+            count = min(size - start, <Py_ssize_t>RUN)
+            later = upcoming + top * size + start * BAND
+            space.down.ahead = <char*>later - <char*>space.band
+            mix(source, space.down, top, rows, start, count, space.band, round_up(count, LANES))
+            count = round_up(count, LANES)
+            turn(space.band, count, space.strip + start * BAND, BAND, count, BAND, False)
         last = space.down.origin + space.down.first[top + rows - 1] + space.down.taps
         check_up_to(guard, source + min(max(last, 0), shape.height) * size)
-        if kernel.border != CONSTANT:
-            fill_margins(&space, shape, kernel.border)
-        mix_across(&space, out + top * out_size, out_size, rows)
+        for j in range(ceil_div(to.width, BAND)):
+            start = j * BAND
+            count = min(to.width - start, <Py_ssize_t>BAND)
+            later = out + (top + BAND) * out_size + start * column
+            space.across.ahead = <char*>later - <char*>space.tile
+            mix(space.strip, space.across, start, count, 0, column, space.tile, column)
+            turn(
+                space.tile, BAND, out + top * out_size + start * channels, out_size, rows,
+                count * channels, Pixel is float,
+            )
