@@ -10,8 +10,7 @@ from fastnn._core.product cimport (
     Product, Sums, columns_of, count_panels, multiply, operand, product_of,
 )
 from fastnn._core.simd cimport (
-    LANES, ceil_div, load, prefetch, round_up, splat, store, sum_lanes,
-    vec,
+    LANES, ceil_div, load, prefetch, round_up, splat, store, sum_lanes, vec,
 )
 from fastnn._core.team cimport Span, barrier, share, span
 
@@ -107,7 +106,7 @@ cdef inline Product gradient_product(const Member* me, int index, Span rows) noe
         me.net.layers[index].units,
     )
     product.lists = NULL if inputs.data else &me.work.batch.by_feature
-    product.skip_zeros = product.b_is_padded = True
+    product.skip_zeros, product.b_is_padded, product.watch = True, True, me.watch
     return product
 
 

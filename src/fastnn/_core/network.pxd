@@ -7,9 +7,11 @@ from fastnn._core.partition cimport Grid, grid, row_of
 from fastnn._core.dataset cimport Batch, Rows, Source
 from fastnn._core.dropout cimport Dropout
 from fastnn._core.losses cimport Band, Loss
+from fastnn._core.machine cimport atomic_read
 from fastnn._core.product cimport Product
 from fastnn._core.simd cimport LANES
-from fastnn._core.team cimport Span, Team, span
+from fastnn._core.team cimport Span, Team, barrier, span
+from fastnn._core.watch cimport Watch
 
 
 cdef struct Layer:
@@ -57,6 +59,7 @@ cdef struct Member:  # one thread's part in a pass over a block
     const Net* net
     Workspace* work
     Team* team
+    Watch* watch  # or NULL
     void* scratch
     Rows rows
     Py_ssize_t position  # of the first row, in its batch
@@ -87,6 +90,16 @@ cdef void score(
 ) noexcept nogil
 cdef void backward(const Member* me) noexcept nogil
 cdef Product input_gradient_of(const Member* me, int index, Grid out) noexcept nogil
+
+
+cdef inline bint is_abandoned(const Member* me) noexcept nogil:
+    """Whether an interrupt has cut a product short. The whole team asks, and gets one answer."""
+    if not me.watch:
+        return False
+    barrier(me.team)
+    cdef bint raised = atomic_read(me.watch.raised)
+    barrier(me.team)
+    return raised
 
 
 cdef inline Grid inputs_of(const Member* me, int index) noexcept nogil:

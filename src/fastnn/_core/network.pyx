@@ -229,7 +229,7 @@ cdef inline Product forward_product(const Member* me, int index) noexcept nogil:
     )
     product.lists = NULL if inputs.data else &me.work.batch.by_row
     product.skip_zeros, product.b_is_padded, product.bias = True, me.net.padded, layer.bias
-    product.c, product.c_stride = sums.data, sums.stride
+    product.c, product.c_stride, product.watch = sums.data, sums.stride, me.watch
     return product
 
 
@@ -272,6 +272,8 @@ cdef void forward(const Member* me) noexcept nogil:
             hand_over(me.team, &previous, &block)
             product = forward_product(me, i)
             multiply(&product, block.rows, block.panels, me.scratch)
+        if is_abandoned(me):
+            return
         if me.net.layers[i].scale:
             norm = norm_for(me, i)
             batch_norm.forward(&norm, buffers.sums, buffers.outputs, &block, me.team)
@@ -325,6 +327,7 @@ cdef Product input_gradient_of(const Member* me, int index, Grid out) noexcept n
         operand(layer.weights.data, 1, layer.weights.stride), layer.units, layer.inputs,
     )
     product.skip_zeros, product.c, product.c_stride = True, out.data, out.stride
+    product.watch = me.watch
     return product
 
 
@@ -343,6 +346,8 @@ cdef void backward(const Member* me) noexcept nogil:
         hand_over(me.team, &previous, &block)
         product = input_gradient_of(me, i + 1, buffers.deltas)
         multiply(&product, block.rows, block.panels, me.scratch)
+        if is_abandoned(me):
+            return
         activation_backward(
             me.net.activation, dropout_before(me, i + 1), buffers.deltas, buffers.outputs,
             buffers.slopes, block,

@@ -1,7 +1,9 @@
 """Runs a network on rows: each thread takes a block through all layers while it is in cache."""
 
 cimport numpy as cnp
-from libc.stdint cimport uint64_t
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.time cimport monotonic_ns
+from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from fastnn._core.arena cimport Arena, take
@@ -17,8 +19,9 @@ from fastnn._core.network cimport (
 )
 from fastnn._core.product cimport Product, count_panels, multiply, scratch_bytes
 from fastnn._core.simd cimport LANES, ceil_div, first_lane, load, round_up, splat, store, store_upto
-from fastnn._core.team cimport Span, Team, alone, next_ticket, run, share, span, team_size
+from fastnn._core.team cimport Span, Team, alone, run, share, span, team_size
 from fastnn._core.vmath cimport vlogistic
+from fastnn._core.watch cimport STRETCH
 
 cnp.import_array()
 
@@ -41,6 +44,8 @@ cdef struct Job:
     const Source* source
     Rows rows
     Py_ssize_t blocks
+    Py_ssize_t taken  # blocks
+    int64_t deadline  # after which no more are, so that Ctrl-C is heard
     bint in_place  # X is read with no gather
     Output output
     char* out
@@ -156,15 +161,18 @@ cdef inline bint is_clean(const Source* source) noexcept:
 cdef void predict_task(void* context, Team* team) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef Team solo = alone()
-    cdef Py_ssize_t block = next_ticket(team)
+    cdef Py_ssize_t block
     cdef uint64_t mode = float_mode()
     cdef Span part
     cdef Member me
     me.net, me.work, me.team = job.net, job.workspaces + team.rank, &solo
     me.scratch, me.training = job.scratch + team.rank * scratch_bytes(), False
-    me.key, me.position, me.halving = 0, 0, NOTHING
+    me.key, me.position, me.halving, me.watch = 0, 0, NOTHING, NULL
     set_float_mode(mode | FLUSH_DENORMALS)
-    while block < job.blocks:
+    while True:
+        block = atomic_add(&job.taken, 1)
+        if block >= job.blocks:
+            break
         part = share(job.rows.count, block, job.blocks)
         me.rows = some_of(job.rows, part)
         if not forward_block(job, &me):
@@ -174,7 +182,8 @@ cdef void predict_task(void* context, Team* team) noexcept nogil:
             score(&me, job.source, 0, True, job.losses + part.start, 1)
         if not write_outputs(job, &me, job.out + part.start * job.out_step):
             atomic_add(&job.bad_outputs, 1)
-        block = next_ticket(team)
+        if monotonic_ns() > job.deadline:
+            break
     set_float_mode(mode)
 
 
@@ -241,8 +250,12 @@ def predict(
     out = new_output(&job)
     cdef int threads = team_size((job.rows.count - 1) * microseconds_per_row(job.net, job.source))
     memory = plan_blocks(&job, threads)
-    with nogil:
-        run(predict_task, &job, threads)
+    job.taken = 0
+    while job.taken < job.blocks and not job.bad_inputs:
+        job.deadline = monotonic_ns() + STRETCH
+        with nogil:
+            run(predict_task, &job, threads)
+        PyErr_CheckSignals()
     del memory
     if job.bad_inputs:
         data.refuse_values()

@@ -1,6 +1,7 @@
 from fastnn._core.simd cimport LANES, ceil_div
 from fastnn._core.team cimport Span, share, span
 from fastnn._core.tiles cimport PANEL_VECTORS, Lists, Operand
+from fastnn._core.watch cimport Watch
 
 
 cdef struct Sums:  # finished rows of one panel, still in the nearest cache
@@ -28,6 +29,7 @@ cdef struct Product:  # bias + a @ b
     Py_ssize_t c_stride
     Finish finish
     void* context
+    Watch* watch  # if set, an interrupt leaves the rest undone
 
 
 # Bytes of working memory, aligned to a cache line, that each thread needs for `multiply`.
@@ -52,6 +54,7 @@ cdef inline Product product_of(
     p.a, p.b, p.depth, p.columns = a, b, depth, columns
     p.skip_zeros = p.b_is_padded = False
     p.lists, p.bias, p.c, p.c_stride, p.finish, p.context = NULL, NULL, NULL, 0, NULL, NULL
+    p.watch = NULL
     return p
 
 

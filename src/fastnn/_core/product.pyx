@@ -11,6 +11,7 @@ from fastnn._core.team cimport Span, Team, next_ticket, run, share, span, team_s
 from fastnn._core.tiles cimport (
     DEPTH, NARROW_TILE_ROWS, TILE_ROWS, Lists, Operand, Pass, compressed_tile, dense_tile,
 )
+from fastnn._core.watch cimport is_interrupted
 from fastnn._core.zeros cimport (
     DENSE, PAIRED, SINGLE, Kernel, Nonzeros, fastest_kernel, find_nonzeros,
 )
@@ -206,6 +207,8 @@ cdef void multiply_panel(
         lists.heads += block.start
 
     for index in range(passes):
+        if product.watch and is_interrupted(product.watch):
+            return
         k, slot, kernel = index * block_depth, index % MASK_BLOCKS, DENSE
         p.depth = min(block_depth, product.depth - k)
         if not product.lists:

@@ -17,12 +17,13 @@ from fastnn._core.machine cimport (
 )
 from fastnn._core.network cimport (
     FEATURES, NOTHING, ROWS, Halving, Layer, Member, Net, Network, Workspace, backward, features_of,
-    forward, halving_for, microseconds_per_row, read_inputs, score, take_workspace,
+    forward, halving_for, is_abandoned, microseconds_per_row, read_inputs, score, take_workspace,
 )
 from fastnn._core.optimizers cimport ADAM, DESCENT, Rule, step_of
 from fastnn._core.product cimport scratch_bytes
 from fastnn._core.simd cimport round_up
 from fastnn._core.team cimport Team, alone, barrier, largest_team, run, share, span, team_size
+from fastnn._core.watch cimport STRETCH, Watch
 
 cnp.import_array()
 
@@ -31,7 +32,6 @@ RULES = ("descent", "momentum", "nesterov", "adam")
 cdef enum:
     BLOCK_ROWS = 512  # a larger batch is summed over blocks, unless BatchNorm needs it whole
 cdef double NORM_MOMENTUM = 0.1
-cdef int64_t STRETCH = 25_000_000  # nanoseconds between looks at Ctrl-C and at the team's size
 
 
 cdef struct Cursor:
@@ -69,6 +69,8 @@ cdef struct Job:
     Py_ssize_t bad_inputs
     int64_t deadline
     Py_ssize_t overdue
+    void* errors  # the list for `Watch`, if one block outlasts a stretch; else NULL
+    Py_ssize_t raised
     Cursor start
     Cursor reached
 
@@ -146,13 +148,17 @@ cdef void train_batch(Job* job, Member* me, Cursor* at, double* losses) noexcept
         if me.halving == ROWS:
             sum_row_halves(me)
         barrier(me.team)
+        if is_abandoned(me):
+            at.stopped = True
+            return
         # No member writes these between the two barriers, so all see the same.
         at.stopped = atomic_read(&job.overdue) or atomic_read(&job.bad_inputs)
         plan.restarts, at.row = at.row == 0, at.row + me.rows.count
         plan.applies = job.applies and at.row == rows.count
         upcoming = upcoming_for(job, me)
-        settle_gradients(me, &plan)
+        settle_gradients(me, &plan)  # if cut short, some weights take this step and some do not
         barrier(me.team)
+        at.stopped |= is_abandoned(me)
     at.batch, at.row = batch + 1, 0
 
 
@@ -162,7 +168,13 @@ cdef void train_task(void* context, Team* team) noexcept nogil:
     cdef int own = team.rank if job.lock_free else 0
     cdef Cursor at = job.start
     cdef uint64_t mode = float_mode()
+    cdef Watch watch
     cdef Member me
+    watch.raised, watch.callers_mode, watch.next_look = &job.raised, mode, job.deadline
+    watch.errors = job.errors
+    if team.rank:
+        watch.errors = NULL
+    me.watch = &watch if job.errors else NULL
     me.net, me.work, me.team = job.net, job.workspaces + own, &solo if job.lock_free else team
     me.scratch, me.training = job.scratch + team.rank * scratch_bytes(), True
     set_float_mode(mode | FLUSH_DENORMALS)
@@ -278,13 +290,19 @@ cdef class Trainer:
         cdef double work = self.work_to_share()
         cdef int threads, planned = largest_team(work)
         cdef Py_ssize_t losses = self.plan_memory(planned)
-        job.reached.batch = job.reached.row = job.bad_inputs = 0
+        cdef list errors = []
+        job.errors = NULL
+        if self.has_long_blocks():
+            job.errors = <void*>errors
+        job.reached.batch = job.reached.row = job.bad_inputs = job.raised = 0
         try:
             while job.reached.batch < job.batches:
                 job.start, job.overdue, job.deadline = job.reached, 0, monotonic_ns() + STRETCH
                 job.start.stopped, threads = False, min(planned, team_size(work))
                 with nogil:
                     run(train_task, job, threads)
+                if errors:
+                    raise errors[0]
                 if job.bad_inputs:
                     data.refuse_values()
                 PyErr_CheckSignals()
@@ -312,10 +330,16 @@ cdef class Trainer:
         if job.slots < needed + (not job.applies or job.block_rows < job.batch_size):
             raise ValueError("There are too few slots for the optimiser's state and the gradient.")
 
+    cdef double block_microseconds(self) noexcept:
+        return 3 * self.job.block_rows * microseconds_per_row(self.job.net, self.job.source)
+
+    cdef bint has_long_blocks(self) noexcept:
+        return not self.job.lock_free and 1000 * self.block_microseconds() > <double>STRETCH
+
     cdef double work_to_share(self) noexcept:
         """Microseconds, as `team_size` takes them."""
         cdef const Job* job = &self.job
-        cdef double block = 3 * job.block_rows * microseconds_per_row(job.net, job.source)
+        cdef double block = self.block_microseconds()
         if job.lock_free:
             return block * (job.batches - 1)
         return (block + job.slot / 6000.0) / 3  # a step has several barriers to pay for
