@@ -117,10 +117,11 @@ def assert_descends(case, model, X, y, held):
 
 def tables(case):
     rows, held = case.size(4, 600 if case.chance(0.1) else 70), case.held
-    X = case.numbers(rows, case.size())
+    wide = 510 * case.chance(0.05)  # the first layer is then summed by halves
+    X = case.numbers(rows, wide + case.size())
     X = X // 3 if X.dtype.kind in "iu" else X
     if case.chance(0.3):
-        X = case.floats(rows, case.size(20, 200))
+        X = case.floats(rows, wide + case.size(20, 200))
         X, held = X * (case.rng.random(X.shape) < case.pick(0, 0.03, 0.3)), case.csr
     model, y = some_network(case, rows)
     validation = {"X_val": held(X[:3]), "y_val": y[:3]} if case.chance(0.2) else {}
