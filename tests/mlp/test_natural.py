@@ -239,9 +239,11 @@ def test_rows_of_no_weight_have_no_say(batch_size):
 
 @pytest.mark.parametrize("hidden", [(), (12,)])
 @pytest.mark.parametrize("features", [200, 1500])
-def test_sparse_equals_dense(features, hidden):
+@pytest.mark.parametrize("input_dropout", [0, 0.3])
+def test_sparse_equals_dense(features, hidden, input_dropout):
     X, y = problem("numbers", features=features, density=0.02)
     model = model_for("numbers", hidden_layer_sizes=hidden, activation="tanh")
+    model.set_params(input_dropout=input_dropout)
     dense = clone(model).fit(X, y)
     model.fit(sparse.csr_array(X.astype(float)), y)
     np.testing.assert_allclose(model.coefs_[0], dense.coefs_[0], atol=1e-4)

@@ -266,21 +266,28 @@ cdef class Trainer:
         return self.launch(data, order, len(data if order is None else order))[0] / job.rows.count
 
     def last_block(self, int layer):
-        """Views of a layer's inputs (None if sparse) and deltas, valid until the next call."""
+        """Views of a layer's inputs and deltas, valid until the next call.
+
+        Inputs that are kept sparse come as their stored values alone, in one dimension.
+        """
         cdef const Job* job = &self.job
         if self.memory is None or not 0 <= layer < job.net.depth:
             raise ValueError("There is no such block.")
         cdef const Workspace* work = job.workspaces
         cdef Grid inputs = work.layers[layer - 1].outputs if layer else work.batch.dense
         return (
-            self.view(inputs, job.net.layers[layer].inputs) if inputs.data else None,
+            self.view(inputs, job.net.layers[layer].inputs) if inputs.data
+            else self.floats(work.batch.by_row.values, work.batch.capacity),
             self.view(work.layers[layer].deltas, job.net.layers[layer].units),
         )
 
+    cdef floats(self, const float* first, Py_ssize_t count):
+        cdef Py_ssize_t start = <const char*>first - self.memory.data
+        return self.memory[start:start + 4 * count].view("float32")
+
     cdef view(self, Grid matrix, Py_ssize_t columns):
-        cdef Py_ssize_t start = <char*>matrix.data - self.memory.data, rows = self.job.block_rows
-        flat = self.memory[start:start + 4 * rows * matrix.stride].view("float32")
-        return flat.reshape(rows, matrix.stride)[:, :columns]
+        cdef Py_ssize_t rows = self.job.block_rows
+        return self.floats(matrix.data, rows * matrix.stride).reshape(rows, -1)[:, :columns]
 
     cdef tuple launch(self, Dataset data, order, Py_ssize_t batch_size):
         cdef Job* job = &self.job
@@ -292,7 +299,7 @@ cdef class Trainer:
         cdef Py_ssize_t losses = self.plan_memory(planned)
         cdef list errors = []
         job.errors = NULL
-        if self.has_long_blocks():
+        if 1000 * self.block_microseconds() > <double>STRETCH:
             job.errors = <void*>errors
         job.reached.batch = job.reached.row = job.bad_inputs = job.raised = 0
         try:
@@ -332,9 +339,6 @@ cdef class Trainer:
 
     cdef double block_microseconds(self) noexcept:
         return 3 * self.job.block_rows * microseconds_per_row(self.job.net, self.job.source)
-
-    cdef bint has_long_blocks(self) noexcept:
-        return not self.job.lock_free and 1000 * self.block_microseconds() > <double>STRETCH
 
     cdef double work_to_share(self) noexcept:
         """Microseconds, as `team_size` takes them."""

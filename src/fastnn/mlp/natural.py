@@ -140,8 +140,8 @@ class Natural(Solver):
         new: Arrays = {"means": [], "inputs": [], "deltas": []}
         share = max(LEAST_SHARE, 1 / (1 + self.trainer.steps[1].bit_length())) if old else 1
         for i in range(len(self.gradient["coefs_"])):
-            inputs, deltas = self.trainer.last_block(i)
-            mean, spread = _mean_and_spread(table if inputs is None else inputs, roots)
+            inputs, deltas = self._last_block(i, table)
+            mean, spread = _mean_and_spread(inputs, roots)
             if old:
                 spread += (1 - share) * _products((mean - old["means"][i])[None])
             new["means"].append(mean)
@@ -163,13 +163,21 @@ class Natural(Solver):
         table, divisor = feed.table(rows, steps[0])
         trainer.gradient(Dataset(table, feed.targets.values[rows], None, divisor), None)
         trainer.steps = steps  # so that dropout repeats
-        inputs, _ = trainer.last_block(len(arrays["coefs_"]) - 1)
-        logits = (table if inputs is None else inputs) @ arrays["coefs_"][-1].astype(float)
+        inputs, _ = self._last_block(len(arrays["coefs_"]) - 1, table)
+        logits = inputs @ arrays["coefs_"][-1].astype(float)
         logits += arrays["intercepts_"][-1]
         targets, size = draw_targets(logits, self.model._loss_name, steps[0])
         trainer.gradient(Dataset(table, targets, roots, divisor), None)
         trainer.steps = steps
         return table, float(roots.sum()) / size
+
+    def _last_block(self, layer: int, table: Any) -> tuple[Any, Floats]:
+        """A layer's inputs, after dropout, and its deltas, from the last pass over `table`."""
+        inputs, deltas = self.trainer.last_block(layer)
+        if inputs.ndim == 1:
+            parts = inputs[: table.nnz], table.indices, table.indptr
+            return sparse.csr_array(parts, table.shape, copy=True), deltas
+        return inputs, deltas
 
     def _invert(self, damping: float) -> None:
         moments, root = self.moments, math.sqrt(damping)

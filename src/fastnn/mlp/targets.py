@@ -77,8 +77,8 @@ def find_classes(y: Array) -> tuple[Array, Array]:
     if y.ndim == 1 and y.dtype.kind in "biu" and y.min() >= 0 and y.max() < SMALL_LABELS:
         labels = y.astype(np.intp, copy=False)
         present = np.bincount(labels) > 0
-        numbers = labels.copy() if present.all() else (np.cumsum(present) - 1)[labels]
-        return np.flatnonzero(present).astype(y.dtype), numbers
+        ranks = labels.copy() if present.all() else (np.cumsum(present) - 1)[labels]
+        return np.flatnonzero(present).astype(y.dtype), ranks
     if y.dtype.kind == "f":
         finite_floats(y, "y")
     if y.ndim == 1 and y.dtype.kind in "OUS":  # a million strings take long to sort
