@@ -4,7 +4,9 @@ from libc.string cimport memcpy, memmove, memset
 
 from fastnn._core.image cimport CONSTANT, Guard, Pixel, Shape, check_up_to, inside
 from fastnn._core.mirror cimport Mirror, mirror_row
-from fastnn._core.simd cimport LANES, ceil_div, load, prefetch, round_up, store, stream
+from fastnn._core.simd cimport (
+    LANES, ceil_div, load, prefetch, prefetch_near, round_up, store, stream,
+)
 from fastnn._core.team cimport Span
 
 cdef enum:  # bytes of output rows at a time
@@ -16,7 +18,7 @@ cdef enum:
     STRETCH = 1024  # bytes of a long copy between checks
 
 cdef enum:  # how far streaming looks ahead, in bytes
-    READ_AHEAD = 6144
+    READ_AHEAD = 12288
     WRITE_AHEAD = 16384
 
 cdef struct Map:
@@ -97,7 +99,7 @@ cdef inline Py_ssize_t stream_lines(
         memcpy(out, buffer, done)
     prefetch(<char*>(<size_t>(out + WRITE_AHEAD) // 4096 * 4096))  # for the page's address
     while done + 64 <= size:
-        prefetch(read_next + READ_AHEAD + done)
+        prefetch_near(read_next + READ_AHEAD + done)
         for i in range(16 // LANES):
             stream(<float*>(out + done) + i * LANES, load(<float*>(buffer + done) + i * LANES))
         done += 64
