@@ -140,7 +140,7 @@ def case(name: str, shape: tuple[int, ...], dtype: str) -> Row:
 
     cv2.setNumThreads(1)
     with threadpool_limits(1):
-        return race(partial(ours, images, np.random.default_rng(0)), peers, check, finals=2)
+        return race(partial(ours, images, np.random.default_rng(0)), peers, check, finals=6)
 
 
 TABLES = {
