@@ -266,7 +266,7 @@ cdef void work(void* shared, Team* team) noexcept nogil:
     cdef Py_ssize_t size = values_in(stack.shape), size_bytes = size * stack.itemsize
     cdef Py_ssize_t batch = ceil_div(TICKET_BYTES, size_bytes), i, row
     cdef Py_ssize_t start = next_ticket(team) * batch
-    cdef Guard guard = Guard(NULL, NULL, usplat(0))
+    cdef Guard guard = Guard(NULL, NULL, usplat(0), False)
     cdef const char* image
     cdef const char* upcoming = NULL
     while start < job.count and not has_failed(&guard):

@@ -20,6 +20,7 @@ cdef struct Guard:  # checks a float image's range bit by bit, while a kernel ha
     const float* next
     const float* end
     uvec highest
+    bint fetches  # a copy prefetches as it checks
 
 cdef enum:  # borders, as np.pad names them
     CONSTANT, REFLECT, EDGE

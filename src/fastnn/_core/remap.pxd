@@ -15,6 +15,7 @@ cdef enum:  # bytes of output rows at a time
 
 cdef enum:
     SHORT_COPY = 8192  # bytes, below which memcpy is slow to start on unaligned data
+    COPY_AHEAD = 4096  # bytes
     STRETCH = 1024  # bytes of a long copy between checks
 
 cdef enum:  # how far streaming looks ahead, in bytes
@@ -28,6 +29,17 @@ cdef struct Map:
     bint upside_down
     const Mirror* mirror  # or NULL; only for a map that keeps every pixel
     bint streamed  # write past the caches
+
+
+cdef inline void before_copy(
+    Guard* guard, const char* source, char* out, Py_ssize_t size
+) noexcept nogil:
+    """Check these values, and fetch later ones: the check's loads would wait for memory."""
+    cdef Py_ssize_t line
+    check_up_to(guard, source + size)
+    for line in range((size + 63) >> 6 if guard.fetches else 0):
+        prefetch_near(source + COPY_AHEAD + 64 * line)
+        prefetch_near(out + COPY_AHEAD + 64 * line)
 
 
 cdef inline void copy_piece(char* out, const char* source, int size) noexcept nogil:
@@ -46,7 +58,7 @@ cdef inline void copy_pieces(
     cdef Py_ssize_t _row, i
     for _row in range(rows):
         if guard:
-            check_up_to(guard, source + size)
+            before_copy(guard, source, out, size)
         for i in range((size - 1) // piece if many else 1):
             copy_piece(out + i * piece, source + i * piece, piece)
         copy_piece(out + size - piece, source + size - piece, piece)
@@ -123,7 +135,7 @@ cdef inline void map_rows(
         for y in range(rows):
             row = source + (top + y) * size
             if guard:
-                check_up_to(guard, row + size)
+                before_copy(guard, <char*>row, <char*>(out + y * size), size * unit)
             mirror_row(row, out + y * size, size, shape.channels, &mirror)
         return
     if map.upside_down:
@@ -191,6 +203,7 @@ cdef inline void remap(
     cdef const Pixel* read
     cdef Pixel* target
     map.streamed &= not map.upside_down
+    guard.fetches = not map.streamed  # streaming fetches for itself
     cdef Py_ssize_t most = STREAMED_SLICE if map.streamed else SLICE
     if rows * row_bytes > most:
         rows = ceil_div(most, row_bytes)
