@@ -11,7 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from fastnn._arrays import Array, readable
 from fastnn._rules import Rule
-from fastnn._stored import FORMAT, without_format
+from fastnn._stored import stored, upgraded
 
 
 class Estimator(BaseEstimator):
@@ -66,17 +66,10 @@ class Estimator(BaseEstimator):
         return X if sparse.issparse(X) else readable(X, "X")
 
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        return {**state, "_format": FORMAT, "_names": list(state)}
+        return stored(super().__getstate__())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        owner = type(self).__name__
-        state = without_format(state, owner)
-        names = state.pop("_names", None)
-        for name in names if isinstance(names, list) else ["list of _names"]:
-            if name not in state:
-                raise ValueError(f"This stored {owner} is damaged: it has no {name}.")
-        super().__setstate__(state)
+        super().__setstate__(upgraded(state, type(self)))
 
 
 def check_structure(X: Any) -> None:

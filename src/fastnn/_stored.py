@@ -1,19 +1,41 @@
-"""The format number in the stored state of fastnn's objects."""
+"""The one step from stored state, of any format so far, to today's attributes."""
 
+import inspect
 from typing import Any
 
-FORMAT = 1
+FORMAT = 2
 
 
-def without_format(state: dict[str, Any], owner: str) -> dict[str, Any]:
-    """Return the rest of a stored state, if this version can read its format."""
+def stored(attributes: dict[str, Any]) -> dict[str, Any]:
+    """The names tell a part that was lost from one that did not exist yet."""
+    return {**attributes, "_format": FORMAT, "_names": list(attributes)}
+
+
+def upgraded(state: dict[str, Any], kind: type) -> dict[str, Any]:
+    """Return the attributes of a stored object of class `kind`.
+
+    A parameter that is newer than the state gets its default. Where that would change what the
+    object does, or anything else has changed, the class says so in a static method
+    ``_upgrade(state, format)``, which edits the state of an older format in place.
+    """
     state = dict(state)
     version = state.pop("_format", None)
     if not isinstance(version, int) or version < 1:
-        raise ValueError(f"This stored {owner} is damaged: it has no format.")
+        raise damaged(kind, "it has no format")
     if version > FORMAT:
         raise ValueError(
-            f"This {owner} was stored in format {version}, and this version of "
+            f"This {kind.__name__} was stored in format {version}, and this version of "
             f"fastnn reads formats up to {FORMAT}. Upgrade fastnn to open it."
         )
-    return state
+    names = state.pop("_names", None)
+    for name in names if isinstance(names, list) else ["list of _names"]:
+        if name not in state:
+            raise damaged(kind, f"it has no {name}")
+    if version < FORMAT and hasattr(kind, "_upgrade"):
+        kind._upgrade(state, version)
+    parameters = inspect.signature(kind).parameters.values()
+    return {p.name: p.default for p in parameters if p.default is not p.empty} | state
+
+
+def damaged(kind: type, cause: str) -> ValueError:
+    return ValueError(f"This stored {kind.__name__} is damaged: {cause}.")

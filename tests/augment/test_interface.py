@@ -239,7 +239,7 @@ def test_stored_transforms_draw_the_same(tmp_path):
     ("state", "message"),
     [
         ({"axis": "vertical", "p": 1}, "no format"),
-        ({"axis": "vertical", "p": 1, "_format": 2}, "format 2"),
+        ({"axis": "vertical", "p": 1, "_format": 99}, "format 99"),
         ({"p": 1, "_format": 1}, "damaged"),
         ({"axis": "vertical", "p": "x", "_format": 1}, "'p'"),
     ],

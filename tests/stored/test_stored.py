@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from stored.make import FOLDER, answers, models
 
+from fastnn import PCA
 from fastnn._stored import FORMAT
 
 FILES = sorted(FOLDER.glob("format_*/*.pickle"))
@@ -58,3 +59,12 @@ def test_state_that_lacks_a_part_is_refused(path):
 def test_todays_format_has_a_file_for_each_model():
     stored = {path.stem for path in FILES if path.parent.name == f"format_{FORMAT}"}
     assert stored == {name for name, *_ in models()}
+
+
+def test_a_parameter_that_is_newer_than_the_state_gets_its_default():
+    class Later(PCA):
+        def __init__(self, n_components=None, *, whiten=False, damping=0.5): ...
+
+    model = object.__new__(Later)
+    model.__setstate__(PCA(3).__getstate__())
+    assert model.get_params() == {"n_components": 3, "whiten": False, "damping": 0.5}

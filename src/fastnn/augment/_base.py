@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from fastnn._arrays import Array, Seed, key_of, readable
 from fastnn._core import augment as core
 from fastnn._rules import Rule, real
-from fastnn._stored import FORMAT, without_format
+from fastnn._stored import damaged, stored, upgraded
 
 Amount = float | tuple[float, float]
 Shape = tuple[int, ...]  # of one image
@@ -216,13 +216,13 @@ class Transform:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.get_params(deep=False) | {"_format": FORMAT}
+        return stored(self.get_params(deep=False))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        owner = type(self).__name__
-        state = without_format(state, owner)
+        listed = {"_names": list(self._rules)} if state.get("_format") == 1 else {}  # it lists none
+        state = upgraded(listed | state, type(self))
         if state.keys() != self._rules.keys():
-            raise ValueError(f"This stored {owner} is damaged: its parameters are {list(state)}.")
+            raise damaged(type(self), f"its parameters are {list(state)}")
         vars(self).update(state)
         self._check_parameters()
 
