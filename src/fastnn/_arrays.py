@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from fastnn._rules import SEED
 
@@ -28,6 +28,31 @@ def readable(values: ArrayLike, name: str) -> Array:
     if not (dtype.isnative and array.flags.aligned):
         return array.astype(dtype.newbyteorder("="))
     return array
+
+
+def result_dtype(X: Any) -> np.dtype:
+    """Return float32 if it holds every value of X's dtype, else float64."""
+    return np.result_type(X.dtype, np.float32)
+
+
+def check_weights(weights: Any, n_rows: int, dtype: DTypeLike = np.float32) -> Array | None:
+    """Return `sample_weight` as a finite number of at least 0 for each row."""
+    if weights is None:
+        return None
+    weights = readable(weights, "sample_weight")
+    if weights.shape not in ((), (n_rows,)):
+        raise ValueError(f"sample_weight must be {n_rows} numbers, got shape {weights.shape}.")
+    with np.errstate(over="ignore", invalid="ignore"):
+        weights = np.require(np.broadcast_to(weights, n_rows), dtype, ["C", "A"])
+        if not np.isfinite(weights.sum(dtype=np.float64)):
+            raise ValueError(
+                f"sample_weight contains NaN, infinity or a value too large for {weights.dtype}."
+            )
+    if weights.min() < 0:
+        raise ValueError("sample_weight must not be negative.")
+    if 0 < weights.max() < np.finfo(weights.dtype).tiny:  # the core reads these as 0
+        raise ValueError(f"sample_weight is too small for {weights.dtype}. Scale it up.")
+    return weights
 
 
 def key_of(seed: Seed, owner: str) -> int:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
+from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
@@ -70,6 +71,12 @@ class Estimator(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(upgraded(state, type(self)))
+
+
+def in_configured_interface(X: Any) -> Any:
+    """Return a CSR result as a sparse array, if scikit-learn's `sparse_interface` asks for one."""
+    wants_array = get_config().get("sparse_interface") == "sparray"  # a setting from 1.9 on
+    return sparse.csr_array(X) if wants_array and sparse.isspmatrix(X) else X
 
 
 def check_structure(X: Any) -> None:

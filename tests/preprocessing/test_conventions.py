@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastnn import PCA, ZCA, MeanSubtractor, MinMaxScaler, StandardScaler
+from fastnn.preprocessing._protocol import affine_of, block_moments, fit_merged
 
 ROWS = np.random.default_rng(0).random((50, 4))
 every_transformer = pytest.mark.parametrize(
@@ -113,16 +114,16 @@ def test_values_that_are_not_finite(model, rows, value):
 def test_blocks_merged_in_a_tree_give_the_same_fit(model):
     X = ROWS + 1e6
     model = clone(model)
-    a, b, c, d = (model._block_moments(block) for block in np.split(X, [1, 9, 30]))
+    a, b, c, d = (block_moments(model, block) for block in np.split(X, [1, 9, 30]))
     assert not hasattr(model, "n_features_in_")
-    model._fit_merged(a.merge(b).merge(c.merge(d)))
+    fit_merged(model, a.merge(b).merge(c.merge(d)))
     assert_allclose(model.transform(X), clone(model).fit_transform(X), atol=1e-6)
 
 
 @every_transformer
 def test_the_affine_form_is_the_transform(model):
     model = clone(model).fit(ROWS)
-    form = model._affine()
+    form = affine_of(model)
     matrix, rotation = (
         np.eye(4) if part is None else part for part in (form.matrix, form.rotation)
     )

@@ -11,6 +11,7 @@ from fastnn._blas import each, one_blas_thread
 from fastnn._core.buffers import empty_floats
 from fastnn._core.projection import rough_projection
 from fastnn._core.rescaling import rescale, scale_entries
+from fastnn._estimator import in_configured_interface
 from fastnn.preprocessing import _products
 from fastnn.preprocessing._lapack import THREADED_SIDE
 from fastnn.preprocessing._moments import (
@@ -60,7 +61,7 @@ def _rescale(X: Array, form: Affine, out: Array) -> Array:
 def scale_columns(X: Any, form: Affine, dtype: DTypeLike, copy: bool = True) -> Any:
     """Apply a form that has no matrix. Without `copy`, a writable float X is updated too."""
     if sparse.issparse(X):
-        return _scale_sparse(X, form.scale, dtype, copy)
+        return in_configured_interface(_scale_sparse(X, form.scale, dtype, copy))
     if copy or X.dtype.kind != "f" or not X.flags.writeable:
         return _rescale(X, form, _empty(X.shape, dtype))
     if X.dtype == dtype and X.flags.c_contiguous:

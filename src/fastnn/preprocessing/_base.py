@@ -1,12 +1,4 @@
-"""What the transformers share.
-
-Each can be fitted on rows that are held apart, with the result of one `fit`::
-
-    parts = [transformer._block_moments(block) for block in blocks]   # anywhere
-    transformer._fit_merged(functools.reduce(Moments.merge, parts))   # in any grouping
-
-and gives what it does to a row as one `Affine`, from `_affine()`.
-"""
+"""What the transformers share."""
 
 import copy
 from typing import Any, Self
@@ -41,7 +33,7 @@ class Transformer(TransformerMixin, Estimator):
         """Return what `_fit_merged` needs to know of some rows. The transformer is unchanged."""
         return moments_of(copy.copy(self)._rows(X, reset=True))
 
-    def _fit_merged(self, moments: Moments) -> Self:
+    def _fit_merged(self, moments: Moments, item_shape: tuple[int, ...] | None = None) -> Self:
         with self._fitting():
             self.__dict__.pop("feature_names_in_", None)
             self.n_features_in_ = len(moments.mean)

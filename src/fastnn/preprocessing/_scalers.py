@@ -1,7 +1,6 @@
 """Scalers that treat each column by itself."""
 
 from functools import lru_cache
-from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,7 +9,7 @@ from scipy import sparse
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 
-from fastnn._arrays import Array, readable
+from fastnn._arrays import Array, check_weights
 from fastnn._rules import BOOLEAN, Rule, real
 from fastnn.preprocessing._affine import Affine, scale_columns
 from fastnn.preprocessing._base import Transformer
@@ -31,7 +30,7 @@ class Scaler(OneToOneFeatureMixin, Transformer):
         resume = resume and hasattr(self, "n_samples_seen_")
         with self._fitting():
             rows = self._rows(X, reset=not resume)
-            weights = None if sample_weight is None else _weights(sample_weight, rows.shape[0])
+            weights = check_weights(sample_weight, rows.shape[0], np.float64)
             if not (resume or weights is None or weights.any()):
                 raise ValueError("Sample weights must contain at least one non-zero number.")
             moments = moments_of(rows, weights)
@@ -50,17 +49,6 @@ class Scaler(OneToOneFeatureMixin, Transformer):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-
-def _weights(sample_weight: ArrayLike, rows: int) -> Array:
-    if isinstance(sample_weight, Real):
-        sample_weight = np.full(rows, sample_weight)
-    weights = np.asarray(readable(sample_weight, "sample_weight"), np.float64, order="C")
-    if weights.shape != (rows,):
-        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(rows,)}.")
-    if not (weights.min() >= 0 and np.isfinite(weights.sum())):
-        raise ValueError("sample_weight must be finite and not negative.")
-    return weights
 
 
 class StandardScaler(Scaler):

@@ -1,0 +1,52 @@
+"""What the rest of fastnn may ask of a transformer, beside its public methods.
+
+Each can be fitted on rows that are held apart, with the result of one `fit`::
+
+    parts = [block_moments(transformer, block) for block in blocks]   # anywhere
+    fit_merged(transformer, functools.reduce(Moments.merge, parts))   # in any grouping
+
+and gives what it does to a row as one `Affine`.
+"""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastnn._estimator import Estimator
+from fastnn.preprocessing._affine import Affine
+from fastnn.preprocessing._base import Transformer
+from fastnn.preprocessing._decomposition import Decomposition
+from fastnn.preprocessing._mean import MeanSubtractor
+from fastnn.preprocessing._moments import Moments
+
+
+def affine_of(transformer: Transformer, item_shape: tuple[int, ...] | None = None) -> Affine:
+    """Return the fitted transform of a flat row. MeanSubtractor's depends on an image's shape."""
+    if isinstance(transformer, MeanSubtractor):
+        return transformer._affine(item_shape)
+    return transformer._affine()
+
+
+def product_dtype(transformer: Transformer, dtype: DTypeLike = np.float32) -> np.dtype:
+    """Return the dtype in which to multiply by the form's matrices, for a result in `dtype`."""
+    needs_float64 = isinstance(transformer, Decomposition) and transformer._needs_float64
+    return np.dtype(np.float64 if needs_float64 else dtype)
+
+
+def block_moments(transformer: Transformer, X: Any) -> Moments:
+    """Return what `fit_merged` needs to know of some rows. The transformer is unchanged."""
+    return transformer._block_moments(X)
+
+
+def fit_merged(
+    transformer: Transformer, moments: Moments, item_shape: tuple[int, ...] | None = None
+) -> None:
+    """Fit on the rows behind `moments`. Those are flat, so images also need their own shape."""
+    transformer._fit_merged(moments, item_shape)
+
+
+def fitting(estimator: Estimator) -> AbstractContextManager[None]:
+    """Check the parameters, and put the attributes back if the block fails."""
+    return estimator._fitting()
