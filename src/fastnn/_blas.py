@@ -18,7 +18,7 @@ from fastnn._core.errands import run_each
 from fastnn._core.team import max_threads
 
 ROUND = 16  # items that a thread sums before an error or Ctrl-C can stop it
-ROOM_VALUES = 5_000_000  # float64 working memory, over all threads
+WORKSPACE_VALUES = 5_000_000  # float64 working memory, over all threads
 
 _limit_is_taken = threading.Lock()
 
@@ -46,20 +46,20 @@ def one_blas_thread(wanted: bool = True) -> Iterator[None]:
         _limit_is_taken.release()
 
 
-def fits_each_thread(room: int) -> bool:
-    return room * max_threads() <= ROOM_VALUES
+def fits_each_thread(workspace: int) -> bool:
+    return workspace * max_threads() <= WORKSPACE_VALUES
 
 
-def each(function: Callable[[Any], Any], items: Sequence, room: int) -> list:
+def each(function: Callable[[Any], Any], items: Sequence, workspace: int) -> list:
     """Return the results of all items, given the values of memory that one call needs."""
-    is_small = fits_each_thread(room)
+    is_small = fits_each_thread(workspace)
     with one_blas_thread(is_small):
         return run_each(function, items) if is_small else [function(item) for item in items]
 
 
-def summed(function: Callable[[Any], Array], items: Sequence, room: int) -> Array:
-    """Return the sum of the results, which must be new arrays. `room` counts two of them."""
-    parts = min(max_threads(), len(items)) if fits_each_thread(room) else 1
+def summed(function: Callable[[Any], Array], items: Sequence, workspace: int) -> Array:
+    """Return the sum of the results, which must be new arrays. `workspace` counts two of them."""
+    parts = min(max_threads(), len(items)) if fits_each_thread(workspace) else 1
 
     totals: list[Any] = [None] * parts
 
@@ -71,5 +71,5 @@ def summed(function: Callable[[Any], Array], items: Sequence, room: int) -> Arra
                 totals[part] += function(item)
 
     for start in range(0, len(items), ROUND * parts):
-        each(partial(add_to_part, start=start), range(parts), room)
+        each(partial(add_to_part, start=start), range(parts), workspace)
     return reduce(iadd, totals)

@@ -321,7 +321,7 @@ def test_the_route_for_large_matrices(count, monkeypatch):
 def test_the_route_for_large_matrices_holds_three_of_them(rank, dtype, monkeypatch):
     monkeypatch.setattr(_lapack, "THREADED_SIDE", 0)
     monkeypatch.setattr(_lapack, "ROTATED_AT_ONCE", 70)
-    monkeypatch.setattr(_blas, "ROOM_VALUES", 0)
+    monkeypatch.setattr(_blas, "WORKSPACE_VALUES", 0)
     X = np.random.default_rng(0).standard_normal((700, 600), dtype)
     X[:, rank:] = X[:, :1] * np.arange(600 - rank)  # a constant column and a duplicate
     pca = PCA(whiten=True, svd_solver="covariance_eigh")

@@ -96,12 +96,12 @@ def project(
     out = _empty((X.shape[0], len(form.shift)), dtype)
     work = X.shape[0] * form.matrix.size
     # Rounding the matrix to float32 takes as long as a few rows do in float64.
-    is_large = work > SMALL_WORK and X.shape[0] > 4 and not _products.is_thin(X)
+    is_large = work > SMALL_WORK and X.shape[0] > 4 and not _products.is_very_sparse(X)
     with np.errstate(all="ignore"):
         if is_large and dtype == np.float32 and not needs_float64:
             if _project_in_float32(X, form, out, keep_zeros):
                 return out
-            for rows in _products.spans(*X.shape):
+            for rows in _products.block_slices(*X.shape):
                 require_finite(X[rows])
         _project_in_float64(X, form, out)
     return out
@@ -138,11 +138,11 @@ def _project_in_float32(X: Any, form: Affine, out: Array, keep_zeros: bool) -> b
 
 def _project_in_float64(X: Any, form: Affine, out: Array) -> None:
     assert form.matrix is not None
-    is_thin = _products.is_thin(X)
-    matrix = np.ascontiguousarray(form.matrix) if is_thin else form.matrix
+    is_very_sparse = _products.is_very_sparse(X)
+    matrix = np.ascontiguousarray(form.matrix) if is_very_sparse else form.matrix
 
     def write(rows: slice) -> None:
-        if is_thin:
+        if is_very_sparse:
             block, rest = _products.nearly_centred(X[rows], form.offset)
             scores = block @ matrix - rest @ matrix
         else:
@@ -161,10 +161,10 @@ def _project_in_float64(X: Any, form: Affine, out: Array) -> None:
     width, least = max(matrix.shape), min(matrix.shape) // 4 + 1
     if X.shape[0] * matrix.size <= SMALL_WORK:
         write(slice(None))
-    elif is_thin:
-        each(write, _products.thin_spans(X, out.shape[1]), 4 * _products.BLOCK_VALUES)
+    elif is_very_sparse:
+        each(write, _products.sparse_block_slices(X, out.shape[1]), 4 * _products.BLOCK_VALUES)
     else:
-        each(write, _products.spans(X.shape[0], width, least), 3 * width * least)
+        each(write, _products.block_slices(X.shape[0], width, least), 3 * width * least)
 
 
 def require_finite(X: Any) -> None:

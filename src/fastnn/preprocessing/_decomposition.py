@@ -13,7 +13,7 @@ from fastnn._blas import one_blas_thread
 from fastnn.preprocessing import _products, _spectrum
 from fastnn.preprocessing._affine import Affine, project
 from fastnn.preprocessing._base import Transformer
-from fastnn.preprocessing._iteration import Effort, iterate
+from fastnn.preprocessing._iteration import IterationOptions, iterate
 from fastnn.preprocessing._moments import NAN_MESSAGE, Moments, moments_of
 from fastnn.preprocessing._spectrum import Request, Spectrum
 
@@ -34,7 +34,7 @@ class Decomposition(Transformer):
         self._require_width(rows, len(form.offset))
         return project(rows, form, np.float32, self._needs_float64, self._keeps_zeros)
 
-    def _undo(self, X: ArrayLike, form: Affine) -> Array:
+    def _inverse(self, X: ArrayLike, form: Affine) -> Array:
         rows = self._transformed_rows(X, len(form.offset))
         return project(rows, form, self._input_dtype(), self._needs_float64)
 
@@ -45,7 +45,7 @@ class Decomposition(Transformer):
         self.mean_ = moments.mean.copy()
         self.n_samples_ = moments.rows
         self.n_components_ = spectrum.wanted
-        self.components_ = _with_signs(_completed(spectrum.axes, spectrum.wanted, moments))
+        self.components_ = _flip_signs(_completed(spectrum.axes, spectrum.wanted, moments))
         self.explained_variance_ = np.zeros(spectrum.wanted)
         self.explained_variance_[: len(spectrum.axes)] = spectrum.squares / max(moments.rows - 1, 1)
         self._fits_float32 = moments.fits_float32
@@ -81,7 +81,7 @@ def complete_moments(X: Any) -> Moments:
 
 
 def with_scatter(X: Any) -> Moments:
-    _products.require_room_for_square(X.shape[1], "features")
+    _products.require_square_fits(X.shape[1], "features")
     moments = complete_moments(X)
     return replace(moments, scatter=_products.scatter_of(X, moments))
 
@@ -104,21 +104,21 @@ def request_for(moments: Moments, wanted: int | Callable[[Array], int], whiten: 
     return Request(moments, wanted, noise)
 
 
-def require_room(shape: tuple[int, int], wanted: object, effort: Effort | None = None) -> None:
+def require_problem_fits(
+    shape: tuple[int, int], wanted: object, options: IterationOptions | None = None
+) -> None:
     """Refuse a fit that is too large, before any pass over the data."""
     count = wanted if isinstance(wanted, int) else min(shape)
     require_memory(2 * 8.0 * count * shape[1], f"Finding {count:,} axes of {shape[1]:,} features")
-    if not _can_iterate(shape, wanted, effort):
-        _products.require_room_for_square(
-            min(shape), "features" if shape[1] <= shape[0] else "rows"
-        )
+    if not _can_iterate(shape, wanted, options):
+        _products.require_square_fits(min(shape), "features" if shape[1] <= shape[0] else "rows")
 
 
-def _can_iterate(shape: tuple[int, int], wanted: object, effort: Effort | None) -> bool:
+def _can_iterate(shape: tuple[int, int], wanted: object, options: IterationOptions | None) -> bool:
     return (
-        effort is not None
+        options is not None
         and isinstance(wanted, int)
-        and 0 < wanted < min(shape) // 5 - effort.spare_axes
+        and 0 < wanted < min(shape) // 5 - options.n_oversamples
     )
 
 
@@ -136,34 +136,34 @@ def _of_exact_scatter(scatter: Array, request: Request) -> Spectrum:
 
 
 def of_rows(
-    X: Any, request: Request, effort: Effort | None = None, allow_float32: bool = True
+    X: Any, request: Request, options: IterationOptions | None = None, allow_float32: bool = True
 ) -> Spectrum:
-    """Take the quickest route that is accurate enough. With `effort`, that may be iteration."""
+    """Take the quickest route that is accurate enough. With `options`, that may be iteration."""
     moments, side = request.moments, min(X.shape)
     spectrum = None
     if not moments.squares.any():
         return request.select(np.zeros(0), np.zeros((0, X.shape[1])))
-    allow_float32 = allow_float32 and has_float32_range(moments) and not _products.is_thin(X)
-    if effort is not None and _can_iterate(X.shape, request.wanted, effort):
-        spectrum = iterate(X, request, effort, allow_float32)
+    allow_float32 = allow_float32 and has_float32_range(moments) and not _products.is_very_sparse(X)
+    if options is not None and _can_iterate(X.shape, request.wanted, options):
+        spectrum = iterate(X, request, options, allow_float32)
     if spectrum is not None:
         return spectrum
     if X.shape[0] < X.shape[1]:
         return _spectrum.of_gram(X, request) or _spectrum.of_data(X, request)
     if allow_float32 and X.shape[0] * side**2 > FLOAT32_WORK:
-        spectrum = _of_rough_scatter(X, request)
+        spectrum = _of_float32_scatter(X, request)
     if spectrum is not None:
         return spectrum
     scatter = _spectrum.without_constants(_products.scatter_of(X, moments), moments)
     return _of_exact_scatter(scatter, request)
 
 
-def _of_rough_scatter(X: Any, request: Request) -> Spectrum | None:
+def _of_float32_scatter(X: Any, request: Request) -> Spectrum | None:
     """Return None if float32 products turn out too coarse for what is wanted."""
     moments = request.moments
-    scatter, error = _products.rough_scatter_of(X, moments, _products.keeps_zeros(X, moments))
+    scatter, error = _products.float32_scatter_of(X, moments, _products.keeps_zeros(X, moments))
     scatter = _spectrum.without_constants(scatter, moments)
-    spectrum = _spectrum.of_scatter(scatter, request, rough=True)
+    spectrum = _spectrum.of_scatter(scatter, request, approximate=True)
     if spectrum is None or error > 7e-4 * _spectrum.least_share(spectrum, moments):
         return None
     is_all = spectrum.wanted >= np.count_nonzero(moments.squares)
@@ -188,7 +188,7 @@ def _completed(axes: Array, count: int, moments: Moments) -> Array:
     return full
 
 
-def _with_signs(axes: Array) -> Array:
+def _flip_signs(axes: Array) -> Array:
     """Make each axis's largest entry positive. Of two that tie within rounding, the first wins."""
     high, low = axes.max(axis=1), -axes.min(axis=1)
     for row in np.flatnonzero(np.abs(high - low) < 1e-11 * high):

@@ -1,7 +1,10 @@
 """A few principal axes of data too large for its scatter matrix.
 
 Dense data takes a block iteration (LOBPCG), which makes the most of each pass over memory. Passes
-over thin sparse data are cheap, so it takes Lanczos's method (ARPACK).
+over very sparse data are cheap, so it takes Lanczos's method (ARPACK).
+
+SciPy's `lobpcg` takes only an absolute tolerance, and waits for the spare vectors too. Even when
+given the right tolerance it makes twice the passes, and a fit takes up to 45% longer.
 """
 
 from collections.abc import Callable
@@ -18,40 +21,44 @@ from fastnn.preprocessing._lapack import eigenpairs
 from fastnn.preprocessing._moments import Moments
 from fastnn.preprocessing._spectrum import RESOLVED, Request, Spectrum
 
-MOST_PASSES = 300
+MAX_ITER = 300
 FLOAT32_RESOLVED = 5e-4  # of the largest eigenvalue: float32 products give 4 digits above it
 
 
-class Effort(NamedTuple):
-    spare_axes: int
+class IterationOptions(NamedTuple):
+    n_oversamples: int
     random_state: np.random.RandomState
     tolerance: float = 1e-3  # of each residual, which bounds the variance's relative error
-    passes: int | None = None  # stop after so many, converged or not
+    n_iter: int | None = None  # stop after so many, converged or not
 
 
-def iterate(X: Any, request: Request, effort: Effort, allow_float32: bool) -> Spectrum | None:
+def iterate(
+    X: Any, request: Request, options: IterationOptions, allow_float32: bool
+) -> Spectrum | None:
     """Return None if a wanted variance is too small to resolve, or does not settle."""
     assert isinstance(request.wanted, int)
     count, moments = request.wanted, request.moments
-    if _products.is_thin(X):
-        found = _by_lanczos(X, moments, count, effort)
+    if _products.is_very_sparse(X):
+        found = _by_lanczos(X, moments, count, options)
     else:
-        found = _by_blocks(X, moments, count, effort, allow_float32 and effort.tolerance >= 1e-3)
+        found = _by_lobpcg(X, moments, count, options, allow_float32 and options.tolerance >= 1e-3)
     if found is None:
         return None
     spectrum = request.select(found[0], np.ascontiguousarray(found[1].T), moments.squares.sum())
     return spectrum if len(spectrum.axes) == count else None
 
 
-def _by_lanczos(X: Any, moments: Moments, count: int, effort: Effort) -> tuple[Array, Array] | None:
+def _by_lanczos(
+    X: Any, moments: Moments, count: int, options: IterationOptions
+) -> tuple[Array, Array] | None:
     unit = moments.squares.sum()  # ARPACK's test is absolute for values far below 1
-    scatter = _products.thin_scatter_operator(X, moments) / unit
-    tolerance = min(effort.tolerance, 3e-4)
+    scatter = _products.sparse_scatter_operator(X, moments) / unit
+    tolerance = min(options.tolerance, 3e-4)
 
     def largest(times: Callable[[Array], Array], count: int) -> tuple[Array, Array]:
-        start = effort.random_state.uniform(-1, 1, X.shape[1])
+        start = options.random_state.uniform(-1, 1, X.shape[1])
         operator = LinearOperator(scatter.shape, times, dtype=np.float64)
-        return eigsh(operator, count, v0=start, tol=tolerance, maxiter=MOST_PASSES)
+        return eigsh(operator, count, v0=start, tol=tolerance, maxiter=MAX_ITER)
 
     def elsewhere(vector: Array) -> Array:
         image = scatter @ (vector - vectors @ (vector @ vectors))
@@ -69,43 +76,49 @@ def _by_lanczos(X: Any, moments: Moments, count: int, effort: Effort) -> tuple[A
             image = (scatter @ missed).ravel()
             products = np.diag([*values, missed[:, 0] @ image])
             products[-1, :-1] = products[:-1, -1] = image @ vectors
-            values, mixes = eigenpairs(products)
-            values, vectors = values[:-1], (mixes[:-1] @ np.vstack([vectors.T, missed.T])).T
+            values, rotation = eigenpairs(products)
+            values, vectors = values[:-1], (rotation[:-1] @ np.vstack([vectors.T, missed.T])).T
     return None
 
 
-def _by_blocks(
-    X: Any, moments: Moments, count: int, effort: Effort, allow_float32: bool
+def _by_lobpcg(
+    X: Any, moments: Moments, count: int, options: IterationOptions, allow_float32: bool
 ) -> tuple[Array, Array] | None:
-    vectors = effort.random_state.standard_normal((X.shape[1], count + effort.spare_axes))
+    vectors = options.random_state.standard_normal((X.shape[1], count + options.n_oversamples))
     attempts = [(np.float32, FLOAT32_RESOLVED)] * allow_float32 + [(np.float64, RESOLVED)]
     for dtype, resolved in attempts:
         with one_blas_thread(fits_each_thread(4 * vectors.size)):
-            squares, vectors = _refine(X, moments.mean, vectors, count, effort, dtype, resolved)
+            squares, vectors = _lobpcg(X, moments.mean, vectors, count, options, dtype, resolved)
         if squares is not None:
             return squares, vectors[:, :count]
     return None
 
 
-def _refine(
-    X: Any, mean: Array, vectors: Array, count: int, effort: Effort, dtype: type, resolved: float
+def _lobpcg(
+    X: Any,
+    mean: Array,
+    vectors: Array,
+    count: int,
+    options: IterationOptions,
+    dtype: type,
+    resolved: float,
 ) -> tuple[Array | None, Array]:
     basis = _orthonormal(vectors, vectors[:, :0])
     images = _products.scatter_times(X, mean, basis, dtype)
     size = basis.shape[1]
-    for done in range(1, (effort.passes or MOST_PASSES) + 1):
-        squares, mixes = eigenpairs(basis.T @ images)
+    for done in range(1, (options.n_iter or MAX_ITER) + 1):
+        squares, rotation = eigenpairs(basis.T @ images)
         # Keep the best vectors and, behind them, the direction that they came from.
-        mixes = np.linalg.qr(np.hstack([mixes[:size].T, np.eye(len(mixes), size)]))[0]
-        basis = basis @ mixes
-        images = images @ mixes
+        rotation = np.linalg.qr(np.hstack([rotation[:size].T, np.eye(len(rotation), size)]))[0]
+        basis = basis @ rotation
+        images = images @ rotation
         vectors, squares = basis[:, :size], squares[:size]
         if done > 2 and squares[count - 1] <= resolved * squares[0]:
             break
         residuals = (images[:, :size] - vectors * squares) / squares[0]
         errors = np.linalg.norm(residuals, axis=0)
-        is_open = errors > np.maximum(effort.tolerance * squares / squares[0], 1e-14)
-        if done == effort.passes or not is_open[:count].any():
+        is_open = errors > np.maximum(options.tolerance * squares / squares[0], 1e-14)
+        if done == options.n_iter or not is_open[:count].any():
             if squares[count - 1] <= resolved * squares[0]:
                 break
             return squares[:count], vectors
@@ -119,7 +132,7 @@ def _orthonormal(vectors: Array, basis: Array) -> Array:
     """Return an orthonormal basis of what `vectors` add to `basis`."""
     for _ in range(2):  # the second round removes the rounding errors of the first
         vectors = vectors - basis @ (basis.T @ vectors)
-        squares, mixes = eigenpairs(vectors.T @ vectors)
+        squares, rotation = eigenpairs(vectors.T @ vectors)
         is_new = squares > 1e-12 * squares.max(initial=1e-6)
-        vectors = vectors @ (mixes[is_new].T / np.sqrt(squares[is_new]))
+        vectors = vectors @ (rotation[is_new].T / np.sqrt(squares[is_new]))
     return vectors

@@ -48,18 +48,18 @@ def eigenpairs(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
 def _pairs_in_stages(matrix: Array, count: int) -> tuple[Array, Array]:
     """LAPACK's drivers use a slower partial solver, and run the last two stages in turn."""
     size = len(matrix)
-    room = 64 * (size + 65)
-    with _reduced(matrix) as (reflectors, diagonal, beside, factors):
+    workspace = 64 * (size + 65)
+    with _tridiagonalised(matrix) as (reflectors, diagonal, off_diagonal, factors):
         if count <= size // 2 or size >= THREADED_SIDE:
-            values, vectors = _tridiagonal_pairs(diagonal, beside, count)
+            values, vectors = _tridiagonal_pairs(diagonal, off_diagonal, count)
             for start in range(0, count, ROTATED_AT_ONCE):
                 part = vectors[1:, start : start + ROTATED_AT_ONCE]
-                part[:], _, info = lapack.dormqr("L", "N", reflectors, factors, part, room)
+                part[:], _, info = lapack.dormqr("L", "N", reflectors, factors, part, workspace)
                 require_success("dormqr", info)
             return values, vectors.T
     stages = [
-        partial(lapack.dorgqr, reflectors, factors, room, overwrite_a=True),
-        partial(_tridiagonal_pairs, diagonal, beside, count),
+        partial(lapack.dorgqr, reflectors, factors, workspace, overwrite_a=True),
+        partial(_tridiagonal_pairs, diagonal, off_diagonal, count),
     ]
     (basis, _, info), (values, vectors) = each(call, stages, 0)
     require_success("dorgqr", info)
@@ -73,8 +73,8 @@ def _pairs_in_stages(matrix: Array, count: int) -> tuple[Array, Array]:
 
 
 @contextmanager
-def _reduced(matrix: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
-    """Yield the reflectors, the diagonal, its neighbours and the reflectors' factors."""
+def _tridiagonalised(matrix: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
+    """Yield the reflectors, the diagonal, the off-diagonal and the reflectors' factors."""
     size = len(matrix)
     if size < THREADED_SIDE:
         yield tridiagonal_form(np.ascontiguousarray(matrix))
@@ -82,28 +82,28 @@ def _reduced(matrix: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
     matrix = np.require(matrix, requirements=["C", "WRITEABLE", "ALIGNED"])
     kept = matrix.diagonal().copy()
     try:
-        _, diagonal, beside, factors, info = lapack.dsytrd(
+        _, diagonal, off_diagonal, factors, info = lapack.dsytrd(
             matrix.T, lower=1, lwork=16 * size, overwrite_a=True
         )
         require_success("dsytrd", info)
         reflectors = matrix.ravel()[1 : 1 - size].reshape(size - 1, size).T  # each has a spare end
-        yield reflectors, diagonal, beside, factors
+        yield reflectors, diagonal, off_diagonal, factors
     finally:  # LAPACK has used one triangle
         np.fill_diagonal(matrix, kept)
         for row in range(size):
             matrix[row, row + 1 :] = matrix[row + 1 :, row]
 
 
-def _tridiagonal_pairs(diagonal: Array, beside: Array, count: int) -> tuple[Array, Array]:
+def _tridiagonal_pairs(diagonal: Array, off_diagonal: Array, count: int) -> tuple[Array, Array]:
     size = len(diagonal)
     if count <= size // 8:
-        by_index, padded = 2, np.append(beside, 0)
+        by_index, padded = 2, np.append(off_diagonal, 0)
         found, values, vectors, info = lapack.dstemr(
             diagonal, padded, by_index, 0, 0, size - count + 1, size
         )
         if info == 0 and found == count:  # else the solver for all of them, which is sturdier
             return values[:count], vectors[:, :count]
-    values, vectors = linalg.eigh_tridiagonal(diagonal, beside, check_finite=False)
+    values, vectors = linalg.eigh_tridiagonal(diagonal, off_diagonal, check_finite=False)
     return values[-count:], vectors[:, -count:]
 
 

@@ -40,7 +40,7 @@ class Gaussian(NamedTuple):
         resolution = np.finfo(X.dtype).eps if X.dtype.kind == "f" else 0
         slack = float(max(resolution, 1e-6)) ** 2 * 100
         distances = np.empty(X.shape[0])
-        for rows in _products.spans(*X.shape):
+        for rows in _products.block_slices(*X.shape):
             require_finite(X[rows])
             block = _products.centred(X[rows], self.mean)
             scores = block @ axes.T

@@ -15,7 +15,7 @@ from fastnn._rules import one_of
 from fastnn.preprocessing._affine import Affine, scale_columns
 from fastnn.preprocessing._base import Transformer
 from fastnn.preprocessing._moments import Moments, moments_of
-from fastnn.preprocessing._products import spans
+from fastnn.preprocessing._products import block_slices
 
 
 class MeanSubtractor(OneToOneFeatureMixin, Transformer):
@@ -152,7 +152,7 @@ def _moments_of_items(items: Array) -> Moments:
     if items.ndim == 2:
         return moments_of(items)
     # Flattening copies strided images, so it is done for a few at a time.
-    blocks = (items[rows] for rows in spans(len(items), items[0].size // 4, least=1))
+    blocks = (items[rows] for rows in block_slices(len(items), items[0].size // 4, least=1))
     return reduce(Moments.merge, (moments_of(block.reshape(len(block), -1)) for block in blocks))
 
 

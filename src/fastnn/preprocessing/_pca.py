@@ -17,7 +17,7 @@ from fastnn._rules import BOOLEAN, NONE, RANDOM_STATE, integer, one_of, real
 from fastnn.preprocessing import _decomposition, _spectrum
 from fastnn.preprocessing._affine import Affine
 from fastnn.preprocessing._decomposition import Decomposition
-from fastnn.preprocessing._iteration import Effort
+from fastnn.preprocessing._iteration import IterationOptions
 from fastnn.preprocessing._likelihood import Gaussian, likeliest_rank
 from fastnn.preprocessing._moments import Moments, dense_if_small
 from fastnn.preprocessing._spectrum import Request, Spectrum
@@ -154,14 +154,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             rows = self._rows(X, reset=True)
             wanted = self._wanted(rows.shape[0], rows.shape[1], sparse.issparse(rows))
             rows = dense_if_small(rows)
-            effort = self._effort(rows.shape)
-            _decomposition.require_room(rows.shape, wanted, effort)
+            options = self._iteration_options(rows.shape)
+            _decomposition.require_problem_fits(rows.shape, wanted, options)
             request = self._request(_decomposition.complete_moments(rows), wanted)
             if self.svd_solver == "full":
                 spectrum = _spectrum.of_data(rows, request)
             else:
                 allow_float32 = self.svd_solver == "auto" or request.moments.fits_float32
-                spectrum = _decomposition.of_rows(rows, request, effort, allow_float32)
+                spectrum = _decomposition.of_rows(rows, request, options, allow_float32)
             self._set_axes(spectrum, request.moments, rows)
         return self
 
@@ -191,7 +191,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         mean, axes, variances = self._axes()
         if self.whiten:
             axes = axes * self._deviations(variances)[:, None]
-        return self._undo(X, Affine(np.zeros(len(axes)), np.ones(len(mean)), mean, axes))
+        return self._inverse(X, Affine(np.zeros(len(axes)), np.ones(len(mean)), mean, axes))
 
     def get_covariance(self) -> Array:
         """Return the covariance matrix of the probabilistic PCA model."""
@@ -261,20 +261,20 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             wanted = partial(likeliest_rank, rows=moments.rows)
         return _decomposition.request_for(moments, wanted, self.whiten)
 
-    def _effort(self, shape: tuple[int, int]) -> Effort | None:
+    def _iteration_options(self, shape: tuple[int, int]) -> IterationOptions | None:
         if (
             self.svd_solver in ("full", "covariance_eigh")
             or min(shape) <= _decomposition.LARGEST_DIRECT_SIDE
         ):
             return None
         seed = 0 if self.svd_solver == "auto" and self.random_state is None else self.random_state
-        effort = Effort(int(self.n_oversamples), check_random_state(seed))
+        options = IterationOptions(int(self.n_oversamples), check_random_state(seed))
         if self.svd_solver == "arpack":
-            return effort._replace(tolerance=self.tol or 1e-10)
+            return options._replace(tolerance=self.tol or 1e-10)
         if self.svd_solver == "randomized":
             rounds = 7 if self.iterated_power == "auto" else int(self.iterated_power)
-            return effort._replace(passes=rounds + 2)
-        return effort
+            return options._replace(n_iter=rounds + 2)
+        return options
 
     def _set_fitted(self, moments: Moments) -> None:
         request = self._request(moments, self._wanted(moments.rows, len(moments.mean)))

@@ -22,17 +22,17 @@ from fastnn.preprocessing._moments import Moments, without_duplicates
 
 BLOCK_VALUES = 2**18
 BLOCK_WORK = 25 * 10**9  # multiplications
-THIN_DENSITY = 0.02  # below it, sparse products beat dense ones on expanded blocks
+SPARSE_DENSITY = 0.02  # below it, sparse products beat dense ones on expanded blocks
 
 
-def spans(count: int, width: int, least: int = 1) -> list[slice]:
+def block_slices(count: int, width: int, least: int = 1) -> list[slice]:
     """Split `count` rows of `width` values evenly into blocks that stay in cache."""
     most = max(least, min(BLOCK_VALUES // max(width, 1), max(2**16 // max(width, 1), 8 * width)), 1)
     step = -(-count // -(-count // most))
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
-def thin_spans(X: Any, width: int) -> list[slice]:
+def sparse_block_slices(X: Any, width: int) -> list[slice]:
     """Split rows so that their entries, and `width` more values for each, fill a few megabytes."""
     step = max(1, 2 * BLOCK_VALUES // (width + X.nnz // X.shape[0] + 1))
     return [slice(start, start + step) for start in range(0, X.shape[0], step)]
@@ -42,8 +42,8 @@ def dense(X: Any) -> Array:
     return readable(X.toarray(), "X") if sparse.issparse(X) else X
 
 
-def is_thin(X: Any) -> bool:
-    return sparse.issparse(X) and X.nnz < THIN_DENSITY * X.shape[0] * X.shape[1]
+def is_very_sparse(X: Any) -> bool:
+    return sparse.issparse(X) and X.nnz < SPARSE_DENSITY * X.shape[0] * X.shape[1]
 
 
 def centred(X: Any, mean: Array, dtype: DTypeLike = np.float64) -> Array:
@@ -74,7 +74,7 @@ def dense_blocks(X: Any, results: int) -> Iterator[tuple[slice, Array]]:
         yield rows, dense(X[rows])
 
 
-def require_room_for_square(side: int, items: str) -> None:
+def require_square_fits(side: int, items: str) -> None:
     require_memory(4 * 8.0 * side**2, f"Decomposing the products of {side:,} {items}")
     require_32_bit_sizes(side, side)
 
@@ -87,7 +87,7 @@ def keeps_zeros(X: Any, moments: Moments) -> bool:
     return bool(np.count_nonzero(sample) < 0.7 * sample.size)
 
 
-def rough_scatter_of(X: Any, moments: Moments, skip_zeros: bool) -> tuple[Array, float]:
+def float32_scatter_of(X: Any, moments: Moments, skip_zeros: bool) -> tuple[Array, float]:
     """Return the centred data's XᵀX from float32 products, and its likely relative error.
 
     The error is relative to the diagonal, whose exact values are known and show its size.
@@ -104,9 +104,9 @@ def rough_scatter_of(X: Any, moments: Moments, skip_zeros: bool) -> tuple[Array,
 def scatter_of(X: Any, moments: Moments) -> Array:
     """Return the centred data's XᵀX in float64."""
     width = X.shape[1]
-    require_room_for_square(width, "features")
+    require_square_fits(width, "features")
 
-    def of_thin_block(rows: slice) -> Array:
+    def of_sparse_block(rows: slice) -> Array:
         block, rest = nearly_centred(X[rows], moments.mean)
         cross = np.outer(rest * (block.shape[0] / 2) - np.ravel(block.sum(axis=0)), rest)
         scatter = (block.T @ block).toarray()
@@ -118,35 +118,37 @@ def scatter_of(X: Any, moments: Moments) -> Array:
         block = centred(X[rows], moments.mean)
         return block.T @ block
 
-    if is_thin(X):
-        return summed(of_thin_block, thin_spans(X, 0), 3 * width**2)
-    return summed(of_block, spans(X.shape[0], X.shape[1], least=min(width, 1024)), 3 * width**2)
+    if is_very_sparse(X):
+        return summed(of_sparse_block, sparse_block_slices(X, 0), 3 * width**2)
+    return summed(
+        of_block, block_slices(X.shape[0], X.shape[1], least=min(width, 1024)), 3 * width**2
+    )
 
 
 def gram_of(X: Any, mean: Array) -> Array:
     """Return the centred data's XXᵀ in float64. A sparse X must be in CSC format."""
-    require_room_for_square(X.shape[0], "rows")
+    require_square_fits(X.shape[0], "rows")
 
     def of_block(columns: slice) -> Array:
         block = centred(X[:, columns], mean[columns])
         return block @ block.T
 
-    return summed(of_block, _column_spans(X), 3 * X.shape[0] ** 2)
+    return summed(of_block, _column_slices(X), 3 * X.shape[0] ** 2)
 
 
-def mix_rows(X: Any, mean: Array, weights: Array) -> Array:
+def left_product(X: Any, mean: Array, weights: Array) -> Array:
     """Return weights @ the centred data in float64. A sparse X must be in CSC format."""
     out = np.empty((len(weights), X.shape[1]))
 
     def of_block(columns: slice) -> None:
         np.matmul(weights, centred(X[:, columns], mean[columns]), out=out[:, columns])
 
-    each(of_block, _column_spans(X), X.shape[0] ** 2)
+    each(of_block, _column_slices(X), X.shape[0] ** 2)
     return out
 
 
-def _column_spans(X: Any) -> list[slice]:
-    return spans(X.shape[1], X.shape[0], least=min(X.shape[0], 1024))
+def _column_slices(X: Any) -> list[slice]:
+    return block_slices(X.shape[1], X.shape[0], least=min(X.shape[0], 1024))
 
 
 def scatter_times(X: Any, mean: Array, vectors: Array, dtype: DTypeLike) -> Array:
@@ -158,11 +160,11 @@ def scatter_times(X: Any, mean: Array, vectors: Array, dtype: DTypeLike) -> Arra
         return ((block @ vectors).T @ block).astype(np.float64, copy=False)
 
     return summed(
-        of_block, spans(X.shape[0], X.shape[1], least=2 * vectors.shape[1]), 4 * vectors.size
+        of_block, block_slices(X.shape[0], X.shape[1], least=2 * vectors.shape[1]), 4 * vectors.size
     ).T
 
 
-def thin_scatter_operator(X: Any, moments: Moments) -> LinearOperator:
+def sparse_scatter_operator(X: Any, moments: Moments) -> LinearOperator:
     """Return the centred data's XᵀX as an operator on one vector at a time."""
     X = without_duplicates(X)
     data = np.ascontiguousarray(X.data, np.float32 if moments.fits_float32 else np.float64)

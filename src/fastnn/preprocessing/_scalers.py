@@ -26,7 +26,7 @@ class Scaler(OneToOneFeatureMixin, Transformer):
         """Return the moments that the fitted arrays stand for."""
         raise NotImplementedError
 
-    def _learn(self, X: ArrayLike, sample_weight: ArrayLike | None, *, resume: bool) -> Self:
+    def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None, *, resume: bool) -> Self:
         resume = resume and hasattr(self, "n_samples_seen_")
         with self._fitting():
             rows = self._rows(X, reset=not resume)
@@ -37,7 +37,7 @@ class Scaler(OneToOneFeatureMixin, Transformer):
             self._set_fitted(self._seen().merge(moments) if resume else moments)
         return self
 
-    def _undo(self, X: ArrayLike, copy: bool, accept_sparse: bool = False) -> Any:
+    def _inverse(self, X: ArrayLike, copy: bool, accept_sparse: bool = False) -> Any:
         form = self._affine()
         rows = self._transformed_rows(X, len(form.scale), accept_sparse)
         if not form.scale.all():
@@ -97,13 +97,13 @@ class StandardScaler(Scaler):
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the mean and variance of each column of X. `y` is ignored."""
-        return self._learn(X, sample_weight, resume=False)
+        return self._fit(X, sample_weight, resume=False)
 
     def partial_fit(
         self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Add the rows of X to those seen so far. `y` is ignored."""
-        return self._learn(X, sample_weight, resume=True)
+        return self._fit(X, sample_weight, resume=True)
 
     def transform(self, X: ArrayLike, copy: bool | None = None) -> Any:
         """Return X standardised, in float32. `copy` overrides the parameter."""
@@ -116,7 +116,7 @@ class StandardScaler(Scaler):
     def inverse_transform(self, X: ArrayLike, copy: bool | None = None) -> Any:
         """Return X in the original units: float64, unless `fit` saw float32 or less."""
         self._refuse_to_centre(X)
-        return self._undo(X, self.copy if copy is None else copy, accept_sparse=True)
+        return self._inverse(X, self.copy if copy is None else copy, accept_sparse=True)
 
     def _rows(self, X: Any, *, reset: bool) -> Any:
         self._refuse_to_centre(X)
@@ -215,11 +215,11 @@ class MinMaxScaler(Scaler):
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Learn the extremes of each column of X. `y` is ignored."""
-        return self._learn(X, None, resume=False)
+        return self._fit(X, None, resume=False)
 
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
         """Add the rows of X to those seen so far. `y` is ignored."""
-        return self._learn(X, None, resume=True)
+        return self._fit(X, None, resume=True)
 
     def transform(self, X: ArrayLike) -> Array:
         """Return X scaled, in float32."""
@@ -230,7 +230,7 @@ class MinMaxScaler(Scaler):
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Return X in the original units: float64, unless `fit` saw float32 or less."""
-        return self._undo(X, self.copy)
+        return self._inverse(X, self.copy)
 
     def _set_fitted(self, moments: Moments) -> None:
         low, high = map(float, self.feature_range)

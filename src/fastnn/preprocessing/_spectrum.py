@@ -46,7 +46,7 @@ class Request:
 
     def select(self, squares: Array, axes: Array, total: float | None = None) -> Spectrum:
         """Drop noise and keep what is wanted. `total` is for when only the largest are known."""
-        is_signal = squares > along(axes, self.noise)
+        is_signal = squares > uncorrelated_squares(axes, self.noise)
         if not is_signal.all():
             squares, axes = squares[is_signal], axes[is_signal]
         count = self.count(squares)
@@ -67,7 +67,7 @@ class Request:
         return min(self.wanted, len(squares)) if isinstance(self.wanted, int) else len(squares)
 
 
-def along(axes: Array, per_column: Array) -> Array:
+def uncorrelated_squares(axes: Array, per_column: Array) -> Array:
     """Return the sum of squares along each axis, were the columns independent with these sums."""
     out = np.empty(len(axes))
     step = 2**15 // axes.shape[1] + 1
@@ -79,10 +79,12 @@ def along(axes: Array, per_column: Array) -> Array:
 
 def least_share(spectrum: Spectrum, moments: Moments) -> float:
     """Return the least part of its columns' variance that an axis keeps. The rest cancels."""
-    return float((spectrum.squares / along(spectrum.axes, moments.squares)).min(initial=1))
+    return float(
+        (spectrum.squares / uncorrelated_squares(spectrum.axes, moments.squares)).min(initial=1)
+    )
 
 
-def _widened(axes: Array, varies: Array) -> Array:
+def _with_constant_columns(axes: Array, varies: Array) -> Array:
     """Put zeros back for the constant columns."""
     if axes.shape[1] == len(varies):
         return np.ascontiguousarray(axes)
@@ -97,10 +99,10 @@ def without_constants(scatter: Array, moments: Moments) -> Array:
     return scatter if varies.all() else scatter[np.ix_(varies, varies)]
 
 
-def of_scatter(scatter: Array, request: Request, rough: bool = False) -> Spectrum | None:
+def of_scatter(scatter: Array, request: Request, approximate: bool = False) -> Spectrum | None:
     """Decompose the XᵀX of the columns that vary, with three such matrices alive at most.
 
-    Only a `rough` one gives None, rather than a closer look at small values, which takes more.
+    An `approximate` one gives None where small values would need a closer look.
     """
     moments = request.moments
     varies = moments.squares > 0
@@ -110,24 +112,26 @@ def of_scatter(scatter: Array, request: Request, rough: bool = False) -> Spectru
     if isinstance(request.wanted, int):
         squares, axes = eigenpairs(scatter, request.wanted)
         if len(squares) < len(scatter):
-            spectrum = request.select(squares, _widened(axes, varies), np.trace(scatter))
+            spectrum = request.select(
+                squares, _with_constant_columns(axes, varies), np.trace(scatter)
+            )
             if len(spectrum.axes) == len(squares) and squares[-1] > RESOLVED * squares[0]:
                 return spectrum
-            if rough:
+            if approximate:
                 return None
             del spectrum, axes
             squares, axes = eigenpairs(scatter)
     else:
         squares, axes = eigenpairs(scatter)
     rank = min(most, int(np.count_nonzero(squares > RESOLVED * squares[0])))
-    if rank < most and not rough:
+    if rank < most and not approximate:
         lengths = np.sqrt(moments.squares[varies])
         if _scaled_rank(scatter, lengths) > rank:
             squares, axes = _in_units(*eigenpairs(_scaled(scatter, lengths)), lengths)
             rank = min(most, len(squares))
-    axes = _widened(axes[:rank], varies)
+    axes = _with_constant_columns(axes[:rank], varies)
     spectrum = request.select(squares[:rank], axes)
-    return None if rough and len(spectrum.axes) < min(spectrum.wanted, most) else spectrum
+    return None if approximate and len(spectrum.axes) < min(spectrum.wanted, most) else spectrum
 
 
 def _scaled(scatter: Array, lengths: Array) -> Array:
@@ -152,13 +156,13 @@ def _in_units(scaled_squares: Array, scaled_axes: Array, lengths: Array) -> tupl
     factor = np.sqrt(scaled_squares[:rank, None]) * scaled_axes[:rank]
     values, axes = singular_pairs(factor * lengths)
     if values[-1] < RESOLVED * values[0]:
-        factor, pivots = _triangular(factor, lengths, min(1e-3 * weakest**0.5, 3e-7))
+        factor, pivots = _pivoted_r_factor(factor, lengths, min(1e-3 * weakest**0.5, 3e-7))
         values, axes = graded_singular_pairs(factor * lengths, pivots)
-    is_real = values**2 > null * along(axes, lengths**2)
+    is_real = values**2 > null * uncorrelated_squares(axes, lengths**2)
     return values[is_real] ** 2, axes[is_real]
 
 
-def _triangular(factor: Array, lengths: Array, tolerance: float) -> tuple[Array, Array]:
+def _pivoted_r_factor(factor: Array, lengths: Array, tolerance: float) -> tuple[Array, Array]:
     """Return R and the pivots of a QR that takes long columns first, and clears those used up.
 
     The rounding left in the duplicate of a long column would otherwise outweigh a short column.
@@ -190,8 +194,8 @@ def of_gram(X: Any, request: Request) -> Spectrum | None:
     weights = weights[:count] / np.sqrt(squares[:count, None])
     total = np.trace(gram)
     del gram
-    axes = _products.mix_rows(X, mean, weights)
-    if (squares[:count] <= along(axes, request.noise)).any():
+    axes = _products.left_product(X, mean, weights)
+    if (squares[:count] <= uncorrelated_squares(axes, request.noise)).any():
         return None
     rest = 0 if count == X.shape[0] - 1 else max(total - squares[:count].sum(), 0)
     return Spectrum(squares[:count], axes, request.count(squares), float(rest))
@@ -207,7 +211,7 @@ def of_data(X: Any, request: Request) -> Spectrum:
     most = min(rows - 1, int(varies.sum()))
     if most == 0:
         return request.select(np.zeros(0), np.zeros((0, width)))
-    factor = _products.centred(X, moments.mean) if rows <= width else _triangle(X, moments.mean)
+    factor = _products.centred(X, moments.mean) if rows <= width else _r_factor(X, moments.mean)
     if not varies.all():
         factor = factor[:, varies]
     values, axes = singular_pairs(factor)
@@ -218,15 +222,15 @@ def of_data(X: Any, request: Request) -> Spectrum:
         factor /= lengths
         values, axes = singular_pairs(factor)
         squares, axes = _in_units(values**2, axes, lengths)
-    return request.select(squares[:most], _widened(axes[:most], varies))
+    return request.select(squares[:most], _with_constant_columns(axes[:most], varies))
 
 
-def _triangle(X: Array, mean: Array) -> Array:
+def _r_factor(X: Array, mean: Array) -> Array:
     """Return R of the centred data's QR, taking in a block of rows at a time."""
     width = X.shape[1]
     triangle = np.zeros((width, width), order="F")
     with one_blas_thread(width < 256):
-        for rows in _products.spans(len(X), width, least=min(4 * width, 2048)):
+        for rows in _products.block_slices(len(X), width, least=min(4 * width, 2048)):
             block = _products.centred(X[rows], mean)
             triangle, *_, info = lapack.dtpqrt(0, min(width, 32), triangle, block, overwrite_a=True)
             require_success("dtpqrt", info)

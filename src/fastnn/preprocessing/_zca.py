@@ -57,7 +57,7 @@ class ZCA(OneToOneFeatureMixin, Decomposition):
         """Learn the whitening of X. `y` is ignored."""
         with self._fitting():
             rows = self._rows(X, reset=True)
-            _decomposition.require_room(rows.shape, min(rows.shape))
+            _decomposition.require_problem_fits(rows.shape, min(rows.shape))
             request = _request(_decomposition.complete_moments(rows))
             self._set_axes(_decomposition.of_rows(rows, request), request.moments, rows)
         return self
@@ -66,7 +66,7 @@ class ZCA(OneToOneFeatureMixin, Decomposition):
         """Return the rows that whiten to X: float64, unless `fit` saw float32 or less."""
         mean, axes, variances = self._axes()
         form = Affine(np.zeros(len(mean)), self._deviations(variances), mean, axes.T, axes)
-        return self._undo(X, form)
+        return self._inverse(X, form)
 
     @property
     def whitening_matrix_(self) -> Array:
