@@ -17,6 +17,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
 
 CORE = Path("src/fastnn/_core")
+RUNTIME = CORE / "runtime"
 WINDOWS = sys.platform == "win32"
 AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mpopcnt", "-mtune=znver2"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
@@ -53,22 +54,26 @@ def variants() -> dict[str, list[str]]:
     return {only: flags[only]} if only else flags
 
 
+def module_name(source: Path) -> str:
+    return f"{source.parent.name}.{source.stem}"
+
+
 def extensions() -> list[Extension]:
     def compiled(name: str, source: Path, flags: list[str]) -> Extension:
         prefix = "/clang:" if WINDOWS else ""
         return Extension(
             f"fastnn._core.{name}",
             [source.as_posix()],
-            include_dirs=[str(CORE), numpy.get_include()],
-            depends=[header.as_posix() for header in CORE.glob("*.h")],
+            include_dirs=[str(RUNTIME), numpy.get_include()],
+            depends=[header.as_posix() for header in RUNTIME.glob("*.h")],
             define_macros=MACROS,
             extra_compile_args=[prefix + flag for flag in FLAGS + SANITIZERS + flags],
             extra_link_args=[*SANITIZERS],
         )
 
-    return [compiled("cpu", CORE / "cpu.pyx", [])] + [
-        compiled(f"{variant}.{source.stem}", source, flags)
-        for source in sorted(CORE.glob("*.pyx"))
+    return [compiled("runtime.cpu", RUNTIME / "cpu.pyx", [])] + [
+        compiled(f"{variant}.{module_name(source)}", source, flags)
+        for source in sorted(CORE.glob("*/*.pyx"))
         if source.stem != "cpu"
         for variant, flags in variants().items()
     ]
@@ -86,7 +91,7 @@ class StopAtHints(io.TextIOBase):
 def translated(source: str) -> list[str]:
     with redirect_stderr(StopAtHints()):
         [module] = cythonize(
-            Extension(f"fastnn._core.{Path(source).stem}", [source]),
+            Extension(f"fastnn._core.{module_name(Path(source))}", [source]),
             build_dir="build/sanitize/cython" if SANITIZE else "build/cython",
             include_path=["src"],
             compiler_directives=DIRECTIVES,
@@ -117,8 +122,8 @@ class BuildVariants(build_ext):
         build_ext.build_extension(own, ext)
 
     def copy_extensions_to_source(self) -> None:
-        for variant in variants():
-            (CORE / variant).mkdir(exist_ok=True)
+        for ext in self.extensions:
+            Path("src", *ext.name.split(".")).parent.mkdir(parents=True, exist_ok=True)
         super().copy_extensions_to_source()
 
     def use_clang_cl(self) -> None:

@@ -1,7 +1,7 @@
 """Float64 NumPy twins of the kernels and the network."""
 
 import numpy as np
-from scipy.special import expit, log_expit, log_softmax, ndtr, xlogy
+from scipy.special import expit, huber, log_expit, log_softmax, ndtr, xlogy
 
 ACTIVATIONS = {
     "identity": lambda z: z,
@@ -13,11 +13,24 @@ ACTIVATIONS = {
     "silu": lambda z: z * expit(z),
 }
 
-LOSSES = {  # of each row
+
+def tweedie(z, y, p):
+    return (
+        y ** (2 - p) / (1 - p) / (2 - p)
+        - y * np.exp((1 - p) * z) / (1 - p)
+        + np.exp((2 - p) * z) / (2 - p)
+    )
+
+
+LOSSES = {  # of each row; some take a parameter for each output
     "softmax_log": lambda z, y: -log_softmax(z, axis=1)[np.arange(len(y)), y],
     "logistic_log": lambda z, y: -(y * log_expit(z) + (1 - y) * log_expit(-z)).sum(axis=1),
     "squared_error": lambda z, y: 0.5 * ((z - y) ** 2).sum(axis=1),
     "absolute_error": lambda z, y: np.abs(z - y).sum(axis=1),
+    "huber": lambda z, y, delta: huber(delta, z - y).sum(axis=1),
+    "quantile": lambda z, y, level: np.maximum(level * (y - z), (level - 1) * (y - z)).sum(axis=1),
+    "gamma": lambda z, y: (z - np.log(y) + y * np.exp(-z) - 1).sum(axis=1),
+    "tweedie": lambda z, y, power: tweedie(z, y, power).sum(axis=1),
     "poisson": lambda z, y: (xlogy(y, y) - y * z - y + np.exp(z)).sum(axis=1),
 }
 
@@ -51,7 +64,7 @@ def adam_step(w, grad, m, v, step, lr, beta_1, beta_2, eps, l2):
     return w - rate * m / (np.sqrt(v) + eps), m, v
 
 
-def logits(arrays, X, activation, training=False, masks=None):
+def logits(arrays, X, activation, training=False, masks=None, frozen=0):
     """`arrays` is keyed like a model's attributes; `masks` multiply each layer's input."""
     z = np.asarray(X, float)
     for i, (w, b) in enumerate(zip(arrays["coefs_"], arrays["intercepts_"], strict=True)):
@@ -59,7 +72,11 @@ def logits(arrays, X, activation, training=False, masks=None):
         if i == len(arrays["coefs_"]) - 1:
             return z
         if "bn_scales_" in arrays:
-            running = () if training else (arrays["bn_means_"][i], arrays["bn_variances_"][i])
+            running = (
+                ()
+                if training and i >= frozen
+                else (arrays["bn_means_"][i], arrays["bn_variances_"][i])
+            )
             z = batch_norm(z, arrays["bn_scales_"][i], arrays["bn_offsets_"][i], *running)
         z = ACTIVATIONS[activation](z)
 

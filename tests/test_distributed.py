@@ -30,7 +30,7 @@ from fastnn import (
     StandardScaler,
     distributed,
 )
-from fastnn._core.team import max_threads
+from fastnn._core.runtime.team import max_threads
 from fastnn.augment import Shift
 from fastnn.distributed import _local_sgd, _shuffle
 from fastnn.preprocessing._moments import moments_of

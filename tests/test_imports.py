@@ -27,3 +27,15 @@ def test_imports_point_down():
     assert ("mlp", "_core") in edges
     between = {(a, b) for a, b in edges if a not in (b, "__init__") and b != "__version__"}
     assert {(a, b) for a, b in between if height[a] <= height[b]} == set()
+
+
+def test_the_cores_folders_import_only_those_before_them():
+    order = ["runtime", "arrays", "gemm", "nn", "stats", "image"]
+    edges = {
+        (path.parent.name, imported)
+        for pattern in ("*/*.pyx", "*/*.pxd")
+        for path in (PACKAGE / "_core").glob(pattern)
+        for imported in re.findall(r"fastnn\._core\.(\w+)", path.read_text(encoding="utf-8"))
+    }
+    assert {folder for folder, _ in edges} == set(order)
+    assert {(a, b) for a, b in edges if order.index(a) < order.index(b)} == set()

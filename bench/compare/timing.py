@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
-from fastnn._core import team
+from fastnn._core.runtime import team
 
 OURS = "fastnn"
 THREADS = team.max_threads()  # every contender gets as many; OMP_NUM_THREADS changes it

@@ -14,8 +14,8 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 from fastnn._arrays import Array
-from fastnn._core.errands import run_each
-from fastnn._core.team import max_threads
+from fastnn._core.runtime.parallel_map import parallel_map
+from fastnn._core.runtime.team import max_threads
 
 ROUND = 16  # items that a thread sums before an error or Ctrl-C can stop it
 WORKSPACE_VALUES = 5_000_000  # float64 working memory, over all threads
@@ -54,7 +54,7 @@ def each(function: Callable[[Any], Any], items: Sequence, workspace: int) -> lis
     """Return the results of all items, given the values of memory that one call needs."""
     is_small = fits_each_thread(workspace)
     with one_blas_thread(is_small):
-        return run_each(function, items) if is_small else [function(item) for item in items]
+        return parallel_map(function, items) if is_small else [function(item) for item in items]
 
 
 def summed(function: Callable[[Any], Array], items: Sequence, workspace: int) -> Array:

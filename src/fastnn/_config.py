@@ -4,7 +4,8 @@ import scipy.linalg  # noqa: F401  (loads the BLAS that PCA uses)
 from threadpoolctl import threadpool_info
 
 from fastnn import __version__
-from fastnn._core import VARIANT, VARIANTS, team
+from fastnn._core import VARIANT, VARIANTS
+from fastnn._core.runtime import team
 
 
 def show_config() -> None:

@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import GridSearchCV
 
-from fastnn._core import augment as core
+from fastnn._core.image import augment as core
 from fastnn.augment import (
     ColorJitter,
     Compose,
@@ -147,8 +147,8 @@ def test_impossible_requests_are_named(call, message):
     [
         step("zoom", (10, 13), 1, 0),
         step("blur", (10, 13), 1, np.nan),
-        step("specks", (10, 13), 1, 2),
-        step("mirror", (10, 14), 1),
+        step("salt_and_pepper", (10, 13), 1, 2),
+        step("hflip", (10, 14), 1),
         step("halve", (5, 7), 0),
     ],
 )

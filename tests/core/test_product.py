@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastnn._core.product import matmul
+from fastnn._core.gemm.gemm import matmul
 
 
 def poisoned(values, order):

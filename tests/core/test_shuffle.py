@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from fastnn._core.shuffle import shuffle
+from fastnn._core.runtime.shuffle import shuffle
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 2001, 2002, 4096, 4097, 4098, 60_000, 300_001])

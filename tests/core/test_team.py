@@ -9,7 +9,7 @@ from joblib import Parallel, cpu_count, delayed
 from problems import bits, problem, small
 from threadpoolctl import threadpool_limits
 
-from fastnn._core import team
+from fastnn._core.runtime import team
 
 X, y = problem(rows=600, features=150)
 
@@ -41,7 +41,7 @@ def test_more_threads_than_pieces_of_work_change_no_bit(threads):
 
 UNDER_A_QUOTA = """
 import builtins, os, sys
-from fastnn._core import team
+from fastnn._core.runtime import team
 
 def redirected(function):
     files = {"/sys/fs/cgroup/cpu.max": sys.argv[1]}

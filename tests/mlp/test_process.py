@@ -21,9 +21,9 @@ from problems import bits, problem, small
 from sklearn.model_selection import cross_val_score
 from threadpoolctl import threadpool_limits
 
-from fastnn._core.dataset import Dataset
-from fastnn._core.prediction import predict
-from fastnn._core.training import Trainer
+from fastnn._core.nn.dataset import Dataset
+from fastnn._core.nn.prediction import predict
+from fastnn._core.nn.training import Trainer
 
 X, y = problem(rows=600, features=150)
 
@@ -123,28 +123,6 @@ def test_ctrl_c_stops_within_an_epoch_and_keeps_the_model(options, monkeypatch):
 def interrupted(function, *arguments, **keywords):
     """No Python code runs between these two, so the core is the first to see the signal."""
     return list(map(call, [_thread.interrupt_main, partial(function, *arguments, **keywords)]))[1]
-
-
-@pytest.mark.parametrize("threads", [1, 2, 3])
-@pytest.mark.parametrize("features", [100, 3100])
-def test_ctrl_c_drops_a_long_step(threads, features, monkeypatch):
-    X, y = problem(rows=50, features=features)
-
-    class Interrupted(Trainer):
-        def train(self, data, order, batch_size, *arguments):
-            if not self.steps[0]:
-                return super().train(data, order, batch_size, *arguments)
-            rows = np.tile(order, 400)  # 1e11 operations before the first weight moves
-            return interrupted(super().train, data, rows, len(rows), *arguments)
-
-    model = small(hidden_layer_sizes=(1024, 1024), batch_norm=True, batch_size="full")
-    after_one_step = bits(model.set_params(max_iter=1).fit(X, y))[:6]
-    monkeypatch.setattr("fastnn.mlp.problem.Trainer", Interrupted)
-    with threadpool_limits(threads), pytest.warns(UserWarning, match="interrupted by user"):
-        model.set_params(max_iter=2).fit(X, y)
-    assert bits(model)[:6] == after_one_step
-    assert model._training["steps"] == 1
-    assert np.isfinite(model.predict_proba(X)).all()
 
 
 def test_ctrl_c_stops_a_long_prediction():

@@ -66,7 +66,7 @@ def test_the_state_holds_no_training_data():
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda state: state.update(_format=2), "Upgrade"),
+        (lambda state: state.update(_format=99), "Upgrade"),
         *[
             (lambda state, name=name: state.pop(name), f"damaged.*{name.strip('_')}")
             for name in ("_format", "activation", "coefs_", "intercepts_", "bn_scales_")

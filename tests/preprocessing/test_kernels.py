@@ -12,12 +12,12 @@ from scipy.linalg import block_diag, lapack
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastnn._blas import one_blas_thread
-from fastnn._core.errands import run_each
-from fastnn._core.moments import column_moments, stored_sums
-from fastnn._core.projection import rough_projection, rough_scatter
-from fastnn._core.rescaling import rescale, scale_entries
-from fastnn._core.sparse_scatter import scatter_times_vector
-from fastnn._core.tridiagonal import tridiagonal_form
+from fastnn._core.runtime.parallel_map import parallel_map
+from fastnn._core.stats.moments import column_moments, stored_sums
+from fastnn._core.stats.projection import project_float32, scatter_float32
+from fastnn._core.stats.rescaling import rescale, scale_entries
+from fastnn._core.stats.sparse_scatter import scatter_times_vector
+from fastnn._core.stats.tridiagonal import tridiagonal_form
 from fastnn.preprocessing._moments import Moments, moments_of
 
 rng = np.random.default_rng(0)
@@ -53,11 +53,11 @@ def test_every_small_shape(dtype, order):
             assert (room[[0, -1]] == 7).all()
 
             room = np.full((rows + 2, len(bias)), 7, np.float32)
-            assert rough_projection(X, offset, weights, bias, room[1:-1])
+            assert project_float32(X, offset, weights, bias, room[1:-1])
             assert np.abs(room[1:-1] - (deviations @ weights + bias)).max() < 1e-4
             assert (room[[0, -1]] == 7).all()
 
-            scatter = rough_scatter(X, offset, False)
+            scatter = scatter_float32(X, offset, False)
             assert np.abs(scatter - deviations.T @ deviations).max() < 1e-3
 
 
@@ -104,8 +104,8 @@ def test_threads_and_layout_change_no_bit(shape):
 
     def results(X):
         out = np.empty((len(X), 9), np.float32)
-        rough_projection(X, None, weights, np.zeros(9, np.float32), out)
-        return column_moments(X), rough_scatter(X[:, narrow], mean[narrow], True), out
+        project_float32(X, None, weights, np.zeros(9, np.float32), out)
+        return column_moments(X), scatter_float32(X[:, narrow], mean[narrow], True), out
 
     with threadpool_limits(1):
         expected = results(X)
@@ -144,8 +144,8 @@ def test_the_core_checks_its_arguments():
         lambda: rescale(X, np.empty((2, 3)), floats),
         lambda: tridiagonal_form(X),
         lambda: scatter_times_vector(three, np.array([0, 1, 3]), indptr, three, three, 0),
-        lambda: rough_scatter(X, np.ones(2), False),
-        lambda: rough_projection(X, three, floats, floats, np.empty((2, 3), np.float32)),
+        lambda: scatter_float32(X, np.ones(2), False),
+        lambda: project_float32(X, three, floats, floats, np.empty((2, 3), np.float32)),
         lambda: stored_sums(three, np.array([0, 1, 3]), indptr, 3, None),
         lambda: stored_sums(three, np.array([0, 1, 2]), indptr + 1, 3, None),
     ]:
@@ -168,9 +168,9 @@ def test_a_large_sparse_matrix_in_parts(index_type):
 
 
 def test_errands_keep_order_and_pass_errors_on():
-    assert run_each(abs, range(0, -50, -1)) == list(range(50))
+    assert parallel_map(abs, range(0, -50, -1)) == list(range(50))
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
-        run_each(np.log, np.arange(9.0, -1, -1))
+        parallel_map(np.log, np.arange(9.0, -1, -1))
 
 
 def test_blas_threads_are_restored():

@@ -1,8 +1,11 @@
-"""The compiled core. Its modules load from the folder of the best variant that the CPU runs."""
+"""The compiled core. Its modules load from the folder of the best variant that the CPU runs.
+
+The folders here are namespace packages, so `nn` also covers `avx2/nn` once `avx2` is on the path.
+"""
 
 import os
 
-from fastnn._core.cpu import supported_variants
+from fastnn._core.runtime.cpu import supported_variants
 
 VARIANTS = [name for name in supported_variants() if os.path.isdir(f"{__path__[0]}/{name}")]
 VARIANT = os.environ.get("FASTNN_ISA") or VARIANTS[0]

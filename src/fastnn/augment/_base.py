@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastnn._arrays import Array, Seed, key_of, readable
-from fastnn._core import augment as core
+from fastnn._core.image import augment as core
 from fastnn._rules import Rule, real
 from fastnn._stored import damaged, stored, upgraded
 

@@ -89,7 +89,7 @@ class Flip(Transform):
     _rules: ClassVar = {"axis": one_of("horizontal", "vertical"), "p": CHANCE}
 
     def _steps(self, shape: Shape) -> list[Step]:
-        return [step("mirror" if self.axis == "horizontal" else "upend", shape, self.p)]
+        return [step("hflip" if self.axis == "horizontal" else "vflip", shape, self.p)]
 
 
 @dataclass(eq=False)

@@ -62,7 +62,7 @@ class SaltAndPepper(Transform):
     _rules: ClassVar = {"amount": FRACTION, "p": CHANCE}
 
     def _steps(self, shape: Shape) -> list[Step]:
-        return [step("specks", shape, self.p, self.amount)]
+        return [step("salt_and_pepper", shape, self.p, self.amount)]
 
 
 @dataclass(eq=False)

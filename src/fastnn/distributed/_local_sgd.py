@@ -16,7 +16,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from fastnn._arrays import Array
-from fastnn._core.team import max_threads
+from fastnn._core.runtime.team import max_threads
 from fastnn.distributed._shuffle import Deal, shard_of
 from fastnn.distributed._tasks import (
     blocks_of,

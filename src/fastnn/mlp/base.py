@@ -8,8 +8,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._arrays import Array
-from fastnn._core.network import BATCH_NORM_EPS, Network
-from fastnn._core.prediction import predict
+from fastnn._core.nn.network import BATCH_NORM_EPS, Network
+from fastnn._core.nn.prediction import predict
 from fastnn.mlp import epochs, lbfgs
 from fastnn.mlp.inputs import check_inputs, check_rows, count_rows, plain_data, prediction_data
 from fastnn.mlp.parameters import Parameters

@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastnn._arrays import Array
-from fastnn._core.prediction import predict
-from fastnn._core.shuffle import shuffle
-from fastnn._core.training import Trainer
+from fastnn._core.nn.prediction import predict
+from fastnn._core.nn.training import Trainer
+from fastnn._core.runtime.shuffle import shuffle
 from fastnn.mlp.problem import Problem
 from fastnn.mlp.progress import progress_bar
 from fastnn.mlp.schedules import Schedule, largest_stable_rate
@@ -92,7 +92,7 @@ def _find_rate(problem: Problem) -> float:
         return len(np.unique(predict(problem.network, data, "logits", sample)[:, 0]))
 
     def loss_after_trial(rate: float) -> float:
-        trainer = Trainer(problem.network, weights.slots, problem.key, model.input_l1)
+        trainer = Trainer(problem.network, weights.slots, problem.key)
         solver = problem.solver(trainer)
         for _ in range(max(1, TRIAL_STEPS // math.ceil(len(rows) / size))):
             last_loss = solver.train(data, order, rows, rate)[0] / len(rows) * model._reported_share

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fastnn._arrays import Array, key_of
-from fastnn._core.buffers import empty_floats
-from fastnn._core.dataset import Dataset, copy_rows
+from fastnn._core.nn.dataset import Dataset, copy_rows
+from fastnn._core.runtime.buffers import empty_floats
 from fastnn.mlp.inputs import plain_data, table_of
 from fastnn.mlp.parameters import Parameters
 from fastnn.mlp.targets import Targets

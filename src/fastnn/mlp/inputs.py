@@ -9,7 +9,7 @@ from sklearn.utils import _safe_indexing, check_array, get_tags, indexable
 from sklearn.utils.validation import validate_data
 
 from fastnn._arrays import Array, readable
-from fastnn._core.dataset import Dataset
+from fastnn._core.nn.dataset import Dataset
 from fastnn._estimator import check_structure
 from fastnn.augment import check_images
 from fastnn.mlp.parameters import Parameters

@@ -14,9 +14,9 @@ from scipy.special import expit, softmax
 
 from fastnn._arrays import Array, Floats
 from fastnn._blas import each, one_blas_thread
-from fastnn._core.dataset import Dataset
-from fastnn._core.elementwise import momentum_step
-from fastnn._core.product import matmul
+from fastnn._core.gemm.gemm import matmul
+from fastnn._core.nn.dataset import Dataset
+from fastnn._core.nn.elementwise import momentum_step
 from fastnn.mlp.solvers import Solver, Sums
 from fastnn.mlp.weights import NORMS, Arrays
 

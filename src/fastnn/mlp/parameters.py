@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from fastnn import init
-from fastnn._core.network import ACTIVATIONS
 from fastnn._estimator import Estimator
 from fastnn._rules import (
     BOOLEAN,
@@ -21,6 +20,7 @@ from fastnn._rules import (
 )
 from fastnn.augment import Transform
 
+ACTIVATIONS = ("identity", "relu", "leaky_relu", "logistic", "tanh", "gelu", "silu")
 SCHEDULES = ("constant", "invscaling", "adaptive", "cosine", "halving")
 LINKED_LOSSES = {"softmax": "softmax_log", "logistic": "logistic_log", "exp": "poisson"}
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from fastnn._core.training import Trainer
+from fastnn._core.nn.training import Trainer
 from fastnn.mlp.feed import Feed
 from fastnn.mlp.inputs import check_entries, fit_preprocess
 from fastnn.mlp.natural import Natural
@@ -84,7 +84,7 @@ class Problem:
             state["key"] = int(rng.randint(2**63, dtype=np.int64))
         self.key = state["key"] or 0
         self.network = self.weights.network(model)
-        self.trainer = Trainer(self.network, self.weights.slots, self.key, model.input_l1)
+        self.trainer = Trainer(self.network, self.weights.slots, self.key)
         self.trainer.steps = state["steps"], state["updates"]
 
     def solver(self, trainer: Trainer) -> Solver:

@@ -9,7 +9,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._arrays import Array
-from fastnn._core.prediction import predict
+from fastnn._core.nn.prediction import predict
 from fastnn._rules import one_of
 from fastnn.mlp.base import BaseMLP, takes_batches
 from fastnn.mlp.docstrings import with_shared_sections

@@ -3,8 +3,8 @@
 import math
 
 from fastnn._arrays import Array
-from fastnn._core.dataset import Dataset
-from fastnn._core.training import Trainer, sums_gradient
+from fastnn._core.nn.dataset import Dataset
+from fastnn._core.nn.training import Optimizer, Trainer, plan_batches
 from fastnn.mlp.feed import Feed
 from fastnn.mlp.parameters import Parameters
 from fastnn.mlp.weights import Arrays, Weights, load
@@ -23,7 +23,7 @@ class Solver:
 
     @classmethod
     def count_slots(cls, batch_size: int, batch_norm: bool) -> int:
-        return 1 + cls.n_states + sums_gradient(batch_size, batch_norm)
+        return 1 + cls.n_states + (plan_batches(batch_size, batch_size, batch_norm)[1] < batch_size)
 
     def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> Sums:
         """Train on `data` in that order. `rows` are the same rows, as the feed numbers them."""
@@ -45,7 +45,10 @@ class Momentum(Solver):
         model = self.model
         rule = "nesterov" if model.nesterovs_momentum else "momentum"
         return self.trainer.train(
-            data, order, self.batch_size, rule, rate, model.alpha, model.momentum
+            data,
+            order,
+            self.batch_size,
+            Optimizer(rule, rate, model.momentum, 0, 0, model.alpha, model.input_l1),
         )
 
 
@@ -59,12 +62,9 @@ class Adam(Solver):
             data,
             order,
             self.batch_size,
-            "adam",
-            rate,
-            model.alpha,
-            model.beta_1,
-            model.beta_2,
-            epsilon,
+            Optimizer(
+                "adam", rate, model.beta_1, model.beta_2, epsilon, model.alpha, model.input_l1
+            ),
         )
 
     def state(self) -> list[Arrays]:
@@ -85,7 +85,10 @@ class Hogwild(Solver):
     def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> Sums:
         alpha = self.model.alpha
         loss, _ = self.trainer.train(
-            data, order, self.batch_size, "descent", rate, alpha, lock_free=True
+            data,
+            order,
+            self.batch_size,
+            Optimizer("descent", rate, alpha=alpha, input_l1=self.model.input_l1, lock_free=True),
         )
         # A step never sees all the weights, so the penalty is that of the last ones.
         return loss, self.weights.penalty(alpha) * len(rows) / min(self.batch_size, len(rows))

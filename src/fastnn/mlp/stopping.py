@@ -8,9 +8,9 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import train_test_split
 
 from fastnn._arrays import Array
-from fastnn._core.dataset import Dataset
-from fastnn._core.network import Network
-from fastnn._core.prediction import Overflow, predict
+from fastnn._core.nn.dataset import Dataset
+from fastnn._core.nn.network import Network
+from fastnn._core.nn.prediction import Overflow, predict
 from fastnn.mlp.parameters import Parameters
 from fastnn.mlp.targets import Targets
 from fastnn.mlp.weights import Weights

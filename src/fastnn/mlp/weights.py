@@ -8,8 +8,8 @@ import numpy as np
 
 from fastnn import init
 from fastnn._arrays import Floats, require_memory
-from fastnn._core.buffers import empty_floats
-from fastnn._core.network import Network, stride_for
+from fastnn._core.nn.network import Network, stride_for
+from fastnn._core.runtime.buffers import empty_floats
 from fastnn.mlp.parameters import Parameters
 
 Arrays = dict[str, list[Floats]]  # by attribute name, then by layer
@@ -76,7 +76,13 @@ def _unpadded(view: Floats) -> Floats:
 def network_of(arrays: Arrays, model: Parameters, dropout: Sequence[float] = ()) -> Network:
     norms = [arrays.get(name, ()) for name in NORMS] if "bn_scales_" in arrays else []
     return Network(
-        arrays["coefs_"], arrays["intercepts_"], norms, model.activation, model._loss_name, dropout
+        arrays["coefs_"],
+        arrays["intercepts_"],
+        norms,
+        model.activation,
+        model._loss_name,
+        None,
+        dropout,
     )
 
 

@@ -8,9 +8,9 @@ from scipy import sparse
 
 from fastnn._arrays import Array, readable, require_memory
 from fastnn._blas import each, one_blas_thread
-from fastnn._core.buffers import empty_floats
-from fastnn._core.projection import rough_projection
-from fastnn._core.rescaling import rescale, scale_entries
+from fastnn._core.runtime.buffers import empty_floats
+from fastnn._core.stats.projection import project_float32
+from fastnn._core.stats.rescaling import rescale, scale_entries
 from fastnn._estimator import in_configured_interface
 from fastnn.preprocessing import _products
 from fastnn.preprocessing._lapack import THREADED_SIDE
@@ -129,7 +129,7 @@ def _project_in_float32(X: Any, form: Affine, out: Array, keep_zeros: bool) -> b
     if keep_zeros:
         bias = bias - np.einsum("i,ij->j", mean, matrix) * scale
     return all(
-        rough_projection(
+        project_float32(
             block, None if keep_zeros else mean, weights, bias.astype(np.float32), out[rows]
         )
         for rows, block in _products.dense_blocks(X, len(scale))

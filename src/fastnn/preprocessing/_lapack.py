@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 
 from fastnn._arrays import Array
 from fastnn._blas import each, one_blas_thread
-from fastnn._core.tridiagonal import tridiagonal_form
+from fastnn._core.stats.tridiagonal import tridiagonal_form
 
 THREADED_SIDE = 1200  # from here on, a decomposition repays waking BLAS's threads
 ROTATED_AT_ONCE = 512  # eigenvectors; SciPy copies them twice

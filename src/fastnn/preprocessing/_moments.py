@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from fastnn._arrays import Array, readable
-from fastnn._core.errands import run_each
-from fastnn._core.moments import column_moments, stored_sums
+from fastnn._core.runtime.parallel_map import parallel_map
+from fastnn._core.stats.moments import column_moments, stored_sums
 
 EPS = float(np.finfo(np.float64).eps)
 INFINITY_MESSAGE = "Input X contains infinity."
@@ -80,7 +80,7 @@ def moments_of(X: Any, weights: Array | None = None) -> Moments:
         parts = 2 ** int(np.log2(np.clip(X.nnz / max(2**17, 100 * X.shape[1]), 1, 8)))
         edges = pairwise(X.shape[0] * part // parts for part in range(parts + 1))
         of_rows = partial(_sparse_moments, X, weights, precision)
-        moments = reduce(Moments.merge, run_each(of_rows, edges))
+        moments = reduce(Moments.merge, parallel_map(of_rows, edges))
     else:
         moments = Moments(len(X), *precision, *column_moments(X, weights))
     if moments.low.min() == -np.inf or moments.high.max() == np.inf:

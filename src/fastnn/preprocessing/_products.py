@@ -13,10 +13,10 @@ from scipy.sparse.linalg import LinearOperator
 
 from fastnn._arrays import Array, readable, require_memory
 from fastnn._blas import each, summed
-from fastnn._core.projection import rough_scatter
-from fastnn._core.rescaling import rescale
-from fastnn._core.sparse_scatter import scatter_times_vector
-from fastnn._core.team import max_threads
+from fastnn._core.runtime.team import max_threads
+from fastnn._core.stats.projection import scatter_float32
+from fastnn._core.stats.rescaling import rescale
+from fastnn._core.stats.sparse_scatter import scatter_times_vector
 from fastnn.preprocessing._lapack import require_32_bit_sizes
 from fastnn.preprocessing._moments import Moments, without_duplicates
 
@@ -93,7 +93,7 @@ def float32_scatter_of(X: Any, moments: Moments, skip_zeros: bool) -> tuple[Arra
     The error is relative to the diagonal, whose exact values are known and show its size.
     """
     blocks = dense_blocks(X, X.shape[1] // 2)
-    parts = (rough_scatter(block, moments.mean, skip_zeros) for _, block in blocks)
+    parts = (scatter_float32(block, moments.mean, skip_zeros) for _, block in blocks)
     scatter = reduce(iadd, parts)
     varies = moments.squares > 0
     errors = np.abs(scatter.diagonal()[varies] / moments.squares[varies] - 1)

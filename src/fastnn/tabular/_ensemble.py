@@ -11,7 +11,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._arrays import Array
-from fastnn._core.errands import run_each
+from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._estimator import Estimator
 from fastnn._rules import RANDOM_STATE, Rule, integer, sequence_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
@@ -169,7 +169,7 @@ def _rules_for(network: type) -> dict[str, Rule]:
 def _each(function: Callable[[Any], Any], networks: list[Any], data: Rows) -> list[Any]:
     """Small steps do not pay for a team's barriers, so small networks train side by side."""
     if data.X.size <= SIDE_BY_SIDE_VALUES:
-        return run_each(function, networks)
+        return parallel_map(function, networks)
     return [function(network) for network in networks]
 
 

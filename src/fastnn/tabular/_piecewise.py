@@ -8,7 +8,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._arrays import Array, Floats
-from fastnn._core.piecewise import LARGEST, encode
+from fastnn._core.stats.piecewise import LARGEST, encode
 from fastnn._estimator import Estimator
 from fastnn._rules import integer
 

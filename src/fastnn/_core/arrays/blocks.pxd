@@ -1,0 +1,63 @@
+# Blocks of a user's array as float or double rows, for kernels that compute in float64.
+
+from cython cimport floating
+
+from fastnn._core.arrays.strided cimport (
+    StridedArray, Window, has_plain_rows, read_doubles, read_floats,
+)
+from fastnn._core.runtime.simd cimport (
+    LANES, dload_upto, dstore_upto, dvec, load_upto, narrow, store_upto, widen_high, widen_low,
+)
+
+cdef enum:
+    HALF = LANES // 2
+    BUFFER_VALUES = 4096  # room for a block that has to be converted or transposed
+
+
+cdef inline bint fits_float(const StridedArray* m) noexcept nogil:
+    """Whether float32 holds every value of the dtype."""
+    return m.itemsize <= (4 if m.kind == b"f" else 2)
+
+
+cdef inline Window window_of(
+    Py_ssize_t first, Py_ssize_t rows, Py_ssize_t first_column, Py_ssize_t columns
+) noexcept nogil:
+    cdef Window window
+    window.order, window.first, window.rows = NULL, first, rows
+    window.first_column, window.columns = first_column, columns
+    return window
+
+
+cdef inline const floating* view(
+    const StridedArray* m, Window window, floating* buffer, Py_ssize_t* stride
+) noexcept nogil:
+    """The window's rows: in place if they are plain, else in `buffer`, a float* if `fits_float`."""
+    if has_plain_rows(m):
+        stride[0] = m.row_step // m.itemsize
+        return <const floating*>(m.data + window.first * m.row_step) + window.first_column
+    cdef StridedArray source = m[0]
+    stride[0] = window.columns
+    if m.row_step == window.columns * m.column_step:  # one long row converts faster
+        source.data += window.first * m.row_step
+        window = window_of(0, 1, window.first_column, window.rows * window.columns)
+    if floating is float:
+        read_floats(&source, window, buffer, stride[0])
+    else:
+        read_doubles(&source, window, buffer, stride[0])
+    return buffer
+
+
+cdef inline void load_wide(const floating* p, Py_ssize_t count, dvec* halves) noexcept nogil:
+    """The first min(count, LANES) values, as two dvecs."""
+    if floating is float:
+        halves[0], halves[1] = widen_low(load_upto(p, count)), widen_high(load_upto(p, count))
+    else:
+        halves[0], halves[1] = dload_upto(p, count), dload_upto(p + HALF, count - HALF)
+
+
+cdef inline void store_wide(floating* p, const dvec* halves, Py_ssize_t count) noexcept nogil:
+    if floating is float:
+        store_upto(p, narrow(halves[0], halves[1]), count)
+    else:
+        dstore_upto(p, halves[0], count)
+        dstore_upto(p + HALF, halves[1], count - HALF)

@@ -1,7 +1,0 @@
-from collections.abc import Callable, Iterable
-from typing import TypeVar
-
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
-
-def run_each(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]: ...

@@ -1,0 +1,70 @@
+from fastnn._core.gemm.microkernels cimport PANEL_VECTORS, Operand, SparseRows
+from fastnn._core.runtime.simd cimport LANES, ceil_div
+from fastnn._core.runtime.team cimport Span, share, span
+
+
+cdef struct OutputTile:  # finished rows of one panel, still in the nearest cache
+    const float* data
+    Py_ssize_t stride
+    Span rows
+    Span columns
+    Py_ssize_t panel
+
+
+ctypedef void (*Epilogue)(void* context, const OutputTile* sums) noexcept nogil
+
+
+cdef struct Gemm:  # bias + a @ b
+    Operand a  # rows by depth
+    const SparseRows* lists  # if set, stands for `a`, and b.column_step must be 1
+    Operand b  # depth by columns; one of its steps is 1
+    Py_ssize_t depth
+    Py_ssize_t columns
+    bint skip_zeros  # look for zeros in `a`, one of whose steps must then be 1
+    bint b_is_padded  # its rows are whole aligned vectors
+    const float* bias  # or NULL
+    # The result goes to `c`, in whole vectors, or if that is NULL to `epilogue`.
+    float* c
+    Py_ssize_t c_stride
+    Epilogue epilogue
+    void* context
+
+
+# Bytes of working memory, aligned to a cache line, that each thread needs for `gemm`.
+cdef Py_ssize_t scratch_bytes() noexcept nogil
+# Compute some rows of some panels, on the calling thread.
+cdef void gemm(const Gemm* args, Span rows, Span panels, void* scratch) noexcept nogil
+
+
+cdef inline Operand operand(
+    const float* data, Py_ssize_t row_step, Py_ssize_t column_step
+) noexcept nogil:
+    cdef Operand result
+    result.data, result.row_step, result.column_step = data, row_step, column_step
+    return result
+
+
+cdef inline Gemm gemm_of(
+    Operand a, Operand b, Py_ssize_t depth, Py_ssize_t columns
+) noexcept nogil:
+    """A product with every option off. The caller still sets `c` or `epilogue`."""
+    cdef Gemm p
+    p.a, p.b, p.depth, p.columns = a, b, depth, columns
+    p.skip_zeros = p.b_is_padded = False
+    p.lists, p.bias, p.c, p.c_stride, p.epilogue, p.context = NULL, NULL, NULL, 0, NULL, NULL
+    return p
+
+
+cdef inline Py_ssize_t count_panels(Py_ssize_t columns) noexcept nogil:
+    return ceil_div(columns, PANEL_VECTORS * LANES)
+
+
+cdef inline Span columns_of(Span panels, Py_ssize_t columns) noexcept nogil:
+    """Panels share the vectors evenly, since a narrow one runs below full speed."""
+    cdef Py_ssize_t vectors = ceil_div(columns, LANES), count = count_panels(columns)
+    if count == 1:
+        return span(panels.start * columns, panels.stop * columns)
+    return span(
+        min(columns, share(vectors, panels.start, count).start * LANES),
+        min(columns, share(vectors, panels.stop, count).start * LANES),
+    )

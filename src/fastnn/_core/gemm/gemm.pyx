@@ -1,0 +1,348 @@
+"""The matrix product C = bias + A B, for A (rows, depth) and B (depth, columns).
+
+It blocks the operands for the cache, and picks a microkernel for each block:
+
+    for each block I of up to ROWS rows                 gemm           C[I, J] stays in L2
+        for each panel J of up to eight vectors
+            for each block K of up to DEPTH terms       gemm_panel     B[K, J] stays in L1
+                C[I, J] += A[I, K] B[K, J]              a microkernel  a few rows in registers
+"""
+
+cimport numpy as cnp
+from libc.stdint cimport uint64_t
+
+from fastnn._core.gemm.microkernels cimport (
+    DEPTH, NARROW_TILE_ROWS, TILE_ROWS, Operand, PanelPass, SparseRows, compressed_tile, dense_tile,
+)
+from fastnn._core.gemm.sparsity cimport (
+    DENSE, PAIRED, SINGLE, Microkernel, Nonzeros, fastest_kernel, find_nonzeros,
+)
+from fastnn._core.runtime.buffers cimport aligned_empty
+from fastnn._core.runtime.simd cimport (
+    LANES, REGISTERS, ceil_div, load_upto, round_up, splat, store, store_upto, transpose, vec,
+)
+from fastnn._core.runtime.team cimport Span, Team, next_ticket, run, share, span, team_size
+
+cnp.import_array()
+
+cdef enum:
+    ROWS = 288  # of a block: its sums stay in L2
+    MASK_BLOCKS = 64  # depth blocks whose masks are kept from one panel to the next
+    WIDEST_PANEL = 128  # floats, on any instruction set
+    FEW_ROWS = 5  # so few do not repay a copy of b
+
+cdef struct Scratch:
+    float packed[DEPTH * WIDEST_PANEL]
+    float start[WIDEST_PANEL]
+    float sums[ROWS * WIDEST_PANEL]
+    uint64_t masks[MASK_BLOCKS][ROWS]
+    Nonzeros nonzeros[MASK_BLOCKS]
+
+
+cdef Py_ssize_t scratch_bytes() noexcept nogil:
+    return round_up(sizeof(Scratch), 64)
+
+
+cdef void pack(
+    const float* b, Py_ssize_t stride, Py_ssize_t depth, Py_ssize_t width, float* out
+) noexcept nogil:
+    cdef Py_ssize_t k, j, vectors = ceil_div(width, LANES)
+    for k in range(depth):
+        for j in range(vectors):
+            store(out, load_upto(b + k * stride + j * LANES, width - j * LANES))
+            out += LANES
+
+
+cdef void pack_transposed(
+    const float* b, Py_ssize_t stride, Py_ssize_t depth, Py_ssize_t width, float* out
+) noexcept nogil:
+    cdef vec square[LANES]
+    cdef Py_ssize_t i, j, k, band, vectors = ceil_div(width, LANES)
+    for j in range(vectors):
+        for band in range(ceil_div(depth, LANES)):
+            k = band * LANES
+            for i in range(<int>LANES):
+                square[i] = (
+                    load_upto(b + (j * LANES + i) * stride + k, depth - k)
+                    if j * LANES + i < width else splat(0)
+                )
+            transpose(square)
+            for i in range(<int>LANES):
+                store(out + ((k + i) * vectors + j) * LANES, square[i])
+
+
+cdef inline void compressed_rows(
+    PanelPass p, Span rows, const uint64_t* masks, const SparseRows* lists, int height, int vectors
+) noexcept nogil:
+    if vectors == 8:
+        compressed_tile(p, rows, masks, lists, height, 8)
+    elif vectors == 7:
+        compressed_tile(p, rows, masks, lists, height, 7)
+    elif vectors == 6:
+        compressed_tile(p, rows, masks, lists, height, 6)
+    elif vectors == 5:
+        compressed_tile(p, rows, masks, lists, height, 5)
+    elif vectors == 4:
+        compressed_tile(p, rows, masks, lists, height, 4)
+    elif vectors == 3:
+        compressed_tile(p, rows, masks, lists, height, 3)
+    elif vectors == 2:
+        compressed_tile(p, rows, masks, lists, height, 2)
+    else:
+        compressed_tile(p, rows, masks, lists, height, 1)
+
+
+cdef void listed_rows(const PanelPass* p, Span rows, SparseRows lists, int vectors) noexcept nogil:
+    compressed_rows(p[0], rows, NULL, &lists, 1, vectors)
+
+
+cdef void masked_rows(
+    const PanelPass* p, Span rows, const uint64_t* masks, int vectors
+) noexcept nogil:
+    cdef PanelPass known = p[0]  # the usual cases get loops of their own, with these as constants
+    if p.last_lanes < LANES:
+        compressed_rows(known, rows, masks, NULL, 1, vectors)
+    elif p.a.column_step == 1:
+        known.last_lanes, known.a.column_step = LANES, 1
+        compressed_rows(known, rows, masks, NULL, 1, vectors)
+    else:
+        known.last_lanes = LANES
+        compressed_rows(known, rows, masks, NULL, 1, vectors)
+
+
+cdef void paired_rows(
+    const PanelPass* p, Span rows, const uint64_t* masks, int vectors
+) noexcept nogil:
+    cdef PanelPass known = p[0]
+    cdef Span even = span(rows.start, rows.stop - (rows.stop - rows.start) % 2)
+    known.last_lanes = LANES
+    if p.a.column_step == 1:
+        known.a.column_step = 1
+        compressed_rows(known, even, masks, NULL, 2, vectors)
+    else:
+        known.a.row_step = 1
+        compressed_rows(known, even, masks, NULL, 2, vectors)
+    if even.stop < rows.stop:
+        masked_rows(p, span(even.stop, rows.stop), masks, vectors)
+
+
+cdef void unmasked_rows(const PanelPass* p, Span rows, int vectors) noexcept nogil:
+    cdef uint64_t masks[ROWS]
+    cdef Py_ssize_t row
+    for row in range(rows.start, rows.stop):
+        masks[row] = ~0ULL >> (DEPTH - p.depth)
+    if rows.start < rows.stop:
+        masked_rows(p, rows, masks, vectors)
+
+
+cdef inline void dense_band(
+    const PanelPass* p, Py_ssize_t row, int rows, int vectors
+) noexcept nogil:
+    cdef int done = 0, left
+    while done < vectors:
+        left = vectors - done
+        if REGISTERS == 32 and left >= 4 and left != 5:
+            dense_tile(p, row, done * LANES, rows, 4)
+            done += 4
+        elif REGISTERS == 32 and left >= 3:
+            dense_tile(p, row, done * LANES, rows, 3)
+            done += 3
+        elif left >= 2:
+            dense_tile(p, row, done * LANES, rows, 2)
+            done += 2
+        else:
+            dense_tile(p, row, done * LANES, rows, 1)
+            done += 1
+
+
+cdef void dense_rows(const PanelPass* p, Span rows, int vectors) noexcept nogil:
+    cdef Py_ssize_t row = rows.start
+    while vectors == 1 and row + NARROW_TILE_ROWS <= rows.stop:
+        dense_tile(p, row, 0, NARROW_TILE_ROWS, 1)
+        row += NARROW_TILE_ROWS
+    while row + TILE_ROWS <= rows.stop:
+        dense_band(p, row, TILE_ROWS, vectors)
+        row += TILE_ROWS
+    if row + 4 <= rows.stop:
+        dense_band(p, row, 4, vectors)
+        row += 4
+    if row + 2 <= rows.stop:
+        dense_band(p, row, 2, vectors)
+        row += 2
+    unmasked_rows(p, span(row, rows.stop), vectors)
+
+
+cdef inline void point_at_b(
+    const Gemm* args, Py_ssize_t k, Span columns, bint copy, PanelPass* p, Scratch* scratch
+) noexcept nogil:
+    cdef Operand b = args.b
+    cdef Py_ssize_t width = columns.stop - columns.start
+    p.b = b.data + k * b.row_step + columns.start * b.column_step
+    p.b_stride, p.last_lanes = b.row_step, LANES
+    cdef bint as_if_packed = b.row_step == width and (<size_t>p.b | 4 * width) % (4 * LANES) == 0
+    if b.column_step != 1:
+        pack_transposed(p.b, b.column_step, p.depth, width, scratch.packed)
+    elif copy and not as_if_packed:
+        pack(p.b, b.row_step, p.depth, width, scratch.packed)
+    else:
+        if not args.b_is_padded:
+            p.last_lanes = (width - 1) % LANES + 1
+        return
+    p.b, p.b_stride = scratch.packed, round_up(width, LANES)
+
+
+cdef void gemm_panel(
+    const Gemm* args, Span block, Py_ssize_t panel, bint has_masks, Scratch* scratch
+) noexcept nogil:
+    """C[I, J] = bias[J] + the sum over K of A[I, K] B[K, J], in one pass for each K.
+
+    A pass reads the sums so far from `p.source` (at first the bias) and writes `p.target`. The
+    last writes C itself, or else hands the epilogue a few rows at a time, while they are in L1.
+    `has_masks` says that the panel before this one has found the zeros of A[I].
+    """
+    cdef Span columns = columns_of(span(panel, panel + 1), args.columns)
+    cdef Py_ssize_t rows = block.stop - block.start, width = columns.stop - columns.start
+    cdef int vectors = ceil_div(width, LANES)
+    cdef bint by_rows = args.lists != NULL or rows <= FEW_ROWS
+    cdef Py_ssize_t passes = 1 if args.lists else ceil_div(args.depth, DEPTH)
+    cdef Py_ssize_t block_depth = DEPTH, index, j, k, slot, row, step
+    cdef Microkernel kernel
+    cdef SparseRows lists
+    cdef PanelPass p
+    cdef OutputTile sums
+
+    if args.lists or args.a.column_step != 1:  # no need to start on a whole vector
+        block_depth = ceil_div(args.depth, passes)
+    for j in range(vectors):
+        store(
+            scratch.start + j * LANES,
+            load_upto(args.bias + columns.start + j * LANES, width - j * LANES)
+            if args.bias else splat(0),
+        )
+    p.a, p.source, p.source_stride = args.a, scratch.start, 0
+    p.target, p.target_stride = scratch.sums, vectors * LANES
+    if args.lists:
+        lists = args.lists[0]
+        lists.heads += block.start
+
+    for index in range(passes):
+        k, slot, kernel = index * block_depth, index % MASK_BLOCKS, DENSE
+        p.depth = min(block_depth, args.depth - k)
+        if not args.lists:
+            p.a.data = args.a.data + block.start * p.a.row_step + k * p.a.column_step
+        # In a narrow product, finding the zeros costs what skipping them saves.
+        if args.skip_zeros and not args.lists and (by_rows or args.columns > 4 * LANES):
+            if not has_masks or passes > MASK_BLOCKS:
+                scratch.nonzeros[slot] = find_nonzeros(&p, rows, scratch.masks[slot])
+            if not by_rows:
+                kernel = fastest_kernel(scratch.nonzeros[slot], rows, p.depth, vectors)
+            elif scratch.nonzeros[slot].in_rows >= 0:
+                kernel = SINGLE
+        point_at_b(args, k, columns, not by_rows and not args.b_is_padded, &p, scratch)
+
+        step = rows
+        if index == passes - 1 and args.c:
+            p.target = args.c + block.start * args.c_stride + columns.start
+            p.target_stride = args.c_stride
+        elif index == passes - 1:
+            step = TILE_ROWS * (2 if vectors > 4 and args.depth > DEPTH else 4)
+        row = 0
+        while row < rows:
+            sums.rows = span(row, min(rows, row + step))
+            if args.lists:
+                listed_rows(&p, sums.rows, lists, vectors)
+            elif kernel == SINGLE:
+                masked_rows(&p, sums.rows, scratch.masks[slot], vectors)
+            elif kernel == PAIRED:
+                paired_rows(&p, sums.rows, scratch.masks[slot], vectors)
+            elif by_rows:
+                unmasked_rows(&p, sums.rows, vectors)
+            else:
+                dense_rows(&p, sums.rows, vectors)
+            if index == passes - 1 and not args.c:
+                sums.data, sums.stride = p.target + row * p.target_stride, p.target_stride
+                sums.rows = span(block.start + row, block.start + sums.rows.stop)
+                sums.columns, sums.panel = columns, panel
+                args.epilogue(args.context, &sums)
+            row += step
+        p.source, p.source_stride = p.target, p.target_stride
+
+
+cdef void gemm(const Gemm* args, Span rows, Span panels, void* scratch) noexcept nogil:
+    cdef Py_ssize_t count = rows.stop - rows.start, panel, top = rows.start, height
+    if count <= 0:
+        return
+    height = count if count <= ROWS else round_up(ceil_div(count, ceil_div(count, ROWS)), 48)
+    while top < rows.stop:
+        for panel in range(panels.start, panels.stop):
+            gemm_panel(
+                args, span(top, min(rows.stop, top + height)), panel, panel > panels.start,
+                <Scratch*>scratch,
+            )
+        top += height
+
+
+cdef struct MatmulJob:
+    Gemm args
+    Py_ssize_t rows
+    float* out
+    char* scratch
+
+
+cdef void copy_out(void* context, const OutputTile* sums) noexcept nogil:
+    cdef MatmulJob* job = <MatmulJob*>context
+    cdef Py_ssize_t row, j, width = sums.columns.stop - sums.columns.start
+    cdef const float* source = sums.data
+    for row in range(sums.rows.start, sums.rows.stop):
+        for j in range(ceil_div(width, LANES)):
+            store_upto(
+                job.out + row * job.args.columns + sums.columns.start + j * LANES,
+                load_upto(source + j * LANES, LANES),
+                width - j * LANES,
+            )
+        source += sums.stride
+
+
+cdef void matmul_task(void* context, Team* team) noexcept nogil:
+    cdef MatmulJob* job = <MatmulJob*>context
+    cdef Py_ssize_t blocks = round_up(ceil_div(job.rows, ROWS), team.size)
+    cdef Py_ssize_t ticket = next_ticket(team)
+    while ticket < blocks:
+        gemm(
+            &job.args, share(job.rows, ticket, blocks),
+            span(0, count_panels(job.args.columns)), job.scratch + team.rank * scratch_bytes(),
+        )
+        ticket = next_ticket(team)
+
+
+cdef Operand operand_of(cnp.ndarray array, str name) except *:
+    if not (
+        array.ndim == 2
+        and cnp.PyArray_TYPE(array) == cnp.NPY_FLOAT32
+        and cnp.PyArray_ISBEHAVED_RO(array)
+        and cnp.PyArray_SIZE(array) > 0
+    ):
+        raise ValueError(f"{name} must be a 2-D float32 array that is not empty.")
+    cdef Py_ssize_t row_step = array.strides[0] // 4 if array.shape[0] > 1 else 1
+    cdef Py_ssize_t column_step = array.strides[1] // 4 if array.shape[1] > 1 else 1
+    if row_step != 1 and column_step != 1:
+        raise ValueError(f"{name} must be contiguous along one axis.")
+    return operand(<const float*>array.data, row_step, column_step)
+
+
+def matmul(cnp.ndarray a not None, cnp.ndarray b not None, bint skip_zeros=True):
+    """a @ b in float32 on our own team, for loops where BLAS's threads would starve it."""
+    cdef MatmulJob job
+    job.args = gemm_of(operand_of(a, "a"), operand_of(b, "b"), a.shape[1], b.shape[1])
+    if a.shape[1] != b.shape[0]:
+        raise ValueError(f"a has {a.shape[1]} columns, but b has {b.shape[0]} rows.")
+    cdef cnp.npy_intp[2] shape = [a.shape[0], b.shape[1]]
+    cdef int threads = team_size(<double>shape[0] * shape[1] * a.shape[1] / (4000 * LANES))
+    cdef cnp.npy_intp size = threads * scratch_bytes()
+    cdef cnp.ndarray out = aligned_empty(2, shape, cnp.NPY_FLOAT32)
+    cdef cnp.ndarray scratch = aligned_empty(1, &size, cnp.NPY_UINT8)
+    job.args.skip_zeros, job.args.epilogue, job.args.context = skip_zeros, copy_out, &job
+    job.rows, job.out, job.scratch = shape[0], <float*>out.data, scratch.data
+    with nogil:
+        run(matmul_task, &job, threads)
+    return out

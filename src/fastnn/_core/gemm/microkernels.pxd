@@ -1,0 +1,154 @@
+# The two inner kernels of every matrix product. Both add a sum's terms in order of depth, so
+# they give the same bits. Tile sizes must be constants at the call, to keep sums in registers.
+
+from libc.stdint cimport int32_t, uint64_t
+
+from fastnn._core.runtime.simd cimport (
+    LANES, held, held_address, load, load_upto, lowest_bit, muladd, prefetch_near, splat, store,
+    vec,
+)
+from fastnn._core.runtime.team cimport Span
+
+cdef enum:
+    DEPTH = 64  # of a pass: one mask word a row, and a panel of b that stays in L1
+    TILE_ROWS = 6
+    NARROW_TILE_ROWS = 8  # of a tile that is one vector wide
+    PANEL_VECTORS = 8  # enough independent sums to hide the latency of two FMA units
+
+
+cdef struct Operand:
+    const float* data
+    Py_ssize_t row_step  # in floats
+    Py_ssize_t column_step
+
+
+cdef struct SparseRows:  # a sparse matrix: each row is a linked list of entries that ends at -1
+    int32_t* heads
+    int32_t* following
+    int32_t* columns
+    float* values
+
+
+cdef struct PanelPass:  # target = source + a @ b, on one panel of columns
+    Operand a
+    const float* b
+    Py_ssize_t b_stride
+    Py_ssize_t depth
+    Py_ssize_t last_lanes  # how much of the panel's last vector may be read in b
+    const float* source
+    Py_ssize_t source_stride
+    float* target
+    Py_ssize_t target_stride
+
+
+cdef inline void dense_tile(
+    const PanelPass* p, Py_ssize_t row, Py_ssize_t column, int rows, int vectors
+) noexcept nogil:
+    cdef vec sums[NARROW_TILE_ROWS][4]
+    cdef vec weights[4]
+    cdef vec factor
+    cdef const float* a = p.a.data + row * p.a.row_step
+    cdef const float* b = p.b + column
+    cdef const float* source = p.source + row * p.source_stride + column
+    cdef float* target = p.target + row * p.target_stride + column
+    cdef Py_ssize_t left = p.depth, target_stride = p.target_stride
+    cdef int i, j
+    for i in range(rows):
+        for j in range(vectors):
+            sums[i][j] = load(source + j * LANES)
+        source += p.source_stride
+    while True:  # the depth is never 0
+        for j in range(vectors):
+            weights[j] = load(b + j * LANES)
+        for i in range(rows):
+            factor = splat(a[i * p.a.row_step])
+            for j in range(vectors):
+                sums[i][j] = muladd(factor, weights[j], sums[i][j])
+        a += p.a.column_step
+        b += p.b_stride
+        left -= 1
+        if left == 0:
+            break
+    for i in range(rows):
+        for j in range(vectors):
+            store(target + j * LANES, sums[i][j])
+        target += target_stride
+
+
+cdef inline float* advanced(const float* p, Py_ssize_t n_bytes) noexcept nogil:
+    """Offsets in bytes spare the inner loop an instruction for each address."""
+    return <float*>(<const char*>p + n_bytes)
+
+
+cdef inline void add_term(
+    vec* sums, const float* a, Py_ssize_t a_step, const float* b, int height, int vectors,
+    Py_ssize_t last_lanes,
+) noexcept nogil:
+    cdef vec factors[2]
+    cdef vec weights
+    cdef int i, j
+    b = held_address(b)
+    for i in range(height):
+        factors[i] = splat(a[i * a_step])
+    for j in range(vectors):
+        weights = load_upto(b + j * LANES, last_lanes if j + 1 == vectors else LANES)
+        if height > 1:
+            weights = held(weights)
+        for i in range(height):
+            sums[i * vectors + j] = muladd(factors[i], weights, sums[i * vectors + j])
+
+
+cdef inline void prefetch_a(const float* a, Py_ssize_t row, Operand steps) noexcept nogil:
+    """A row's share of the lines of `a` that come next. The hardware cannot guess them."""
+    cdef Py_ssize_t i, step = 16 if steps.column_step == 1 else steps.column_step
+    a += 2 * steps.row_step if steps.column_step == 1 else 16 + (row & 15) * (DEPTH // 16) * step
+    for i in range(DEPTH // 16):
+        prefetch_near(a + i * step)
+
+
+cdef inline void compressed_tile(
+    PanelPass p, Span rows, const uint64_t* masks, const SparseRows* lists, int height, int vectors
+) noexcept nogil:
+    """A row at a time, over its list if there are lists, else over the set bits of its mask.
+
+    With a height of 2, pairs of rows share each load of b, over the bits that either has.
+    """
+    cdef vec sums[2 * PANEL_VECTORS]
+    cdef const float* a = p.a.data + rows.start * p.a.row_step
+    cdef const float* source = p.source + rows.start * p.source_stride
+    cdef float* target = p.target + rows.start * p.target_stride
+    cdef Py_ssize_t row = rows.start, k, entry
+    cdef Py_ssize_t a_bytes = 4 * p.a.column_step, b_bytes = 4 * p.b_stride
+    cdef uint64_t nonzeros
+    cdef int i, j
+    while row < rows.stop:
+        for i in range(height):
+            for j in range(vectors):
+                sums[i * vectors + j] = load(source + j * LANES)
+            source += p.source_stride
+        if lists:
+            entry = lists.heads[row]
+            while entry >= 0:
+                k = lists.columns[entry]
+                add_term(
+                    sums, lists.values + entry, 0, advanced(p.b, k * b_bytes), 1, vectors,
+                    p.last_lanes,
+                )
+                entry = lists.following[entry]
+        else:
+            nonzeros = 0
+            for i in range(height):
+                prefetch_a(a + i * p.a.row_step, row + i, p.a)
+                nonzeros |= masks[row + i]
+            while nonzeros:
+                k = lowest_bit(nonzeros)
+                add_term(
+                    sums, advanced(a, k * a_bytes), p.a.row_step, advanced(p.b, k * b_bytes),
+                    height, vectors, p.last_lanes,
+                )
+                nonzeros &= nonzeros - 1
+        for i in range(height):
+            for j in range(vectors):
+                store(target + j * LANES, sums[i * vectors + j])
+            target += p.target_stride
+        a, row = a + height * p.a.row_step, row + height

@@ -1,0 +1,114 @@
+from libc.stdint cimport int32_t, uint64_t
+
+from fastnn._core.arrays.matrix_view cimport MatrixView
+from fastnn._core.arrays.strided cimport StridedArray
+from fastnn._core.gemm.microkernels cimport SparseRows
+from fastnn._core.nn.dropout cimport Dropout
+from fastnn._core.runtime.arena cimport Arena
+from fastnn._core.runtime.simd cimport (
+    LANES, as_bits, from_bits, load, load_upto, nonzero_lanes, prefetch, usplat, uvec, vec,
+)
+from fastnn._core.runtime.team cimport Span, span
+
+
+cdef struct DatasetView:
+    Py_ssize_t rows
+    Py_ssize_t features
+    StridedArray values  # X, or the stored values of a CSR matrix as one row
+    float divisor
+    const double* offset  # or NULL. A row is read as (x / divisor - offset) * scale
+    const double* scale  # or NULL, and then so is the offset
+    const void* starts  # CSR's indptr, or NULL
+    const void* indices
+    bint wide_indices
+    bint as_lists  # sparse enough that a batch is not worth scattering
+    Py_ssize_t longest_row
+    const Py_ssize_t* labels  # for softmax
+    Py_ssize_t classes  # above every label
+    const float* targets  # for the other losses
+    Py_ssize_t outputs
+    const float* weights  # or NULL
+
+
+cdef struct Rows:  # order[first:first + count], or first:first + count if `order` is NULL
+    const Py_ssize_t* order
+    Py_ssize_t first
+    Py_ssize_t count
+
+
+cdef struct Batch:  # gathered rows: in `dense`, or if that has no data in `by_row`
+    MatrixView dense
+    Py_ssize_t middle  # the first feature of the second half; past the last if they are not halved
+    Py_ssize_t capacity
+    SparseRows by_row  # a list for each row's first half, then one for each row's second
+    SparseRows by_feature
+    int32_t* touched  # the features whose lists are not empty
+    Py_ssize_t touched_count  # -1 before the first use
+
+
+cdef struct Prefetcher:  # rows of the next batch, fetched a few at a time while this one trains
+    const DatasetView* source
+    Rows rows
+    Span features
+    double pace  # rows for each unit of other work
+    double due
+
+
+cdef class Dataset:
+    cdef DatasetView source
+    cdef object arrays
+    cdef Rows select(self, order) except *
+    cdef refuse_values(self)
+
+
+cdef Batch take_batch(
+    Arena* arena, const DatasetView* source, Py_ssize_t rows, bint as_lists, bint training
+) noexcept
+# Read a part of the rows into the batch: of CSR rows, all features. False if a value is not finite.
+cdef bint gather(
+    const DatasetView* source, Rows rows, Span part, Span features, Dropout dropout, uint64_t key,
+    Py_ssize_t position, Batch* batch,
+) noexcept nogil
+cdef void link_by_feature(Batch* batch, Py_ssize_t rows, Py_ssize_t features) noexcept nogil
+
+
+cdef inline Py_ssize_t row_number(Rows rows, Py_ssize_t i) noexcept nogil:
+    return rows.order[rows.first + i] if rows.order else rows.first + i
+
+
+cdef inline Rows some_of(Rows rows, Span part) noexcept nogil:
+    rows.first, rows.count = rows.first + part.start, part.stop - part.start
+    return rows
+
+
+cdef inline bint all_finite(const float* values, Py_ssize_t count) noexcept nogil:
+    cdef uvec residue = usplat(0)
+    cdef Py_ssize_t j = 0
+    cdef vec x
+    while j + LANES <= count:
+        x, j = load(values + j), j + LANES
+        residue |= as_bits(x - x)
+    if j < count:
+        x = load_upto(values + j, count - j)
+        residue |= as_bits(x - x)
+    return not nonzero_lanes(from_bits(residue))
+
+
+cdef inline void prefetch_rows(Prefetcher* prefetcher, Py_ssize_t work) noexcept nogil:
+    cdef const DatasetView* source = prefetcher.source
+    cdef Py_ssize_t row, line, size = source.values.itemsize
+    cdef const char* first
+    prefetcher.due += work * prefetcher.pace
+    while prefetcher.due > 0 and prefetcher.rows.count > 0 and not source.starts:
+        row = row_number(prefetcher.rows, 0)
+        first = source.values.data + row * source.values.row_step + prefetcher.features.start * size
+        for line in range(
+            ((prefetcher.features.stop - prefetcher.features.start) * size + 126) // 64
+        ):
+            prefetch(first + 64 * line)
+        if source.labels:
+            prefetch(source.labels + row)
+        else:
+            prefetch(source.targets + row * source.outputs)
+        prefetcher.rows = some_of(prefetcher.rows, span(1, prefetcher.rows.count))
+        prefetcher.due -= 1

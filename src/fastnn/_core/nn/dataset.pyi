@@ -1,0 +1,17 @@
+from typing import Any
+
+from fastnn._arrays import Array, Floats
+
+class Dataset:
+    def __init__(
+        self,
+        X: Any,
+        targets: Array | None = None,
+        weights: Floats | None = None,
+        divisor: float = 1,
+        offset: Array | None = None,
+        scale: Array | None = None,
+    ) -> None: ...
+    def __len__(self) -> int: ...
+
+def copy_rows(X: Array, order: Array | None, out: Floats) -> Floats: ...

@@ -1,0 +1,349 @@
+"""A network's input, dense or CSR, and the gather that turns some of its rows into a batch."""
+
+cimport numpy as cnp
+from cython cimport floating
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint64_t
+from libc.string cimport memset
+
+from fastnn._core.arrays.blocks cimport BUFFER_VALUES, fits_float, load_wide, store_wide
+from fastnn._core.arrays.matrix_view cimport MatrixView, matrix_view, row_of, take_matrix
+from fastnn._core.arrays.strided cimport Window, read_doubles, read_floats, strided_array
+from fastnn._core.nn.dropout cimport Dropout, drop, drop_span
+from fastnn._core.runtime.arena cimport Arena, take
+from fastnn._core.runtime.buffers cimport checked_data
+from fastnn._core.runtime.random cimport fold_in
+from fastnn._core.runtime.simd cimport (
+    LANES, ceil_div, dvec, first_lane, load_upto, splat, store_upto,
+)
+from fastnn._core.runtime.team cimport Span, Team, run, share, span, team_size
+
+cnp.import_array()
+
+cdef enum:
+    SCATTER_DENSITY = 16  # a CSR matrix with more than one value in so many is scattered
+    COPY_ROWS = 512
+    PIECE = 256  # values scattered at a time
+
+
+cdef class Dataset:
+    """Rows of X, with targets and weights for training. Nothing is copied.
+
+    A row is read as (x / divisor - offset) * scale. An offset needs a scale, and both are float64.
+    """
+
+    def __cinit__(self, X, targets=None, weights=None, float divisor=1, offset=None, scale=None):
+        cdef DatasetView* s = &self.source
+        s.divisor, self.arrays = divisor, [X, targets, weights, offset, scale]
+        if cnp.PyArray_Check(X):
+            s.values = strided_array(X)
+            s.rows, s.features = s.values.rows, s.values.columns
+        else:
+            self.arrays.append(read_csr(s, X))
+        if scale is not None:
+            s.scale = <double*>checked_data(scale, cnp.NPY_DOUBLE, s.features, "The scale")
+            if offset is not None:
+                s.offset = <double*>checked_data(offset, cnp.NPY_DOUBLE, s.features, "The offset")
+                s.as_lists = False  # centred rows have no zeros
+        if targets is not None and targets.ndim == 1:
+            s.labels = <Py_ssize_t*>checked_data(targets, cnp.NPY_INTP, s.rows, "The labels")
+            s.classes = bound_of(s.labels, s.rows, "label")
+        elif targets is not None:
+            s.outputs = targets.shape[1]
+            s.targets = <float*>checked_data(targets, cnp.NPY_FLOAT32, s.rows * s.outputs, "y")
+        if weights is not None:
+            s.weights = <float*>checked_data(weights, cnp.NPY_FLOAT32, s.rows, "The weights")
+
+    def __len__(self):
+        return self.source.rows
+
+    cdef Rows select(self, order) except *:
+        cdef Rows rows
+        rows.order, rows.first, rows.count = NULL, 0, self.source.rows
+        if order is not None:
+            rows.count = len(order)
+            rows.order = <Py_ssize_t*>checked_data(order, cnp.NPY_INTP, rows.count, "The rows")
+            if bound_of(rows.order, rows.count, "row number") > self.source.rows:
+                raise ValueError(f"A row number is past the {self.source.rows} rows of X.")
+        return rows
+
+    cdef refuse_values(self):
+        raise ValueError("Input X contains NaN, infinity or a value too large for float32.")
+
+
+cdef struct CopyJob:
+    const DatasetView* source
+    Rows rows
+    MatrixView out
+
+
+cdef void copy_task(void* context, Team* team) noexcept nogil:
+    cdef CopyJob* job = <CopyJob*>context
+    cdef Span part = share(job.rows.count, team.rank, team.size)
+    cdef Py_ssize_t band, strip, top
+    cdef Window window
+    window.order = job.rows.order
+    for band in range(ceil_div(part.stop - part.start, COPY_ROWS)):
+        window.first = top = part.start + band * COPY_ROWS
+        window.rows = min(<Py_ssize_t>COPY_ROWS, part.stop - top)
+        for strip in range(ceil_div(job.source.features, 16)):  # few streams at a time
+            window.first_column = 16 * strip
+            window.columns = min(16, job.source.features - 16 * strip)
+            read_floats(
+                &job.source.values, window, row_of(job.out, top) + 16 * strip, job.out.stride
+            )
+
+
+def copy_rows(cnp.ndarray X not None, order, out):
+    """Copy rows of a column-major array into float32 rows. An ascending order is fastest."""
+    cdef Dataset data = Dataset(X)
+    cdef CopyJob job
+    job.source, job.rows = &data.source, data.select(order)
+    cdef Py_ssize_t size = job.rows.count * job.source.features
+    job.out = matrix_view(
+        <float*>checked_data(out, cnp.NPY_FLOAT32, size, "out"), job.source.features
+    )
+    cdef int threads = team_size(size / 2000.0)
+    with nogil:
+        run(copy_task, &job, threads)
+    return out
+
+
+cdef Py_ssize_t bound_of(const Py_ssize_t* numbers, Py_ssize_t count, str name) except -1:
+    cdef Py_ssize_t i, low = 0, high = 0
+    for i in range(count):
+        low, high = min(low, numbers[i]), max(high, numbers[i])
+    if low < 0:
+        raise ValueError(f"A {name} is negative.")
+    return high + 1
+
+
+cdef inline Py_ssize_t entry_of(
+    const DatasetView* s, const void* array, Py_ssize_t i
+) noexcept nogil:
+    return (<const int64_t*>array)[i] if s.wide_indices else (<const int32_t*>array)[i]
+
+
+cdef inline Span entries_of(const DatasetView* s, Py_ssize_t row) noexcept nogil:
+    return span(entry_of(s, s.starts, row), entry_of(s, s.starts, row + 1))
+
+
+cdef tuple read_csr(DatasetView* s, X):
+    """Fill in the source, and return the arrays that it points into."""
+    cdef Py_ssize_t row, i, low = 0, high = 0
+    cdef Span entries
+    s.rows, s.features = X.shape
+    s.wide_indices = X.indices.itemsize == 8 or X.indptr.itemsize == 8
+    cdef int typenum = cnp.NPY_INT64 if s.wide_indices else cnp.NPY_INT32
+    data = X.data.reshape(1, -1)
+    starts = cnp.PyArray_FROM_OTF(X.indptr, typenum, cnp.NPY_ARRAY_IN_ARRAY)
+    indices = cnp.PyArray_FROM_OTF(X.indices, typenum, cnp.NPY_ARRAY_IN_ARRAY)
+    s.values = strided_array(data)
+    s.starts = checked_data(starts, typenum, s.rows + 1, "X.indptr")
+    s.indices = checked_data(indices, typenum, s.values.columns, "X.indices")
+    for row in range(s.rows):
+        entries = entries_of(s, row)
+        if not 0 <= entries.start <= entries.stop <= s.values.columns:
+            raise ValueError("X.indptr must not decrease or point outside X.data.")
+        s.longest_row = max(s.longest_row, entries.stop - entries.start)
+    for i in range(entry_of(s, s.starts, s.rows)):
+        low, high = min(low, entry_of(s, s.indices, i)), max(high, entry_of(s, s.indices, i))
+    if low < 0 or high >= s.features:
+        raise ValueError(f"X.indices must be within the {s.features} columns of X.")
+    if s.features > INT32_MAX:
+        raise ValueError(f"X has {s.features} features, and the limit is {INT32_MAX}.")
+    s.as_lists = <double>s.values.columns * SCATTER_DENSITY < <double>s.rows * s.features
+    return data, starts, indices
+
+
+cdef Batch take_batch(
+    Arena* arena, const DatasetView* source, Py_ssize_t rows, bint as_lists, bint training
+) noexcept:
+    cdef Batch batch
+    memset(&batch, 0, sizeof(Batch))
+    batch.touched_count, batch.middle = -1, source.features
+    batch.capacity = min(rows * source.longest_row, source.values.columns, <Py_ssize_t>INT32_MAX)
+    cdef Py_ssize_t n_bytes = 4 * batch.capacity
+    if not as_lists:
+        batch.dense = take_matrix(arena, rows, source.features)
+        return batch
+    batch.by_row.heads = <int32_t*>take(arena, 8 * rows)
+    batch.by_row.following = <int32_t*>take(arena, n_bytes)
+    batch.by_row.columns = <int32_t*>take(arena, n_bytes)
+    batch.by_row.values = batch.by_feature.values = <float*>take(arena, n_bytes)
+    if training:
+        batch.by_feature.heads = <int32_t*>take(arena, 4 * source.features)
+        batch.by_feature.following = <int32_t*>take(arena, n_bytes)
+        batch.by_feature.columns = <int32_t*>take(arena, n_bytes)
+        batch.touched = <int32_t*>take(arena, n_bytes)
+    return batch
+
+
+cdef inline void divide(float* values, Py_ssize_t count, float divisor) noexcept nogil:
+    cdef Py_ssize_t j, i
+    for j in range(ceil_div(count, LANES)):
+        i = j * LANES
+        store_upto(values + i, load_upto(values + i, count - i) / splat(divisor), count - i)
+
+
+cdef inline void standardize_lanes(
+    const floating* x, const double* offset, const double* scale, float* out, Py_ssize_t n
+) noexcept nogil:
+    cdef dvec values[2]
+    cdef dvec terms[2]
+    load_wide(x, n, values)
+    if offset:
+        load_wide(offset, n, terms)
+        values[0], values[1] = values[0] - terms[0], values[1] - terms[1]
+    load_wide(scale, n, terms)
+    values[0], values[1] = values[0] * terms[0], values[1] * terms[1]
+    store_wide(out, values, n)
+
+
+cdef void standardize(
+    const DatasetView* source, const floating* x, Span features, float* out
+) noexcept nogil:
+    """In float64, so that a large offset takes no digits from the spread. `out` may be `x`."""
+    cdef Py_ssize_t i = 0, width = features.stop - features.start
+    cdef const double* offset = source.offset + features.start if source.offset else NULL
+    cdef const double* scale = source.scale + features.start
+    while i + LANES <= width:
+        standardize_lanes(x + i, offset + i if offset else NULL, scale + i, out + i, LANES)
+        i += LANES
+    if i < width:
+        standardize_lanes(x + i, offset + i if offset else NULL, scale + i, out + i, width - i)
+
+
+cdef void read_standardized(
+    const DatasetView* source, Window window, MatrixView out
+) noexcept nogil:
+    """For a dtype with more digits than float32, which must not be rounded before centring."""
+    cdef double values[BUFFER_VALUES]
+    cdef Py_ssize_t strip, band, left, top, i
+    cdef Py_ssize_t width = min(window.columns, <Py_ssize_t>BUFFER_VALUES)
+    cdef Py_ssize_t height = BUFFER_VALUES // max(width, 1)
+    cdef Window piece = window
+    for strip in range(ceil_div(window.columns, BUFFER_VALUES)):
+        left = strip * BUFFER_VALUES
+        piece.first_column = window.first_column + left
+        piece.columns = min(width, window.columns - left)
+        for band in range(ceil_div(window.rows, height)):
+            top = band * height
+            piece.first, piece.rows = window.first + top, min(height, window.rows - top)
+            read_doubles(&source.values, piece, values, piece.columns)
+            for i in range(piece.rows):
+                standardize(
+                    source, <const double*>values + i * piece.columns,
+                    span(piece.first_column, piece.first_column + piece.columns),
+                    row_of(out, top + i) + left,
+                )
+
+
+cdef inline void read_entries(const DatasetView* source, Span entries, float* out) noexcept nogil:
+    cdef Window window
+    window.order, window.first, window.rows = NULL, 0, 1
+    window.first_column, window.columns = entries.start, entries.stop - entries.start
+    read_floats(&source.values, window, out, 0)
+
+
+cdef void scatter(const DatasetView* source, Span entries, float* out) noexcept nogil:
+    cdef float values[PIECE]
+    cdef Span piece = entries
+    cdef Py_ssize_t i
+    memset(out, 0, source.features * sizeof(float))
+    while piece.start < entries.stop:
+        piece.stop = min(entries.stop, piece.start + PIECE)
+        read_entries(source, piece, values)
+        for i in range(piece.start, piece.stop):
+            out[entry_of(source, source.indices, i)] += values[i - piece.start]
+        piece.start = piece.stop
+
+
+cdef bint gather_lists(
+    const DatasetView* source, Rows rows, Span part, Dropout dropout, uint64_t key,
+    Py_ssize_t position, Batch* batch,
+) noexcept nogil:
+    cdef Py_ssize_t i, j, column, count, first = 0
+    cdef Span entries
+    cdef float* values
+    cdef int32_t* links[2]
+    cdef bint half, finite = True
+    for i in range(part.stop):
+        entries = entries_of(source, row_number(rows, i))
+        count, values = entries.stop - entries.start, batch.by_row.values + first
+        if first + count > batch.capacity:  # past 2**31 entries, or rows repeat
+            finite, count, entries.stop = False, 0, entries.start
+        if i >= part.start:
+            read_entries(source, entries, values)
+            finite &= all_finite(values, count)
+            links = [batch.by_row.heads + i, batch.by_row.heads + rows.count + i]
+            for j in range(count):
+                column = entry_of(source, source.indices, entries.start + j)
+                batch.by_row.columns[first + j], half = column, column >= batch.middle
+                links[half][0], links[half] = first + j, batch.by_row.following + first + j
+                if source.scale:
+                    values[j] *= source.scale[column]
+                if dropout.threshold:  # the draw that this element would get in a dense row
+                    values[j] = first_lane(
+                        drop(dropout, fold_in(key, position + i), column, splat(values[j]))
+                    )
+            links[0][0] = links[1][0] = -1
+        first += count
+    return finite
+
+
+cdef bint gather(
+    const DatasetView* source, Rows rows, Span part, Span features, Dropout dropout, uint64_t key,
+    Py_ssize_t position, Batch* batch,
+) noexcept nogil:
+    cdef Window window
+    cdef Py_ssize_t i, left = features.start, width = features.stop - left
+    cdef float* values
+    cdef bint finite = True
+    cdef bint is_wide = source.scale != NULL and source.divisor == 1 and not (
+        source.starts or fits_float(&source.values)
+    )
+    if not batch.dense.data:
+        return gather_lists(source, rows, part, dropout, key, position, batch)
+    if not source.starts:
+        window.order, window.first = rows.order, rows.first + part.start
+        window.rows = part.stop - part.start
+        window.first_column, window.columns = left, width
+        values = row_of(batch.dense, part.start) + left
+        if is_wide:
+            read_standardized(source, window, matrix_view(values, batch.dense.stride))
+        else:
+            read_floats(&source.values, window, values, batch.dense.stride)
+    for i in range(part.start, part.stop):
+        values = row_of(batch.dense, i) + left
+        if source.starts:
+            scatter(source, entries_of(source, row_number(rows, i)), values)
+        if source.values.kind == b"f":
+            finite &= all_finite(values, width)
+        if source.divisor != 1:
+            divide(values, width, source.divisor)
+        if source.scale and not is_wide:
+            standardize(source, <const float*>values, features, values)
+        if dropout.threshold:
+            drop_span(dropout, fold_in(key, position + i), left, values, values, width)
+    return finite
+
+
+cdef void link_by_feature(Batch* batch, Py_ssize_t rows, Py_ssize_t features) noexcept nogil:
+    """Transpose the lists, in time that follows the entries and not the features."""
+    cdef int32_t* heads = batch.by_feature.heads
+    cdef Py_ssize_t i, row, half, entry, feature, count = 0
+    if batch.touched_count < 0:
+        memset(heads, 0xFF, 4 * features)
+    for i in range(batch.touched_count):
+        heads[batch.touched[i]] = -1
+    for row in range(rows - 1, -1, -1):
+        for half in range(2):
+            entry = batch.by_row.heads[half * rows + row]
+            while entry >= 0:
+                feature = batch.by_row.columns[entry]
+                batch.touched[count] = feature
+                count += heads[feature] < 0
+                batch.by_feature.columns[entry] = row
+                batch.by_feature.following[entry], heads[feature] = heads[feature], entry
+                entry = batch.by_row.following[entry]
+    batch.touched_count = count

@@ -1,0 +1,95 @@
+"""Drivers for dropout and the optimiser steps, on flat float32 arrays."""
+
+cimport numpy as cnp
+from libc.stdint cimport uint64_t
+
+from fastnn._core.nn.dropout cimport Dropout, drop_span, dropout_of
+from fastnn._core.nn.optimizers cimport (
+    ADAM, MOMENTUM, NESTEROV, Hyperparameters, Step, step_of, update,
+)
+from fastnn._core.runtime.buffers cimport checked_data
+from fastnn._core.runtime.random cimport fold_in
+from fastnn._core.runtime.simd cimport LANES, ceil_div
+from fastnn._core.runtime.team cimport Span, Team, run, share, team_size
+
+cnp.import_array()
+
+cdef enum:
+    STREAM = 1024  # elements that share a dropout key
+
+
+cdef struct DropoutJob:
+    Dropout dropout
+    uint64_t key
+    const float* x
+    float* y
+    Py_ssize_t count
+
+
+cdef void dropout_task(void* context, Team* team) noexcept nogil:
+    cdef DropoutJob job = (<DropoutJob*>context)[0]
+    cdef Span streams = share(ceil_div(job.count, STREAM), team.rank, team.size)
+    cdef Py_ssize_t stream, i
+    for stream in range(streams.start, streams.stop):
+        i = stream * STREAM
+        drop_span(
+            job.dropout, fold_in(job.key, stream), 0, job.x + i, job.y + i,
+            min(<Py_ssize_t>STREAM, job.count - i),
+        )
+
+
+def dropout(cnp.ndarray x not None, out, double p, uint64_t key):
+    """Forward and backward are the same map."""
+    cdef DropoutJob job
+    job.dropout, job.key, job.count = dropout_of(p), key, cnp.PyArray_SIZE(x)
+    job.x = <float*>checked_data(x, cnp.NPY_FLOAT32, job.count, "x")
+    job.y = <float*>checked_data(out, cnp.NPY_FLOAT32, job.count, "out")
+    cdef int threads = team_size(job.count / (800.0 * LANES))
+    with nogil:
+        run(dropout_task, &job, threads)
+
+
+cdef struct StepJob:
+    Step step
+    float* weights
+    const float* gradient
+    float* first
+    float* second
+    Py_ssize_t count
+
+
+cdef void step_task(void* context, Team* team) noexcept nogil:
+    cdef StepJob* job = <StepJob*>context
+    cdef Span lines = share(ceil_div(job.count, 16), team.rank, team.size)
+    cdef Py_ssize_t i = 16 * lines.start, stop = min(job.count, 16 * lines.stop)
+    update(job.step, job.weights + i, job.gradient + i, job.first + i, job.second + i, stop - i)
+
+
+cdef take_step(Step step, double l2, cnp.ndarray param, grad, first, second):
+    cdef StepJob job
+    job.step, job.count = step, cnp.PyArray_SIZE(param)
+    job.step.l2 = l2
+    job.weights = <float*>checked_data(param, cnp.NPY_FLOAT32, job.count, "param")
+    job.gradient = <float*>checked_data(grad, cnp.NPY_FLOAT32, job.count, "grad")
+    job.first = <float*>checked_data(first, cnp.NPY_FLOAT32, job.count, "The state")
+    job.second = <float*>checked_data(second, cnp.NPY_FLOAT32, job.count, "The state")
+    cdef int threads = team_size(job.count / (2500.0 if step.rule == ADAM else 6000.0))
+    with nogil:
+        run(step_task, &job, threads)
+
+
+def momentum_step(
+    cnp.ndarray param not None, grad, velocity, double lr, double momentum, double l2, bint nesterov
+):
+    cdef Hyperparameters optimizer = Hyperparameters(
+        NESTEROV if nesterov else MOMENTUM, lr, momentum, 0, 0, 0
+    )
+    take_step(step_of(optimizer, 1), l2, param, grad, velocity, velocity)
+
+
+def adam_step(
+    cnp.ndarray param not None, grad, m, v, double number, double lr, double beta_1, double beta_2,
+    double eps, double l2,
+):
+    cdef Hyperparameters optimizer = Hyperparameters(ADAM, lr, beta_1, beta_2, eps, 0)
+    take_step(step_of(optimizer, number), l2, param, grad, m, v)

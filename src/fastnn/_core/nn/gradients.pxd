@@ -1,0 +1,26 @@
+from fastnn._core.nn.dataset cimport Prefetcher
+from fastnn._core.nn.network cimport Net
+from fastnn._core.nn.optimizers cimport Step
+from fastnn._core.nn.passes cimport ThreadContext
+
+
+cdef struct UpdatePlan:  # what becomes of one block's gradient
+    Step step
+    # The optimiser's state and the summed gradient lie so many floats after each parameter.
+    Py_ssize_t first_state
+    Py_ssize_t second_state
+    Py_ssize_t gradient
+    bint collects  # add it to the summed gradient
+    bint restarts  # ... which this block is the first part of
+    bint applies  # take the step
+    bint touched_only  # pass over first-layer rows whose inputs are all zero
+    double* squares  # sums of squared weights, by layer, panel and row; or NULL
+    double squares_scale
+    Prefetcher* prefetcher  # paced by the rows of weights that are updated
+
+
+cdef Py_ssize_t count_squares(const Net* net) noexcept nogil
+# If the rows are halved, the gradients over each half. A barrier must follow.
+cdef void sum_row_halves(const ThreadContext* ctx) noexcept nogil
+# Compute every parameter's gradient from the deltas, and use each piece while it is in cache.
+cdef void update_parameters(const ThreadContext* ctx, const UpdatePlan* plan) noexcept nogil

@@ -1,0 +1,39 @@
+from fastnn._core.arrays.matrix_view cimport MatrixView
+from fastnn._core.nn.activations cimport Activation
+from fastnn._core.nn.dataset cimport DatasetView
+from fastnn._core.nn.dropout cimport Dropout
+from fastnn._core.nn.losses cimport Loss
+
+
+cdef struct Layer:
+    Py_ssize_t inputs
+    Py_ssize_t units
+    MatrixView weights  # inputs by units
+    float* bias
+    float* scale  # NULL without BatchNorm
+    float* offset
+    float* running_mean
+    float* running_variance
+    double norm_eps
+    Dropout input_dropout
+
+
+cdef struct Net:
+    Layer* layers
+    int depth
+    int hidden  # the layers with an activation: all but the last, or all if there is no loss
+    int frozen  # the first layers, which training leaves as they are
+    Activation activation
+    Loss loss
+    const float* loss_parameters  # one for each output, such as its quantile
+    bint padded  # every array is made of whole aligned vectors
+
+
+cdef class Network:
+    cdef Net net
+    cdef list arrays
+    cdef check(self, const DatasetView* source, bint needs_targets)
+
+
+# A rough time for the forward pass.
+cdef double microseconds_per_row(const Net* net, const DatasetView* source) noexcept

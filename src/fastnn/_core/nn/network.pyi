@@ -1,0 +1,20 @@
+from collections.abc import Sequence
+
+from fastnn._arrays import Array
+
+BATCH_NORM_EPS: float
+
+def stride_for(columns: int) -> int: ...
+
+class Network:
+    def __init__(
+        self,
+        coefs: Sequence[Array],
+        intercepts: Sequence[Array],
+        norms: Sequence[Sequence[Array]],
+        activation: str,
+        loss: str | None,
+        loss_parameters: Array | None = None,
+        dropout: Sequence[float] = (),
+        frozen: int = 0,
+    ) -> None: ...

@@ -1,0 +1,134 @@
+"""The multilayer perceptron's layers, as a checked view of a model's arrays."""
+
+cimport numpy as cnp
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+
+from fastnn._core.arrays.matrix_view cimport matrix_view, padded_stride
+from fastnn._core.nn.activations cimport activations_by_name
+from fastnn._core.nn.dataset cimport DatasetView
+from fastnn._core.nn.dropout cimport dropout_of
+from fastnn._core.nn.losses cimport SOFTMAX_LOG, losses_by_name
+from fastnn._core.runtime.simd cimport LANES, round_up
+
+cnp.import_array()
+
+BATCH_NORM_EPS = 1e-5
+cdef dict ACTIVATIONS = activations_by_name(), LOSSES = losses_by_name()
+
+
+def stride_for(Py_ssize_t columns):
+    """The row stride, in floats, of a matrix that is to be trained."""
+    return padded_stride(columns)
+
+
+cdef class Network:
+    """A checked view of a model's arrays. Those that are not float32 rows are converted.
+
+    `norms` is empty, or the lists of BatchNorm's scales, offsets, means and variances.
+    `loss` is a name, or None for the hidden layers alone, the last of which is activated too.
+    `loss_parameters` is None, or has a value for each output.
+    `dropout` is empty, or the rate at each layer's input.
+    """
+
+    def __cinit__(
+        self, coefs, intercepts, norms, activation, loss, loss_parameters=None, dropout=(),
+        int frozen=0,
+    ):
+        cdef int i, depth = len(coefs), hidden = depth - (loss is not None)
+        cdef Layer* layer
+        cdef cnp.ndarray weights
+        if depth == 0 or len(intercepts) != depth:
+            raise ValueError("coefs_ and intercepts_ must each have one array for each layer.")
+        for arrays in norms:
+            if len(arrays) != hidden:
+                raise ValueError("BatchNorm's attributes must have an array for each hidden layer.")
+        if not 0 <= frozen < depth:
+            raise ValueError(f"{frozen} of {depth} layers cannot be frozen.")
+        self.arrays = []
+        self.net.hidden, self.net.frozen = hidden, frozen
+        self.net.activation = named(ACTIVATIONS, activation, "activation")
+        if loss is not None:
+            self.net.loss = named(LOSSES, loss, "loss")
+        self.net.layers, self.net.depth = <Layer*>PyMem_Calloc(depth, sizeof(Layer)), depth
+        if not self.net.layers:
+            raise MemoryError
+        for i in range(depth):
+            layer, weights = self.net.layers + i, as_rows(coefs[i], self.arrays)
+            if weights.ndim != 2 or cnp.PyArray_SIZE(weights) == 0 or (
+                i and weights.shape[0] != self.net.layers[i - 1].units
+            ):
+                raise ValueError(f"coefs_[{i}] cannot have shape {(<object>weights).shape}.")
+            layer.inputs, layer.units = weights.shape[0], weights.shape[1]
+            layer.weights = matrix_view(<float*>weights.data, weights.strides[0] // 4)
+            layer.bias = vector(intercepts, i, layer.units, "intercepts_", self.arrays)
+            layer.input_dropout = dropout_of(dropout[i] if dropout else 0)
+            if norms and i < hidden:
+                layer.scale = vector(norms[0], i, layer.units, "bn_scales_", self.arrays)
+                layer.offset = vector(norms[1], i, layer.units, "bn_offsets_", self.arrays)
+                layer.running_mean = vector(norms[2], i, layer.units, "bn_means_", self.arrays)
+                layer.running_variance = vector(
+                    norms[3], i, layer.units, "bn_variances_", self.arrays
+                )
+                layer.norm_eps = BATCH_NORM_EPS
+        if loss_parameters is not None:
+            self.net.loss_parameters = vector(
+                [loss_parameters], 0, self.net.layers[depth - 1].units, "loss_parameters",
+                self.arrays,
+            )
+
+    def __dealloc__(self):
+        PyMem_Free(self.net.layers)
+
+    cdef check(self, const DatasetView* source, bint needs_targets):
+        cdef Py_ssize_t inputs = self.net.layers[0].inputs
+        cdef Py_ssize_t outputs = self.net.layers[self.net.depth - 1].units
+        if source.features != inputs:
+            raise ValueError(f"X has {source.features} features, but coefs_[0] has {inputs} rows.")
+        if needs_targets and self.net.hidden == self.net.depth:
+            raise ValueError("A network without a loss takes no targets.")
+        if needs_targets and not (
+            source.labels != NULL and source.classes <= outputs if self.net.loss == SOFTMAX_LOG
+            else source.targets != NULL and source.outputs == outputs
+        ):
+            raise ValueError(f"y does not match the {outputs} outputs of the network.")
+
+
+cdef named(dict known, name, str kind):
+    if not isinstance(name, str) or name not in known:
+        raise ValueError(f"{kind} must be one of {tuple(known)}, got {name!r}.")
+    return known[name]
+
+
+cdef cnp.ndarray as_rows(values, list keep):
+    cdef cnp.ndarray array = <cnp.ndarray>values
+    if not (
+        cnp.PyArray_Check(values)
+        and cnp.PyArray_TYPE(array) == cnp.NPY_FLOAT32
+        and cnp.PyArray_ISBEHAVED_RO(array)
+        and array.ndim > 0
+        and array.strides[array.ndim - 1] == 4
+    ):
+        array = cnp.PyArray_FROM_OTF(
+            values, cnp.NPY_FLOAT32, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
+        )
+    keep.append(array)
+    return array
+
+
+cdef float* vector(arrays, int i, Py_ssize_t size, str name, list keep) except NULL:
+    cdef cnp.ndarray array = as_rows(arrays[i], keep)
+    if array.ndim != 1 or array.shape[0] != size:
+        raise ValueError(f"{name}[{i}] must have shape ({size},), got {(<object>array).shape}.")
+    return <float*>array.data
+
+
+cdef double microseconds_per_row(const Net* net, const DatasetView* source) noexcept:
+    """At 6,000 vector operations a microsecond."""
+    cdef double operations = 0, inputs
+    cdef int i
+    for i in range(net.depth):
+        inputs = net.layers[i].inputs
+        if i == 0 and source.as_lists:
+            inputs = 4.0 * source.values.columns / source.rows
+        operations += (inputs + 16) * round_up(net.layers[i].units, LANES) / LANES
+    return operations / 6000

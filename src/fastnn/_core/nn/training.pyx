@@ -1,0 +1,380 @@
+"""Runs training steps, many in each parallel region."""
+
+from collections import namedtuple
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.time cimport monotonic_ns
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memset
+
+from fastnn._core.arrays.matrix_view cimport MatrixView
+from fastnn._core.gemm.gemm cimport scratch_bytes
+from fastnn._core.nn.dataset cimport Dataset, DatasetView, Prefetcher, Rows, row_number, some_of
+from fastnn._core.nn.gradients cimport UpdatePlan, count_squares, sum_row_halves, update_parameters
+from fastnn._core.nn.network cimport Layer, Net, Network, microseconds_per_row
+from fastnn._core.nn.optimizers cimport DESCENT, Hyperparameters, count_states, rule_named, step_of
+from fastnn._core.nn.partition cimport Subteam, subteam_of
+from fastnn._core.nn.passes cimport (
+    NO_SPLIT, SPLIT_FEATURES, SPLIT_ROWS, SplitK, ThreadContext, Workspace, backward, features_of,
+    forward, loss_and_gradient, read_inputs, split_k_for, take_workspaces,
+)
+from fastnn._core.runtime.arena cimport Arena, allocate, take
+from fastnn._core.runtime.buffers cimport checked_data
+from fastnn._core.runtime.interrupts cimport next_signal_poll
+from fastnn._core.runtime.machine cimport (
+    FLUSH_DENORMALS, atomic_add, atomic_read, float_mode, set_float_mode,
+)
+from fastnn._core.runtime.random cimport fold_in
+from fastnn._core.runtime.simd cimport ceil_div, round_up
+from fastnn._core.runtime.team cimport (
+    Team, barrier, largest_team, next_ticket, run, share, solo_team, span, team_size,
+)
+
+cnp.import_array()
+
+BLOCK_ROWS = 512  # a larger batch is summed over blocks, unless it is needed whole
+cdef double NORM_MOMENTUM = 0.1
+
+# `rule` names one in optimizers.pxd, whose momentum is `beta_1`. `alpha` is the L2 penalty.
+Optimizer = namedtuple(
+    "Optimizer",
+    "rule rate beta_1 beta_2 epsilon alpha input_l1 weight_decay lock_free",
+    defaults=(0, 0, 0, 0, 0, 0, False),
+)
+
+
+def plan_batches(Py_ssize_t rows, Py_ssize_t batch_size, bint batch_norm, bint lock_free=False):
+    """Return the number of batches, and the most rows that a pass takes at one time.
+
+    Batch i starts at row i * batch_size, and the last one takes the rest. BatchNorm cannot train
+    on a lone last row, so that joins the batch before it.
+    """
+    batch_size = max(1, min(batch_size, rows))
+    batches = ceil_div(rows, batch_size)
+    if batch_norm and batch_size > 1 and rows % batch_size == 1:
+        return batches - 1, batch_size + 1
+    return batches, batch_size if batch_norm or lock_free else min(batch_size, BLOCK_ROWS)
+
+
+def count_state_slots(str rule):
+    """The slots that an update rule keeps its state in."""
+    return count_states(rule_named(rule))
+
+
+cdef struct Cursor:
+    Py_ssize_t batch
+    Py_ssize_t row  # in that batch
+    bint stopped
+
+
+cdef struct TrainJob:
+    const Net* net
+    const DatasetView* source
+    Rows rows
+    Py_ssize_t batch_size
+    Py_ssize_t batches
+    Py_ssize_t block_rows
+    Py_ssize_t steps_before  # in the model's life
+    Py_ssize_t updates_before  # since the optimiser's state was new
+    uint64_t key
+    Hyperparameters optimizer
+    double alpha
+    double input_l1
+    bint applies  # else the gradient is only stored
+    bint clip
+    bint lock_free  # each thread steps on batches of its own
+    int threads  # the most
+    Py_ssize_t slot  # floats from a parameter to its state
+    Py_ssize_t slots
+    Workspace* workspaces  # one; or if lock-free, one for each thread
+    char* scratch
+    double* losses  # for each workspace and row
+    double* squares
+    Py_ssize_t bad_inputs
+    int64_t deadline  # for leaving the region, so that Ctrl-C is heard
+    Py_ssize_t overdue
+    Cursor start
+    Cursor reached
+
+
+cdef double total_weight(const DatasetView* source, Rows rows) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t i
+    if not source.weights:
+        return rows.count
+    for i in range(rows.count):
+        total += source.weights[row_number(rows, i)]
+    return total
+
+
+cdef UpdatePlan plan_for(
+    const TrainJob* job, Py_ssize_t batch, Py_ssize_t rows, double weight
+) noexcept nogil:
+    cdef UpdatePlan plan
+    plan.step = step_of(job.optimizer, job.updates_before + batch + 1)
+    plan.step.l2, plan.squares_scale = job.alpha / weight, 0.5 * job.alpha * rows / weight
+    plan.step.l1 = job.input_l1
+    plan.first_state, plan.second_state = job.slot, 2 * job.slot
+    plan.gradient, plan.prefetcher = (job.slots - 1) * job.slot, NULL
+    plan.collects = not job.applies or rows > job.block_rows
+    plan.restarts = plan.applies = False
+    plan.touched_only, plan.squares = job.lock_free, NULL if job.lock_free else job.squares
+    return plan
+
+
+cdef inline SplitK split_k_of(const TrainJob* job, Py_ssize_t rows) noexcept nogil:
+    return NO_SPLIT if job.lock_free else split_k_for(job.net, rows)
+
+
+cdef Prefetcher prefetcher_for(const TrainJob* job, const ThreadContext* ctx) noexcept nogil:
+    """For the rows that this thread will probably read next."""
+    cdef Prefetcher prefetcher
+    cdef Subteam subteam = subteam_of(ctx.team, ctx.split_k == SPLIT_FEATURES)
+    cdef Rows rows = ctx.rows
+    rows.first += rows.count
+    rows.count = 0 if job.lock_free else min(rows.count, job.rows.count - rows.first)
+    prefetcher.source, prefetcher.due = job.source, 0
+    prefetcher.rows = some_of(rows, share(rows.count, subteam.team.rank, subteam.team.size))
+    prefetcher.features = features_of(ctx, subteam.halves)
+    prefetcher.pace = <double>prefetcher.rows.count * ctx.team.size / count_squares(job.net)
+    return prefetcher
+
+
+cdef void train_batch(TrainJob* job, ThreadContext* ctx, Cursor* at, double* losses) noexcept nogil:
+    """Take one step, or as many of its blocks as come before the job stops.
+
+    For a batch whose rows have weights s that add up to S, the step descends on
+
+        sum(s * loss(row)) / S  +  alpha / (2 S) * |W|^2  +  input_l1 * |W[0]|_1
+
+    A batch is usually one block. Otherwise each block adds its share of the gradient to the last
+    slot, and the last block applies the total.
+    """
+    cdef Py_ssize_t batch = at.batch, first = batch * job.batch_size
+    cdef Py_ssize_t number = job.steps_before + batch
+    cdef Rows rows = some_of(
+        job.rows, span(first, first + job.batch_size if batch + 1 < job.batches else job.rows.count)
+    )
+    cdef double weight = total_weight(job.source, rows)
+    cdef UpdatePlan plan = plan_for(job, batch, rows.count, weight)
+    cdef Prefetcher prefetcher
+    plan.prefetcher, ctx.key = &prefetcher, fold_in(job.key, number)
+    # The first batches count equally, so that the statistics do not lean on their initial values.
+    ctx.norm_momentum = max(NORM_MOMENTUM, 1.0 / (number + 1))
+    while weight > 0 and at.row < rows.count:
+        if at.stopped:
+            return
+        ctx.rows = some_of(rows, span(at.row, min(rows.count, at.row + job.block_rows)))
+        ctx.position, ctx.split_k = at.row, split_k_of(job, ctx.rows.count)
+        if not read_inputs(ctx, job.source):
+            atomic_add(&job.bad_inputs, 1)
+        if ctx.team.rank == 0 and monotonic_ns() > job.deadline:
+            atomic_add(&job.overdue, 1)
+        forward(ctx)
+        loss_and_gradient(ctx, job.source, 1 / weight, job.clip, losses, rows.count / weight)
+        backward(ctx)
+        if ctx.split_k == SPLIT_ROWS:
+            sum_row_halves(ctx)
+        barrier(ctx.team)  # every delta is written, and no thread reads the weights any more
+        # No thread writes these between the two barriers, so all see the same.
+        at.stopped = atomic_read(&job.overdue) or atomic_read(&job.bad_inputs)
+        plan.restarts, at.row = at.row == 0, at.row + ctx.rows.count
+        plan.applies = job.applies and at.row == rows.count
+        prefetcher = prefetcher_for(job, ctx)
+        update_parameters(ctx, &plan)
+        barrier(ctx.team)  # the weights are ready for the next batch
+    at.batch, at.row = batch + 1, 0
+
+
+cdef void train_task(void* context, Team* team) noexcept nogil:
+    cdef TrainJob* job = <TrainJob*>context
+    cdef Team solo = solo_team()
+    cdef int own = team.rank if job.lock_free else 0
+    cdef Cursor at = job.start
+    cdef uint64_t mode = float_mode()
+    cdef ThreadContext ctx
+    ctx.net, ctx.work, ctx.team = job.net, job.workspaces + own, &solo if job.lock_free else team
+    ctx.scratch, ctx.training = job.scratch + team.rank * scratch_bytes(), True
+    set_float_mode(mode | FLUSH_DENORMALS)
+    while not at.stopped:
+        if job.lock_free:
+            at.batch = next_ticket(team)
+        if at.batch >= job.batches:
+            break
+        train_batch(job, &ctx, &at, job.losses + own * round_up(job.block_rows, 8))
+    set_float_mode(mode)
+    if team.rank == 0:
+        job.reached = at
+
+
+cdef inline int count_workspaces(const TrainJob* job) noexcept:
+    return job.threads if job.lock_free else 1
+
+
+cdef inline Py_ssize_t count_losses(const TrainJob* job) noexcept:
+    return count_workspaces(job) * round_up(job.block_rows, 8)
+
+
+cdef void lay_out(void* context, Arena* arena) noexcept:
+    cdef TrainJob* job = <TrainJob*>context
+    job.losses = <double*>take(arena, 8 * count_losses(job))
+    job.squares = <double*>take(arena, 8 * count_squares(job.net))
+    job.scratch = <char*>take(arena, job.threads * scratch_bytes())
+    job.workspaces = take_workspaces(
+        arena, count_workspaces(job), job.net, job.source, job.block_rows, True,
+        split_k_of(job, job.block_rows),
+    )
+
+
+cdef double total(const double* values, Py_ssize_t count) noexcept nogil:
+    cdef double result = 0
+    cdef Py_ssize_t i
+    for i in range(count):
+        result += values[i]
+    return result
+
+
+cdef class Trainer:
+    """Trains a network in place.
+
+    The network's arrays are padded views of the first row of `slots`. The next rows are the
+    optimiser's state. A last row takes the gradient, if it is asked for or summed over blocks.
+    """
+
+    cdef TrainJob job
+    cdef Network network
+    cdef cnp.ndarray slots
+    cdef cnp.ndarray memory
+
+    def __cinit__(self, Network network not None, cnp.ndarray slots not None, uint64_t key):
+        cdef float* start = <float*>checked_data(slots, cnp.NPY_FLOAT32, slots.size, "slots")
+        cdef const Layer* layer
+        cdef float* vectors[5]
+        cdef int i, j
+        self.job.slots, self.job.slot = (<object>slots).shape
+        for i in range(network.net.depth):
+            layer = network.net.layers + i
+            self.check_inside(
+                start, layer.weights.data, layer.inputs, layer.weights.stride, layer.units
+            )
+            vectors = [
+                layer.bias, layer.scale, layer.offset, layer.running_mean, layer.running_variance
+            ]
+            for j in range(5 if layer.scale else 1):
+                self.check_inside(start, vectors[j], 1, round_up(layer.units, 16), layer.units)
+        network.net.padded = True
+        self.network, self.slots = network, slots
+        self.job.net, self.job.key = &network.net, key
+
+    cdef check_inside(
+        self, float* start, float* array, Py_ssize_t rows, Py_ssize_t stride, Py_ssize_t columns
+    ):
+        if not (
+            stride >= round_up(columns, 16) and 0 <= array - start <= self.job.slot - rows * stride
+        ):
+            raise ValueError("The network's arrays must be padded views of the first slot.")
+
+    @property
+    def steps(self):
+        """Steps in the model's life, which key its dropout; and since its optimiser was new."""
+        return self.job.steps_before, self.job.updates_before
+
+    @steps.setter
+    def steps(self, counts):
+        self.job.steps_before, self.job.updates_before = counts
+
+    def train(self, Dataset data not None, order, Py_ssize_t batch_size, optimizer):
+        """Step on each batch of `order`. Return the sums over rows of loss and L2 penalty."""
+        cdef TrainJob* job = &self.job
+        job.optimizer = Hyperparameters(
+            rule_named(optimizer.rule), optimizer.rate, optimizer.beta_1, optimizer.beta_2,
+            optimizer.epsilon, optimizer.weight_decay,
+        )
+        job.alpha, job.input_l1 = optimizer.alpha, optimizer.input_l1
+        job.applies, job.clip, job.lock_free = True, True, optimizer.lock_free
+        return self.launch(data, order, batch_size)
+
+    def gradient(self, Dataset data not None, order, bint clip=False):
+        """Put the gradient of the rows' mean loss in the last slot, and return that loss."""
+        cdef TrainJob* job = &self.job
+        job.optimizer.rule, job.applies, job.clip, job.lock_free = DESCENT, False, clip, False
+        return self.launch(data, order, len(data if order is None else order))[0] / job.rows.count
+
+    def last_block(self, int layer):
+        """Views of a layer's inputs and deltas, valid until the next call.
+
+        Inputs that are kept sparse come as their stored values alone, in one dimension.
+        """
+        cdef const TrainJob* job = &self.job
+        if self.memory is None or not 0 <= layer < job.net.depth:
+            raise ValueError("There is no such block.")
+        cdef const Workspace* work = job.workspaces
+        cdef MatrixView inputs = work.layers[layer - 1].outputs if layer else work.batch.dense
+        return (
+            self.view(inputs, job.net.layers[layer].inputs) if inputs.data
+            else self.floats(work.batch.by_row.values, work.batch.capacity),
+            self.view(work.layers[layer].deltas, job.net.layers[layer].units),
+        )
+
+    cdef floats(self, const float* first, Py_ssize_t count):
+        cdef Py_ssize_t start = <const char*>first - self.memory.data
+        return self.memory[start:start + 4 * count].view("float32")
+
+    cdef view(self, MatrixView matrix, Py_ssize_t columns):
+        cdef Py_ssize_t rows = self.job.block_rows
+        return self.floats(matrix.data, rows * matrix.stride).reshape(rows, -1)[:, :columns]
+
+    cdef tuple launch(self, Dataset data, order, Py_ssize_t batch_size):
+        cdef TrainJob* job = &self.job
+        self.network.check(&data.source, True)
+        job.source, job.rows = &data.source, data.select(order)
+        self.set_batches(batch_size)
+        cdef double work = self.work_to_share()
+        cdef Py_ssize_t tickets
+        cdef int threads
+        job.threads = largest_team(work)
+        self.memory = allocate(lay_out, job, self.memory)
+        memset(job.losses, 0, 8 * count_losses(job))
+        memset(job.squares, 0, 8 * count_squares(job.net))
+        job.reached.batch = job.reached.row = job.bad_inputs = 0
+        try:
+            while job.reached.batch < job.batches:
+                job.start, job.overdue, job.deadline = job.reached, 0, next_signal_poll()
+                job.start.stopped, threads = False, min(job.threads, team_size(work))
+                with nogil:
+                    tickets = run(train_task, job, threads, job.start.batch)
+                if job.lock_free:
+                    job.reached.batch = min(tickets, job.batches)
+                if job.bad_inputs:
+                    data.refuse_values()
+                PyErr_CheckSignals()
+        finally:
+            job.steps_before += job.reached.batch
+            job.updates_before += job.reached.batch
+        return total(job.losses, count_losses(job)), total(job.squares, count_squares(job.net))
+
+    cdef set_batches(self, Py_ssize_t batch_size):
+        cdef TrainJob* job = &self.job
+        cdef bint normalizes = job.net.layers[0].scale != NULL
+        job.batch_size = min(batch_size, job.rows.count)
+        if job.batch_size < 1 + normalizes:
+            raise ValueError(
+                "BatchNorm cannot train on one sample, which has no variance: batch_norm=True "
+                "needs a batch_size, and n_samples, of at least 2."
+                if normalizes else "There are no rows to train on."
+            )
+        job.batches, job.block_rows = plan_batches(
+            job.rows.count, job.batch_size, normalizes, job.lock_free
+        )
+        cdef bint keeps_gradient = not job.applies or job.block_rows < job.batch_size
+        if job.slots < 1 + count_states(job.optimizer.rule) + keeps_gradient:
+            raise ValueError("There are too few slots for the optimiser's state and the gradient.")
+
+    cdef double work_to_share(self) noexcept:
+        """Microseconds, as `team_size` takes them."""
+        cdef const TrainJob* job = &self.job
+        cdef double block = 3 * job.block_rows * microseconds_per_row(job.net, job.source)
+        if job.lock_free:
+            return block * (job.batches - 1)
+        return (block + job.slot / 6000.0) / 3  # a step has several barriers to pay for

@@ -1,6 +1,0 @@
-from fastnn._arrays import Array
-
-def rough_scatter(X: Array, mean: Array, skip_zeros: bool) -> Array: ...
-def rough_projection(
-    X: Array, mean: Array | None, weights: Array, bias: Array, out: Array
-) -> bool: ...

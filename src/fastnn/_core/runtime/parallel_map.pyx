@@ -1,0 +1,41 @@
+"""Runs Python functions that release the GIL, such as BLAS calls, on the core's own threads."""
+
+from contextvars import copy_context
+
+from fastnn._core.runtime.team cimport Team, next_ticket, run, team_size
+
+
+cdef class MapJob:
+    cdef object function
+    cdef object context  # the caller's, which holds NumPy's error state
+    cdef list items
+    cdef list results
+    cdef list errors
+
+    cdef void work(self, Team* team) noexcept:
+        cdef Py_ssize_t ticket = next_ticket(team)
+        try:
+            context = self.context.copy()
+            while ticket < len(self.items) and not self.errors:
+                self.results[ticket] = context.run(self.function, self.items[ticket])
+                ticket = next_ticket(team)
+        except BaseException as error:
+            self.errors.append(error)
+
+
+cdef void task(void* job, Team* team) noexcept nogil:
+    with gil:
+        (<MapJob>job).work(team)
+
+
+def parallel_map(function, items):
+    """Return [function(item) for item in items]. Teams that it opens have one member."""
+    cdef MapJob job = MapJob()
+    job.function, job.context, job.items = function, copy_context(), list(items)
+    job.results, job.errors = [None] * len(job.items), []
+    cdef int threads = team_size(1e6 if len(job.items) > 1 else 0)
+    with nogil:
+        run(task, <void*>job, threads)
+    if job.errors:
+        raise job.errors[0]
+    return job.results

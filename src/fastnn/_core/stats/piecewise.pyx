@@ -1,0 +1,127 @@
+"""The piecewise-linear encoding of numbers, computed in float64 and rounded once."""
+
+cimport numpy as cnp
+from libc.math cimport isnan, sqrt
+from libc.stdint cimport uint8_t
+
+from fastnn._core.arrays.blocks cimport BUFFER_VALUES, load_wide, store_wide, window_of
+from fastnn._core.arrays.strided cimport StridedArray, Window, read_doubles, strided_array
+from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
+from fastnn._core.runtime.simd cimport LANES, ceil_div, dmax, dmin, dsplat, dvec
+from fastnn._core.runtime.team cimport Span, Team, run, share, team_size
+
+cnp.import_array()
+
+cdef enum:
+    STRIP = 64  # columns read at a time
+
+cdef double LIMIT = 1e300  # larger values count as this, so that differences stay finite
+cdef double REACH = 3  # of the soft clip, in units of the scale
+cdef double FAR = 1e9  # where the soft clip equals its reach, to float32
+
+LARGEST = LIMIT
+
+
+cdef struct EncodeJob:
+    StridedArray x
+    const double* centers
+    const double* scales
+    const uint8_t* flagged  # whether a column has an output for "missing"
+    const Py_ssize_t* n_bins
+    const double* edges  # each column's n_bins + 1, one after the other
+    float* out
+    Py_ssize_t width
+
+
+cdef inline double clip(double x, double reach) noexcept nogil:
+    return max(-reach, min(x, reach))
+
+
+cdef inline float soft_clip(double z) noexcept nogil:
+    z = clip(z, FAR)
+    return z / sqrt(1 + z * z * (1 / (REACH * REACH)))
+
+
+cdef inline void fill_bins(
+    double x, double center, const double* edges, Py_ssize_t count, float* out
+) noexcept nogil:
+    """The share of each bin that lies on the way from the centre to x, with the way's sign."""
+    cdef dvec low[2]
+    cdef dvec high[2]
+    cdef dvec shares[2]
+    cdef Py_ssize_t group, left
+    cdef int h
+    for group in range(ceil_div(count, LANES)):
+        left = group * LANES
+        load_wide(edges + left, count - left, low)
+        load_wide(edges + left + 1, count - left, high)
+        for h in range(2):
+            shares[h] = (
+                dmin(dmax(dsplat(x), low[h]), high[h]) - dmin(dmax(dsplat(center), low[h]), high[h])
+            ) / (high[h] - low[h])
+        store_wide(out + left, shares, count - left)
+
+
+cdef void encode_band(const EncodeJob* job, Py_ssize_t top, Py_ssize_t rows) noexcept nogil:
+    cdef double values[BUFFER_VALUES]
+    cdef const double* strip_edges = job.edges
+    cdef const double* edges = NULL
+    cdef float* strip_out = job.out + top * job.width
+    cdef float* out = NULL
+    cdef Py_ssize_t strip, row, column, left
+    cdef Window window
+    cdef double x, center
+    cdef bint missing
+    for strip in range(ceil_div(job.x.columns, STRIP)):
+        left = strip * STRIP
+        window = window_of(top, rows, left, min(<Py_ssize_t>STRIP, job.x.columns - left))
+        read_doubles(&job.x, window, values, window.columns)
+        for row in range(rows):
+            edges, out = strip_edges, strip_out + row * job.width
+            for column in range(left, left + window.columns):
+                x, center = values[row * window.columns + column - left], job.centers[column]
+                missing = isnan(x) != 0
+                x = center if missing else clip(x, LIMIT)
+                out[0] = soft_clip((x - center) / job.scales[column])
+                out += 1
+                if job.flagged[column]:
+                    out[0] = missing
+                    out += 1
+                fill_bins(x, center, edges, job.n_bins[column], out)
+                out += job.n_bins[column]
+                edges += job.n_bins[column] + 1
+        strip_edges, strip_out = edges, out - (rows - 1) * job.width
+
+
+cdef void encode_task(void* context, Team* team) noexcept nogil:
+    cdef const EncodeJob* job = <EncodeJob*>context
+    cdef Span part = share(job.x.rows, team.rank, team.size)
+    cdef Py_ssize_t band, top, height = BUFFER_VALUES // STRIP
+    for band in range(ceil_div(part.stop - part.start, height)):
+        top = part.start + band * height
+        encode_band(job, top, min(height, part.stop - top))
+
+
+def encode(cnp.ndarray X not None, centers, scales, flagged, n_bins, edges):
+    """For each column: its scaled value, if flagged whether it is NaN, and its bins."""
+    cdef EncodeJob job
+    job.x = strided_array(X)
+    cdef Py_ssize_t column, columns = job.x.columns, n_edges = 0
+    job.centers = <double*>checked_data(centers, cnp.NPY_FLOAT64, columns, "center_")
+    job.scales = <double*>checked_data(scales, cnp.NPY_FLOAT64, columns, "scale_")
+    job.flagged = <uint8_t*>checked_data(flagged, cnp.NPY_BOOL, columns, "has_missing_")
+    job.n_bins = <Py_ssize_t*>checked_data(n_bins, cnp.NPY_INTP, columns, "The bin counts")
+    job.width = 0
+    for column in range(columns):
+        if not 0 <= job.n_bins[column] < len(edges):
+            raise ValueError("Each column needs an edge more than it has bins.")
+        n_edges += job.n_bins[column] + 1
+        job.width += job.n_bins[column] + 1 + (job.flagged[column] != 0)
+    job.edges = <double*>checked_data(edges, cnp.NPY_FLOAT64, n_edges, "bin_edges_")
+    cdef cnp.npy_intp[2] shape = [job.x.rows, job.width]
+    cdef cnp.ndarray out = aligned_empty(2, shape, cnp.NPY_FLOAT32)
+    job.out = <float*>out.data
+    cdef int threads = team_size(job.x.rows * job.width / 2000.0)
+    with nogil:
+        run(encode_task, &job, threads)
+    return out

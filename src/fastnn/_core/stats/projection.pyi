@@ -1,0 +1,6 @@
+from fastnn._arrays import Array
+
+def scatter_float32(X: Array, mean: Array, skip_zeros: bool) -> Array: ...
+def project_float32(
+    X: Array, mean: Array | None, weights: Array, bias: Array, out: Array
+) -> bool: ...

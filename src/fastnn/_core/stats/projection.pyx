@@ -1,0 +1,240 @@
+"""PCA's two float32 products, XᵀX and XW, on blocks that are centred while in cache."""
+
+cimport numpy as cnp
+
+from fastnn._core.arrays.blocks cimport load_wide, store_wide, window_of
+from fastnn._core.arrays.strided cimport StridedArray, has_float32_rows, read_floats, strided_array
+from fastnn._core.gemm.gemm cimport (
+    Gemm, OutputTile, count_panels, gemm, gemm_of, operand, scratch_bytes,
+)
+from fastnn._core.gemm.microkernels cimport Operand
+from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
+from fastnn._core.runtime.machine cimport atomic_add
+from fastnn._core.runtime.simd cimport (
+    LANES, ceil_div, dvec, load, nonzero_lanes, round_up, splat, store_upto, vec,
+)
+from fastnn._core.runtime.team cimport Span, Team, next_ticket, run, share, span, team_size
+from fastnn._core.stats.rescaling cimport centre_window
+
+import numpy as np
+
+cnp.import_array()
+
+cdef enum:
+    SCATTER_ROWS = 256  # float32 sums run over so many rows, and are then added up in float64
+    STRIP = 48  # rows of the scatter's upper triangle that are computed together
+    MOST_PARTS = 16
+    PARTS_VALUES = 3000000  # over all parts' scatter matrices
+    PROJECTED_ROWS = 288
+    PROJECTED_VALUES = 262144
+
+cdef struct BlockReader:  # X, with room for each thread to convert blocks of it and to multiply
+    StridedArray x
+    const double* mean
+    Py_ssize_t block_rows
+    Py_ssize_t stride
+    Py_ssize_t thread_bytes
+    char* scratch
+
+cdef struct ScatterJob:
+    BlockReader source
+    bint skip_zeros
+    Py_ssize_t parts  # of the rows, each with its own sums; set by the shape alone
+    Py_ssize_t slices  # of the triangle, for threads that outnumber the parts
+    double* sums
+
+cdef struct ProjectionJob:
+    BlockReader source
+    Gemm args
+    float* out
+    Py_ssize_t faults
+
+cdef struct Destination:  # where a product's first value goes
+    void* corner
+    Py_ssize_t stride
+    bint is_faulty
+
+
+cdef cnp.ndarray allocate_scratch(BlockReader* source, int buffers, int threads):
+    # An odd number of cache lines, so that the rows of a block share no cache set.
+    source.stride = 16 * (ceil_div(source.x.columns, 16) | 1)
+    source.thread_bytes = scratch_bytes() + buffers * source.block_rows * source.stride * 4
+    cdef cnp.npy_intp size = threads * source.thread_bytes
+    cdef cnp.ndarray scratch = aligned_empty(1, &size, cnp.NPY_UINT8)
+    source.scratch = scratch.data
+    return scratch
+
+
+cdef Operand block_of(const BlockReader* s, Span rows, bint centre, float* buffer) noexcept nogil:
+    cdef Py_ssize_t count = rows.stop - rows.start
+    if centre:
+        centre_window(&s.x, window_of(rows.start, count, 0, s.x.columns), s.mean, buffer, s.stride)
+    elif has_float32_rows(&s.x):
+        return operand(<const float*>(s.x.data + rows.start * s.x.row_step), s.x.row_step // 4, 1)
+    else:
+        read_floats(&s.x, window_of(rows.start, count, 0, s.x.columns), buffer, s.stride)
+    return operand(buffer, s.stride, 1)
+
+
+cdef void add_up(void* context, const OutputTile* sums) noexcept nogil:
+    cdef Destination* target = <Destination*>context
+    cdef Py_ssize_t row, j, left, width = sums.columns.stop - sums.columns.start
+    cdef const float* source = sums.data
+    cdef double* total
+    cdef dvec added[2]
+    cdef dvec old[2]
+    for row in range(sums.rows.start, sums.rows.stop):
+        total = <double*>target.corner + row * target.stride + sums.columns.start
+        for j in range(ceil_div(width, LANES)):
+            left = j * LANES
+            load_wide(source + left, LANES, added)
+            load_wide(total + left, width - left, old)
+            old[0], old[1] = old[0] + added[0], old[1] + added[1]
+            store_wide(total + left, old, width - left)
+        source += sums.stride
+
+
+cdef void add_block(
+    const ScatterJob* job, Span rows, double* sums, Py_ssize_t own_slice, char* scratch
+) noexcept nogil:
+    cdef const BlockReader* s = &job.source
+    cdef float* buffer = <float*>(scratch + scratch_bytes())
+    cdef Operand b = block_of(s, rows, True, buffer), a = b
+    cdef Py_ssize_t strip, top, turn, width = s.x.columns
+    cdef Gemm args
+    cdef Destination target
+    if job.skip_zeros:  # b's columns sum to 0, so `a` need not be centred, and keeps its zeros
+        a = block_of(s, rows, False, buffer + s.block_rows * s.stride)
+    for strip in range(ceil_div(width, STRIP)):
+        top, turn = strip * STRIP, strip % (2 * job.slices)
+        if min(turn, 2 * job.slices - 1 - turn) != own_slice:  # to and fro, as strips get shorter
+            continue
+        args = gemm_of(
+            operand(a.data + top, 1, a.row_step), operand(b.data + top, b.row_step, 1),
+            rows.stop - rows.start, width - top,
+        )
+        target.corner, target.stride = sums + top * width + top, width
+        args.skip_zeros, args.b_is_padded = job.skip_zeros, True
+        args.epilogue, args.context = add_up, &target
+        gemm(
+            &args, span(0, min(<Py_ssize_t>STRIP, width - top)),
+            span(0, count_panels(args.columns)), scratch,
+        )
+
+
+cdef void scatter_task(void* shared, Team* team) noexcept nogil:
+    cdef ScatterJob* job = <ScatterJob*>shared
+    cdef const BlockReader* s = &job.source
+    cdef Py_ssize_t part, ticket = next_ticket(team)
+    cdef Span rows
+    while ticket < job.parts * job.slices:
+        part = ticket // job.slices
+        rows = share(s.x.rows, part, job.parts)
+        while rows.start < rows.stop:
+            add_block(
+                job, span(rows.start, min(rows.stop, rows.start + s.block_rows)),
+                job.sums + part * s.x.columns * s.x.columns, ticket % job.slices,
+                s.scratch + team.rank * s.thread_bytes,
+            )
+            rows.start += s.block_rows
+        ticket = next_ticket(team)
+
+
+def scatter_float32(cnp.ndarray X not None, mean, bint skip_zeros):
+    """(X - mean)ᵀ(X - mean) from float32 products. With `skip_zeros`, Xᵀ(X - mean)."""
+    cdef ScatterJob job
+    job.source.x = strided_array(X)
+    cdef Py_ssize_t i, j, part, rows = job.source.x.rows, width = job.source.x.columns
+    job.source.mean = <double*>checked_data(mean, cnp.NPY_DOUBLE, width, "mean")
+    cdef int threads = team_size(<double>rows * width * (width + STRIP) / (8000 * LANES))
+    job.parts = 1
+    while (
+        job.parts < MOST_PARTS
+        and 2.0 * job.parts * width * width <= PARTS_VALUES
+        and job.parts * (8 * width + SCATTER_ROWS) <= rows
+    ):
+        job.parts *= 2
+    job.slices = max(1, min(ceil_div(threads, job.parts), ceil_div(width, 2 * STRIP)))
+    job.skip_zeros, job.source.block_rows = skip_zeros, SCATTER_ROWS
+    scratch = allocate_scratch(&job.source, 1 + skip_zeros, threads)
+    scratch.fill(0)  # the padding is multiplied too, and denormal leftovers would be slow
+    cdef cnp.ndarray parts = np.zeros((job.parts, width, width))
+    cdef cnp.ndarray total = parts[0] if job.parts == 1 else np.empty((width, width))
+    cdef double* out = <double*>total.data
+    job.sums = <double*>parts.data
+    with nogil:
+        run(scatter_task, &job, threads)
+        for i in range(width):
+            for j in range(i, width):
+                out[i * width + j] = job.sums[i * width + j]
+            for part in range(1, job.parts):
+                for j in range(i, width):
+                    out[i * width + j] += job.sums[(part * width + i) * width + j]
+            for j in range(i):
+                out[i * width + j] = out[j * width + i]
+    return total
+
+
+cdef void write_out(void* context, const OutputTile* sums) noexcept nogil:
+    cdef Destination* target = <Destination*>context
+    cdef Py_ssize_t row, j, width = sums.columns.stop - sums.columns.start
+    cdef const float* source = sums.data
+    cdef float* out
+    cdef vec values, poison = splat(0)  # turns NaN on a value that is not finite
+    for row in range(sums.rows.start, sums.rows.stop):
+        out = <float*>target.corner + row * target.stride + sums.columns.start
+        for j in range(ceil_div(width, LANES)):
+            values = load(source + j * LANES)
+            poison += values - values
+            store_upto(out + j * LANES, values, width - j * LANES)
+        source += sums.stride
+    target.is_faulty |= nonzero_lanes(poison) != 0
+
+
+cdef void projection_task(void* shared, Team* team) noexcept nogil:
+    cdef ProjectionJob* job = <ProjectionJob*>shared
+    cdef const BlockReader* s = &job.source
+    cdef char* scratch = s.scratch + team.rank * s.thread_bytes
+    cdef Py_ssize_t blocks = round_up(ceil_div(s.x.rows, s.block_rows), team.size)
+    cdef Py_ssize_t ticket = next_ticket(team)
+    cdef Gemm args = job.args
+    cdef Destination target
+    cdef Span rows
+    target.stride, target.is_faulty = args.columns, False
+    args.epilogue, args.context = write_out, &target
+    while ticket < blocks and not target.is_faulty:
+        rows = share(s.x.rows, ticket, blocks)
+        args.a = block_of(s, rows, s.mean != NULL, <float*>(scratch + scratch_bytes()))
+        target.corner = job.out + rows.start * args.columns
+        gemm(
+            &args, span(0, rows.stop - rows.start), span(0, count_panels(args.columns)), scratch
+        )
+        ticket = next_ticket(team)
+    atomic_add(&job.faults, target.is_faulty)
+
+
+def project_float32(cnp.ndarray X not None, mean, weights, bias, cnp.ndarray out not None):
+    """Write (X - mean) @ weights + bias in float32, and return whether all of it is finite.
+
+    `mean` is float64, or None to take X as it is.
+    """
+    cdef ProjectionJob job
+    job.source.x = strided_array(X)
+    cdef Py_ssize_t rows = job.source.x.rows, width = job.source.x.columns, count = len(bias)
+    if not (rows and width and count and cnp.PyArray_ISWRITEABLE(out)):
+        raise ValueError("X and bias must not be empty, and out must be writeable.")
+    job.source.mean = NULL
+    if mean is not None:
+        job.source.mean = <double*>checked_data(mean, cnp.NPY_DOUBLE, width, "mean")
+    cdef float* b = <float*>checked_data(weights, cnp.NPY_FLOAT, width * count, "weights")
+    job.args = gemm_of(operand(NULL, 0, 1), operand(b, count, 1), width, count)
+    job.args.bias = <float*>checked_data(bias, cnp.NPY_FLOAT, count, "bias")
+    job.args.skip_zeros = mean is None
+    job.out, job.faults = <float*>checked_data(out, cnp.NPY_FLOAT, rows * count, "out"), 0
+    cdef int threads = team_size(<double>rows * width * (count + LANES) / (4000 * LANES))
+    job.source.block_rows = min(rows, max(24, min(PROJECTED_VALUES // width, PROJECTED_ROWS)))
+    cdef int buffers = mean is not None or not has_float32_rows(&job.source.x)
+    _scratch = allocate_scratch(&job.source, buffers, threads)
+    with nogil:
+        run(projection_task, &job, threads)
+    return job.faults == 0

@@ -1,0 +1,193 @@
+"""Householder reduction of a symmetric matrix that fits in cache, with LAPACK's dsytrd's output.
+
+One sweep applies a reflector and multiplies by the next, so the matrix is read once a step.
+"""
+
+cimport numpy as cnp
+from libc.math cimport copysign, sqrt
+from libc.string cimport memset
+
+from fastnn._core.arrays.blocks cimport HALF
+from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
+from fastnn._core.runtime.simd cimport dload, dmuladd, dsplat, dstore, dvec, round_up
+from fastnn._core.runtime.team cimport Team, barrier, run, team_size
+
+import numpy as np
+
+cnp.import_array()
+
+cdef enum:
+    BAND = 8  # rows that share a first column; their square on the diagonal is kept whole
+    ROWS = 4  # swept together
+    PARTS = 4  # of the bands, each with its own sums, so that threads do not change the bits
+
+cdef struct ReduceJob:
+    const double* matrix
+    double unit  # the matrix is divided by it, so that no square overflows
+    Py_ssize_t size
+    Py_ssize_t stride  # of every padded row or vector
+    double* upper
+    double* sums  # PARTS vectors for even steps, and as many for odd ones
+    double* vectors  # three for each thread
+    double* reflectors
+    double* diagonal
+    double* beside
+    double* factors
+
+cdef struct Reflectors:  # A -= v wᵀ + w vᵀ is pending, and u is the next reflector
+    double* v
+    double* w
+    double* u
+
+
+cdef inline double total(dvec lanes) noexcept nogil:
+    cdef double values[HALF]
+    cdef double result = 0
+    cdef int i
+    dstore(values, lanes)
+    for i in range(<int>HALF):
+        result += values[i]
+    return result
+
+
+cdef inline double dot(const double* a, const double* b, Py_ssize_t count) noexcept nogil:
+    cdef dvec lanes = dsplat(0)
+    cdef Py_ssize_t j
+    for j in range(count // HALF):
+        lanes = dmuladd(dload(a + j * HALF), dload(b + j * HALF), lanes)
+    return total(lanes)
+
+
+cdef inline void sweep_rows(
+    double* rows, Py_ssize_t top, Py_ssize_t stride, Reflectors s, double* sums
+) noexcept nogil:
+    """Update ROWS rows of the upper triangle, and add their share of A u to `sums`."""
+    cdef dvec dots[ROWS]
+    cdef dvec minus_v[ROWS]
+    cdef dvec minus_w[ROWS]
+    cdef dvec own_u[ROWS]
+    cdef dvec a, v, w, u, mirrored
+    cdef Py_ssize_t group, j, first = top // BAND * BAND
+    cdef int i
+    for i in range(<int>ROWS):
+        dots[i], own_u[i] = dsplat(0), dsplat(s.u[top + i])
+        minus_v[i], minus_w[i] = dsplat(-s.v[top + i]), dsplat(-s.w[top + i])
+    for group in range(first // HALF, stride // HALF):
+        j = group * HALF
+        v, w, u, mirrored = dload(s.v + j), dload(s.w + j), dload(s.u + j), dload(sums + j)
+        for i in range(<int>ROWS):
+            a = dmuladd(minus_v[i], w, dmuladd(minus_w[i], v, dload(rows + i * stride + j)))
+            dstore(rows + i * stride + j, a)
+            dots[i], mirrored = dmuladd(a, u, dots[i]), dmuladd(a, own_u[i], mirrored)
+        if j >= first + BAND:
+            dstore(sums + j, mirrored)
+    for i in range(<int>ROWS):
+        sums[top + i] += total(dots[i])
+
+
+cdef void sweep_part(
+    const ReduceJob* job, Py_ssize_t k, Py_ssize_t part, Reflectors s, double* sums
+) noexcept nogil:
+    # Row k may be written while others read it, but with the values that it already has.
+    cdef Py_ssize_t group, top
+    memset(sums + k, 0, (job.stride - k) * sizeof(double))
+    for group in range((k + 1) // ROWS, round_up(job.size, ROWS) // ROWS):
+        top = group * ROWS
+        if top // BAND % PARTS == part:
+            sweep_rows(job.upper + top * job.stride, top, job.stride, s, sums)
+
+
+cdef double next_reflector(
+    const ReduceJob* job, Py_ssize_t k, Reflectors s, bint record
+) noexcept nogil:
+    """Set u to the reflector that clears row k beyond its neighbour, and return its factor."""
+    cdef const double* row = job.upper + k * job.stride
+    cdef Py_ssize_t j, size = job.size, first = k // BAND * BAND
+    cdef double v = s.v[k], w = s.w[k], factor = 0, scale = 0, head, beside, tail
+    for j in range(k, size):
+        s.u[j] = row[j] - v * s.w[j] - w * s.v[j]
+    if record:
+        job.diagonal[k] = s.u[k] * job.unit
+    if k == size - 1:
+        return 0
+    head = beside = s.u[k + 1]
+    s.u[k] = s.u[k + 1] = s.v[k] = s.w[k] = 0
+    tail = dot(s.u + first, s.u + first, job.stride - first)
+    if tail > 1e-280:
+        beside = -copysign(sqrt(head * head + tail), head)
+        factor, scale = (beside - head) / beside, 1 / (head - beside)
+    for j in range(k + 2, size):
+        s.u[j] *= scale
+    s.u[k + 1] = 1
+    if record:
+        job.beside[k], job.factors[k] = beside * job.unit, factor
+        for j in range(k + 1, size):
+            job.reflectors[k * (size - 1) + j - 1] = s.u[j]
+    return factor
+
+
+cdef void finish_step(
+    Reflectors* s, const double* sums, double factor, Py_ssize_t k, Py_ssize_t size,
+    Py_ssize_t stride,
+) noexcept nogil:
+    """Make u the pending reflector, given the parts of A u."""
+    cdef Py_ssize_t j, part, first = k // BAND * BAND
+    cdef double* w = s.w
+    cdef double value
+    s.v, s.u = s.u, s.v
+    for j in range(k + 1, size):
+        value = 0
+        for part in range(<int>PARTS):
+            value += sums[part * stride + j]
+        w[j] = factor * value
+    value = factor / 2 * dot(w + first, s.v + first, stride - first)
+    for j in range(k + 1, size):
+        w[j] -= value * s.v[j]
+
+
+cdef void reduce_task(void* shared, Team* team) noexcept nogil:
+    cdef ReduceJob job = (<ReduceJob*>shared)[0]
+    cdef Py_ssize_t k, i, j, part, size = job.size, stride = job.stride
+    cdef double* own = job.vectors + 3 * team.rank * stride
+    cdef Reflectors step = Reflectors(own, own + stride, own + 2 * stride)
+    cdef double* sums
+    cdef double factor, scale = 1 / job.unit
+    for i in range(stride):
+        if i // BAND % PARTS % team.size == team.rank:
+            for j in range(i // BAND * BAND, stride):
+                job.upper[i * stride + j] = 0
+            for j in range(i // BAND * BAND, size if i < size else 0):
+                job.upper[i * stride + j] = job.matrix[i * size + j] * scale
+    barrier(team)
+    for k in range(size - 1):
+        factor = next_reflector(&job, k, step, team.rank == 0)
+        sums = job.sums + k % 2 * PARTS * stride
+        for part in range(<int>PARTS):
+            if part % team.size == team.rank:
+                sweep_part(&job, k, part, step, sums + part * stride)
+        barrier(team)
+        finish_step(&step, sums, factor, k, size, stride)
+    next_reflector(&job, size - 1, step, team.rank == 0)
+
+
+def tridiagonal_form(matrix):
+    """Return the reflectors as dorgqr takes them, the diagonal, its neighbours and the factors."""
+    cdef ReduceJob job
+    cdef Py_ssize_t size = len(matrix)
+    job.matrix = <double*>checked_data(matrix, cnp.NPY_DOUBLE, size * size, "matrix")
+    cdef int threads = team_size(1e-5 * size * size * size if size > 200 else 0)
+    job.size, job.stride = size, BAND * (round_up(size, BAND) // BAND | 1)
+    job.unit = max(np.abs(matrix.diagonal()).max(), 1e-300)
+    cdef cnp.npy_intp count = job.stride * job.stride
+    cdef cnp.ndarray upper = aligned_empty(1, &count, cnp.NPY_DOUBLE)
+    count = (2 * PARTS + 3 * threads) * job.stride
+    cdef cnp.ndarray vectors = aligned_empty(1, &count, cnp.NPY_DOUBLE)
+    cdef cnp.ndarray reflectors = np.zeros((size - 1, size - 1)), lines = np.empty((3, size))
+    vectors.fill(0)
+    job.upper, job.sums = <double*>upper.data, <double*>vectors.data
+    job.vectors, job.reflectors = job.sums + 2 * PARTS * job.stride, <double*>reflectors.data
+    job.diagonal = <double*>lines.data
+    job.beside, job.factors = job.diagonal + size, job.diagonal + 2 * size
+    with nogil:
+        run(reduce_task, &job, threads)
+    return reflectors.T, lines[0], lines[1, : size - 1], lines[2, : size - 1]
