@@ -32,7 +32,7 @@ def readable(values: ArrayLike, name: str) -> Array:
 
 def result_dtype(X: Any) -> np.dtype:
     """Return float32 if it holds every value of X's dtype, else float64."""
-    return np.result_type(X.dtype, np.float32)
+    return np.dtype(np.float32 if np.can_cast(X.dtype, np.float32) else np.float64)
 
 
 def check_weights(weights: Any, n_rows: int, dtype: DTypeLike = np.float32) -> Array | None:

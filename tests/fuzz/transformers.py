@@ -45,7 +45,7 @@ def scalers(case):
         back = case.valid(model.inverse_transform, result)
         if sparse.issparse(result):
             result, back = result.toarray(), back.toarray()
-        assert result.dtype == np.float32
+        assert result.dtype == np.result_type(X.dtype, np.float32) or X.dtype.itemsize > 8
         assert_close(result, expected[:count], 1e-6 * size + 1e-44)
         assert_close(
             back, exact[:count], 1e-6 * np.maximum(abs(low), abs(high)) + 1e-7 * (low == 0)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import reference_preprocessing as reference
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -45,29 +46,59 @@ def test_scikit_learn_checks(estimator, check):
 @pytest.mark.parametrize("shape", [(30, 5), (4000, 40)])
 def test_any_container_gives_the_same_result(model, shape, tmp_path):
     clean = np.random.default_rng(0).integers(0, 100, shape).astype(np.float32)
-    expected = clone(model).fit_transform(clean)
     np.save(tmp_path / "X.npy", clean.astype(np.float16))
-    for X in [
-        *(clean.astype(dtype) for dtype in ["f8", "g", "u1", "i8", ">f4", "O"]),
-        np.asfortranarray(clean, np.float64),
-        clean.repeat(2, axis=1)[:, ::2],
-        clean[::-1].copy()[::-1],
-        np.load(tmp_path / "X.npy", mmap_mode="r"),
-        clean.tolist(),
-        pd.DataFrame(clean).astype({0: "Int64"}),
-        pd.DataFrame(clean).astype({0: "u1", 1: "i8"}).add_prefix("x"),
-        pl.DataFrame(clean),
-    ]:
-        assert_array_equal(clone(model).fit_transform(X), expected, strict=True)
+    containers = {
+        np.float32: [
+            *(clean.astype(dtype) for dtype in ["u1", "i2", ">f4"]),
+            clean.repeat(2, axis=1)[:, ::2],
+            clean[::-1].copy()[::-1],
+            np.load(tmp_path / "X.npy", mmap_mode="r"),
+            pd.DataFrame(clean).astype({0: "u1"}),
+            pl.DataFrame(clean),
+        ],
+        np.float64: [
+            *(clean.astype(dtype) for dtype in ["g", "i4", "i8", "O"]),
+            np.asfortranarray(clean, np.float64),
+            clean.tolist(),
+            pd.DataFrame(clean).astype({0: "Int64"}),
+            pd.DataFrame(clean).astype({0: "u1", 1: "i8"}).add_prefix("x"),
+            pl.DataFrame(clean.astype(np.float64)),
+        ],
+    }
+    for dtype, same in containers.items():
+        expected = clone(model).fit_transform(clean.astype(dtype))
+        assert expected.dtype == dtype
+        for X in same:
+            assert_array_equal(clone(model).fit_transform(X), expected, strict=True)
 
 
 @every_transformer
-def test_inverse_dtype(model):
-    for given, wanted in [("f2", "f4"), ("f4", "f4"), ("u1", "f4"), ("f8", "f8"), ("i4", "f8")]:
-        model = clone(model)
-        assert (
-            model.inverse_transform(model.fit_transform((9 * ROWS).astype(given))).dtype == wanted
-        )
+@pytest.mark.parametrize("fitted", ["f4", "f8"])
+@pytest.mark.parametrize("given", ["f2", "f4", "u1", "f8", "i4"])
+def test_result_dtypes(model, fitted, given):
+    model = clone(model).fit(ROWS.astype(fitted))
+    result = model.transform(ROWS.astype(given))
+    assert result.dtype == np.result_type(given, np.float32)
+    assert model.inverse_transform(result).dtype == np.result_type(result, fitted)
+    if isinstance(model, PCA):
+        assert model.score_samples(ROWS.astype(given)).dtype == result.dtype
+
+
+@pytest.mark.parametrize("shape", [(50, 4), (6000, 70), (40, 3000)])
+def test_float64_keeps_its_precision(shape):
+    X = reference.correlated(*shape) * np.float64(np.pi)
+    variances, axes = (part[: len(X) - 1] for part in reference.principal_axes(X))
+    white = reference.centred(X) @ axes.T / np.sqrt(variances)
+    for model, expected in [
+        (MeanSubtractor(), reference.centred(X)),
+        (StandardScaler(), reference.standardised(X)),
+        (MinMaxScaler((0.1, 0.3)), reference.min_max_scaled(X, 0.1, 0.3)),
+        (PCA(len(axes), whiten=True), white),
+        (ZCA(), white @ axes),
+    ]:
+        result = model.fit_transform(X)
+        assert_allclose(result, expected, rtol=0, atol=1e-10)
+        assert_allclose(model.inverse_transform(result), X, rtol=0, atol=1e-12)
 
 
 @every_transformer
@@ -123,13 +154,13 @@ def test_blocks_merged_in_a_tree_give_the_same_fit(model):
 @every_transformer
 def test_the_affine_form_is_the_transform(model):
     model = clone(model).fit(ROWS)
-    form = affine_of(model)
+    form = affine_of(model, dtype=np.float64)
     matrix, rotation = (
         np.eye(4) if part is None else part for part in (form.matrix, form.rotation)
     )
     result = (ROWS - form.offset) @ matrix * form.scale
     result = result @ rotation[: result.shape[1], : len(form.shift)] + form.shift
-    assert_allclose(model.transform(ROWS), result, atol=1e-6)
+    assert_allclose(model.transform(ROWS), result, atol=1e-13)
 
 
 @every_transformer

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn import preprocessing
+from sklearn import config_context, get_config, preprocessing
 
 from fastnn import MeanSubtractor, MinMaxScaler, StandardScaler
 
@@ -79,11 +79,22 @@ def test_training_data_stays_in_range(X, ends):
     assert_allclose(scaled, reference.min_max_scaled(X, *ends), rtol=2e-7, atol=1e-7)
 
 
+@pytest.mark.parametrize("ends", [(0, 1), (-1, 0), (0.1, 0.3), (-0.7, 1e6)])
+def test_float64_stays_in_range_and_no_more_than_rounding_is_taken_back(ends):
+    X = rng.standard_normal((3, 2000))
+    scaler = MinMaxScaler(ends)
+    scaled = scaler.fit_transform(X)
+    assert ends[0] <= scaled.min() <= scaled.max() <= ends[1]
+    assert scaler.transform([X.max(axis=0) + 1e-11]).min() > ends[1]
+
+
 def test_overflow_is_an_error():
     with pytest.raises(ValueError, match="overflows float32"):
         MeanSubtractor().fit_transform(np.array([[3e38], [3e38], [-3e38]], np.float32))
     with pytest.raises(ValueError, match="overflows float32"):
-        StandardScaler().fit([[0], [1e-30]]).transform([[1e30]])
+        StandardScaler().fit([[0], [1e-30]]).transform(np.float32([[1e30]]))
+    with pytest.raises(ValueError, match="result overflows float64"):
+        StandardScaler().fit([[0], [1e-30]]).transform([[1e300]])
     with pytest.raises(ValueError, match="overflows float64"):
         StandardScaler().fit([[0], [1e300]])
     assert MinMaxScaler(clip=True).fit([[0], [1e-30]]).transform([[1e30]]) == 1
@@ -135,11 +146,23 @@ def test_sparse_input(kind, dtype):
     X = (rng.integers(1, 99, (900, 30)) * (rng.random((900, 30)) < 0.7)).astype(dtype)
     scaler = StandardScaler(with_mean=False).fit(kind(X))
     scaled = scaler.transform(kind(X))
-    assert scaled.dtype == np.float32
-    assert_allclose(scaled.toarray(), X / X.std(axis=0, dtype=np.float64), rtol=1e-6)
-    assert_allclose(scaler.inverse_transform(scaled).toarray(), X, rtol=1e-6)
+    assert scaled.dtype == np.result_type(dtype, np.float32)
+    rtol = 1e-13 if dtype == np.float64 else 1e-6
+    assert_allclose(scaled.toarray(), X / X.std(axis=0, dtype=np.float64), rtol=rtol)
+    assert_allclose(scaler.inverse_transform(scaled).toarray(), X, rtol=rtol)
     with pytest.raises(ValueError, match="with_mean=False"):
         StandardScaler().fit(kind(X))
+
+
+@pytest.mark.skipif("sparse_interface" not in get_config(), reason="new in scikit-learn 1.9")
+@pytest.mark.parametrize("copy", [True, False])
+def test_sparse_results_follow_the_configured_interface(copy):
+    X = sparse.csr_matrix(rng.random((5, 3)))
+    scaler = StandardScaler(with_mean=False, copy=copy).fit(X)
+    for method in scaler.transform, scaler.inverse_transform:
+        assert type(method(X)) is sparse.csr_matrix
+        with config_context(sparse_interface="sparray"):
+            assert type(method(X)) is sparse.csr_array
 
 
 def test_duplicate_sparse_entries_add_up():
@@ -156,10 +179,10 @@ def test_in_place(scaler, dtype, order):
     frozen = X.copy()
     frozen.flags.writeable = False
     expected = scaler.fit_transform(frozen)
-    result = scaler.transform(X)
-    assert_array_equal(result, expected, strict=True)
-    assert_array_equal(X.astype(np.float32), expected)
-    assert (result is X) == (dtype == np.float32)
+    assert scaler.transform(X) is X
+    assert_array_equal(X, expected, strict=True)
+    assert scaler.inverse_transform(X) is X
+    assert_allclose(X, frozen, atol=4 * np.finfo(dtype).eps)
 
 
 def test_replaced_arrays_take_effect():

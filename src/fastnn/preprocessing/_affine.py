@@ -1,5 +1,6 @@
 """The one form that every fitted transform and its inverse take, and how it is applied."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ class Affine(NamedTuple):
     """``((x - offset) @ matrix * scale) @ rotation + shift``, in float64, without absent factors.
 
     A result within ``reach`` outside ``[low, high]`` then moves onto the bound: an infinite reach
-    clips, and a small one only takes back rounding.
+    clips, and a small one only takes back rounding. `for_dtype` adapts both to the result.
     """
 
     offset: Array
@@ -37,6 +38,23 @@ class Affine(NamedTuple):
     matrix: Array | None = None
     rotation: Array | None = None
     bounds: tuple[float, float, float] = (0, 0, 0)  # low, high, reach
+
+    def for_dtype(self, dtype: DTypeLike) -> "Affine":
+        """Return the form whose results stay within the bounds once rounded to `dtype`."""
+        if self.bounds[2] and dtype == np.float32:
+            return self._replace(bounds=_float32_bounds(*self.bounds))
+        return self
+
+
+@lru_cache(maxsize=64)
+def _float32_bounds(low: float, high: float, reach: float) -> tuple[float, float, float]:
+    """Narrow the range to float32 ends, if it holds any, and reach over one rounding."""
+    reach = max(reach, 2**-23 * max(abs(low), abs(high)))
+    with np.errstate(over="ignore"):
+        ends = np.array([low, high], np.float32)
+    is_outside = [float(ends[0]) < low, float(ends[1]) > high]
+    first, last = np.where(is_outside, np.nextafter(ends, ends[::-1]), ends).tolist()
+    return (first, last, reach) if low <= first <= last <= high else (low, high, reach)
 
 
 def _empty(shape: tuple[int, int], dtype: DTypeLike) -> Array:
@@ -50,7 +68,8 @@ def _overflow(dtype: DTypeLike) -> ValueError:
 
 
 def _rescale(X: Array, form: Affine, out: Array) -> Array:
-    was_infinite, is_infinite = rescale(X, out, form.offset, form.scale, form.shift, form.bounds)
+    bounds = form.for_dtype(out.dtype).bounds
+    was_infinite, is_infinite = rescale(X, out, form.offset, form.scale, form.shift, bounds)
     if was_infinite:
         raise ValueError(INFINITY_MESSAGE)
     if is_infinite:
@@ -67,10 +86,7 @@ def scale_columns(X: Any, form: Affine, dtype: DTypeLike, copy: bool = True) -> 
     if X.dtype == dtype and X.flags.c_contiguous:
         return _rescale(X, form, X)
     result = _rescale(X, form, _empty(X.shape, dtype))
-    if X.itemsize > result.itemsize:
-        X[...] = _rescale(X, form, _empty(X.shape, np.float64))
-    else:
-        X[...] = result
+    X[...] = result
     return X if X.dtype == dtype else result
 
 

@@ -9,7 +9,7 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._arrays import Array, readable
+from fastnn._arrays import Array, readable, result_dtype
 from fastnn._estimator import Estimator, check_structure
 from fastnn.preprocessing._affine import Affine
 from fastnn.preprocessing._moments import Moments, moments_of
@@ -85,10 +85,11 @@ class Transformer(TransformerMixin, Estimator):
                 "features as input."
             )
 
-    def _input_dtype(self) -> type:
-        return np.float32 if self._fits_float32 else np.float64
+    def _inverse_dtype(self, X: Any) -> np.dtype:
+        """Rows that were float64 in `fit` come back so, or a large offset would swallow X."""
+        return result_dtype(X) if self._fits_float32 else np.dtype(np.float64)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float32"]
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

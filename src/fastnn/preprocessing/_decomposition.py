@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastnn._arrays import Array, require_memory
+from fastnn._arrays import Array, require_memory, result_dtype
 from fastnn._blas import one_blas_thread
 from fastnn.preprocessing import _products, _spectrum
 from fastnn.preprocessing._affine import Affine, project
@@ -28,15 +28,15 @@ class Decomposition(Transformer):
     _keeps_zeros = False  # if so, the mean is subtracted after the product
 
     def transform(self, X: ArrayLike) -> Array:
-        """Return the transformed rows of X, in float32."""
+        """Return the transformed rows of X."""
         form = self._affine()
         rows = self._rows(X, reset=False)
         self._require_width(rows, len(form.offset))
-        return project(rows, form, np.float32, self._needs_float64, self._keeps_zeros)
+        return project(rows, form, result_dtype(rows), self._needs_float64, self._keeps_zeros)
 
     def _inverse(self, X: ArrayLike, form: Affine) -> Array:
         rows = self._transformed_rows(X, len(form.offset))
-        return project(rows, form, self._input_dtype(), self._needs_float64)
+        return project(rows, form, self._inverse_dtype(rows), self._needs_float64)
 
     def _block_moments(self, X: Any) -> Moments:
         return with_scatter(copy.copy(self)._rows(X, reset=True))
@@ -135,15 +135,15 @@ def _of_exact_scatter(scatter: Array, request: Request) -> Spectrum:
     return spectrum
 
 
-def of_rows(
-    X: Any, request: Request, options: IterationOptions | None = None, allow_float32: bool = True
-) -> Spectrum:
+def of_rows(X: Any, request: Request, options: IterationOptions | None = None) -> Spectrum:
     """Take the quickest route that is accurate enough. With `options`, that may be iteration."""
     moments, side = request.moments, min(X.shape)
     spectrum = None
     if not moments.squares.any():
         return request.select(np.zeros(0), np.zeros((0, X.shape[1])))
-    allow_float32 = allow_float32 and has_float32_range(moments) and not _products.is_very_sparse(X)
+    allow_float32 = (
+        moments.fits_float32 and has_float32_range(moments) and not _products.is_very_sparse(X)
+    )
     if options is not None and _can_iterate(X.shape, request.wanted, options):
         spectrum = iterate(X, request, options, allow_float32)
     if spectrum is not None:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 
-from fastnn._arrays import Array, readable
+from fastnn._arrays import Array, readable, result_dtype
 from fastnn._rules import one_of
 from fastnn.preprocessing._affine import Affine, scale_columns
 from fastnn.preprocessing._base import Transformer
@@ -60,19 +60,21 @@ class MeanSubtractor(OneToOneFeatureMixin, Transformer):
         return self
 
     def transform(self, X: ArrayLike) -> Array:
-        """Return X less the mean, in float32."""
+        """Return X less the mean."""
         self._require_fitted()
         items = self._rows(X, reset=False)
-        return _apply(items, self._affine(items.shape[1:]), np.float32)
+        return _apply(items, self._affine(items.shape[1:]), result_dtype(items))
 
     def inverse_transform(self, X: ArrayLike) -> Array:
-        """Return X plus the mean: float64, unless `fit` saw float32 or less."""
+        """Return X plus the mean."""
         self._require_fitted()
         items = _images(X)
         if items is None:
             items = self._transformed_rows(X, self.n_features_in_)
         form = self._affine(items.shape[1:])
-        return _apply(items, Affine(form.shift, form.scale, form.offset), self._input_dtype())
+        return _apply(
+            items, Affine(form.shift, form.scale, form.offset), self._inverse_dtype(items)
+        )
 
     def _rows(self, X: Any, *, reset: bool) -> Array:
         items = _images(X)
@@ -156,5 +158,5 @@ def _moments_of_items(items: Array) -> Moments:
     return reduce(Moments.merge, (moments_of(block.reshape(len(block), -1)) for block in blocks))
 
 
-def _apply(items: Array, form: Affine, dtype: type) -> Array:
+def _apply(items: Array, form: Affine, dtype: np.dtype) -> Array:
     return scale_columns(items.reshape(len(items), -1), form, dtype).reshape(items.shape)

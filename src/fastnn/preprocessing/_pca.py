@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils import Tags, check_random_state
 
-from fastnn._arrays import Array, require_memory
+from fastnn._arrays import Array, require_memory, result_dtype
 from fastnn._rules import BOOLEAN, NONE, RANDOM_STATE, integer, one_of, real
 from fastnn.preprocessing import _decomposition, _spectrum
 from fastnn.preprocessing._affine import Affine
@@ -66,8 +66,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         "full" is an SVD of the centred data. "covariance_eigh" decomposes the covariance matrix,
         or the Gram matrix of wide data. So do the others, unless both sides of X exceed 1,200 and
         few components are wanted. Then they iterate: "auto" to the accuracy above, "arpack" to
-        `tol`, and "randomized" for `iterated_power` rounds. Only "auto" may multiply float64 input
-        in float32, where that keeps the accuracy.
+        `tol`, and "randomized" for `iterated_power` rounds.
     tol : float, default=0.0
         The relative residual at which "arpack" stops; 0 means 1e-10.
     iterated_power : int or "auto", default="auto"
@@ -102,7 +101,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
     >>> white.shape
     (1797, 11)
     >>> white.var(axis=0, ddof=1)[:3].round(3)
-    array([1., 1., 1.], dtype=float32)
+    array([1., 1., 1.])
     """
 
     _rules: ClassVar = {
@@ -160,8 +159,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             if self.svd_solver == "full":
                 spectrum = _spectrum.of_data(rows, request)
             else:
-                allow_float32 = self.svd_solver == "auto" or request.moments.fits_float32
-                spectrum = _decomposition.of_rows(rows, request, options, allow_float32)
+                spectrum = _decomposition.of_rows(rows, request, options)
             self._set_axes(spectrum, request.moments, rows)
         return self
 
@@ -187,7 +185,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         return self
 
     def inverse_transform(self, X: ArrayLike) -> Array:
-        """Return the rows that have these scores: float64, unless `fit` saw float32 or less."""
+        """Return the rows that have these scores."""
         mean, axes, variances = self._axes()
         if self.whiten:
             axes = axes * self._deviations(variances)[:, None]
@@ -202,16 +200,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         return self._gaussian(for_matrix=True).precision()
 
     def score_samples(self, X: ArrayLike) -> Array:
-        """Return each row's log-likelihood under the probabilistic PCA model, in float32."""
+        """Return each row's log-likelihood under the probabilistic PCA model."""
+        model, rows = self._gaussian(), self._rows(X, reset=False)
         with np.errstate(over="ignore"):
-            return self._log_likelihoods(X).astype(np.float32)
+            return model.log_density(rows).astype(result_dtype(rows), copy=False)
 
     def score(self, X: ArrayLike, y: object = None) -> float:
         """Return the mean log-likelihood of the rows. `y` is ignored."""
-        return float(self._log_likelihoods(X).mean())
-
-    def _log_likelihoods(self, X: ArrayLike) -> Array:
-        return self._gaussian().log_density(self._rows(X, reset=False))
+        return float(self._gaussian().log_density(self._rows(X, reset=False)).mean())
 
     def _gaussian(self, for_matrix: bool = False) -> Gaussian:
         mean, axes, variances = self._axes()

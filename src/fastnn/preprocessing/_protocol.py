@@ -22,11 +22,18 @@ from fastnn.preprocessing._mean import MeanSubtractor
 from fastnn.preprocessing._moments import Moments
 
 
-def affine_of(transformer: Transformer, item_shape: tuple[int, ...] | None = None) -> Affine:
-    """Return the fitted transform of a flat row. MeanSubtractor's depends on an image's shape."""
+def affine_of(
+    transformer: Transformer,
+    item_shape: tuple[int, ...] | None = None,
+    dtype: DTypeLike = np.float32,
+) -> Affine:
+    """Return the fitted transform of a flat row, for results in `dtype`.
+
+    MeanSubtractor's depends on the shape of an image.
+    """
     if isinstance(transformer, MeanSubtractor):
         return transformer._affine(item_shape)
-    return transformer._affine()
+    return transformer._affine().for_dtype(dtype)
 
 
 def product_dtype(transformer: Transformer, dtype: DTypeLike = np.float32) -> np.dtype:

@@ -1,6 +1,5 @@
 """Scalers that treat each column by itself."""
 
-from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,7 +8,7 @@ from scipy import sparse
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 
-from fastnn._arrays import Array, check_weights
+from fastnn._arrays import Array, check_weights, result_dtype
 from fastnn._rules import BOOLEAN, Rule, real
 from fastnn.preprocessing._affine import Affine, scale_columns
 from fastnn.preprocessing._base import Transformer
@@ -43,7 +42,7 @@ class Scaler(OneToOneFeatureMixin, Transformer):
         if not form.scale.all():
             raise ValueError("scale_ holds a value that cannot be inverted.")
         inverse = Affine(form.shift, 1 / form.scale, form.offset)
-        return scale_columns(rows, inverse, self._input_dtype(), copy)
+        return scale_columns(rows, inverse, self._inverse_dtype(rows), copy)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -54,13 +53,13 @@ class Scaler(OneToOneFeatureMixin, Transformer):
 class StandardScaler(Scaler):
     """Give each feature mean 0 and variance 1.
 
-    Statistics and arithmetic are float64, and only the result is rounded to float32. NaN is
+    Statistics and arithmetic are float64, and a float32 result is rounded only at the end. NaN is
     skipped in `fit` and kept in `transform`.
 
     Parameters
     ----------
     copy : bool, default=True
-        If False, `transform` also writes its result into a writable float array.
+        If False, `transform` writes its result into X, where that is a writable float array.
     with_mean : bool, default=True
         Subtract the mean. Must be False for sparse input.
     with_std : bool, default=True
@@ -85,7 +84,7 @@ class StandardScaler(Scaler):
     >>> from fastnn import StandardScaler
     >>> StandardScaler().fit_transform([[1.7e9, 5], [1.7e9 + 2, 5]])
     array([[-1.,  0.],
-           [ 1.,  0.]], dtype=float32)
+           [ 1.,  0.]])
     """
 
     _rules: ClassVar = {"copy": BOOLEAN, "with_mean": BOOLEAN, "with_std": BOOLEAN}
@@ -106,15 +105,15 @@ class StandardScaler(Scaler):
         return self._fit(X, sample_weight, resume=True)
 
     def transform(self, X: ArrayLike, copy: bool | None = None) -> Any:
-        """Return X standardised, in float32. `copy` overrides the parameter."""
+        """Return X standardised. `copy` overrides the parameter."""
         form = self._affine()
         rows = self._rows(X, reset=False)
         self._require_width(rows, len(form.scale))
         copy = self.copy if copy is None else copy
-        return scale_columns(rows, form, np.float32, copy)
+        return scale_columns(rows, form, result_dtype(rows), copy)
 
     def inverse_transform(self, X: ArrayLike, copy: bool | None = None) -> Any:
-        """Return X in the original units: float64, unless `fit` saw float32 or less."""
+        """Return X in the original units."""
         self._refuse_to_centre(X)
         return self._inverse(X, self.copy if copy is None else copy, accept_sparse=True)
 
@@ -182,7 +181,7 @@ class MinMaxScaler(Scaler):
     feature_range : tuple (low, high), default=(0, 1)
         The range to map onto; ``(-1, 1)`` is the textbook form.
     copy : bool, default=True
-        If False, `transform` also writes its result into a writable float array.
+        If False, `transform` writes its result into X, where that is a writable float array.
     clip : bool, default=False
         Hold new data inside `feature_range` too.
 
@@ -201,7 +200,7 @@ class MinMaxScaler(Scaler):
     --------
     >>> from fastnn import MinMaxScaler
     >>> MinMaxScaler((-1, 1)).fit_transform([[10], [15], [30]]).ravel()
-    array([-1. , -0.5,  1. ], dtype=float32)
+    array([-1. , -0.5,  1. ])
     """
 
     _rules: ClassVar = {"feature_range": RANGE, "copy": BOOLEAN, "clip": BOOLEAN}
@@ -222,14 +221,14 @@ class MinMaxScaler(Scaler):
         return self._fit(X, None, resume=True)
 
     def transform(self, X: ArrayLike) -> Array:
-        """Return X scaled, in float32."""
+        """Return X scaled."""
         form = self._affine()
         rows = self._rows(X, reset=False)
         self._require_width(rows, len(form.scale))
-        return scale_columns(rows, form, np.float32, self.copy)
+        return scale_columns(rows, form, result_dtype(rows), self.copy)
 
     def inverse_transform(self, X: ArrayLike) -> Array:
-        """Return X in the original units: float64, unless `fit` saw float32 or less."""
+        """Return X in the original units."""
         return self._inverse(X, self.copy)
 
     def _set_fitted(self, moments: Moments) -> None:
@@ -268,15 +267,5 @@ class MinMaxScaler(Scaler):
             data_min = self._fitted("data_min_", len(scale))
             is_as_fitted = shift == low - data_min * scale
             offset, shift = np.where(is_as_fitted, data_min, 0), np.where(is_as_fitted, low, shift)
-        reach = np.inf if self.clip else 2**-23 * max(abs(low), abs(high))
-        return Affine(offset, scale, shift, bounds=(*_float32_within(low, high), reach))
-
-
-@lru_cache(maxsize=64)
-def _float32_within(low: float, high: float) -> tuple[float, float]:
-    """Return the widest range inside [low, high] whose ends are float32 values, if there is one."""
-    with np.errstate(over="ignore"):
-        ends = np.array([low, high], np.float32)
-    is_outside = [float(ends[0]) < low, float(ends[1]) > high]
-    first, last = np.where(is_outside, np.nextafter(ends, ends[::-1]), ends).tolist()
-    return (first, last) if low <= first <= last <= high else (low, high)
+        reach = np.inf if self.clip else 8 * EPS * max(abs(low), abs(high))
+        return Affine(offset, scale, shift, bounds=(low, high, reach))

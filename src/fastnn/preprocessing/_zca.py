@@ -44,7 +44,7 @@ class ZCA(OneToOneFeatureMixin, Decomposition):
     >>> from sklearn.datasets import load_iris
     >>> from fastnn import ZCA
     >>> white = ZCA().fit_transform(load_iris().data)
-    >>> np.allclose(np.cov(white.T), np.eye(4), atol=1e-5)
+    >>> np.allclose(np.cov(white.T), np.eye(4))
     True
     """
 
@@ -63,7 +63,7 @@ class ZCA(OneToOneFeatureMixin, Decomposition):
         return self
 
     def inverse_transform(self, X: ArrayLike) -> Array:
-        """Return the rows that whiten to X: float64, unless `fit` saw float32 or less."""
+        """Return the rows that whiten to X."""
         mean, axes, variances = self._axes()
         form = Affine(np.zeros(len(mean)), self._deviations(variances), mean, axes.T, axes)
         return self._inverse(X, form)
