@@ -86,7 +86,7 @@ def test_result_dtypes(model, fitted, given):
 
 @pytest.mark.parametrize("shape", [(50, 4), (6000, 70), (40, 3000)])
 def test_float64_keeps_its_precision(shape):
-    X = reference.correlated(*shape) * np.float64(np.pi)
+    X = np.random.default_rng(0).normal(3, np.linspace(1, 4, shape[1]), shape)
     variances, axes = (part[: len(X) - 1] for part in reference.principal_axes(X))
     white = reference.centred(X) @ axes.T / np.sqrt(variances)
     for model, expected in [

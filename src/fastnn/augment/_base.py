@@ -219,8 +219,10 @@ class Transform:
         return stored(self.get_params(deep=False))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        listed = {"_names": list(self._rules)} if state.get("_format") == 1 else {}  # it lists none
-        state = upgraded(listed | state, type(self))
+        state = dict(state)
+        if state.get("_format") == 1:  # which lists no names
+            state.setdefault("_names", list(self._rules))
+        state = upgraded(state, type(self))
         if state.keys() != self._rules.keys():
             raise damaged(type(self), f"its parameters are {list(state)}")
         vars(self).update(state)
