@@ -2,14 +2,16 @@
 
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from fastnn.tabular._reader import TableReader
+from fastnn.tabular._reader import Table, TableReader, reader_of_format_1
 
 NUMBERS = [3, 1, None, 20, 1, 7]
 FLAGS = [True, False, None, True, True, False]
@@ -17,6 +19,11 @@ WORDS = ["b", "a", None, "b", "a", None]
 DAYS = [date(2024, 3, 1), date(1969, 12, 31), None, date(2024, 3, 4)]
 MOMENTS = [day and datetime.combine(day, time(6, 30)) for day in DAYS]
 SPANS = [n and timedelta(seconds=n) for n in NUMBERS]
+
+
+@pytest.fixture(autouse=True, params=[0, 100], ids=["by column", "by row"])
+def few_rows(request, monkeypatch):
+    monkeypatch.setattr("fastnn.tabular._columns.FEW_ROWS", request.param)
 
 
 def frame(values):
@@ -37,7 +44,10 @@ def floats(*columns):
     "values",
     [
         NUMBERS,
-        *(pd.Series(NUMBERS, dtype=t) for t in ("f4", "Int8", "UInt64", "Float32", "O")),
+        *(
+            pd.Series(NUMBERS, dtype=t)
+            for t in ("f4", "Int8", "UInt64", "Float32", "O", "int8[pyarrow]")
+        ),
         pd.Series(NUMBERS, dtype="Sparse[float]"),
         *(pl.Series(NUMBERS).cast(t) for t in (pl.Int16, pl.Int128, pl.Decimal(9, 2), pl.String)),
         [pd.NA if n is None else Decimal(n) for n in NUMBERS],
@@ -46,6 +56,8 @@ def floats(*columns):
         pl.Series([n and time(0, 0, n) for n in NUMBERS]),
         SPANS,
         pd.Series(SPANS),
+        pd.Series(SPANS, dtype="duration[us][pyarrow]"),
+        [n and f"00:00:{n:02}" for n in NUMBERS],
         pl.Series(SPANS),
     ],
 )
@@ -69,6 +81,11 @@ def test_booleans(values):
         ["b", 99.0, None, "b", 99, ""],
         *(pd.Series(WORDS, dtype=t) for t in (None, "O", "string", "category")),
         pd.Series([2, 1, None, 2, 1, None], dtype="category"),
+        pd.Series(
+            ["2", "1", None, "2", "1", None],
+            dtype=pd.ArrowDtype(pa.dictionary(pa.int8(), pa.string())),
+        ),
+        pd.Series(WORDS, dtype=pd.ArrowDtype(pa.string())),
         pd.cut(pd.Series([2, 1, None, 2, 1, None]), 2),
         *(pl.Series(WORDS, dtype=t) for t in (pl.String, pl.Categorical, pl.Enum(["a", "b"]))),
     ],
@@ -89,9 +106,10 @@ def test_categories(values):
         *(pd.Series(MOMENTS, dtype=t) for t in ("M8[ns]", "M8[s]")),
         pd.Series(MOMENTS).astype(object),
         pd.Series(MOMENTS).dt.to_period("min"),
-        pd.Series(MOMENTS).dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
+        pd.Series(MOMENTS).dt.tz_localize("UTC"),
+        pd.Series(MOMENTS, dtype="timestamp[us][pyarrow]"),
         pl.Series(MOMENTS),
-        pl.Series(MOMENTS).dt.replace_time_zone("UTC").dt.convert_time_zone("Asia/Tokyo"),
+        pl.Series(MOMENTS).dt.replace_time_zone("UTC"),
     ],
 )
 def test_dates(values):
@@ -100,7 +118,15 @@ def test_dates(values):
     assert_array_equal(as_read(values), parts)
 
 
-@pytest.mark.parametrize("values", [DAYS, pl.Series(DAYS), [d and str(d) for d in DAYS]])
+@pytest.mark.parametrize(
+    "values",
+    [
+        DAYS,
+        pl.Series(DAYS),
+        [d and str(d) for d in DAYS],
+        *(pd.Series(DAYS, dtype=f"date{bits}[pyarrow]") for bits in (32, 64)),
+    ],
+)
 def test_days(values):
     assert_array_equal(as_read(values)[:, 2:], floats([4, 2, None, 0], [0, 0, None, 0]))
 
@@ -119,6 +145,7 @@ def test_markers_among_numbers_in_text_are_missing():
         pd.Series([object(), None]),
         pd.Series([10**400, 1] * 2 + list(range(30)), dtype=object),
         pl.Series([[1], [2]]),
+        pd.Series([[1], [2]], dtype=pd.ArrowDtype(pa.list_(pa.int8()))),
         pl.Series([{"a": 1}, {"a": 2}]),
         pd.Series([None, None]),
         pd.Series(["only", "rare"]),
@@ -138,7 +165,78 @@ def test_a_column_that_changes_its_kind_is_named(train, new):
         reader.read(pd.DataFrame({"culprit": new}))
 
 
-def test_reordered_columns_are_refused():
-    X = pd.DataFrame({"a": NUMBERS, "b": WORDS})
-    with pytest.raises(ValueError, match="same order"):
-        TableReader().fit(X).read(X[["b", "a"]])
+TABLE = {"Size": NUMBERS, "word": WORDS, "id": list("uvwxyz"), "flag": FLAGS}
+
+
+def assert_same(table, expected):
+    assert_array_equal(table.numbers, expected.numbers)
+    assert_array_equal(table.codes, expected.codes)
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize(
+    "new",
+    [
+        TABLE,
+        dict(reversed(TABLE.items())),
+        {"extra": WORDS} | TABLE,
+        {name: values for name, values in TABLE.items() if name != "id"},
+        {f" {name.upper()}": values for name, values in reversed(TABLE.items())},
+    ],
+)
+def test_columns_are_matched_by_label(library, new):
+    reader = TableReader()
+    expected = reader.fit_read(pd.DataFrame(TABLE))
+    assert_same(reader.read(library(new)), expected)
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2, 3], [2020, "a", 1.5, ("b", 1)]])
+def test_labels_need_not_be_text(labels):
+    X, reader = pd.DataFrame(TABLE).set_axis(labels, axis=1), TableReader()
+    expected = reader.fit_read(X)
+    assert_same(reader.read(X.iloc[:, ::-1]), expected)
+    assert_same(reader.read(X.iloc[:, ::-1].rename(columns=str)), expected)
+
+
+@pytest.mark.parametrize("names", [["word", "flag"], ["Size", "word", "Size", "flag"]])
+def test_a_lost_or_doubled_column_is_named(names):
+    X = pd.DataFrame(TABLE)
+    with pytest.raises(ValueError, match=r"several of \['Size'\]"):
+        TableReader().fit(X).read(X[names])
+
+
+def test_an_array_is_matched_by_position():
+    X, reader = pd.DataFrame(TABLE), TableReader()
+    expected = reader.fit_read(X)
+    with pytest.warns(UserWarning, match="feature names"):
+        assert_same(reader.read(X.to_numpy()), expected)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_row_alone_is_read_as_in_its_table(library):
+    columns = TABLE | {"day": [*MOMENTS, *MOMENTS[:2]], "age": ["<1", "5", "6", "<1", "7", None]}
+    X, reader = library.DataFrame(columns), TableReader()
+    whole = reader.fit_read(X)
+    for i in range(len(X)):
+        row = reader.read(library.DataFrame({name: [v[i]] for name, v in columns.items()}))
+        assert_same(row, Table(whole.numbers[[i]], whole.codes[[i]]))
+
+
+def test_float64_columns_are_not_copied():
+    X = pd.DataFrame(np.eye(200))
+    assert np.shares_memory(TableReader().fit_read(X).numbers, X.to_numpy())
+
+
+def test_format_1_reads_as_it_did():
+    state = {
+        "kinds_": ["number as text", "date as text", "date", "category"],
+        "n_features_in_": 4,
+        "one_hot_": [["02", "North", "north"]],
+    }
+    tokyo = datetime(1970, 1, 1, 12, tzinfo=ZoneInfo("Asia/Tokyo"))
+    rows = [["1,234", "03/25/2020", tokyo, " North"], [" 2.5", "1970-01-02 ", None, "north"]]
+    table = reader_of_format_1(state).read([*rows, ["90+", None, None, 2]])
+    assert_array_equal(
+        table.numbers[:, [0, 1, 8]], floats([None, 2.5, None], [None, 86400, None], [3, None, None])
+    )
+    assert table.codes.tolist() == [[-1], [2], [-1]]

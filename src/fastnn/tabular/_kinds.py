@@ -1,179 +1,97 @@
-"""Tells what kind of column some values make, and reads them as that kind."""
+"""Decides from a whole column what kind it is, and reads later columns as that kind."""
 
-import math
-from collections.abc import Callable
-from datetime import UTC, date, datetime, time, timedelta
-from decimal import Decimal
-from enum import Enum
-from numbers import Real
+import warnings
 from typing import Any
-from uuid import UUID
 
 import numpy as np
 
-from fastnn._arrays import Array
-from fastnn.tabular._columns import Column
+from fastnn.tabular._columns import Column, Parsed
+from fastnn.tabular._dates import parse_dates
+from fastnn.tabular._numbers import parse_numbers
+from fastnn.tabular._text import MARKERS, TEXT, is_missing, label
 
-MISSING = "<missing>"  # the label of a missing category
-DATE_PARTS = ("time", "day_of_year", "weekday", "hour")
-SAMPLE = 200  # distinct values that decide whether text holds numbers or dates
-READABLE_SHARE = 0.9  # of those; the rest, such as "?" or "n/a", then count as missing
-
-_TEXT = (str, bytes)
-_NUMBERS: Any = (float, int, Real, Decimal, np.bool_)
-_LABELS = (*_TEXT, *_NUMBERS, date, time, timedelta, np.datetime64, Enum, UUID)
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_SECOND = np.timedelta64(1, "s")
-_DAY = 86_400
-_UNREADABLE = (TypeError, ValueError, OverflowError)
+FEW_VALUES = 32  # up to here, text such as "1a" and "2b" is a category and not amounts in units
+_PARSERS = {"number": parse_numbers, "date": parse_dates}
 
 
-def kind_of(column: Column) -> str:
-    """Return "number", "date", either with " as text", "category", or "unused" if it is empty."""
-    values = column.values
-    if values.dtype != object:
-        return "unused" if np.isnan(values).all() else "date" if _holds_dates(values) else "number"
-    present = [value for value in _distinct(column) if not is_missing(value)]
-    if not present:
-        return "unused"
-    if not column.is_categorical:
-        sample = present[:: math.ceil(len(present) / SAMPLE)]
-        for kind, read in (("number", _number), ("date", _seconds)):
-            if sum(_can(read, value) for value in sample) >= READABLE_SHARE * len(sample):
-                has_text = any(isinstance(value, _TEXT) for value in present)
-                return f"{kind} as text" if has_text else kind
-    return "category"
+def decide(column: Column) -> tuple[str, Parsed | None]:
+    """Return "number" or "date", perhaps with " as text", and the values; or another kind."""
+    if column.is_typed:
+        if np.isnat(column.values).all():
+            return "unused", None
+        kind = "date" if column.values.dtype.kind == "M" else "number"
+        return kind, _PARSERS[kind](column)
+    cells = column.cells
+    if all(cell is None for cell in cells):
+        return "unused", None
+    for kind, parse in () if column.is_categorical else _PARSERS.items():
+        parsed = _parse(parse, column, None)
+        values = parsed.parts[0]
+        n_read = len(np.unique(values[~np.isnan(values)]))
+        strays = {label(cells[i]) for i in parsed.unread}
+        if n_read and _are_few(len(strays), n_read) and not _are_codes(column, parsed, n_read):
+            _trust(column, parsed, kind)
+            has_text = any(type(cell) is str and cell.lower() not in MARKERS for cell in cells)
+            return f"{kind} as text" if has_text or strays else kind, parsed
+    return "category", None
 
 
-def numbers_of(column: Column, kind: str) -> list[Array]:
-    """Return a column of numbers, or one for each of DATE_PARTS, with NaN where it is missing."""
-    values, wants_dates = column.values, kind.startswith("date")
-    if values.dtype == object:
-        values = _read_objects(column, kind, _seconds if wants_dates else _number)
-    elif _holds_dates(values) != wants_dates and not np.isnan(values).all():
-        raise _mismatch(column, kind, f"values of type {values.dtype}")
-    elif _holds_dates(values):
-        values = (values - np.datetime64(0, "us")) / _SECOND
-    elif values.dtype.kind == "m":
-        values = values / _SECOND
-    return _date_parts(values.astype(np.float64)) if wants_dates else [values]
+def parse_as(kind: str, column: Column, spelling: dict[str, Any]) -> Parsed:
+    """Read a column as its training values were read."""
+    noun = kind.split()[0]
+    return _trust(column, _parse(_PARSERS[noun], column, {"kind": kind} | spelling), noun)
 
 
-def labels_of(column: Column) -> list[str]:
-    """Return each value as text. Equal numbers of different types get the same label."""
-    labels = {value: _label(value, column) for value in _distinct(column)}
-    if column.values.dtype != object:
-        return [labels.get(value, MISSING) for value in column.values.tolist()]  # NaN is no key
-    return list(map(labels.__getitem__, column.values.tolist()))
+def words_of(column: Column, parsed: Parsed) -> dict[int, str]:
+    """What the values say that their numbers do not, by their place."""
+    return parsed.notes | {i: label(column.cells[i]) for i in parsed.unread}
 
 
-def is_missing(value: Any) -> bool:
-    """Whether it is None, NaN, NaT, pandas' NA or blank text."""
-    if isinstance(value, _TEXT):
-        return not value.strip()
-    try:
-        return value is None or bool(value != value)
-    except TypeError:  # NA is neither equal nor unequal
-        return True
+def check_strays(column: Column, kind: str, parsed: Parsed, strays: list[int]) -> None:
+    """Refuse values that are neither of the column's kind nor common words, unless few."""
+    if not strays:
+        return
+    noun, units = kind.split()[0], parsed.spelling.get("units")
+    example = min(repr(column.cells[i]) for i in strays)[:50]
+    held = f"{noun}s in {' or '.join(map(repr, units))}" if units else f"{noun}s"
+    n_others = sum(cell is not None for cell in column.cells) - len(strays)
+    if not (kind.endswith("as text") and _are_few(len(strays), n_others)):
+        raise ValueError(
+            f"Column {column.name!r} is read as {held}, as its training values were, but it "
+            f"holds {example}."
+        )
+    warnings.warn(
+        f"Column {column.name!r} is read as {held}, so {column.counts[strays].sum()} of its "
+        f"values, such as {example}, count as missing.",
+        stacklevel=2,
+    )
 
 
 def has_missing(column: Column) -> bool:
-    if column.values.dtype != object:
-        return bool(np.isnan(column.values).any())
-    return any(is_missing(v) and not isinstance(v, _TEXT) for v in _distinct(column))
+    if column.is_typed:
+        return bool(np.isnat(column.values).any())
+    return any(not isinstance(value, TEXT) and is_missing(value) for value in column.values)
 
 
-def _holds_dates(values: Array) -> bool:
-    return values.dtype.kind == "M"
-
-
-def _distinct(column: Column) -> dict[Any, None]:
+def _parse(parse: Any, column: Column, known: dict[str, Any] | None) -> Parsed:
     try:
-        return dict.fromkeys(column.values.tolist())
-    except TypeError:
-        culprit = next(value for value in column.values if not _can(hash, value))
-        raise _unusable(column, culprit) from None
+        return parse(column, known)
+    except OverflowError:
+        raise ValueError(f"Column {column.name!r} holds a number too large for float64.") from None
 
 
-def _can(read: Callable[[Any], Any], value: Any) -> bool:
-    try:
-        read(value)
-    except _UNREADABLE:
-        return False
-    return True
+def _trust(column: Column, parsed: Parsed, noun: str) -> Parsed:
+    if parsed.doubt:
+        raise ValueError(f"Column {column.name!r} holds {noun}s, but {parsed.doubt}.")
+    return parsed
 
 
-def _read_objects(column: Column, kind: str, read: Callable[[Any], float]) -> Array:
-    items = column.values.tolist()
-    if read is _number and set(map(type, items)) <= {float, int, bool, type(None)}:
-        try:
-            return np.array(items, np.float64)
-        except OverflowError:
-            raise _mismatch(column, kind, "one too large for float64") from None
-
-    def convert(value: Any) -> float:
-        try:
-            return math.nan if is_missing(value) else read(value)
-        except _UNREADABLE:
-            if kind.endswith("as text") and isinstance(value, _TEXT):
-                return math.nan
-            raise _mismatch(column, kind, f"{value!r:.50}") from None
-
-    numbers = {value: convert(value) for value in _distinct(column)}
-    return np.fromiter(map(numbers.__getitem__, items), np.float64, len(items))
+def _are_few(n_strays: int, n_others: int) -> bool:
+    """Of distinct values: a tenth, or a quarter if that is no more than five."""
+    return n_strays <= max(n_others / 9, min(n_others / 3, 5))
 
 
-def _number(value: Any) -> float:
-    if isinstance(value, timedelta | np.timedelta64):
-        return float(value / (timedelta(seconds=1) if isinstance(value, timedelta) else _SECOND))
-    if isinstance(value, time):
-        return 3600 * value.hour + 60 * value.minute + value.second + value.microsecond / 1e6
-    if isinstance(value, _TEXT + _NUMBERS):
-        return float(value)
-    raise TypeError
-
-
-def _seconds(value: Any) -> float:
-    """Since 1970. A date with no zone is taken to be in UTC."""
-    if isinstance(value, np.datetime64):
-        value = value.astype("M8[us]").item()
-    elif isinstance(value, str):
-        value = datetime.fromisoformat(value.strip())
-    if not isinstance(value, datetime):
-        value = datetime.combine(value, time())
-    return ((value if value.tzinfo else value.replace(tzinfo=UTC)) - _EPOCH).total_seconds()
-
-
-def _date_parts(seconds: Array) -> list[Array]:
-    days, rest = np.divmod(seconds, _DAY)
-    dates = np.nan_to_num(days).astype(np.int64).astype("M8[D]")
-    day_of_year = np.where(np.isnan(days), np.nan, (dates - dates.astype("M8[Y]")).astype(int) + 1)
-    return [seconds, day_of_year, (days + 3) % 7, rest / 3600]  # Monday is 0
-
-
-def _label(value: Any, column: Column) -> str:
-    if is_missing(value):
-        return MISSING
-    if isinstance(value, str):
-        return str.__str__(value)  # a plain str, from a subclass too
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    if isinstance(value, _NUMBERS) and not isinstance(value, np.timedelta64):
-        return str(int(value)) if abs(value) != math.inf and value == int(value) else str(value)
-    if not (isinstance(value, _LABELS) or column.is_categorical):
-        raise _unusable(column, value)
-    return str(value)
-
-
-def _unusable(column: Column, value: Any) -> TypeError:
-    return TypeError(
-        f"Column {column.name!r} holds a {type(value).__name__}, {value!r:.50}. Each value of the "
-        "argument must be a string, a number, a boolean or a date. Convert the column, or drop it."
-    )
-
-
-def _mismatch(column: Column, kind: str, found: str) -> ValueError:
-    return ValueError(
-        f"Column {column.name!r} is read as {kind.split()[0]}s, as most of its training values "
-        f"were, but it holds {found}."
-    )
+def _are_codes(column: Column, parsed: Parsed, n_values: int) -> bool:
+    if len(parsed.spelling.get("units", ())) > 1:
+        return n_values <= FEW_VALUES
+    return parsed.spelling.pop("padded", False) and column.counts.sum() >= 2 * n_values

@@ -1,6 +1,8 @@
 """From a raw frame to a compact table of numbers and category codes."""
 
+import warnings
 from collections import Counter
+from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,8 +11,16 @@ from sklearn.utils.validation import validate_data
 
 from fastnn._arrays import Array
 from fastnn._estimator import Estimator
-from fastnn.tabular._columns import Column, columns_of
-from fastnn.tabular._kinds import DATE_PARTS, kind_of, labels_of, numbers_of
+from fastnn.tabular import _format_1
+from fastnn.tabular._categories import are_all_new, code_of, learn_categories
+from fastnn.tabular._columns import Column, Frame, Parsed, frame_of
+from fastnn.tabular._dates import DATE_PARTS
+from fastnn.tabular._kinds import check_strays, decide, parse_as, words_of
+from fastnn.tabular._numbers import accepts
+from fastnn.tabular._text import MISSING, label, tidy
+
+EXPECTED_KNOWN = 20  # rows of known categories that a batch should have had, to warn of none
+_WIDTHS = {"number": 1, "date": len(DATE_PARTS)}
 
 
 class Table(NamedTuple):
@@ -38,7 +48,18 @@ class TableReader(Estimator):
         The sorted labels of each of the q categories.
     counts_ : list of ndarray
         How many training rows had each label.
+    codes_ : list of dict
+        For each of the q categories, the code of each known spelling.
+    spellings_ : dict
+        By a column's position, what was learnt of its numbers or dates: the decimal "mark", the
+        "units", the "orders" of day and month, the time "zone" or the "offsets" from UTC.
+    columns_ : list of str or None
+        The frame's labels.
+    n_rows_ : int
+        How many training rows there were.
     """
+
+    _is_of_format_1 = False
 
     def __init__(self, *, min_frequency: int = 2, max_categories: int | None = None) -> None:
         self.min_frequency = min_frequency
@@ -51,36 +72,58 @@ class TableReader(Estimator):
 
     def fit_read(self, X: Any) -> Table:
         """Fit, and return the table."""
-        columns = self._columns(X, reset=True)
-        self.kinds_ = [kind_of(column) for column in columns]
-        self.labels_, self.counts_ = [], []
-        for i in self.category_columns_:
-            counts = Counter(labels_of(columns[i]))
-            common = [label for label in counts if counts[label] >= self.min_frequency]
-            common.sort(key=lambda label: (-counts[label], label))
-            if labels := sorted(common[: self.max_categories]):
-                self.labels_.append(labels)
-                self.counts_.append(np.array([counts[label] for label in labels]))
-            else:
-                self.kinds_[i] = "unused"
+        frame = frame_of(X)
+        self._learn_labels(frame)
+        self.kinds_ = ["number"] * frame.n_columns
+        self.spellings_: dict[int, dict[str, Any]] = {}
+        self.category_columns_: list[int] = []
+        self.labels_: list[list[str]] = []
+        self.counts_: list[Array] = []
+        self.codes_: list[dict[str, int]] = []
+
+        plain, block = _plain_numbers(frame, np.flatnonzero(frame.are_numbers()))
+        empty = np.isnan(np.fmax.reduce(block, axis=0))
+        for i in plain[empty]:
+            self.kinds_[i] = "unused"
+        parts, codes = {}, []
+        for i in np.setdiff1d(np.arange(frame.n_columns), plain).tolist():
+            parts[i], found = self._learn_column(i, frame.column(i))
+            codes += found
         if set(self.kinds_) == {"unused"}:
             raise ValueError(
-                f"X has no column to learn from: each of {[c.name for c in columns]} is empty, "
+                f"X has no column to learn from: each of {frame.labels or 'its columns'} is empty, "
                 f"or has no value that occurs min_frequency={self.min_frequency} times."
             )
-        return self.read(X)
+        self.number_columns_ = _number_columns(self.kinds_)
+        if empty.any():
+            plain, block = plain[~empty], block[:, ~empty]
+        return self._table(plain, block, parts, codes)
 
     def read(self, X: Any) -> Table:
         """Return the table."""
-        columns = self._columns(X, reset=False)
-        n_rows = len(columns[0].values)
-        sources = dict.fromkeys(self.number_columns_)
-        numbers = [part for i in sources for part in numbers_of(columns[i], self.kinds_[i])]
-        codes = np.empty((len(self.labels_), n_rows), np.int32)
-        for row, i, labels in zip(codes, self.category_columns_, self.labels_, strict=True):
-            known = {label: code for code, label in enumerate(labels)}
-            row[:] = [known.get(label, -1) for label in labels_of(columns[i])]
-        return Table(np.array(numbers, np.float64).reshape(-1, n_rows).T, codes.T)
+        frame = frame_of(X)
+        places = self._places(frame)
+        numeric = np.array(self.number_columns_, np.intp)
+        in_bulk = frame.are_numbers()[places] & (np.bincount(numeric, minlength=len(places)) == 1)
+        for i, spelling in self.spellings_.items():
+            in_bulk[i] &= "open" not in spelling and _takes_bare_numbers(spelling)
+        plain = np.flatnonzero(in_bulk)
+        taken, block = _plain_numbers(frame, places[plain])
+        if len(taken) < len(plain):
+            plain, in_bulk[:] = taken, False
+
+        parts, codes = {}, []
+        categories = {i: j for j, i in enumerate(self.category_columns_)}
+        for i in sorted({*numeric[~in_bulk[numeric]].tolist(), *categories}):
+            if in_bulk[i]:  # so it has none of its words
+                codes.append(np.full(frame.n_rows, -1, np.int32))
+            elif self.kinds_[i] == "category":
+                codes.append(self._read_category(frame.column(places[i]), categories[i]))
+            else:
+                known = self.codes_[categories[i]] if i in categories else {}
+                parts[i], found = self._read_numbers(i, frame.column(places[i]), known)
+                codes += found
+        return self._table(plain, block, parts, codes)
 
     def names(self, input_features: Any = None) -> tuple[list[str], list[str]]:
         """Return the names of the p numbers and of the q categories."""
@@ -91,19 +134,120 @@ class TableReader(Estimator):
             numbers += [f"{name}_{p}" for p in DATE_PARTS] if "date" in self.kinds_[i] else [name]
         return numbers, [columns[i] for i in self.category_columns_]
 
-    @property
-    def number_columns_(self) -> list[int]:
-        widths = {"number": 1, "date": len(DATE_PARTS)}
-        return [i for i, k in enumerate(self.kinds_) for _ in range(widths.get(k.split()[0], 0))]
+    def code(self, value: Any, j: int) -> int:
+        """Return a value's code in the category j, or -1."""
+        if self._is_of_format_1:
+            return self.codes_[j].get(label(value), -1)
+        return code_of(value, self.codes_[j])
 
-    @property
-    def category_columns_(self) -> list[int]:
-        return [i for i, kind in enumerate(self.kinds_) if kind == "category"]
+    def _learn_labels(self, frame: Frame) -> None:
+        self.n_rows_, self.n_features_in_ = frame.n_rows, frame.n_columns
+        self.columns_ = frame.labels and list(map(label, frame.labels))
+        self.__dict__.pop("feature_names_in_", None)
+        if frame.labels and all(isinstance(name, str) for name in frame.labels):
+            self.feature_names_in_ = np.array(frame.labels, object)
 
-    def _columns(self, X: Any, *, reset: bool) -> list[Column]:
-        columns = columns_of(X)
-        validate_data(self, X, reset=reset, skip_check_array=True)
-        return columns
+    def _places(self, frame: Frame) -> Array:
+        """Where each training column is in the frame. One that is not used need not be there."""
+        given, wanted = frame.labels, self.columns_
+        if given and given == wanted:
+            return np.arange(frame.n_columns)
+        unlabelled = list(range(frame.n_columns))
+        numbered = wanted and sorted(wanted) == sorted(map(str, range(len(wanted))))
+        if not (given and wanted) or (given == unlabelled and not numbered):
+            validate_data(self, frame.X, reset=False, skip_check_array=True)
+            return np.arange(frame.n_columns)
+        given = list(map(label, given))
+        if given == wanted:
+            return np.arange(frame.n_columns)
+        places = _matches(wanted, given)
+        lost = [
+            name
+            for name, place, kind in zip(wanted, places, self.kinds_, strict=True)
+            if place < 0 and kind != "unused"
+        ]
+        if lost:
+            raise ValueError(
+                f"X must have one column of each name that fit saw, but has none or several of "
+                f"{lost!r:.300}. Its columns are {given!r:.300}."
+            )
+        return np.array(places)
+
+    def _learn_column(self, i: int, column: Column) -> tuple[list[Array], list[Array]]:
+        """Return its numbers and its codes, each as a list of columns."""
+        self.kinds_[i], parsed = decide(column)
+        if parsed:
+            if parsed.spelling:
+                self.spellings_[i] = parsed.spelling
+            words = words_of(column, parsed)
+            texts = list(words.values())
+            codes = self._learn_category(i, texts, texts, column.counts[list(words)])
+            return _spread(column, self.kinds_[i], parsed, codes)
+        if self.kinds_[i] == "category":
+            if self._learn_category(i, column.values, column.cells, column.counts):
+                return [], [self._read_category(column, -1)]
+            self.kinds_[i] = "unused"
+        return [], []
+
+    def _learn_category(
+        self, i: int, values: list[Any], cells: list[Any], counts: Array
+    ) -> dict[str, int]:
+        found = learn_categories(values, cells, counts, self.min_frequency, self.max_categories)
+        if found.labels:
+            self.category_columns_.append(i)
+            self.labels_.append(found.labels)
+            self.counts_.append(found.counts)
+            self.codes_.append(found.codes)
+        return found.codes
+
+    def _read_numbers(
+        self, i: int, column: Column, codes: dict[str, int]
+    ) -> tuple[list[Array], list[Array]]:
+        kind = self.kinds_[i]
+        if self._is_of_format_1:
+            return [part[column.rows] for part in _format_1.numbers_of(column, kind)], []
+        return _spread(column, kind, parse_as(kind, column, self.spellings_.get(i, {})), codes)
+
+    def _read_category(self, column: Column, j: int) -> Array:
+        values = column.cells if column.is_typed else column.values
+        found = [self.code(value, j) for value in values]
+        codes = np.array(found, np.int32)[column.rows]
+        if -1 in found and not column.is_typed and not column.is_categorical:
+            column.check_scalars()
+        if len(codes) >= EXPECTED_KNOWN and are_all_new(found, self.codes_[j]):
+            self._warn_of_new(column, j, int((codes < 0).sum()))
+        return codes
+
+    def _warn_of_new(self, column: Column, j: int, n_new: int) -> None:
+        known = [name for name in self.labels_[j] if name != MISSING]
+        if known and n_new * self._known_share(j) >= EXPECTED_KNOWN:
+            example = next(value for value in column.values if self.code(value, j) < 0)
+            warnings.warn(
+                f"Column {column.name!r} has none of the categories that fit saw, so it tells the "
+                f"model nothing. It holds {example!r:.50}, where fit saw {known[0]!r:.50}.",
+                stacklevel=2,
+            )
+
+    def _known_share(self, j: int) -> float:
+        """Of the training rows with a value, those whose category has a code."""
+        if self._is_of_format_1:
+            return 0.2
+        gaps = self.counts_[j][self.labels_[j].index(MISSING)] if MISSING in self.labels_[j] else 0
+        return (self.counts_[j].sum() - gaps) / (self.n_rows_ - gaps)
+
+    def _table(
+        self, plain: Array, block: Array, parts: dict[int, list[Array]], codes: list[Array]
+    ) -> Table:
+        """From the `block` of the `plain` columns, and the other columns' numbers and codes."""
+        numbers, n_rows = block, len(block)
+        if len(plain) < len(self.number_columns_):
+            sources = np.array(self.number_columns_)
+            numbers = np.empty((n_rows, len(sources)), order="F")
+            numbers[:, sources.searchsorted(plain)] = block
+            for i, columns in parts.items():
+                for place, values in enumerate(columns, int(sources.searchsorted(i))):
+                    numbers[:, place] = values
+        return Table(numbers, np.array(codes, np.int32).reshape(-1, n_rows).T)
 
 
 def reader_of_format_1(state: dict[str, Any]) -> TableReader:
@@ -112,5 +256,55 @@ def reader_of_format_1(state: dict[str, Any]) -> TableReader:
     for name in ("kinds_", "n_features_in_", "feature_names_in_"):
         if name in state:
             setattr(reader, name, state.pop(name))
+    reader._is_of_format_1 = True
+    reader.columns_ = list(getattr(reader, "feature_names_in_", ())) or None
+    reader.spellings_ = {}
+    reader.number_columns_ = _number_columns(reader.kinds_)
+    reader.category_columns_ = [i for i, kind in enumerate(reader.kinds_) if kind == "category"]
     reader.labels_ = state.pop("one_hot_") or []
+    reader.codes_ = [{name: code for code, name in enumerate(names)} for names in reader.labels_]
     return reader
+
+
+def _number_columns(kinds: list[str]) -> list[int]:
+    return [i for i, kind in enumerate(kinds) for _ in range(_WIDTHS.get(kind.split()[0], 0))]
+
+
+def _plain_numbers(frame: Frame, places: Array) -> tuple[Array, Array]:
+    """Return the places and their numbers, or none of them if one must be named as too large."""
+    with suppress(OverflowError):
+        if len(places):
+            return places, frame.numbers(places)
+    return places[:0], np.empty((frame.n_rows, 0))
+
+
+def _takes_bare_numbers(spelling: dict[str, Any]) -> bool:
+    units = spelling.get("units", [""])
+    return accepts(units, "") and "" not in units[1:]
+
+
+def _spread(
+    column: Column, kind: str, parsed: Parsed, codes: dict[str, int]
+) -> tuple[list[Array], list[Array]]:
+    """From each value's numbers and word to each row's numbers and, if it has `codes`, code."""
+    found = np.full(len(column.values), -1, np.int32)
+    if codes:
+        for i, word in words_of(column, parsed).items():
+            found[i] = code_of(word, codes)
+    check_strays(column, kind, parsed, [i for i in parsed.unread if found[i] < 0])
+    return [part[column.rows] for part in parsed.parts], [found[column.rows]] if codes else []
+
+
+def _matches(wanted: list[str], given: list[str]) -> list[int]:
+    """Each name's place: as it is, or else in another case or spacing. -1 if not just one."""
+    places = [-1] * len(wanted)
+    for key in (str, lambda name: label(tidy(name)).casefold()):
+        ours, theirs = list(map(key, wanted)), list(map(key, given))
+        n_ours, n_theirs = Counter(ours), Counter(theirs)
+        where = {name: place for place, name in enumerate(theirs)}
+        for i, name in enumerate(ours):
+            if places[i] < 0 and n_ours[name] == n_theirs[name] == 1:
+                places[i] = where[name]
+        if -1 not in places:
+            break
+    return places

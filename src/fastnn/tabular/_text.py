@@ -1,0 +1,73 @@
+"""What a cell says, apart from how it was typed."""
+
+import math
+import unicodedata
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from numbers import Real
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+
+MISSING = "<missing>"  # the label of a missing category
+TEXT = (str, bytes)
+NUMBERS: Any = (float, int, Real, Decimal, np.bool_)
+SCALARS = (*TEXT, *NUMBERS, date, time, timedelta, np.datetime64, Enum, UUID)
+
+# What people and programs write for "no value", in lower case.
+MARKERS = frozenset(
+    {"na", "n/a", "n.a.", "nan", "-nan", "nat", "<na>", "null", "none", "missing", MISSING, "\\n"}
+    | {"?", "-", "--", "–", "—", ".", ".."}
+    | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+)
+_SYNONYMS = {"true": "1", "yes": "1", "false": "0", "no": "0"} | dict.fromkeys(MARKERS, MISSING)
+
+
+def is_missing(value: Any) -> bool:
+    """Whether it is None, NaN, NaT, pandas' NA or blank text."""
+    if isinstance(value, TEXT):
+        return not value.strip()
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # NA is neither equal nor unequal
+        return True
+
+
+def tidy(value: Any) -> Any:
+    """Return text in one Unicode form, with no stray or invisible spaces; None for no value."""
+    if not isinstance(value, TEXT):
+        return None if is_missing(value) else value
+    text = value if type(value) is str else label(value)
+    if not (text.isascii() and text.isprintable()):
+        text = " ".join(unicodedata.normalize("NFKC", text).split())
+        if not text.isprintable():
+            text = "".join(c for c in text if unicodedata.category(c) not in ("Cc", "Cf"))
+    return " ".join(text.split()) or None
+
+
+def label(value: Any) -> str:
+    """Return a value as text. Equal numbers of different types get the same label."""
+    if is_missing(value):
+        return MISSING
+    if isinstance(value, str):
+        return str.__str__(value)  # a plain str, from a subclass too
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, NUMBERS) and not isinstance(value, np.timedelta64):
+        return str(int(value)) if abs(value) != math.inf and value == int(value) else str(value)
+    return str(value)
+
+
+def fold(text: str) -> str:
+    """Return what the spellings of one tidy label share: "North." and "north", "02" and "2.0"."""
+    text = text.casefold()
+    if text.isdecimal():  # too long for a float, perhaps
+        return text.lstrip("0") or "0"
+    if text[0] in "0123456789+-.":
+        try:
+            return label(float(text))
+        except ValueError:
+            text = text.removesuffix(" 00:00:00")
+    return _SYNONYMS.get(text) or text.removesuffix(".")
