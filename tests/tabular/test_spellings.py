@@ -167,7 +167,7 @@ def test_names_with_digits_are_categories(template):
 
 DAY_FORMATS = [
     *("%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%Y/%m/%d", "%Y.%m.%d"),
-    *("%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%y-%m-%d"),
+    *("%m/%d/%y", "%d/%m/%y", "%d.%m.%y"),
     *("%d %b %Y", "%d-%b-%y", "%d%b%Y", "%B %d, %Y", "%A, %B %dth %Y"),
 ]
 TIME_FORMATS = ["%m/%d/%Y %H:%M", "%d.%m.%Y, %H:%M:%S.%f", "%m/%d/%y %I:%M %p", "%a %b %d %X %Y"]
@@ -192,6 +192,7 @@ def test_dates_in_several_spellings_with_gaps():
     [
         (["01/02/2020", "03/04/2020"], None, "order of day and month"),
         (["25/02/2020", "03/25/2020"], None, "another order"),
+        (TIMES.dt.strftime("%y-%m-%d"), None, "order of day and month"),
         (["03/04/2020"], TIMES, "order of day and month"),
         (["25/03/2020"], ["03/25/2020"], "another order"),
         (["04.03.2020"], ["03/25/2020"], "order of day and month"),
@@ -212,9 +213,9 @@ def test_hour_and_weekday_are_those_of_the_zone():
     times = pd.Series(pd.date_range("2020-03-07", periods=99, freq="37min", tz="America/New_York"))
     clock = times.dt
     seconds = [moment.timestamp() for moment in times]
-    expected = np.c_[seconds, clock.dayofyear, clock.weekday, clock.hour + clock.minute / 60]
+    expected = np.c_[seconds, clock.day_of_year, clock.day_of_week, clock.hour + clock.minute / 60]
     arrow = times.astype("timestamp[us, tz=America/New_York][pyarrow]")
-    for same in (times.astype(object), times.astype(str), clock.strftime("%x %X %Z"), arrow):
+    for same in (times.astype(object), times.astype(str), clock.strftime("%d %b %Y %X %Z"), arrow):
         assert_allclose(numbers(same), expected, rtol=1e-14)
     reader = TableReader()
     assert_allclose(reader.fit_read(pl.from_pandas(frame(times))).numbers, expected, rtol=1e-14)

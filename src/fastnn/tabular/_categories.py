@@ -1,5 +1,6 @@
 """Which texts are one category, and each category's code."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,13 +22,17 @@ def learn_categories(
 ) -> Categories:
     """From a column's distinct values, their tidy forms, and how many rows have each."""
     spellings = [cell if type(cell) is str else label(cell) for cell in cells]
-    keys = list(map(fold, spellings))
-    if counts.max(initial=0) < min_frequency and len(set(keys)) == len(keys):  # an ID
-        return Categories([], counts[:0], {})
-    rows: dict[str, int] = dict.fromkeys(spellings, 0)
-    for spelling, count in zip(spellings, counts.tolist(), strict=True):
-        rows[spelling] += count
-    key_of = dict(zip(spellings, keys, strict=True))
+    keys, rows = list(map(fold, spellings)), Counter[str]()
+    by_key = dict.fromkeys(keys, 0)
+    for key, count in zip(keys, counts.tolist(), strict=True):
+        by_key[key] += count
+    key_of, typed = {}, {}
+    for value, spelling, key, count in zip(values, spellings, keys, counts.tolist(), strict=True):
+        if by_key[key] >= min_frequency:  # which leaves little of an ID
+            rows[spelling] += count
+            key_of[spelling] = key
+            if type(value) is str and value != spelling:
+                typed[value] = spelling
 
     usual: dict[str, str] = {}  # the commonest spelling of each key
     label_of = {}
@@ -40,8 +45,7 @@ def learn_categories(
 
     labels = sorted([n for n in _commonest_first(totals) if totals[n] >= min_frequency][:limit])
     positions = {name: code for code, name in enumerate(labels)}
-    typed = {v: label_of[s] for v, s in zip(values, spellings, strict=True) if type(v) is str}
-    names = usual | typed | label_of
+    names = usual | {value: label_of[spelling] for value, spelling in typed.items()} | label_of
     codes = {text: positions[name] for text, name in names.items() if name in positions}
     return Categories(labels, np.array([totals[name] for name in labels]), codes)
 

@@ -83,7 +83,7 @@ class Frame:
         """Which columns hold only real numbers and gaps, so that `numbers` can take them."""
         if self.X.dtype != object:
             return np.full(self.n_columns, self.X.dtype.kind in "biuf")
-        return np.array([_PLAIN.issuperset(map(type, values)) for values in self.X.T])
+        return np.array([_are_plain(values) for values in self.X.T])
 
     def numbers(self, positions: Array) -> Array:
         """Return those columns as float64, without a copy if they are all of X."""
@@ -108,7 +108,12 @@ class PandasFrame(Frame):
         self.labels, self.dtypes = np.asarray(X.columns).tolist(), X.dtypes.tolist()
 
     def are_numbers(self) -> Array:
-        return np.array([dtype.kind in "biuf" for dtype in self.dtypes])
+        found = np.array([dtype.kind in "biuf" for dtype in self.dtypes])
+        for i in np.flatnonzero(~found).tolist():
+            if isinstance(self.dtypes[i], np.dtypes.ObjectDType):
+                few = self.n_rows <= FEW_ROWS
+                found[i] = _are_plain(self._objects[:, i] if few else self.X.iloc[:, i].to_numpy())
+        return found
 
     def numbers(self, positions: Array) -> Array:
         if self.n_rows <= FEW_ROWS and len(positions) < self.n_columns:
@@ -187,6 +192,10 @@ def target_columns(y: Any) -> list[Column]:
         return [(_from_pandas if hasattr(y, "iloc") else _from_polars)(y.name, y)]
     y = np.atleast_1d(y if isinstance(y, np.ndarray) else np.asarray(y, object))
     return [_from_array(None, y.ravel())]
+
+
+def _are_plain(values: Array) -> bool:
+    return _PLAIN.issuperset(map(type, values))
 
 
 def _from_array(name: Any, values: Array, zone: tzinfo | None = None) -> Column:

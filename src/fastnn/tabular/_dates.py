@@ -23,6 +23,7 @@ DAY = 86_400
 
 _EPOCH = datetime(1970, 1, 1)
 _UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
+_ORDERS = ("mdy", "dmy", "ymd")
 _HOURS_EAST = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8}
 _HOURS_EAST |= {"PDT": -7, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 
@@ -174,7 +175,9 @@ def _moments(cells: list[Any], known: dict[str, str]) -> tuple[list[Any], dict[s
     orders, doubt = {}, ""
     for separator, texts in sorted(by_separator.items()):
         orders[separator], why = _order(sorted(texts), separator, known.get(separator))
-        days |= {text: _ordered_day(text, separator, orders[separator]) for text in texts}
+        # With a doubt, any order will do: the days only show that the column is one of dates.
+        for order in _ORDERS if why else [orders[separator]]:
+            days |= {text: day for text in texts if (day := _ordered_day(text, separator, order))}
         doubt = doubt or why
     clocks = cache(clock_of)
     for i, (text, clock) in pieces.items():
@@ -194,7 +197,7 @@ def _order(texts: list[str], separator: str, known: str | None) -> tuple[str, st
     """The one order of day, month and year in which all of the texts are dates, or a doubt."""
     read = {
         order: {text: day for text in texts if (day := _ordered_day(text, separator, order))}
-        for order in ("mdy", "dmy", "ymd")
+        for order in _ORDERS
     }
     # Nearly any dd/mm/yy is a yy/mm/dd too, which is rare: it takes a month's worth of days.
     n_days = {order: len({day.day for day in days.values()}) for order, days in read.items()}
@@ -237,6 +240,8 @@ def clock_of(text: str) -> time | None:
     text = re.sub(r" ?(?:UTC|GMT)(?=[+-])", "", text.upper())  # dateutil would turn the sign
     with suppress(ValueError):
         return time.fromisoformat(text.replace(" UTC", "Z"))
+    with suppress(ValueError):  # a day has 86,400 of these, and dateutil takes seven times as long
+        return datetime.strptime(text, "%I:%M:%S %p").time()
     with suppress(ValueError, OverflowError):
         moment = _parser().parse(text, default=_EPOCH, tzinfos=_named_offset)
         if moment.date() == _EPOCH.date():

@@ -11,13 +11,14 @@ from sklearn.utils.validation import check_is_fitted
 from fastnn._arrays import Array
 from fastnn._estimator import Estimator
 from fastnn._rules import NONE, Rule, integer
+from fastnn.tabular._display import ShowsColumns
 from fastnn.tabular._piecewise import PiecewiseLinearEncoder
 from fastnn.tabular._reader import Table, TableReader, reader_of_format_1
 
 SPARSE_BELOW = 1 / 16  # the density under which the output is CSR
 
 
-class TableEncoder(TransformerMixin, Estimator):
+class TableEncoder(ShowsColumns, TransformerMixin, Estimator):
     """Turn a raw pandas or polars frame, or an array, into a network's input.
 
     Numbers, booleans, durations and the parts of dates go to `numbers`. Categories and other

@@ -25,6 +25,10 @@ def decide(column: Column) -> tuple[str, Parsed | None]:
     if all(cell is None for cell in cells):
         return "unused", None
     for kind, parse in () if column.is_categorical else _PARSERS.items():
+        if len(cells) > 1000:  # a part can show that too many are strays
+            part = Column(column.name, cells[: len(cells) // 8])
+            if not _are_few(len(_parse(parse, part, None).unread), len(cells)):
+                continue
         parsed = _parse(parse, column, None)
         values = parsed.parts[0]
         n_read = len(np.unique(values[~np.isnan(values)]))

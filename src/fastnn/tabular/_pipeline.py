@@ -10,6 +10,7 @@ from fastnn._estimator import Estimator
 from fastnn._rules import RANDOM_STATE, one_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
 from fastnn.tabular._columns import target_columns
+from fastnn.tabular._display import ShowsColumns
 from fastnn.tabular._encoder import TableEncoder
 from fastnn.tabular._ensemble import EnsembleClassifier, EnsembleRegressor
 from fastnn.tabular._kinds import has_missing
@@ -20,7 +21,7 @@ CLASSIFIERS = ((1e-4, 40), (5e-4, 40), (1.5e-3, 40), (4e-3, 20))
 REGRESSORS = ((2e-5, 60), (1e-4, 60), (5e-4, 30), (2e-3, 20))
 
 
-class TablePipeline(Pipeline, Estimator):
+class TablePipeline(ShowsColumns, Pipeline, Estimator):
     """A `Pipeline` that names a missing target, and that a failed `fit` leaves as it was."""
 
     steps: list[tuple[str, Any]]

@@ -2,6 +2,7 @@
 
 import math
 import unicodedata
+from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -66,8 +67,8 @@ def fold(text: str) -> str:
     if text.isdecimal():  # too long for a float, perhaps
         return text.lstrip("0") or "0"
     if text[0] in "0123456789+-.":
-        try:
-            return label(float(text))
-        except ValueError:
-            text = text.removesuffix(" 00:00:00")
+        with suppress(ValueError):
+            if abs(number := float(text)) < 2**53:
+                return label(number)
+        text = text.removesuffix(" 00:00:00")  # a date that arrives as a datetime
     return _SYNONYMS.get(text) or text.removesuffix(".")
