@@ -12,7 +12,7 @@ from sklearn import decomposition
 from sklearn.datasets import load_breast_cancer, load_digits
 
 from fastnn import PCA, ZCA, _blas
-from fastnn.preprocessing import _decomposition, _lapack
+from fastnn.preprocessing import _decomposition, _iteration, _lapack
 
 rng = np.random.default_rng(0)
 SOLVERS = ["auto", "full", "covariance_eigh", "arpack", "randomized"]
@@ -173,6 +173,61 @@ def test_iteration_keeps_the_promise(decay, monkeypatch):
     assert_whitens(pca, X, 7)
     assert_allclose(pca.explained_variance_, reference.principal_axes(X)[0][:7], rtol=1e-3)
     assert_whitens(pca, X[:, :3].repeat(60, axis=1), 3)
+
+
+@pytest.fixture
+def only_iteration(monkeypatch):
+    """As for data whose scatter matrix is too large to fall back on."""
+
+    def iterate(*arguments):
+        spectrum = _iteration.iterate(*arguments)
+        assert spectrum is not None
+        return spectrum
+
+    monkeypatch.setattr(_decomposition, "LARGEST_DIRECT_SIDE", 0)
+    monkeypatch.setattr(_decomposition, "iterate", iterate)
+
+
+@pytest.mark.parametrize("held", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("large", [[1e4], [1e9], [1e9, 3e8, 1e4], np.logspace(1, 8, 8)], ids=str)
+def test_iteration_beside_columns_in_large_units(held, dtype, large, only_iteration):
+    rng = np.random.default_rng(0)
+    X = rng.poisson(0.3 / np.arange(1, 801), (500, 800)).astype(dtype)
+    X[:, -len(large) :] = rng.normal(large, large, (500, len(large)))
+    pca, exact = PCA(12, whiten=True), PCA(12, svd_solver="full").fit(X)
+    assert_whitens(pca, held(X), 12)
+    assert_allclose(pca.explained_variance_, exact.explained_variance_, rtol=1e-3)
+    assert_allclose(pca.noise_variance_, exact.noise_variance_, rtol=1e-3)
+
+
+@pytest.mark.parametrize("held", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_iteration_for_more_components_than_the_rank(held, dtype, only_iteration):
+    rng = np.random.default_rng(0)
+    patterns = rng.random((4, 600)) * (rng.random((4, 600)) < 0.01)
+    X = patterns[rng.integers(4, size=700)] * rng.random((700, 1))
+    assert_whitens(PCA(10, whiten=True), held(X.astype(dtype)), 4)
+
+
+@pytest.mark.parametrize("held", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("excess", [0.01, 0.002])
+@pytest.mark.parametrize(("above", "tail"), [(0, 0), (0, 300), (3, 300)])
+def test_iteration_finds_an_axis_just_above_many(held, dtype, excess, above, tail, only_iteration):
+    variances = np.r_[2 + np.arange(above), 1 + excess, np.ones(400), np.linspace(0.9, 0.1, tail)]
+    X = np.diag(np.sqrt(variances)).astype(dtype)
+    pca = PCA(above + 1).fit(held(np.vstack([X, -X])))
+    assert_allclose(pca.singular_values_[-1] ** 2, 2 * (1 + excess), rtol=1e-4)
+    assert pca.components_[-1, above] > 0.99
+
+
+@pytest.mark.parametrize("shape", [(300, 200), (200, 300)])
+def test_the_noise_variance_beside_a_column_in_large_units(shape):
+    X = rng.standard_normal(shape)
+    X[:, 0] *= 1e9
+    expected = reference.principal_axes(X)[0][1:].mean()
+    assert_allclose(PCA(1).fit(X).noise_variance_, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("count", [None, 10, 40])

@@ -9,6 +9,7 @@ given the right tolerance it makes twice the passes, and a fit takes up to 45% l
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,120 +19,197 @@ from fastnn._arrays import Array
 from fastnn._blas import fits_each_thread, one_blas_thread
 from fastnn.preprocessing import _products
 from fastnn.preprocessing._lapack import eigenpairs
-from fastnn.preprocessing._moments import Moments
 from fastnn.preprocessing._spectrum import RESOLVED, Request, Spectrum
 
+ACCURACY = 1e-3  # of each variance, relative
+GAP_SHARE = 0.03
 MAX_ITER = 300
-FLOAT32_RESOLVED = 5e-4  # of the largest eigenvalue: float32 products give 4 digits above it
+MAX_STAGES = 8
+# Shares of the largest eigenvalue:
+FLOAT32_RESIDUAL = 5e-7  # the least residual that float32 products reach
+SET_ASIDE = 1e-5  # an eigenpair above it is exact enough to deflate
+DEFLATED_RESOLVED = 1e-24  # below it, the rounding errors of deflated axes take over
+
+Product = Callable[[Array], Array]  # XᵀX times a vector, or times columns
+Pairs = tuple[Array, Array]  # eigenvalues, largest first, and their vectors in columns
 
 
 class IterationOptions(NamedTuple):
     n_oversamples: int
     random_state: np.random.RandomState
-    tolerance: float = 1e-3  # of each residual, which bounds the variance's relative error
+    tolerance: float = ACCURACY  # of each residual, relative to its eigenvalue
     n_iter: int | None = None  # stop after so many, converged or not
 
 
 def iterate(
     X: Any, request: Request, options: IterationOptions, allow_float32: bool
 ) -> Spectrum | None:
-    """Return None if a wanted variance is too small to resolve, or does not settle."""
+    """Return None if a wanted variance is too small to resolve, or does not settle.
+
+    One run resolves ten orders of magnitude. Where the wanted variances span more, as beside a
+    column in large units, the largest axes are set aside and the next run works without them.
+    """
     assert isinstance(request.wanted, int)
-    count, moments = request.wanted, request.moments
-    if _products.is_very_sparse(X):
-        found = _by_lanczos(X, moments, count, options)
-    else:
-        found = _by_lobpcg(X, moments, count, options, allow_float32 and options.tolerance >= 1e-3)
-    if found is None:
-        return None
-    spectrum = request.select(found[0], np.ascontiguousarray(found[1].T), moments.squares.sum())
-    return spectrum if len(spectrum.axes) == count else None
+    moments, width = request.moments, X.shape[1]
+    times: Product = partial(_products.scatter_times, X, moments.mean)
+    in_float32 = None
+    if is_very_sparse := _products.is_very_sparse(X):
+        times = _products.sparse_scatter_product(X, moments)
+    elif allow_float32 and options.tolerance >= ACCURACY:
+        in_float32 = partial(_products.scatter_times, X, moments.mean, dtype=np.float32)
+    squares, axes = np.zeros(0), np.zeros((0, width))
+    missing, rest = request.wanted, moments.squares.sum()
+    workspace = 4 * width * (missing + options.n_oversamples)
+    with one_blas_thread(is_very_sparse or fits_each_thread(workspace)):
+        for _ in range(MAX_STAGES):
+            deflated = _deflated(times, axes.T)
+            if is_very_sparse:
+                found = _lanczos(deflated, width, missing, rest, options)
+            else:
+                start = options.random_state.standard_normal(
+                    (width, missing + options.n_oversamples)
+                )
+                found = _lobpcg(deflated, in_float32, _without(axes.T, start), missing, options)
+            if found is None:
+                return None
+            values, vectors = found
+            if values[-1] <= RESOLVED * values[0]:
+                values, vectors = _polished(deflated, vectors[:, values > SET_ASIDE * values[0]])
+            squares, axes = np.append(squares, values), np.vstack([axes, vectors.T])
+            if not len(values) or squares.min() < DEFLATED_RESOLVED * squares[0]:
+                return None
+            order = np.argsort(-squares, kind="stable")
+            spectrum = request.select(squares[order], axes[order], moments.squares)
+            missing, rest, in_float32 = request.wanted - len(spectrum.axes), spectrum.rest, None
+            if not (missing and rest):
+                return spectrum
+    return None
 
 
-def _by_lanczos(
-    X: Any, moments: Moments, count: int, options: IterationOptions
-) -> tuple[Array, Array] | None:
-    unit = moments.squares.sum()  # ARPACK's test is absolute for values far below 1
-    scatter = _products.sparse_scatter_operator(X, moments) / unit
-    tolerance = min(options.tolerance, 3e-4)
+def _without(basis: Array, vectors: Array) -> Array:
+    return vectors - np.dot(basis, basis.T @ vectors) if basis.size else vectors
 
-    def largest(times: Callable[[Array], Array], count: int) -> tuple[Array, Array]:
-        start = options.random_state.uniform(-1, 1, X.shape[1])
-        operator = LinearOperator(scatter.shape, times, dtype=np.float64)
-        return eigsh(operator, count, v0=start, tol=tolerance, maxiter=MAX_ITER)
 
-    def elsewhere(vector: Array) -> Array:
-        image = scatter @ (vector - vectors @ (vector @ vectors))
-        return image - vectors @ (image @ vectors)
+def _deflated(times: Product, basis: Array) -> Product:
+    return lambda vectors: _without(basis, times(_without(basis, vectors)))
 
-    with suppress(ArpackError), one_blas_thread():
-        values, vectors = largest(scatter.matvec, count)
-        values, vectors = values[::-1], np.asfortranarray(vectors[:, ::-1])
+
+def _polished(times: Product, vectors: Array) -> Pairs:
+    """Take two steps of the power method. Each gains five digits, by the gap below these axes."""
+    for _ in range(2):
+        products = np.column_stack([times(vector) for vector in vectors.T])
+        values = np.einsum("ij,ij->j", vectors, products)
+        products /= values
+        # Cholesky's QR only mixes columns, and so keeps the digits of an axis's tiny entries.
+        vectors = products @ np.linalg.inv(np.linalg.cholesky(products.T @ products)).T
+    return values, vectors
+
+
+def _lanczos(
+    times: Product, width: int, count: int, trace: float, options: IterationOptions
+) -> Pairs | None:
+    def largest(times: Product, count: int, tolerance: float) -> Pairs:
+        # ARPACK's test is absolute for values far below 1.
+        operator = LinearOperator((width, width), lambda v: times(v) / trace, dtype=np.float64)
+        start = options.random_state.uniform(-1, 1, width)
+        values, vectors = eigsh(operator, count, v0=start, tol=tolerance, maxiter=MAX_ITER)
+        return values[::-1] * trace, np.asfortranarray(vectors[:, ::-1])
+
+    tolerance = min(options.tolerance, ACCURACY / 3)
+    with suppress(ArpackError):
+        values, vectors = largest(times, count, tolerance)
+        # A run can miss the repeats of an eigenvalue, or one just above many that are equal.
         while values[-1] > RESOLVED * values[0]:
-            # One run can miss the repeats of an eigenvalue, so look again from a new start.
-            value, missed = largest(elsewhere, 1)
-            if value[0] <= values[-1] * (1 + 3e-4):
-                return values * unit, vectors
-            missed = _orthonormal(missed, vectors)
-            image = (scatter @ missed).ravel()
-            products = np.diag([*values, missed[:, 0] @ image])
-            products[-1, :-1] = products[:-1, -1] = image @ vectors
-            values, rotation = eigenpairs(products)
-            values, vectors = values[:-1], (rotation[:-1] @ np.vstack([vectors.T, missed.T])).T
+            elsewhere = _deflated(times, vectors)
+            start = options.random_state.standard_normal(width)
+            if _is_upper_bound(values[-1] * (1 + 2 * ACCURACY / 3), elsewhere, start):
+                break
+            value, missed = largest(elsewhere, 1, min(tolerance, _tight_tolerance(width)))
+            if value[0] <= values[-1] * (1 + ACCURACY / 3):
+                break
+            missed = _orthonormal(missed, vectors)[:, 0]
+            product = times(missed)
+            projected = np.diag([*values, missed @ product])
+            projected[-1, :-1] = projected[:-1, -1] = product @ vectors
+            values, rotation = eigenpairs(projected)
+            values, vectors = values[:-1], (rotation[:-1] @ np.vstack([vectors.T, missed])).T
+        return values, vectors
     return None
 
 
-def _by_lobpcg(
-    X: Any, moments: Moments, count: int, options: IterationOptions, allow_float32: bool
-) -> tuple[Array, Array] | None:
-    vectors = options.random_state.standard_normal((X.shape[1], count + options.n_oversamples))
-    attempts = [(np.float32, FLOAT32_RESOLVED)] * allow_float32 + [(np.float64, RESOLVED)]
-    for dtype, resolved in attempts:
-        with one_blas_thread(fits_each_thread(4 * vectors.size)):
-            squares, vectors = _lobpcg(X, moments.mean, vectors, count, options, dtype, resolved)
-        if squares is not None:
-            return squares, vectors[:, :count]
-    return None
+def _tight_tolerance(width: int) -> float:
+    """A random start holds about 1 / √width of an axis, which shows only in so small a residual."""
+    return ACCURACY / np.sqrt(width) / 10
+
+
+def _is_upper_bound(bound: float, times: Product, start: Array) -> bool:
+    """Whether no eigenvalue is above `bound`, at a third of the cost of finding the largest.
+
+    Lanczos's vectors are q_j = p_j(A) q_0, for polynomials p_j. While all p_j(bound) are positive,
+    the eigenvectors above the bound hold at most 1 / Σ p_j(bound)² of q_0's square. A random q_0
+    gives each about 1 / len(q_0).
+    """
+    q, q_before = start / np.linalg.norm(start), np.zeros(len(start))
+    p, p_before, beta, total = 1.0, 0.0, 0.0, 1.0
+    for _ in range(MAX_ITER):
+        w = times(q) / bound - beta * q_before
+        alpha = q @ w
+        w -= alpha * q
+        beta_before, beta = beta, max(float(np.linalg.norm(w)), 1e-100)
+        p, p_before = ((1 - alpha) * p - beta_before * p_before) / beta, p
+        total += p * p
+        if p <= 0 or total > 1e4 * len(q):
+            return bool(p > 0)
+        q, q_before = w / beta, q
+    return False
 
 
 def _lobpcg(
-    X: Any,
-    mean: Array,
-    vectors: Array,
-    count: int,
-    options: IterationOptions,
-    dtype: type,
-    resolved: float,
-) -> tuple[Array | None, Array]:
-    basis = _orthonormal(vectors, vectors[:, :0])
-    images = _products.scatter_times(X, mean, basis, dtype)
-    size = basis.shape[1]
+    times: Product, in_float32: Product | None, start: Array, count: int, options: IterationOptions
+) -> Pairs | None:
+    found = None
+    if in_float32 is not None:
+        found, start = _refine(in_float32, start, count, options, FLOAT32_RESIDUAL)
+    return found or _refine(times, start, count, options, 0)[0]
+
+
+def _refine(
+    times: Product, start: Array, count: int, options: IterationOptions, least_residual: float
+) -> tuple[Pairs | None, Array]:
+    """Return the pairs, unless they need a residual that is out of reach, and the best block."""
+    basis = _orthonormal(start, start[:, :0])
+    products = times(basis)
+    size, tight = basis.shape[1], _tight_tolerance(len(basis))
     for done in range(1, (options.n_iter or MAX_ITER) + 1):
-        squares, rotation = eigenpairs(basis.T @ images)
+        values, rotation = eigenpairs(basis.T @ products)
         # Keep the best vectors and, behind them, the direction that they came from.
         rotation = np.linalg.qr(np.hstack([rotation[:size].T, np.eye(len(rotation), size)]))[0]
         basis = basis @ rotation
-        images = images @ rotation
-        vectors, squares = basis[:, :size], squares[:size]
-        if done > 2 and squares[count - 1] <= resolved * squares[0]:
-            break
-        residuals = (images[:, :size] - vectors * squares) / squares[0]
+        products = products @ rotation
+        vectors, values = basis[:, :size], values[:size]
+        shares = values / values[0]
+        # A small residual shows that some eigenvalue is near. It is the right one only if the
+        # residual is also small beside the gap to the block's last value.
+        gaps = GAP_SHARE * (shares - shares[-1])
+        tolerances = np.minimum(options.tolerance * shares, np.maximum(gaps, tight * shares))
+        residuals = (products[:, :size] - vectors * values) / values[0]
         errors = np.linalg.norm(residuals, axis=0)
-        is_open = errors > np.maximum(options.tolerance * squares / squares[0], 1e-14)
-        if done == options.n_iter or not is_open[:count].any():
-            if squares[count - 1] <= resolved * squares[0]:
-                break
-            return squares[:count], vectors
+        is_open = errors > np.maximum(tolerances, 1e-14)
+        is_done = done == options.n_iter or not is_open[:count].any()
+        if (is_done or done > 2) and least_residual and tolerances[count - 1] <= least_residual:
+            break
+        if is_done or (done > 2 and shares[count - 1] <= RESOLVED):
+            return (values[:count], vectors[:, :count]), vectors
         fresh = _orthonormal(residuals[:, is_open] / errors[is_open], basis)
         basis = np.hstack([basis, fresh])
-        images = np.hstack([images, _products.scatter_times(X, mean, fresh, dtype)])
+        products = np.hstack([products, times(fresh)])
     return None, vectors
 
 
 def _orthonormal(vectors: Array, basis: Array) -> Array:
     """Return an orthonormal basis of what `vectors` add to `basis`."""
     for _ in range(2):  # the second round removes the rounding errors of the first
-        vectors = vectors - basis @ (basis.T @ vectors)
+        vectors = _without(basis, vectors)
         squares, rotation = eigenpairs(vectors.T @ vectors)
         is_new = squares > 1e-12 * squares.max(initial=1e-6)
         vectors = vectors @ (rotation[is_new].T / np.sqrt(squares[is_new]))

@@ -1,6 +1,6 @@
 """Matrix products of centred data, block by block, so that the data is never copied whole."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce
 from itertools import pairwise
 from operator import iadd
@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator
 
 from fastnn._arrays import Array, readable, require_memory
 from fastnn._blas import each, summed
@@ -151,7 +150,7 @@ def _column_slices(X: Any) -> list[slice]:
     return block_slices(X.shape[1], X.shape[0], least=min(X.shape[0], 1024))
 
 
-def scatter_times(X: Any, mean: Array, vectors: Array, dtype: DTypeLike) -> Array:
+def scatter_times(X: Any, mean: Array, vectors: Array, dtype: DTypeLike = np.float64) -> Array:
     """Return the centred data's XᵀX @ vectors, without forming XᵀX."""
     vectors = np.ascontiguousarray(vectors, dtype)
 
@@ -159,13 +158,12 @@ def scatter_times(X: Any, mean: Array, vectors: Array, dtype: DTypeLike) -> Arra
         block = centred(X[rows], mean, dtype)
         return ((block @ vectors).T @ block).astype(np.float64, copy=False)
 
-    return summed(
-        of_block, block_slices(X.shape[0], X.shape[1], least=2 * vectors.shape[1]), 4 * vectors.size
-    ).T
+    blocks = block_slices(X.shape[0], X.shape[1], least=2 * vectors.size // len(vectors))
+    return summed(of_block, blocks, 4 * vectors.size).T
 
 
-def sparse_scatter_operator(X: Any, moments: Moments) -> LinearOperator:
-    """Return the centred data's XᵀX as an operator on one vector at a time."""
+def sparse_scatter_product(X: Any, moments: Moments) -> Callable[[Array], Array]:
+    """Return the function that multiplies one vector by the centred data's XᵀX."""
     X = without_duplicates(X)
     data = np.ascontiguousarray(X.data, np.float32 if moments.fits_float32 else np.float64)
     indices, indptr = np.ascontiguousarray(X.indices), X.indptr.astype(np.int64)
@@ -185,4 +183,4 @@ def sparse_scatter_operator(X: Any, moments: Moments) -> LinearOperator:
 
         return summed(of_rows, edges, 0)
 
-    return LinearOperator((X.shape[1], X.shape[1]), times, dtype=np.float64)
+    return times

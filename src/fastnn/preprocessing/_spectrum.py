@@ -6,7 +6,7 @@ which tells a direction in small units from one with no variance.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,16 +44,19 @@ class Request:
     wanted: int | Callable[[Array], int]  # a count, or a rule that picks one from all variances
     noise: Array  # for each column, the sum of squares that rounding the input could explain
 
-    def select(self, squares: Array, axes: Array, total: float | None = None) -> Spectrum:
-        """Drop noise and keep what is wanted. `total` is for when only the largest are known."""
+    def select(self, squares: Array, axes: Array, diagonal: Array | None = None) -> Spectrum:
+        """Drop noise and keep what is wanted. If only the largest are known, pass XᵀX's diagonal."""
         is_signal = squares > uncorrelated_squares(axes, self.noise)
         if not is_signal.all():
             squares, axes = squares[is_signal], axes[is_signal]
         count = self.count(squares)
-        rest = squares[count:].sum() if total is None else total - squares[:count].sum()
-        if total is not None and rest < NULL * total:
-            rest = 0
-        return Spectrum(squares[:count], axes[:count], count, float(rest))
+        if diagonal is None:
+            return Spectrum(squares[:count], axes[:count], count, float(squares[count:].sum()))
+        squares, axes = squares[:count], axes[:count]
+        # By columns, so that what cancels in a long one does not hide the short ones.
+        left = diagonal - np.einsum("i,ij,ij->j", squares, axes, axes)
+        rest = left[np.abs(left) > NULL * diagonal + self.noise].sum()
+        return Spectrum(squares, axes, count, max(float(rest), 0))
 
     def count(self, squares: Array) -> int:
         if isinstance(self.wanted, int):
@@ -112,9 +115,8 @@ def of_scatter(scatter: Array, request: Request, approximate: bool = False) -> S
     if isinstance(request.wanted, int):
         squares, axes = eigenpairs(scatter, request.wanted)
         if len(squares) < len(scatter):
-            spectrum = request.select(
-                squares, _with_constant_columns(axes, varies), np.trace(scatter)
-            )
+            diagonal = _with_constant_columns(scatter.diagonal()[None], varies)[0]
+            spectrum = request.select(squares, _with_constant_columns(axes, varies), diagonal)
             if len(spectrum.axes) == len(squares) and squares[-1] > RESOLVED * squares[0]:
                 return spectrum
             if approximate:
@@ -192,13 +194,13 @@ def of_gram(X: Any, request: Request) -> Spectrum | None:
     if not count or squares[request.needed(squares) - 1] <= 10 * RESOLVED * squares[0]:
         return None
     weights = weights[:count] / np.sqrt(squares[:count, None])
-    total = np.trace(gram)
     del gram
     axes = _products.left_product(X, mean, weights)
-    if (squares[:count] <= uncorrelated_squares(axes, request.noise)).any():
-        return None
-    rest = 0 if count == X.shape[0] - 1 else max(total - squares[:count].sum(), 0)
-    return Spectrum(squares[:count], axes, request.count(squares), float(rest))
+    diagonal = None if count == X.shape[0] - 1 else request.moments.squares
+    spectrum = replace(request, wanted=request.count(squares)).select(
+        squares[:count], axes, diagonal
+    )
+    return spectrum if len(spectrum.axes) == count else None
 
 
 def of_data(X: Any, request: Request) -> Spectrum:
