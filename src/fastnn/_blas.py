@@ -6,7 +6,7 @@ each bring a set. So they get only the jobs that are too large to give each thre
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial, reduce
 from operator import iadd
 from typing import Any
@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from fastnn._arrays import Array
 from fastnn._core.runtime.parallel_map import parallel_map
-from fastnn._core.runtime.team import max_threads
+from fastnn._core.runtime.team import kept_threads, max_threads
 
 ROUND = 16  # items that a thread sums before an error or Ctrl-C can stop it
 WORKSPACE_VALUES = 5_000_000  # float64 working memory, over all threads
@@ -24,26 +24,27 @@ _limit_is_taken = threading.Lock()
 
 
 @cache
-def _blas_pools() -> list:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _openmp_blas() -> ThreadpoolController:
+    """These have a limit for each thread: that of their OpenMP runtime, which may be ours."""
+    return _blas().select(internal_api="openblas").select(threading_layer="openmp")
 
 
 @contextmanager
 def one_blas_thread(wanted: bool = True) -> Iterator[None]:
-    # The limit is the whole process's, so only the Python thread that set it may restore it.
-    if not (wanted and _limit_is_taken.acquire(blocking=False)):
+    with ExitStack() as undo:
+        if wanted and _openmp_blas():
+            undo.callback(kept_threads.reset, kept_threads.set(max_threads()))
+            undo.enter_context(_openmp_blas().limit(limits=1))
+        # Other limits are the whole process's, so only the Python thread that set one restores it.
+        if wanted and _limit_is_taken.acquire(blocking=False):
+            undo.callback(_limit_is_taken.release)
+            undo.enter_context(_blas().limit(limits=1))
         yield
-        return
-    before = []
-    try:
-        for pool in _blas_pools():
-            before.append((pool, pool.num_threads))
-            pool.set_num_threads(1)
-        yield
-    finally:
-        for pool, threads in before:
-            pool.set_num_threads(threads)
-        _limit_is_taken.release()
 
 
 def fits_each_thread(workspace: int) -> bool:
@@ -52,9 +53,10 @@ def fits_each_thread(workspace: int) -> bool:
 
 def each(function: Callable[[Any], Any], items: Sequence, workspace: int) -> list:
     """Return the results of all items, given the values of memory that one call needs."""
-    is_small = fits_each_thread(workspace)
-    with one_blas_thread(is_small):
-        return parallel_map(function, items) if is_small else [function(item) for item in items]
+    if not fits_each_thread(workspace):
+        return [function(item) for item in items]
+    with one_blas_thread():
+        return parallel_map(one_blas_thread()(function) if _openmp_blas() else function, items)
 
 
 def summed(function: Callable[[Any], Array], items: Sequence, workspace: int) -> Array:

@@ -4,7 +4,9 @@ The folders here are namespace packages, so `nn` also covers `avx2/nn` once `avx
 """
 
 import os
+from importlib import import_module
 
+from fastnn._core.runtime.cores import BINDS_THREADS, unbound
 from fastnn._core.runtime.cpu import supported_variants
 
 VARIANTS = [name for name in supported_variants() if os.path.isdir(f"{__path__[0]}/{name}")]
@@ -14,3 +16,6 @@ if VARIANT not in VARIANTS:
         f"FASTNN_ISA={VARIANT} is not available on this CPU; choose from {', '.join(VARIANTS)}."
     )
 __path__.append(os.path.join(__path__[0], VARIANT))
+if BINDS_THREADS:
+    with unbound():
+        import_module("fastnn._core.runtime.team")

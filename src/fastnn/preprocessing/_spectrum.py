@@ -45,7 +45,7 @@ class Request:
     noise: Array  # for each column, the sum of squares that rounding the input could explain
 
     def select(self, squares: Array, axes: Array, diagonal: Array | None = None) -> Spectrum:
-        """Drop noise and keep what is wanted. If only the largest are known, pass XᵀX's diagonal."""
+        """Drop noise and keep what is wanted. With only the largest, pass XᵀX's diagonal."""
         is_signal = squares > uncorrelated_squares(axes, self.noise)
         if not is_signal.all():
             squares, axes = squares[is_signal], axes[is_signal]

@@ -1,3 +1,6 @@
+from contextvars import ContextVar
+
 OPENMP: bool
+kept_threads: ContextVar[int]
 
 def max_threads() -> int: ...

@@ -1,7 +1,9 @@
 """The OpenMP team. Every parallel region opens here."""
 
-import functools
 import os
+from contextvars import ContextVar
+
+from fastnn._core.runtime.cores import usable_cores
 
 from cpython.time cimport monotonic_ns
 from cython.parallel cimport parallel
@@ -34,16 +36,14 @@ cdef bint COUNT_IN_ENVIRONMENT = "OMP_NUM_THREADS" in os.environ
 
 OPENMP = HAS_OPENMP
 
-
-@functools.cache
-def usable_cores():
-    from joblib import cpu_count  # slow to import, and small jobs never ask
-
-    return cpu_count(only_physical_cores=True)
+# An OpenMP build of BLAS has our limit for its own. Whoever limits BLAS puts the count here first.
+kept_threads = ContextVar("kept_threads", default=0)
 
 
 def max_threads():
     """The count that the user set, else the physical cores within the container's quota."""
+    if kept := kept_threads.get():
+        return kept
     cdef int threads = omp_get_max_threads()
     if threads == 1 or threads != omp_get_num_procs() or COUNT_IN_ENVIRONMENT:
         return threads
