@@ -66,7 +66,7 @@ def extensions() -> list[Extension]:
             [source.as_posix()],
             include_dirs=[str(RUNTIME), numpy.get_include()],
             depends=[header.as_posix() for header in RUNTIME.glob("*.h")],
-            define_macros=MACROS,
+            define_macros=MACROS + [("FLOAT64", "1")] * source.stem.endswith("64"),
             extra_compile_args=[prefix + flag for flag in FLAGS + SANITIZERS + flags],
             extra_link_args=[*SANITIZERS],
         )

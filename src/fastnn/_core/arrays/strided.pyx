@@ -6,8 +6,8 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, u
 from libc.string cimport memcpy
 
 from fastnn._core.runtime.simd cimport (
-    LANES, ceil_div, dload_upto, dstore_upto, dvec, dzip_high, dzip_low, load_upto, lowest_bit,
-    prefetch, store_upto, transpose, vec,
+    LANES, ceil_div, dload_upto, dstore_upto, dtranspose, dvec, load_upto, prefetch, store_upto,
+    transpose, vec,
 )
 
 cnp.import_array()
@@ -119,17 +119,6 @@ cdef void read_by_rows(
             convert(values, step, window.columns, out + row * stride)
 
 
-cdef inline void transpose_doubles(dvec* square) noexcept nogil:
-    cdef dvec zipped[HALF]
-    cdef int i, _round
-    for _round in range(lowest_bit(HALF)):
-        for i in range(HALF // 2):
-            zipped[2 * i] = dzip_low(square[i], square[i + HALF // 2])
-            zipped[2 * i + 1] = dzip_high(square[i], square[i + HALF // 2])
-        for i in range(<int>HALF):
-            square[i] = zipped[i]
-
-
 cdef void transpose_square(
     floating* x, Py_ssize_t step, Py_ssize_t rows, Py_ssize_t columns, floating* out,
     Py_ssize_t stride,
@@ -148,7 +137,7 @@ cdef void transpose_square(
     if floating is float:
         transpose(floats)
     else:
-        transpose_doubles(doubles)
+        dtranspose(doubles)
     for i in range(side):
         if i < rows:
             if floating is float:

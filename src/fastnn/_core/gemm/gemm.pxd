@@ -1,10 +1,10 @@
 from fastnn._core.gemm.microkernels cimport PANEL_VECTORS, Operand, SparseRows
-from fastnn._core.runtime.simd cimport LANES, ceil_div
+from fastnn._core.runtime.simd cimport LANES, ceil_div, real
 from fastnn._core.runtime.team cimport Span, share, span
 
 
 cdef struct OutputTile:  # finished rows of one panel, still in the nearest cache
-    const float* data
+    const real* data
     Py_ssize_t stride
     Span rows
     Span columns
@@ -22,9 +22,10 @@ cdef struct Gemm:  # bias + a @ b
     Py_ssize_t columns
     bint skip_zeros  # look for zeros in `a`, one of whose steps must then be 1
     bint b_is_padded  # its rows are whole aligned vectors
-    const float* bias  # or NULL
+    bint b_is_float32  # for the float64 product, which then widens it
+    const real* bias  # or NULL
     # The result goes to `c`, in whole vectors, or if that is NULL to `epilogue`.
-    float* c
+    real* c
     Py_ssize_t c_stride
     Epilogue epilogue
     void* context
@@ -37,7 +38,7 @@ cdef void gemm(const Gemm* args, Span rows, Span panels, void* scratch) noexcept
 
 
 cdef inline Operand operand(
-    const float* data, Py_ssize_t row_step, Py_ssize_t column_step
+    const real* data, Py_ssize_t row_step, Py_ssize_t column_step
 ) noexcept nogil:
     cdef Operand result
     result.data, result.row_step, result.column_step = data, row_step, column_step
@@ -50,7 +51,7 @@ cdef inline Gemm gemm_of(
     """A product with every option off. The caller still sets `c` or `epilogue`."""
     cdef Gemm p
     p.a, p.b, p.depth, p.columns = a, b, depth, columns
-    p.skip_zeros = p.b_is_padded = False
+    p.skip_zeros = p.b_is_padded = p.b_is_float32 = False
     p.lists, p.bias, p.c, p.c_stride, p.epilogue, p.context = NULL, NULL, NULL, 0, NULL, NULL
     return p
 

@@ -12,14 +12,16 @@ cimport numpy as cnp
 from libc.stdint cimport uint64_t
 
 from fastnn._core.gemm.microkernels cimport (
-    DEPTH, NARROW_TILE_ROWS, TILE_ROWS, Operand, PanelPass, SparseRows, compressed_tile, dense_tile,
+    DEPTH, NARROW_TILE_ROWS, TILE_ROWS, Operand, PanelPass, SparseRows, advanced, compressed_tile,
+    dense_tile, itemsize, load_b,
 )
 from fastnn._core.gemm.sparsity cimport (
     DENSE, PAIRED, SINGLE, Microkernel, Nonzeros, fastest_kernel, find_nonzeros,
 )
 from fastnn._core.runtime.buffers cimport aligned_empty
 from fastnn._core.runtime.simd cimport (
-    LANES, REGISTERS, ceil_div, load_upto, round_up, splat, store, store_upto, transpose, vec,
+    FLOAT64, LANES, REGISTERS, ceil_div, load_upto, real, round_up, splat, store, store_upto,
+    transpose, vec,
 )
 from fastnn._core.runtime.team cimport Span, Team, next_ticket, run, share, span, team_size
 
@@ -28,13 +30,13 @@ cnp.import_array()
 cdef enum:
     ROWS = 288  # of a block: its sums stay in L2
     MASK_BLOCKS = 64  # depth blocks whose masks are kept from one panel to the next
-    WIDEST_PANEL = 128  # floats, on any instruction set
+    WIDEST_PANEL = 128  # elements, on any instruction set
     FEW_ROWS = 5  # so few do not repay a copy of b
 
 cdef struct Scratch:
-    float packed[DEPTH * WIDEST_PANEL]
-    float start[WIDEST_PANEL]
-    float sums[ROWS * WIDEST_PANEL]
+    real packed[DEPTH * WIDEST_PANEL]
+    real start[WIDEST_PANEL]
+    real sums[ROWS * WIDEST_PANEL]
     uint64_t masks[MASK_BLOCKS][ROWS]
     Nonzeros nonzeros[MASK_BLOCKS]
 
@@ -44,17 +46,17 @@ cdef Py_ssize_t scratch_bytes() noexcept nogil:
 
 
 cdef void pack(
-    const float* b, Py_ssize_t stride, Py_ssize_t depth, Py_ssize_t width, float* out
+    const real* b, bint is_float32, Py_ssize_t stride, Py_ssize_t depth, Py_ssize_t width, real* out
 ) noexcept nogil:
     cdef Py_ssize_t k, j, vectors = ceil_div(width, LANES)
     for k in range(depth):
         for j in range(vectors):
-            store(out, load_upto(b + k * stride + j * LANES, width - j * LANES))
+            store(out, load_b(b, k * stride + j * LANES, width - j * LANES, is_float32))
             out += LANES
 
 
 cdef void pack_transposed(
-    const float* b, Py_ssize_t stride, Py_ssize_t depth, Py_ssize_t width, float* out
+    const real* b, bint is_float32, Py_ssize_t stride, Py_ssize_t depth, Py_ssize_t width, real* out
 ) noexcept nogil:
     cdef vec square[LANES]
     cdef Py_ssize_t i, j, k, band, vectors = ceil_div(width, LANES)
@@ -63,7 +65,7 @@ cdef void pack_transposed(
             k = band * LANES
             for i in range(<int>LANES):
                 square[i] = (
-                    load_upto(b + (j * LANES + i) * stride + k, depth - k)
+                    load_b(b, (j * LANES + i) * stride + k, depth - k, is_float32)
                     if j * LANES + i < width else splat(0)
                 )
             transpose(square)
@@ -100,7 +102,11 @@ cdef void masked_rows(
     const PanelPass* p, Span rows, const uint64_t* masks, int vectors
 ) noexcept nogil:
     cdef PanelPass known = p[0]  # the usual cases get loops of their own, with these as constants
-    if p.last_lanes < LANES:
+    known.b_is_float32 = False
+    if FLOAT64 and p.b_is_float32:
+        known.b_is_float32 = True
+        compressed_rows(known, rows, masks, NULL, 1, vectors)
+    elif p.last_lanes < LANES:
         compressed_rows(known, rows, masks, NULL, 1, vectors)
     elif p.a.column_step == 1:
         known.last_lanes, known.a.column_step = LANES, 1
@@ -115,7 +121,7 @@ cdef void paired_rows(
 ) noexcept nogil:
     cdef PanelPass known = p[0]
     cdef Span even = span(rows.start, rows.stop - (rows.stop - rows.start) % 2)
-    known.last_lanes = LANES
+    known.last_lanes, known.b_is_float32 = LANES, False
     if p.a.column_step == 1:
         known.a.column_step = 1
         compressed_rows(known, even, masks, NULL, 2, vectors)
@@ -177,18 +183,21 @@ cdef inline void point_at_b(
 ) noexcept nogil:
     cdef Operand b = args.b
     cdef Py_ssize_t width = columns.stop - columns.start
-    p.b = b.data + k * b.row_step + columns.start * b.column_step
-    p.b_stride, p.last_lanes = b.row_step, LANES
-    cdef bint as_if_packed = b.row_step == width and (<size_t>p.b | 4 * width) % (4 * LANES) == 0
+    cdef bint narrow = FLOAT64 and args.b_is_float32
+    p.b = advanced(b.data, (k * b.row_step + columns.start * b.column_step) * itemsize(narrow))
+    p.b_stride, p.last_lanes, p.b_is_float32 = b.row_step, LANES, narrow
+    cdef bint as_if_packed = (
+        b.row_step == width and width % LANES == 0 and <size_t>p.b % sizeof(vec) == 0 and not narrow
+    )
     if b.column_step != 1:
-        pack_transposed(p.b, b.column_step, p.depth, width, scratch.packed)
+        pack_transposed(p.b, narrow, b.column_step, p.depth, width, scratch.packed)
     elif copy and not as_if_packed:
-        pack(p.b, b.row_step, p.depth, width, scratch.packed)
+        pack(p.b, narrow, b.row_step, p.depth, width, scratch.packed)
     else:
         if not args.b_is_padded:
             p.last_lanes = (width - 1) % LANES + 1
         return
-    p.b, p.b_stride = scratch.packed, round_up(width, LANES)
+    p.b, p.b_stride, p.b_is_float32 = scratch.packed, round_up(width, LANES), False
 
 
 cdef void gemm_panel(
@@ -282,17 +291,20 @@ cdef void gemm(const Gemm* args, Span rows, Span panels, void* scratch) noexcept
         top += height
 
 
+cdef int TYPENUM = cnp.NPY_FLOAT64 if FLOAT64 else cnp.NPY_FLOAT32
+
+
 cdef struct MatmulJob:
     Gemm args
     Py_ssize_t rows
-    float* out
+    real* out
     char* scratch
 
 
 cdef void copy_out(void* context, const OutputTile* sums) noexcept nogil:
     cdef MatmulJob* job = <MatmulJob*>context
     cdef Py_ssize_t row, j, width = sums.columns.stop - sums.columns.start
-    cdef const float* source = sums.data
+    cdef const real* source = sums.data
     for row in range(sums.rows.start, sums.rows.stop):
         for j in range(ceil_div(width, LANES)):
             store_upto(
@@ -318,20 +330,21 @@ cdef void matmul_task(void* context, Team* team) noexcept nogil:
 cdef Operand operand_of(cnp.ndarray array, str name) except *:
     if not (
         array.ndim == 2
-        and cnp.PyArray_TYPE(array) == cnp.NPY_FLOAT32
+        and cnp.PyArray_TYPE(array) == TYPENUM
         and cnp.PyArray_ISBEHAVED_RO(array)
         and cnp.PyArray_SIZE(array) > 0
     ):
-        raise ValueError(f"{name} must be a 2-D float32 array that is not empty.")
-    cdef Py_ssize_t row_step = array.strides[0] // 4 if array.shape[0] > 1 else 1
-    cdef Py_ssize_t column_step = array.strides[1] // 4 if array.shape[1] > 1 else 1
+        raise ValueError(f"{name} must be a 2-D float{8 * sizeof(real)} array that is not empty.")
+    cdef Py_ssize_t size = sizeof(real)
+    cdef Py_ssize_t row_step = array.strides[0] // size if array.shape[0] > 1 else 1
+    cdef Py_ssize_t column_step = array.strides[1] // size if array.shape[1] > 1 else 1
     if row_step != 1 and column_step != 1:
         raise ValueError(f"{name} must be contiguous along one axis.")
-    return operand(<const float*>array.data, row_step, column_step)
+    return operand(<const real*>array.data, row_step, column_step)
 
 
 def matmul(cnp.ndarray a not None, cnp.ndarray b not None, bint skip_zeros=True):
-    """a @ b in float32 on our own team, for loops where BLAS's threads would starve it."""
+    """a @ b on our own team, for loops where BLAS's threads would starve it."""
     cdef MatmulJob job
     job.args = gemm_of(operand_of(a, "a"), operand_of(b, "b"), a.shape[1], b.shape[1])
     if a.shape[1] != b.shape[0]:
@@ -339,10 +352,10 @@ def matmul(cnp.ndarray a not None, cnp.ndarray b not None, bint skip_zeros=True)
     cdef cnp.npy_intp[2] shape = [a.shape[0], b.shape[1]]
     cdef int threads = team_size(<double>shape[0] * shape[1] * a.shape[1] / (4000 * LANES))
     cdef cnp.npy_intp size = threads * scratch_bytes()
-    cdef cnp.ndarray out = aligned_empty(2, shape, cnp.NPY_FLOAT32)
+    cdef cnp.ndarray out = aligned_empty(2, shape, TYPENUM)
     cdef cnp.ndarray scratch = aligned_empty(1, &size, cnp.NPY_UINT8)
     job.args.skip_zeros, job.args.epilogue, job.args.context = skip_zeros, copy_out, &job
-    job.rows, job.out, job.scratch = shape[0], <float*>out.data, scratch.data
+    job.rows, job.out, job.scratch = shape[0], <real*>out.data, scratch.data
     with nogil:
         run(matmul_task, &job, threads)
     return out

@@ -4,8 +4,8 @@
 from libc.stdint cimport int32_t, uint64_t
 
 from fastnn._core.runtime.simd cimport (
-    LANES, held, held_address, load, load_upto, lowest_bit, muladd, prefetch_near, splat, store,
-    vec,
+    FLOAT64, LANES, held, held_address, load, load_floats, load_upto, lowest_bit, muladd,
+    prefetch_near, real, splat, store, vec,
 )
 from fastnn._core.runtime.team cimport Span
 
@@ -17,8 +17,8 @@ cdef enum:
 
 
 cdef struct Operand:
-    const float* data
-    Py_ssize_t row_step  # in floats
+    const real* data
+    Py_ssize_t row_step  # in elements
     Py_ssize_t column_step
 
 
@@ -26,18 +26,19 @@ cdef struct SparseRows:  # a sparse matrix: each row is a linked list of entries
     int32_t* heads
     int32_t* following
     int32_t* columns
-    float* values
+    real* values
 
 
 cdef struct PanelPass:  # target = source + a @ b, on one panel of columns
     Operand a
-    const float* b
+    const real* b
     Py_ssize_t b_stride
+    bint b_is_float32  # in the float64 product, for the compressed kernel
     Py_ssize_t depth
     Py_ssize_t last_lanes  # how much of the panel's last vector may be read in b
-    const float* source
+    const real* source
     Py_ssize_t source_stride
-    float* target
+    real* target
     Py_ssize_t target_stride
 
 
@@ -47,10 +48,10 @@ cdef inline void dense_tile(
     cdef vec sums[NARROW_TILE_ROWS][4]
     cdef vec weights[4]
     cdef vec factor
-    cdef const float* a = p.a.data + row * p.a.row_step
-    cdef const float* b = p.b + column
-    cdef const float* source = p.source + row * p.source_stride + column
-    cdef float* target = p.target + row * p.target_stride + column
+    cdef const real* a = p.a.data + row * p.a.row_step
+    cdef const real* b = p.b + column
+    cdef const real* source = p.source + row * p.source_stride + column
+    cdef real* target = p.target + row * p.target_stride + column
     cdef Py_ssize_t left = p.depth, target_stride = p.target_stride
     cdef int i, j
     for i in range(rows):
@@ -75,14 +76,24 @@ cdef inline void dense_tile(
         target += target_stride
 
 
-cdef inline float* advanced(const float* p, Py_ssize_t n_bytes) noexcept nogil:
+cdef inline real* advanced(const real* p, Py_ssize_t n_bytes) noexcept nogil:
     """Offsets in bytes spare the inner loop an instruction for each address."""
-    return <float*>(<const char*>p + n_bytes)
+    return <real*>(<const char*>p + n_bytes)
+
+
+cdef inline Py_ssize_t itemsize(bint is_float32) noexcept nogil:
+    return 4 if is_float32 else sizeof(real)
+
+
+cdef inline vec load_b(const real* b, Py_ssize_t i, Py_ssize_t n, bint is_float32) noexcept nogil:
+    if FLOAT64 and is_float32:
+        return load_floats(<const float*>b + i, n)
+    return load_upto(b + i, n)
 
 
 cdef inline void add_term(
-    vec* sums, const float* a, Py_ssize_t a_step, const float* b, int height, int vectors,
-    Py_ssize_t last_lanes,
+    vec* sums, const real* a, Py_ssize_t a_step, const real* b, int height, int vectors,
+    Py_ssize_t last_lanes, bint is_float32,
 ) noexcept nogil:
     cdef vec factors[2]
     cdef vec weights
@@ -91,18 +102,19 @@ cdef inline void add_term(
     for i in range(height):
         factors[i] = splat(a[i * a_step])
     for j in range(vectors):
-        weights = load_upto(b + j * LANES, last_lanes if j + 1 == vectors else LANES)
+        weights = load_b(b, j * LANES, last_lanes if j + 1 == vectors else LANES, is_float32)
         if height > 1:
             weights = held(weights)
         for i in range(height):
             sums[i * vectors + j] = muladd(factors[i], weights, sums[i * vectors + j])
 
 
-cdef inline void prefetch_a(const float* a, Py_ssize_t row, Operand steps) noexcept nogil:
+cdef inline void prefetch_a(const real* a, Py_ssize_t row, Operand steps) noexcept nogil:
     """A row's share of the lines of `a` that come next. The hardware cannot guess them."""
-    cdef Py_ssize_t i, step = 16 if steps.column_step == 1 else steps.column_step
+    cdef Py_ssize_t i, line = 64 // sizeof(real)
+    cdef Py_ssize_t step = line if steps.column_step == 1 else steps.column_step
     a += 2 * steps.row_step if steps.column_step == 1 else 16 + (row & 15) * (DEPTH // 16) * step
-    for i in range(DEPTH // 16):
+    for i in range(DEPTH // line):
         prefetch_near(a + i * step)
 
 
@@ -114,11 +126,12 @@ cdef inline void compressed_tile(
     With a height of 2, pairs of rows share each load of b, over the bits that either has.
     """
     cdef vec sums[2 * PANEL_VECTORS]
-    cdef const float* a = p.a.data + rows.start * p.a.row_step
-    cdef const float* source = p.source + rows.start * p.source_stride
-    cdef float* target = p.target + rows.start * p.target_stride
+    cdef const real* a = p.a.data + rows.start * p.a.row_step
+    cdef const real* source = p.source + rows.start * p.source_stride
+    cdef real* target = p.target + rows.start * p.target_stride
     cdef Py_ssize_t row = rows.start, k, entry
-    cdef Py_ssize_t a_bytes = 4 * p.a.column_step, b_bytes = 4 * p.b_stride
+    cdef Py_ssize_t a_bytes = sizeof(real) * p.a.column_step
+    cdef Py_ssize_t b_bytes = itemsize(p.b_is_float32) * p.b_stride
     cdef uint64_t nonzeros
     cdef int i, j
     while row < rows.stop:
@@ -132,7 +145,7 @@ cdef inline void compressed_tile(
                 k = lists.columns[entry]
                 add_term(
                     sums, lists.values + entry, 0, advanced(p.b, k * b_bytes), 1, vectors,
-                    p.last_lanes,
+                    p.last_lanes, p.b_is_float32,
                 )
                 entry = lists.following[entry]
         else:
@@ -144,7 +157,7 @@ cdef inline void compressed_tile(
                 k = lowest_bit(nonzeros)
                 add_term(
                     sums, advanced(a, k * a_bytes), p.a.row_step, advanced(p.b, k * b_bytes),
-                    height, vectors, p.last_lanes,
+                    height, vectors, p.last_lanes, p.b_is_float32,
                 )
                 nonzeros &= nonzeros - 1
         for i in range(height):

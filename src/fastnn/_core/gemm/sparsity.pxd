@@ -1,11 +1,11 @@
 # Finds the zeros in a block of a product's first operand, and picks the kernel for it.
 
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport uint64_t
 
 from fastnn._core.gemm.microkernels cimport DEPTH, PanelPass
 from fastnn._core.runtime.simd cimport (
-    LANES, REGISTERS, ceil_div, count_bits, load_upto, nonzero_lanes, usplat, ustore, uvec,
-    where_nonzero,
+    LANES, REGISTERS, ceil_div, count_bits, load_upto, nonzero_lanes, real, ureal, usplat, ustore,
+    uvec, where_nonzero,
 )
 
 cdef enum Microkernel:
@@ -19,7 +19,7 @@ cdef struct Nonzeros:  # of a block of `a`
     Py_ssize_t in_pairs  # depths at which either row has one, summed over pairs
 
 
-cdef inline uint64_t row_mask(const float* a, Py_ssize_t depth) noexcept nogil:
+cdef inline uint64_t row_mask(const real* a, Py_ssize_t depth) noexcept nogil:
     cdef uint64_t mask = 0
     cdef Py_ssize_t j
     for j in range(ceil_div(depth, LANES)):
@@ -31,7 +31,7 @@ cdef inline void column_masks(
     const PanelPass* p, Py_ssize_t row, int rows, uint64_t* out
 ) noexcept nogil:
     """For a transposed `a`: the masks of up to LANES rows, a half of each in a lane."""
-    cdef uint32_t halves[2][LANES]
+    cdef ureal halves[2][LANES]
     cdef uvec bits, bit
     cdef Py_ssize_t half, k, i
     for half in range(2):

@@ -1,4 +1,4 @@
-from libc.stdint cimport int32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from fastnn._core.arrays.matrix_view cimport MatrixView
 from fastnn._core.arrays.strided cimport StridedArray
@@ -6,7 +6,7 @@ from fastnn._core.gemm.microkernels cimport SparseRows
 from fastnn._core.nn.dropout cimport Dropout
 from fastnn._core.runtime.arena cimport Arena
 from fastnn._core.runtime.simd cimport (
-    LANES, as_bits, from_bits, load, load_upto, nonzero_lanes, prefetch, usplat, uvec, vec,
+    LANES, as_bits, from_bits, load, load_upto, nonzero_lanes, prefetch, real, usplat, uvec, vec,
 )
 from fastnn._core.runtime.team cimport Span, span
 
@@ -58,7 +58,7 @@ cdef class Dataset:
     cdef DatasetView source
     cdef object arrays
     cdef Rows select(self, order) except *
-    cdef refuse_values(self)
+    cdef refuse_values(self, str dtype=*)
 
 
 cdef Batch take_batch(
@@ -76,12 +76,22 @@ cdef inline Py_ssize_t row_number(Rows rows, Py_ssize_t i) noexcept nogil:
     return rows.order[rows.first + i] if rows.order else rows.first + i
 
 
+cdef inline Py_ssize_t entry_of(
+    const DatasetView* s, const void* array, Py_ssize_t i
+) noexcept nogil:
+    return (<const int64_t*>array)[i] if s.wide_indices else (<const int32_t*>array)[i]
+
+
+cdef inline Span entries_of(const DatasetView* s, Py_ssize_t row) noexcept nogil:
+    return span(entry_of(s, s.starts, row), entry_of(s, s.starts, row + 1))
+
+
 cdef inline Rows some_of(Rows rows, Span part) noexcept nogil:
     rows.first, rows.count = rows.first + part.start, part.stop - part.start
     return rows
 
 
-cdef inline bint all_finite(const float* values, Py_ssize_t count) noexcept nogil:
+cdef inline bint all_finite(const real* values, Py_ssize_t count) noexcept nogil:
     cdef uvec residue = usplat(0)
     cdef Py_ssize_t j = 0
     cdef vec x

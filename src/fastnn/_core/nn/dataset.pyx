@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 from cython cimport floating
-from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint64_t
+from libc.stdint cimport INT32_MAX, int32_t, uint64_t
 from libc.string cimport memset
 
 from fastnn._core.arrays.blocks cimport BUFFER_VALUES, fits_float, load_wide, store_wide
@@ -66,8 +66,8 @@ cdef class Dataset:
                 raise ValueError(f"A row number is past the {self.source.rows} rows of X.")
         return rows
 
-    cdef refuse_values(self):
-        raise ValueError("Input X contains NaN, infinity or a value too large for float32.")
+    cdef refuse_values(self, str dtype="float32"):
+        raise ValueError(f"Input X contains NaN, infinity or a value too large for {dtype}.")
 
 
 cdef struct CopyJob:
@@ -115,16 +115,6 @@ cdef Py_ssize_t bound_of(const Py_ssize_t* numbers, Py_ssize_t count, str name) 
     if low < 0:
         raise ValueError(f"A {name} is negative.")
     return high + 1
-
-
-cdef inline Py_ssize_t entry_of(
-    const DatasetView* s, const void* array, Py_ssize_t i
-) noexcept nogil:
-    return (<const int64_t*>array)[i] if s.wide_indices else (<const int32_t*>array)[i]
-
-
-cdef inline Span entries_of(const DatasetView* s, Py_ssize_t row) noexcept nogil:
-    return span(entry_of(s, s.starts, row), entry_of(s, s.starts, row + 1))
 
 
 cdef tuple read_csr(DatasetView* s, X):

@@ -4,7 +4,7 @@ from libc.stdint cimport uint32_t, uint64_t
 
 from fastnn._core.runtime.random cimport random_bits
 from fastnn._core.runtime.simd cimport (
-    LANES, ceil_div, load_upto, splat, store_upto, usplat, vec, where_below,
+    LANES, ceil_div, load_upto, real, splat, store_upto, usplat, vec, where_below,
 )
 
 
@@ -27,7 +27,7 @@ cdef inline vec drop(Dropout dropout, uint64_t key, Py_ssize_t position, vec x) 
 
 
 cdef inline void drop_span(
-    Dropout dropout, uint64_t key, Py_ssize_t position, const float* x, float* y, Py_ssize_t count
+    Dropout dropout, uint64_t key, Py_ssize_t position, const real* x, real* y, Py_ssize_t count
 ) noexcept nogil:
     cdef Py_ssize_t j, i
     for j in range(ceil_div(count, LANES)):

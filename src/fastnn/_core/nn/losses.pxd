@@ -5,8 +5,8 @@ from libc.math cimport INFINITY, NAN
 
 from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
 from fastnn._core.runtime.simd cimport (
-    LANES, ceil_div, lane_numbers, load, load_upto, lowest_bit, muladd, splat, store, transpose,
-    usplat, vec, vmax, vmin, where_below, where_less,
+    LANES, ceil_div, lane_numbers, load, load_upto, lowest_bit, muladd, real, splat, store,
+    transpose, usplat, vec, vmax, vmin, where_below, where_less,
 )
 from fastnn._core.runtime.vmath cimport vabs, vexp, vlog, vlogistic, vsoftplus, with_sign
 
@@ -73,12 +73,12 @@ cdef inline vec fold_rows(vec* rows, bint largest) noexcept nogil:
     return rows[0]
 
 
-cdef inline vec exponentiate(Band band, float* largest) noexcept nogil:
+cdef inline vec exponentiate(Band band, real* largest) noexcept nogil:
     """Store exp(logit - its row's largest) in `out`, and return each row's sum."""
     cdef vec rows[LANES]
     cdef vec value, folded
     cdef Py_ssize_t i, j, n = band.units, last = (n - 1) // LANES * LANES
-    cdef const float* z
+    cdef const real* z
     for i in range(<int>LANES):
         z = row_of(band.logits, i if i < band.rows else 0)
         folded = first_lanes(n - last, load(z + last), splat(-INFINITY))
@@ -99,15 +99,15 @@ cdef inline vec exponentiate(Band band, float* largest) noexcept nogil:
 
 
 cdef inline vec softmax_losses(
-    Band band, const Py_ssize_t* labels, const float* weights, bint clip
+    Band band, const Py_ssize_t* labels, const real* weights, bint clip
 ) noexcept nogil:
     """Store the weighted gradients in `out`, and return each row's loss."""
-    cdef float largest[LANES]
-    cdef float shares[LANES]
-    cdef float margins[LANES]
+    cdef real largest[LANES]
+    cdef real shares[LANES]
+    cdef real margins[LANES]
     cdef vec hit, totals = exponentiate(band, largest)
     cdef Py_ssize_t i, j
-    cdef float* out
+    cdef real* out
     store(shares, load_upto(weights, band.rows) / totals)
     for i in range(band.rows):
         margins[i], out = largest[i] - row_of(band.logits, i)[labels[i]], row_of(band.out, i)
@@ -158,7 +158,7 @@ cdef inline vec elementwise_loss(
 
 
 cdef inline vec elementwise_losses(
-    Loss loss, const float* parameters, Band band, const float** targets, const float* weights,
+    Loss loss, const real* parameters, Band band, const real** targets, const real* weights,
     bint clip,
 ) noexcept nogil:
     """As `softmax_losses`, for the losses that treat each output alone."""

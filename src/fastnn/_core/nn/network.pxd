@@ -3,17 +3,19 @@ from fastnn._core.nn.activations cimport Activation
 from fastnn._core.nn.dataset cimport DatasetView
 from fastnn._core.nn.dropout cimport Dropout
 from fastnn._core.nn.losses cimport Loss
+from fastnn._core.runtime.simd cimport real
 
 
 cdef struct Layer:
     Py_ssize_t inputs
     Py_ssize_t units
     MatrixView weights  # inputs by units
-    float* bias
-    float* scale  # NULL without BatchNorm
-    float* offset
-    float* running_mean
-    float* running_variance
+    bint float32_weights  # a float64 network leaves them so, since they may be large
+    real* bias
+    real* scale  # NULL without BatchNorm
+    real* offset
+    real* running_mean
+    real* running_variance
     double norm_eps
     Dropout input_dropout
 
@@ -26,6 +28,7 @@ cdef struct Net:
     Activation activation
     Loss loss
     const float* loss_parameters  # one for each output, such as its quantile
+    bint float64  # it predicts at that precision, and its layers' vectors hold doubles
     bint padded  # every array is made of whole aligned vectors
 
 

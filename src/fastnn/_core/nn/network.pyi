@@ -1,5 +1,7 @@
 from collections.abc import Sequence
 
+from numpy.typing import DTypeLike
+
 from fastnn._arrays import Array
 
 BATCH_NORM_EPS: float
@@ -17,4 +19,5 @@ class Network:
         loss_parameters: Array | None = None,
         dropout: Sequence[float] = (),
         frozen: int = 0,
+        dtype: DTypeLike | None = None,
     ) -> None: ...

@@ -1,5 +1,7 @@
 """The multilayer perceptron's layers, as a checked view of a model's arrays."""
 
+import numpy as np
+
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 
@@ -22,17 +24,18 @@ def stride_for(Py_ssize_t columns):
 
 
 cdef class Network:
-    """A checked view of a model's arrays. Those that are not float32 rows are converted.
+    """A checked view of a model's arrays. Those that are not rows of `dtype` are converted.
 
     `norms` is empty, or the lists of BatchNorm's scales, offsets, means and variances.
     `loss` is a name, or None for the hidden layers alone, the last of which is activated too.
     `loss_parameters` is None, or has a value for each output.
     `dropout` is empty, or the rate at each layer's input.
+    `dtype` is the precision of prediction. A float64 network cannot be trained.
     """
 
     def __cinit__(
         self, coefs, intercepts, norms, activation, loss, loss_parameters=None, dropout=(),
-        int frozen=0,
+        int frozen=0, dtype=None,
     ):
         cdef int i, depth = len(coefs), hidden = depth - (loss is not None)
         cdef Layer* layer
@@ -44,7 +47,10 @@ cdef class Network:
                 raise ValueError("BatchNorm's attributes must have an array for each hidden layer.")
         if not 0 <= frozen < depth:
             raise ValueError(f"{frozen} of {depth} layers cannot be frozen.")
-        self.arrays = []
+        cdef int typenum = cnp.NPY_FLOAT32 if dtype is None else np.dtype(dtype).num
+        if typenum != cnp.NPY_FLOAT32 and typenum != cnp.NPY_FLOAT64:
+            raise ValueError(f"dtype must be float32 or float64, got {dtype!r}.")
+        self.arrays, self.net.float64 = [], typenum == cnp.NPY_FLOAT64
         self.net.hidden, self.net.frozen = hidden, frozen
         self.net.activation = named(ACTIVATIONS, activation, "activation")
         if loss is not None:
@@ -53,27 +59,28 @@ cdef class Network:
         if not self.net.layers:
             raise MemoryError
         for i in range(depth):
-            layer, weights = self.net.layers + i, as_rows(coefs[i], self.arrays)
+            layer = self.net.layers + i
+            layer.float32_weights = not self.net.float64 or has_type(coefs[i], cnp.NPY_FLOAT32)
+            weights = as_rows(self, coefs[i], cnp.NPY_FLOAT32 if layer.float32_weights else typenum)
             if weights.ndim != 2 or cnp.PyArray_SIZE(weights) == 0 or (
                 i and weights.shape[0] != self.net.layers[i - 1].units
             ):
                 raise ValueError(f"coefs_[{i}] cannot have shape {(<object>weights).shape}.")
             layer.inputs, layer.units = weights.shape[0], weights.shape[1]
-            layer.weights = matrix_view(<float*>weights.data, weights.strides[0] // 4)
-            layer.bias = vector(intercepts, i, layer.units, "intercepts_", self.arrays)
+            layer.weights = matrix_view(
+                <float*>weights.data, weights.strides[0] // cnp.PyArray_ITEMSIZE(weights)
+            )
+            layer.bias = vector(self, intercepts, i, layer.units, "intercepts_")
             layer.input_dropout = dropout_of(dropout[i] if dropout else 0)
             if norms and i < hidden:
-                layer.scale = vector(norms[0], i, layer.units, "bn_scales_", self.arrays)
-                layer.offset = vector(norms[1], i, layer.units, "bn_offsets_", self.arrays)
-                layer.running_mean = vector(norms[2], i, layer.units, "bn_means_", self.arrays)
-                layer.running_variance = vector(
-                    norms[3], i, layer.units, "bn_variances_", self.arrays
-                )
+                layer.scale = vector(self, norms[0], i, layer.units, "bn_scales_")
+                layer.offset = vector(self, norms[1], i, layer.units, "bn_offsets_")
+                layer.running_mean = vector(self, norms[2], i, layer.units, "bn_means_")
+                layer.running_variance = vector(self, norms[3], i, layer.units, "bn_variances_")
                 layer.norm_eps = BATCH_NORM_EPS
         if loss_parameters is not None:
             self.net.loss_parameters = vector(
-                [loss_parameters], 0, self.net.layers[depth - 1].units, "loss_parameters",
-                self.arrays,
+                self, [loss_parameters], 0, self.net.layers[depth - 1].units, "loss_parameters"
             )
 
     def __dealloc__(self):
@@ -84,6 +91,8 @@ cdef class Network:
         cdef Py_ssize_t outputs = self.net.layers[self.net.depth - 1].units
         if source.features != inputs:
             raise ValueError(f"X has {source.features} features, but coefs_[0] has {inputs} rows.")
+        if self.net.float64 and (needs_targets or source.scale):
+            raise ValueError("A float64 network takes no targets, offset or scale.")
         if needs_targets and self.net.hidden == self.net.depth:
             raise ValueError("A network without a loss takes no targets.")
         if needs_targets and not (
@@ -99,24 +108,28 @@ cdef named(dict known, name, str kind):
     return known[name]
 
 
-cdef cnp.ndarray as_rows(values, list keep):
+cdef inline bint has_type(values, int typenum) noexcept:
+    return cnp.PyArray_Check(values) and cnp.PyArray_TYPE(<cnp.ndarray>values) == typenum
+
+
+cdef cnp.ndarray as_rows(Network owner, values, int typenum):
     cdef cnp.ndarray array = <cnp.ndarray>values
     if not (
-        cnp.PyArray_Check(values)
-        and cnp.PyArray_TYPE(array) == cnp.NPY_FLOAT32
+        has_type(values, typenum)
         and cnp.PyArray_ISBEHAVED_RO(array)
         and array.ndim > 0
-        and array.strides[array.ndim - 1] == 4
+        and array.strides[array.ndim - 1] == cnp.PyArray_ITEMSIZE(array)
     ):
         array = cnp.PyArray_FROM_OTF(
-            values, cnp.NPY_FLOAT32, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
+            values, typenum, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
         )
-    keep.append(array)
+    owner.arrays.append(array)
     return array
 
 
-cdef float* vector(arrays, int i, Py_ssize_t size, str name, list keep) except NULL:
-    cdef cnp.ndarray array = as_rows(arrays[i], keep)
+cdef float* vector(Network owner, arrays, int i, Py_ssize_t size, str name) except NULL:
+    cdef int typenum = cnp.NPY_FLOAT64 if owner.net.float64 else cnp.NPY_FLOAT32
+    cdef cnp.ndarray array = as_rows(owner, arrays[i], typenum)
     if array.ndim != 1 or array.shape[0] != size:
         raise ValueError(f"{name}[{i}] must have shape ({size},), got {(<object>array).shape}.")
     return <float*>array.data
@@ -131,4 +144,4 @@ cdef double microseconds_per_row(const Net* net, const DatasetView* source) noex
         if i == 0 and source.as_lists:
             inputs = 4.0 * source.values.columns / source.rows
         operations += (inputs + 16) * round_up(net.layers[i].units, LANES) / LANES
-    return operations / 6000
+    return operations * (2 if net.float64 else 1) / 6000

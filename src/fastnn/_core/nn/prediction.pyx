@@ -4,39 +4,32 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.time cimport monotonic_ns
 from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memcpy, memset
 
-from fastnn._core.arrays.matrix_view cimport MatrixView, matrix_view, row_of
+from fastnn._core.arrays.matrix_view cimport matrix_view
 from fastnn._core.arrays.strided cimport StridedArray, has_float32_rows
 from fastnn._core.gemm.gemm cimport Gemm, count_panels, gemm, scratch_bytes
 from fastnn._core.nn.dataset cimport Dataset, DatasetView, Rows, all_finite, some_of
-from fastnn._core.nn.losses cimport SOFTMAX_LOG, Band, Loss, exponentiate, link, link_slope
 from fastnn._core.nn.network cimport Net, Network, microseconds_per_row
+from fastnn._core.nn.outputs cimport (
+    ARGMAX, BAD_INPUT, BAD_OUTPUT, INPUT_GRADIENT, PAIRS, Destination, Outcome, Output, seed_deltas,
+    write_input_gradient, write_outputs,
+)
 from fastnn._core.nn.passes cimport (
     NO_SPLIT, Buffers, ThreadContext, Workspace, backward, forward, input_gradient_gemm,
-    loss_and_gradient, output_band, read_inputs, take_workspaces,
+    loss_and_gradient, read_inputs, take_workspaces,
 )
+from fastnn._core.nn.passes64 cimport Workspace64, predict_block64, take_workspaces64
 from fastnn._core.runtime.arena cimport Arena, allocate, take
 from fastnn._core.runtime.interrupts cimport next_signal_poll
 from fastnn._core.runtime.machine cimport FLUSH_DENORMALS, atomic_add, float_mode, set_float_mode
-from fastnn._core.runtime.simd cimport (
-    LANES, ceil_div, first_lane, load, round_up, splat, store, store_upto,
-)
+from fastnn._core.runtime.simd cimport ceil_div, round_up
 from fastnn._core.runtime.team cimport (
     Span, Team, next_ticket, run, share, solo_team, span, team_size,
 )
-from fastnn._core.runtime.vmath cimport vlogistic
 
 cnp.import_array()
 
 OUTPUTS = ("logits", "linked", "pairs", "argmax", "input_gradient")
-
-cdef enum Output:
-    LOGITS
-    LINKED  # probabilities, or a regressor's prediction
-    PAIRS  # both classes' probabilities, from one logit
-    ARGMAX
-    INPUT_GRADIENT
 
 cdef enum:
     MOST_ROWS = 192  # of a block
@@ -51,91 +44,13 @@ cdef struct PredictJob:
     int threads
     int64_t deadline  # after which no more blocks are taken, so that Ctrl-C is heard
     bint in_place  # X is read with no gather
-    Output output
-    char* out
-    Py_ssize_t out_step  # bytes for a row
+    Destination out
     double* losses  # or NULL
     Workspace* workspaces
+    Workspace64* workspaces64
     char* scratch
     Py_ssize_t bad_inputs
     Py_ssize_t bad_outputs
-
-
-cdef void write_softmax(Band band, float* out) noexcept nogil:
-    cdef float largest[LANES]
-    cdef float totals[LANES]
-    cdef Py_ssize_t i, j, n = band.units
-    store(totals, exponentiate(band, largest))
-    for i in range(band.rows):
-        for j in range(ceil_div(n, LANES)):
-            store_upto(
-                out + i * n + j * LANES, load(row_of(band.out, i) + j * LANES) / splat(totals[i]),
-                n - j * LANES,
-            )
-
-
-cdef inline Py_ssize_t argmax(const float* z, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t j, best = 0
-    cdef float largest = z[0]
-    for j in range(1, n):
-        best = j if z[j] > largest else best
-        largest = z[j] if z[j] > largest else largest
-    return best
-
-
-cdef void write_input_gradients(const ThreadContext* ctx, float* out) noexcept nogil:
-    cdef const Buffers* last = ctx.work.layers + ctx.net.depth - 1
-    cdef Py_ssize_t unit, i, units = ctx.net.layers[ctx.net.depth - 1].units
-    cdef Py_ssize_t features = ctx.net.layers[0].inputs
-    cdef MatrixView result = ctx.work.batch.dense
-    cdef Gemm args = input_gradient_gemm(ctx, 0, result)
-    for unit in range(units):
-        memset(last.deltas.data, 0, ctx.rows.count * last.deltas.stride * sizeof(float))
-        for i in range(ctx.rows.count):
-            row_of(last.deltas, i)[unit] = first_lane(
-                link_slope(ctx.net.loss, splat(row_of(last.outputs, i)[unit]))
-            )
-        backward(ctx)
-        gemm(&args, span(0, ctx.rows.count), span(0, count_panels(features)), ctx.scratch)
-        for i in range(ctx.rows.count):
-            memcpy(out + (i * units + unit) * features, row_of(result, i), features * sizeof(float))
-
-
-cdef bint write_band(const PredictJob* job, Band band, char* out) noexcept nogil:
-    """False if an output is not finite."""
-    cdef Loss loss = job.net.loss
-    cdef Py_ssize_t i, j, n = band.units
-    cdef float* z
-    cdef float* row
-    cdef bint finite = True
-    for i in range(band.rows):
-        z, row = row_of(band.logits, i), <float*>(out + i * job.out_step)
-        finite &= all_finite(z, n)
-        if job.output == PAIRS:
-            row[0], row[1] = first_lane(vlogistic(-load(z))), first_lane(vlogistic(load(z)))
-        elif job.output == ARGMAX:
-            (<Py_ssize_t*>row)[0] = argmax(z, n)
-        elif job.output == LOGITS:
-            memcpy(row, z, n * sizeof(float))
-        elif job.output == LINKED and loss != SOFTMAX_LOG:
-            for j in range(ceil_div(n, LANES)):
-                store_upto(row + j * LANES, link(loss, load(z + j * LANES)), n - j * LANES)
-    if job.output == LINKED and loss == SOFTMAX_LOG:
-        write_softmax(band, <float*>out)
-    elif job.output == LINKED:
-        finite &= all_finite(<float*>out, band.rows * n)
-    return finite
-
-
-cdef bint write_outputs(const PredictJob* job, const ThreadContext* ctx, char* out) noexcept nogil:
-    cdef Py_ssize_t band, top
-    cdef bint finite = True
-    for band in range(ceil_div(ctx.rows.count, LANES)):
-        top = band * LANES
-        finite &= write_band(job, output_band(ctx, top, ctx.rows.count), out + top * job.out_step)
-    if job.output == INPUT_GRADIENT:
-        write_input_gradients(ctx, <float*>out)
-    return finite
 
 
 cdef bint forward_block(const PredictJob* job, ThreadContext* ctx) noexcept nogil:
@@ -151,6 +66,26 @@ cdef bint forward_block(const PredictJob* job, ThreadContext* ctx) noexcept nogi
     finite = read_inputs(ctx, job.source)
     forward(ctx)
     return finite
+
+
+cdef Outcome predict_block(
+    const PredictJob* job, ThreadContext* ctx, Destination out, double* losses
+) noexcept nogil:
+    cdef const Buffers* last = ctx.work.layers + ctx.net.depth - 1
+    cdef Py_ssize_t unit, units = ctx.net.layers[ctx.net.depth - 1].units, rows = ctx.rows.count
+    cdef Gemm args
+    if not forward_block(job, ctx):
+        return BAD_INPUT
+    if losses:
+        loss_and_gradient(ctx, job.source, 0, True, losses, 1)
+    cdef Outcome outcome = write_outputs(ctx.net.loss, last.outputs, last.deltas, rows, units, out)
+    for unit in range(units if out.output == INPUT_GRADIENT else 0):
+        seed_deltas(ctx.net.loss, last.outputs, last.deltas, rows, unit)
+        backward(ctx)
+        args = input_gradient_gemm(ctx, 0, ctx.work.batch.dense)
+        gemm(&args, span(0, rows), span(0, count_panels(args.columns)), ctx.scratch)
+        write_input_gradient(ctx.work.batch.dense, rows, args.columns, unit, out)
+    return outcome
 
 
 cdef inline bint is_packed(const DatasetView* source) noexcept:
@@ -169,8 +104,9 @@ cdef void predict_task(void* context, Team* team) noexcept nogil:
     cdef uint64_t mode = float_mode()
     cdef Span part
     cdef ThreadContext ctx
-    ctx.net, ctx.work, ctx.team = job.net, job.workspaces + team.rank, &solo
-    ctx.scratch, ctx.training = job.scratch + team.rank * scratch_bytes(), False
+    cdef Destination out = job.out
+    cdef Outcome outcome
+    ctx.net, ctx.team, ctx.training = job.net, &solo, False
     ctx.key, ctx.position, ctx.split_k = 0, 0, NO_SPLIT
     set_float_mode(mode | FLUSH_DENORMALS)
     while True:
@@ -179,12 +115,19 @@ cdef void predict_task(void* context, Team* team) noexcept nogil:
             break
         part = share(job.rows.count, block, job.blocks)
         ctx.rows = some_of(job.rows, part)
-        if not forward_block(job, &ctx):
+        out.data = job.out.data + part.start * out.row_step
+        if job.net.float64:
+            outcome = predict_block64(
+                job.net, job.source, ctx.rows, job.workspaces64 + team.rank, out
+            )
+        else:
+            ctx.work = job.workspaces + team.rank
+            ctx.scratch = job.scratch + team.rank * scratch_bytes()
+            outcome = predict_block(job, &ctx, out, job.losses + part.start if job.losses else NULL)
+        if outcome == BAD_INPUT:
             atomic_add(&job.bad_inputs, 1)
             break
-        if job.losses:
-            loss_and_gradient(&ctx, job.source, 0, True, job.losses + part.start, 1)
-        if not write_outputs(job, &ctx, job.out + part.start * job.out_step):
+        if outcome == BAD_OUTPUT:
             atomic_add(&job.bad_outputs, 1)
         if monotonic_ns() > job.deadline:
             break
@@ -193,14 +136,16 @@ cdef void predict_task(void* context, Team* team) noexcept nogil:
 
 cdef cnp.ndarray new_output(PredictJob* job):
     cdef Py_ssize_t units = job.net.layers[job.net.depth - 1].units
+    cdef Output output = job.out.output
+    cdef int typenum = cnp.NPY_FLOAT64 if job.net.float64 else cnp.NPY_FLOAT32
     cdef cnp.npy_intp[3] shape = [
-        job.rows.count, 2 if job.output == PAIRS else units, job.source.features
+        job.rows.count, 2 if output == PAIRS else units, job.source.features
     ]
     cdef cnp.ndarray out = cnp.PyArray_EMPTY(
-        1 if job.output == ARGMAX else 3 if job.output == INPUT_GRADIENT else 2, shape,
-        cnp.NPY_INTP if job.output == ARGMAX else cnp.NPY_FLOAT32, 0,
+        1 if output == ARGMAX else 3 if output == INPUT_GRADIENT else 2, shape,
+        cnp.NPY_INTP if output == ARGMAX else typenum, 0,
     )
-    job.out, job.out_step = out.data, out.strides[0]
+    job.out.data, job.out.row_step = out.data, out.strides[0]
     return out
 
 
@@ -215,10 +160,16 @@ cdef Py_ssize_t count_blocks(const PredictJob* job) noexcept:
 
 cdef void lay_out(void* context, Arena* arena) noexcept:
     cdef PredictJob* job = <PredictJob*>context
+    cdef Py_ssize_t rows = ceil_div(job.rows.count, max(1, job.blocks))
+    cdef bint gradients = job.out.output == INPUT_GRADIENT
+    if job.net.float64:
+        job.workspaces64 = take_workspaces64(
+            arena, job.threads, job.net, job.source, rows, gradients
+        )
+        return
     job.scratch = <char*>take(arena, job.threads * scratch_bytes())
     job.workspaces = take_workspaces(
-        arena, job.threads, job.net, job.source, ceil_div(job.rows.count, max(1, job.blocks)),
-        job.output == INPUT_GRADIENT, NO_SPLIT,
+        arena, job.threads, job.net, job.source, rows, gradients, NO_SPLIT
     )
 
 
@@ -233,10 +184,12 @@ def predict(
     cdef cnp.ndarray losses = None
     network.check(&data.source, with_losses)
     job.net, job.source, job.rows = &network.net, &data.source, data.select(order)
-    job.output, job.losses, job.bad_inputs, job.bad_outputs = OUTPUTS.index(output), NULL, 0, 0
-    if job.output == INPUT_GRADIENT and job.source.as_lists:
+    job.out.output, job.losses, job.bad_inputs, job.bad_outputs = OUTPUTS.index(output), NULL, 0, 0
+    if job.out.output == INPUT_GRADIENT and job.source.as_lists:
         raise ValueError("The input gradient needs dense rows.")
-    job.in_place = order is None and job.output != INPUT_GRADIENT and is_packed(job.source)
+    if job.out.output == INPUT_GRADIENT and job.net.hidden == job.net.depth:
+        raise ValueError("The input gradient needs an output layer.")
+    job.in_place = order is None and job.out.output != INPUT_GRADIENT and is_packed(job.source)
     if with_losses:
         losses = cnp.PyArray_ZEROS(1, <cnp.npy_intp*>&job.rows.count, cnp.NPY_FLOAT64, 0)
         job.losses = <double*>losses.data
@@ -251,11 +204,12 @@ def predict(
             taken = run(predict_task, &job, job.threads, taken)
         PyErr_CheckSignals()
     del memory
+    dtype = "float64" if job.net.float64 else "float32"
     if job.bad_inputs:
-        data.refuse_values()
+        data.refuse_values(dtype)
     if job.bad_outputs:
         raise Overflow(
-            "The network's output is not finite: X is too large for float32 at these weights, "
+            f"The network's output is not finite: X is too large for {dtype} at these weights, "
             "or a weight is not finite."
         )
     return (out, losses) if with_losses else out

@@ -45,6 +45,15 @@
 #endif
 #endif
 
+#if defined(FLOAT64)  /* see float64.h */
+typedef double real;
+typedef uint64_t ureal;
+#else
+#define FLOAT64 0
+typedef float real;
+typedef uint32_t ureal;
+#endif
+
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
 typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
@@ -123,6 +132,7 @@ PRIMITIVE vec load_upto(const float *p, int64_t n) { return n >= LANES ? load(p)
 PRIMITIVE void store_upto(float *p, vec v, int64_t n) {
     if (n >= LANES) store(p, v); else store_few(p, v, n);
 }
+PRIMITIVE vec load_floats(const float *p, int64_t n) { return load_upto(p, n); }
 PRIMITIVE uvec where_nonzero(vec v, uvec x) { return (uvec)(v != 0) & x; }
 
 /* These keep a value in a register, where the compiler would fold its making into each use. */
@@ -131,7 +141,7 @@ PRIMITIVE vec held(vec v) { __asm__("" : "+v"(v)); return v; }
 #else
 PRIMITIVE vec held(vec v) { return v; }
 #endif
-PRIMITIVE const float *held_address(const float *p) { __asm__("" : "+r"(p)); return p; }
+PRIMITIVE const real *held_address(const real *p) { __asm__("" : "+r"(p)); return p; }
 
 /* vmin and vmax give NaN when their second argument is NaN. */
 #if defined(__x86_64__)
@@ -337,6 +347,16 @@ PRIMITIVE vec pick_bytes_within(vec v, const uint8_t *order) {
 #endif
 PRIMITIVE dvec dzip_low(dvec a, dvec b) { return DSHUFFLE(a, b, DZIP(0)); }
 PRIMITIVE dvec dzip_high(dvec a, dvec b) { return DSHUFFLE(a, b, DZIP(LANES / 4)); }
+PRIMITIVE void dtranspose(dvec *s) {
+    for (int done = 1; done < LANES / 2; done *= 2) {
+        dvec zipped[LANES / 2];
+        for (int i = 0; i < LANES / 4; i++) {
+            zipped[2 * i] = dzip_low(s[i], s[i + LANES / 4]);
+            zipped[2 * i + 1] = dzip_high(s[i], s[i + LANES / 4]);
+        }
+        for (int i = 0; i < LANES / 2; i++) s[i] = zipped[i];
+    }
+}
 
 #if defined(__x86_64__)
 #define ZIP_LOW4 X86(unpacklo_ps)
@@ -378,3 +398,7 @@ PRIMITIVE uvec umax(uvec a, uvec b) {
     return (uvec)blend(a < b, (vec)b, (vec)a);
 #endif
 }
+
+#if FLOAT64
+#include "float64.h"
+#endif

@@ -8,31 +8,35 @@ cdef extern from "simd.h" nogil:
     enum:
         LANES  # floats in a vec; a dvec holds half as many doubles
         REGISTERS
+        FLOAT64  # whether this module's `real` and `vec` hold doubles; see float64.h
 
+    ctypedef float real
+    ctypedef uint32_t ureal  # as wide as a real
     ctypedef float vec
     ctypedef double dvec
     ctypedef uint32_t uvec
 
-    vec load(const float* p)
-    vec load_upto(const float* p, Py_ssize_t n)
+    vec load(const real* p)
+    vec load_upto(const real* p, Py_ssize_t n)
+    vec load_floats(const float* p, Py_ssize_t n)  # the same, widened if need be
     dvec dload(const double* p)
-    void store(float* p, vec v)
-    void store_upto(float* p, vec v, Py_ssize_t n)
+    void store(real* p, vec v)
+    void store_upto(real* p, vec v, Py_ssize_t n)
     void dstore(double* p, dvec v)
-    void ustore(uint32_t* p, uvec v)
+    void ustore(ureal* p, uvec v)
     void prefetch(const void* p)  # into L2
     void prefetch_near(const void* p)  # into L1
     void stream(float* p, vec v)  # past the caches; p is aligned to a vec
     void finish_streams()  # before another thread reads them
 
     vec held(vec v)  # in a register
-    const float* held_address(const float* p)
+    const real* held_address(const real* p)
 
-    vec splat(float x)
+    vec splat(real x)
     dvec dsplat(double x)
-    uvec usplat(uint32_t x)
+    uvec usplat(ureal x)
     uvec lane_numbers()
-    float first_lane(vec v)
+    real first_lane(vec v)
 
     uvec as_bits(vec v)
     vec from_bits(uvec v)
@@ -62,6 +66,7 @@ cdef extern from "simd.h" nogil:
     void dstore_upto(double* p, dvec v, Py_ssize_t n)
     dvec dzip_low(dvec a, dvec b)
     dvec dzip_high(dvec a, dvec b)
+    void dtranspose(dvec* square)  # LANES / 2 vectors, in place
     dvec dabs(dvec a)
     dvec dmin(dvec a, dvec b)  # b if either is NaN
     dvec dmax(dvec a, dvec b)
