@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fastnn._core.runtime import team
+
 settings.register_profile(
     "repeatable",
     derandomize=True,
@@ -14,9 +16,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("repeatable")
+THREADS = team.max_threads()
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup():
+    team.measure_only(THREADS)  # a test that asks for another count gets just that team
     np.random.seed(0)  # noqa: NPY002  (what random_state=None draws from)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it

@@ -350,12 +350,13 @@ def matmul(cnp.ndarray a not None, cnp.ndarray b not None, bint skip_zeros=True)
     if a.shape[1] != b.shape[0]:
         raise ValueError(f"a has {a.shape[1]} columns, but b has {b.shape[0]} rows.")
     cdef cnp.npy_intp[2] shape = [a.shape[0], b.shape[1]]
-    cdef int threads = team_size(<double>shape[0] * shape[1] * a.shape[1] / (4000 * LANES))
+    cdef double microseconds = <double>shape[0] * shape[1] * a.shape[1] / (4000 * LANES)
+    cdef int threads = team_size(microseconds)
     cdef cnp.npy_intp size = threads * scratch_bytes()
     cdef cnp.ndarray out = aligned_empty(2, shape, TYPENUM)
     cdef cnp.ndarray scratch = aligned_empty(1, &size, cnp.NPY_UINT8)
     job.args.skip_zeros, job.args.epilogue, job.args.context = skip_zeros, copy_out, &job
     job.rows, job.out, job.scratch = shape[0], <real*>out.data, scratch.data
     with nogil:
-        run(matmul_task, &job, threads)
+        run(matmul_task, &job, threads, microseconds)
     return out

@@ -364,11 +364,12 @@ cdef cnp.ndarray new_bytes(cnp.npy_intp size):
 cdef bint launch(AugmentJob* job) except -1:
     """Run the job, and return whether all checked values were in range."""
     cdef double values = <double>job.count * values_in(job.stack.shape)
-    cdef int threads = team_size(values * (job.n_steps + 1) * 1e-4) if job.count > 1 else 1
+    cdef double microseconds = values * (job.n_steps + 1) * 1e-4
+    cdef int threads = team_size(microseconds) if job.count > 1 else 1
     cdef cnp.ndarray scratch = new_bytes(threads * scratch_bytes(job))
     job.scratch = scratch.data
     with nogil:
-        run(work, job, threads)
+        run(work, job, threads, microseconds)
     return not job.out_of_range
 
 

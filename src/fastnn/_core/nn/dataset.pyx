@@ -102,9 +102,10 @@ def copy_rows(cnp.ndarray X not None, order, out):
     job.out = matrix_view(
         <float*>checked_data(out, cnp.NPY_FLOAT32, size, "out"), job.source.features
     )
-    cdef int threads = team_size(size / 2000.0)
+    cdef double microseconds = size / 2000.0
+    cdef int threads = team_size(microseconds)
     with nogil:
-        run(copy_task, &job, threads)
+        run(copy_task, &job, threads, microseconds)
     return out
 
 

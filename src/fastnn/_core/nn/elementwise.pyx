@@ -44,9 +44,10 @@ def dropout(cnp.ndarray x not None, out, double p, uint64_t key):
     job.dropout, job.key, job.count = dropout_of(p), key, cnp.PyArray_SIZE(x)
     job.x = <float*>checked_data(x, cnp.NPY_FLOAT32, job.count, "x")
     job.y = <float*>checked_data(out, cnp.NPY_FLOAT32, job.count, "out")
-    cdef int threads = team_size(job.count / (800.0 * LANES))
+    cdef double microseconds = job.count / (800.0 * LANES)
+    cdef int threads = team_size(microseconds)
     with nogil:
-        run(dropout_task, &job, threads)
+        run(dropout_task, &job, threads, microseconds)
 
 
 cdef struct StepJob:
@@ -73,9 +74,10 @@ cdef take_step(Step step, double l2, cnp.ndarray param, grad, first, second):
     job.gradient = <float*>checked_data(grad, cnp.NPY_FLOAT32, job.count, "grad")
     job.first = <float*>checked_data(first, cnp.NPY_FLOAT32, job.count, "The state")
     job.second = <float*>checked_data(second, cnp.NPY_FLOAT32, job.count, "The state")
-    cdef int threads = team_size(job.count / (2500.0 if step.rule == ADAM else 6000.0))
+    cdef double microseconds = job.count / (2500.0 if step.rule == ADAM else 6000.0)
+    cdef int threads = team_size(microseconds)
     with nogil:
-        run(step_task, &job, threads)
+        run(step_task, &job, threads, microseconds)
 
 
 def momentum_step(

@@ -53,9 +53,10 @@ cdef launch(NormJob* job, statistics):
     job.norm.partials = <double*>partials.data
     job.norm.mean = <double*>checked_data(statistics, cnp.NPY_FLOAT64, 2 * stride, "The cache")
     job.norm.inverse_std = job.norm.mean + stride
-    cdef int threads = team_size(job.rows * job.columns / (300.0 * LANES))
+    cdef double microseconds = job.rows * job.columns / (300.0 * LANES)
+    cdef int threads = team_size(microseconds)
     with nogil:
-        run(task, job, threads)
+        run(task, job, threads, microseconds)
 
 
 def forward(

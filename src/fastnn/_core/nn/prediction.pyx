@@ -3,7 +3,7 @@
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.time cimport monotonic_ns
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport uint64_t
 
 from fastnn._core.arrays.matrix_view cimport matrix_view
 from fastnn._core.arrays.strided cimport StridedArray, has_float32_rows
@@ -20,11 +20,10 @@ from fastnn._core.nn.passes cimport (
 )
 from fastnn._core.nn.passes64 cimport Workspace64, predict_block64, take_workspaces64
 from fastnn._core.runtime.arena cimport Arena, allocate, take
-from fastnn._core.runtime.interrupts cimport next_signal_poll
 from fastnn._core.runtime.machine cimport FLUSH_DENORMALS, atomic_add, float_mode, set_float_mode
 from fastnn._core.runtime.simd cimport ceil_div, round_up
 from fastnn._core.runtime.team cimport (
-    Span, Team, next_ticket, run, share, solo_team, span, team_size,
+    Span, Team, next_ticket, run_pieces, share, solo_team, span, team_size,
 )
 
 cnp.import_array()
@@ -42,7 +41,6 @@ cdef struct PredictJob:
     Rows rows
     Py_ssize_t blocks
     int threads
-    int64_t deadline  # after which no more blocks are taken, so that Ctrl-C is heard
     bint in_place  # X is read with no gather
     Destination out
     double* losses  # or NULL
@@ -129,7 +127,7 @@ cdef void predict_task(void* context, Team* team) noexcept nogil:
             break
         if outcome == BAD_OUTPUT:
             atomic_add(&job.bad_outputs, 1)
-        if monotonic_ns() > job.deadline:
+        if monotonic_ns() > team.deadline:
             break
     set_float_mode(mode)
 
@@ -194,14 +192,17 @@ def predict(
         losses = cnp.PyArray_ZEROS(1, <cnp.npy_intp*>&job.rows.count, cnp.NPY_FLOAT64, 0)
         job.losses = <double*>losses.data
     out = new_output(&job)
-    job.threads = team_size((job.rows.count - 1) * microseconds_per_row(job.net, job.source))
+    cdef double per_row = microseconds_per_row(job.net, job.source)
+    job.threads = team_size((job.rows.count - 1) * per_row)
     job.blocks = count_blocks(&job)
     memory = allocate(lay_out, &job, None)
     cdef Py_ssize_t taken = 0
     while taken < job.blocks and not job.bad_inputs:
-        job.deadline = next_signal_poll()
         with nogil:
-            taken = run(predict_task, &job, job.threads, taken)
+            taken = run_pieces(
+                predict_task, &job, job.threads, per_row * job.rows.count / job.blocks,
+                <uint64_t>(1e6 * per_row) + job.net.float64, span(taken, job.blocks),
+            )
         PyErr_CheckSignals()
     del memory
     dtype = "float64" if job.net.float64 else "float32"

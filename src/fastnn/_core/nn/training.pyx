@@ -5,7 +5,7 @@ from collections import namedtuple
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.time cimport monotonic_ns
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport uint64_t
 from libc.string cimport memset
 
 from fastnn._core.arrays.matrix_view cimport MatrixView
@@ -21,14 +21,13 @@ from fastnn._core.nn.passes cimport (
 )
 from fastnn._core.runtime.arena cimport Arena, allocate, take
 from fastnn._core.runtime.buffers cimport checked_data
-from fastnn._core.runtime.interrupts cimport next_signal_poll
 from fastnn._core.runtime.machine cimport (
     FLUSH_DENORMALS, atomic_add, atomic_read, float_mode, set_float_mode,
 )
 from fastnn._core.runtime.random cimport fold_in
 from fastnn._core.runtime.simd cimport ceil_div, round_up
 from fastnn._core.runtime.team cimport (
-    Team, barrier, largest_team, next_ticket, run, share, solo_team, span, team_size,
+    Span, Team, barrier, next_ticket, run_pieces, share, solo_team, span, team_size,
 )
 
 cnp.import_array()
@@ -75,6 +74,7 @@ cdef struct TrainJob:
     Py_ssize_t batch_size
     Py_ssize_t batches
     Py_ssize_t block_rows
+    Py_ssize_t blocks  # of a whole batch. Each is a ticket.
     Py_ssize_t steps_before  # in the model's life
     Py_ssize_t updates_before  # since the optimiser's state was new
     uint64_t key
@@ -92,10 +92,6 @@ cdef struct TrainJob:
     double* losses  # for each workspace and row
     double* squares
     Py_ssize_t bad_inputs
-    int64_t deadline  # for leaving the region, so that Ctrl-C is heard
-    Py_ssize_t overdue
-    Cursor start
-    Cursor reached
 
 
 cdef double total_weight(const DatasetView* source, Rows rows) noexcept nogil:
@@ -141,7 +137,9 @@ cdef Prefetcher prefetcher_for(const TrainJob* job, const ThreadContext* ctx) no
     return prefetcher
 
 
-cdef void train_batch(TrainJob* job, ThreadContext* ctx, Cursor* at, double* losses) noexcept nogil:
+cdef void train_batch(
+    TrainJob* job, ThreadContext* ctx, const Team* team, Cursor* at, double* losses
+) noexcept nogil:
     """Take one step, or as many of its blocks as come before the job stops.
 
     For a batch whose rows have weights s that add up to S, the step descends on
@@ -169,8 +167,8 @@ cdef void train_batch(TrainJob* job, ThreadContext* ctx, Cursor* at, double* los
         ctx.position, ctx.split_k = at.row, split_k_of(job, ctx.rows.count)
         if not read_inputs(ctx, job.source):
             atomic_add(&job.bad_inputs, 1)
-        if ctx.team.rank == 0 and monotonic_ns() > job.deadline:
-            atomic_add(&job.overdue, 1)
+        if ctx.team.rank == 0 and monotonic_ns() > team.deadline:
+            atomic_add(&team.shared.stopping, 1)
         forward(ctx)
         loss_and_gradient(ctx, job.source, 1 / weight, job.clip, losses, rows.count / weight)
         backward(ctx)
@@ -178,7 +176,7 @@ cdef void train_batch(TrainJob* job, ThreadContext* ctx, Cursor* at, double* los
             sum_row_halves(ctx)
         barrier(ctx.team)  # every delta is written, and no thread reads the weights any more
         # No thread writes these between the two barriers, so all see the same.
-        at.stopped = atomic_read(&job.overdue) or atomic_read(&job.bad_inputs)
+        at.stopped = atomic_read(&team.shared.stopping) or atomic_read(&job.bad_inputs)
         plan.restarts, at.row = at.row == 0, at.row + ctx.rows.count
         plan.applies = job.applies and at.row == rows.count
         prefetcher = prefetcher_for(job, ctx)
@@ -191,7 +189,8 @@ cdef void train_task(void* context, Team* team) noexcept nogil:
     cdef TrainJob* job = <TrainJob*>context
     cdef Team solo = solo_team()
     cdef int own = team.rank if job.lock_free else 0
-    cdef Cursor at = job.start
+    cdef Py_ssize_t first = team.shared.tickets if not job.lock_free else 0
+    cdef Cursor at = Cursor(first // job.blocks, first % job.blocks * job.block_rows, False)
     cdef uint64_t mode = float_mode()
     cdef ThreadContext ctx
     ctx.net, ctx.work, ctx.team = job.net, job.workspaces + own, &solo if job.lock_free else team
@@ -202,10 +201,12 @@ cdef void train_task(void* context, Team* team) noexcept nogil:
             at.batch = next_ticket(team)
         if at.batch >= job.batches:
             break
-        train_batch(job, &ctx, &at, job.losses + own * round_up(job.block_rows, 8))
+        train_batch(job, &ctx, team, &at, job.losses + own * round_up(job.block_rows, 8))
     set_float_mode(mode)
-    if team.rank == 0:
-        job.reached = at
+    if not job.lock_free:
+        barrier(team)  # every thread has read where to start
+        if team.rank == 0:
+            team.shared.tickets = at.batch * job.blocks + at.row // job.block_rows
 
 
 cdef inline int count_workspaces(const TrainJob* job) noexcept:
@@ -225,6 +226,16 @@ cdef void lay_out(void* context, Arena* arena) noexcept:
         arena, count_workspaces(job), job.net, job.source, job.block_rows, True,
         split_k_of(job, job.block_rows),
     )
+
+
+cdef uint64_t shape_of(const TrainJob* job) noexcept:
+    """Jobs that agree in all this share the timings of their teams."""
+    cdef const Net* net = job.net
+    return hash((
+        tuple([net.layers[i].units for i in range(net.depth)]), net.layers[0].inputs, net.frozen,
+        net.activation, net.layers[0].scale != NULL, job.block_rows, job.blocks > 1,
+        job.optimizer.rule, job.lock_free, job.source.as_lists,
+    ))
 
 
 cdef double total(const double* values, Py_ssize_t count) noexcept nogil:
@@ -330,28 +341,27 @@ cdef class Trainer:
         self.network.check(&data.source, True)
         job.source, job.rows = &data.source, data.select(order)
         self.set_batches(batch_size)
-        cdef double work = self.work_to_share()
-        cdef Py_ssize_t tickets
-        cdef int threads
-        job.threads = largest_team(work)
+        cdef double block = 3 * job.block_rows * microseconds_per_row(job.net, job.source)
+        cdef uint64_t shape = shape_of(job)
+        cdef Span blocks = span(0, job.batches * job.blocks)
+        # Threads that share a step have several barriers to pay for.
+        job.threads = team_size(
+            block * (job.batches - 1) if job.lock_free else (block + job.slot / 6000.0) / 3
+        )
         self.memory = allocate(lay_out, job, self.memory)
         memset(job.losses, 0, 8 * count_losses(job))
         memset(job.squares, 0, 8 * count_squares(job.net))
-        job.reached.batch = job.reached.row = job.bad_inputs = 0
+        job.bad_inputs = 0
         try:
-            while job.reached.batch < job.batches:
-                job.start, job.overdue, job.deadline = job.reached, 0, next_signal_poll()
-                job.start.stopped, threads = False, min(job.threads, team_size(work))
+            while blocks.start < blocks.stop:
                 with nogil:
-                    tickets = run(train_task, job, threads, job.start.batch)
-                if job.lock_free:
-                    job.reached.batch = min(tickets, job.batches)
+                    blocks.start = run_pieces(train_task, job, job.threads, block, shape, blocks)
                 if job.bad_inputs:
                     data.refuse_values()
                 PyErr_CheckSignals()
         finally:
-            job.steps_before += job.reached.batch
-            job.updates_before += job.reached.batch
+            job.steps_before += blocks.start // job.blocks
+            job.updates_before += blocks.start // job.blocks
         return total(job.losses, count_losses(job)), total(job.squares, count_squares(job.net))
 
     cdef set_batches(self, Py_ssize_t batch_size):
@@ -367,14 +377,7 @@ cdef class Trainer:
         job.batches, job.block_rows = plan_batches(
             job.rows.count, job.batch_size, normalizes, job.lock_free
         )
+        job.blocks = ceil_div(job.batch_size, job.block_rows)
         cdef bint keeps_gradient = not job.applies or job.block_rows < job.batch_size
         if job.slots < 1 + count_states(job.optimizer.rule) + keeps_gradient:
             raise ValueError("There are too few slots for the optimiser's state and the gradient.")
-
-    cdef double work_to_share(self) noexcept:
-        """Microseconds, as `team_size` takes them."""
-        cdef const TrainJob* job = &self.job
-        cdef double block = 3 * job.block_rows * microseconds_per_row(job.net, job.source)
-        if job.lock_free:
-            return block * (job.batches - 1)
-        return (block + job.slot / 6000.0) / 3  # a step has several barriers to pay for

@@ -46,6 +46,7 @@ __declspec(dllimport) int __stdcall SwitchToThread(void);
 #define omp_get_num_procs() 1
 #define omp_get_num_threads() 1
 #define omp_get_thread_num() 0
+#define omp_in_parallel() 0
 #endif
 
 /* A pause ends GNU's threads, but LLVM's and Intel's only sleep, and importing scikit-learn turns

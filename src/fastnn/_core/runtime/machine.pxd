@@ -21,4 +21,5 @@ cdef extern from "machine.h" nogil:
     int omp_get_num_procs()
     int omp_get_num_threads()
     int omp_get_thread_num()
+    bint omp_in_parallel()
     void release_threads()

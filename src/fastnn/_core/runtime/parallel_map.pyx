@@ -34,8 +34,10 @@ def parallel_map(function, items):
     job.function, job.context, job.items = function, copy_context(), list(items)
     job.results, job.errors = [None] * len(job.items), []
     cdef int threads = team_size(1e6 if len(job.items) > 1 else 0)
+    inner = getattr(function, "func", function)  # of a partial
+    cdef Py_ssize_t shape = hash((getattr(inner, "__code__", type(inner)), len(job.items)))
     with nogil:
-        run(task, <void*>job, threads)
+        run(task, <void*>job, threads, 0, shape)
     if job.errors:
         raise job.errors[0]
     return job.results

@@ -1,8 +1,12 @@
+from libc.stdint cimport int64_t, uint64_t
+
+
 cdef struct TeamShared:  # what the threads of a team share
     Py_ssize_t arrivals
     char _own_cache_line[120]
     Py_ssize_t tickets
-    Py_ssize_t worked  # nanoseconds, over all threads, outside barriers
+    Py_ssize_t busy  # nanoseconds, over all threads, outside barriers
+    Py_ssize_t stopping  # for a task whose threads must agree on when its deadline has passed
 
 
 cdef struct Team:  # one thread's view
@@ -10,6 +14,7 @@ cdef struct Team:  # one thread's view
     int size
     Py_ssize_t awaited
     Py_ssize_t waited  # nanoseconds
+    int64_t deadline  # of a turn in `run_pieces`
     TeamShared* shared
 
 
@@ -20,13 +25,19 @@ cdef struct Span:
 
 ctypedef void (*Task)(void* job, Team* team) noexcept nogil
 
-# The threads to ask for, given the job's rough duration on one thread: 1, or the whole team.
+# The most threads that could pay, given the job's rough duration on one thread: 1, or all.
 cdef int team_size(double microseconds) except -1
-# The same, as if other programs left the cores free.
-cdef int largest_team(double microseconds) except -1
-# Call `task` on each thread. The team may be smaller than `size`, so split by `team.size`.
-# Returns the first ticket that was not handed out, which a later region can go on from.
-cdef Py_ssize_t run(Task task, void* job, int size, Py_ssize_t first_ticket=*) noexcept nogil
+# Call `task` on each thread of a team of at most `size`, so split by `team.size`. Jobs with this
+# task and about so many `microseconds` (0 if unknown) get the size that has been fastest for them.
+cdef void run(
+    Task task, void* job, int size, double microseconds=*, uint64_t shape=*
+) noexcept nogil
+# The same for a job in pieces of so many `microseconds`, one a ticket. The task takes at least one,
+# and returns after `team.deadline`, to be called again on a team of perhaps another size. Returns
+# the next piece when all are done, or when it is time to look for Ctrl-C, which needs the GIL.
+cdef Py_ssize_t run_pieces(
+    Task task, void* job, int size, double microseconds, uint64_t shape, Span pieces
+) noexcept nogil
 cdef void barrier(Team* team) noexcept nogil
 # 0, 1, 2, ... across the team: hands out blocks to whichever thread is free.
 cdef Py_ssize_t next_ticket(Team* team) noexcept nogil
@@ -46,4 +57,5 @@ cdef inline Team solo_team() noexcept nogil:
     """A team of one, for a thread that works by itself. It has no tickets."""
     cdef Team team
     team.rank, team.size, team.awaited, team.waited, team.shared = 0, 1, 0, 0, NULL
+    team.deadline = 0
     return team

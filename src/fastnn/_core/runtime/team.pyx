@@ -7,31 +7,32 @@ from fastnn._core.runtime.cores import usable_cores
 
 from cpython.time cimport monotonic_ns
 from cython.parallel cimport parallel
-from libc.stdint cimport int64_t
+from libc.math cimport ilogb
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memset
 
 from fastnn._core.runtime.asan cimport GUARD_BYTES
 from fastnn._core.runtime.machine cimport (
     HAS_OPENMP, atomic_add, atomic_read, omp_get_max_threads, omp_get_num_procs,
-    omp_get_num_threads, omp_get_thread_num, release_threads, spin_pause, yield_core,
+    omp_get_num_threads, omp_get_thread_num, omp_in_parallel, release_threads, spin_pause,
+    yield_core,
 )
+from fastnn._core.runtime.random cimport fold_in
+from fastnn._core.runtime.team_sizes cimport SHORTEST_TURN, Record, note_turn, top_level
 
 # Microseconds of work; opening a region takes 1 to 3. A sanitized build shares tiny jobs too.
 cdef double WORTH_A_TEAM = 0.01 if GUARD_BYTES else 12
 # In nanoseconds:
 cdef int64_t LONGEST_SPIN = 100_000  # at a barrier, before the core is offered to others
-cdef int64_t BEARABLE_LOSS = 10_000_000  # against one thread doing the same work
-cdef int64_t SHORTEST_PAUSE = 50_000_000
-cdef int64_t LONGEST_PAUSE = 2_000_000_000
+cdef int64_t SIGNAL_POLL = 25_000_000
 
+cdef enum:
+    RECORDS = 251
 
-cdef struct Crowding:
-    int size  # of the team that the rest describes
-    int64_t lost
-    int64_t pause
-    int64_t until
-
-
-cdef Crowding crowding
+# Python threads share these without a lock. A race can at worst choose a slow size.
+cdef Record records[RECORDS]
+cdef Py_ssize_t callers = 0  # threads of this process that are in a job worth a team
+cdef int measured_count = 0
 cdef bint COUNT_IN_ENVIRONMENT = "OMP_NUM_THREADS" in os.environ
 
 OPENMP = HAS_OPENMP
@@ -50,55 +51,99 @@ def max_threads():
     return min(threads, usable_cores())
 
 
-cdef int largest_team(double microseconds) except -1:
-    return 1 if microseconds < WORTH_A_TEAM else max_threads()
+def measure_only(int threads):
+    """For tests and benchmarks: any other thread count gets exactly that team. 0 undoes it."""
+    global measured_count
+    measured_count = threads
+
+
+cdef inline bint is_exact(int size) noexcept nogil:
+    return GUARD_BYTES or measured_count not in (0, size)
 
 
 cdef int team_size(double microseconds) except -1:
-    cdef int size = largest_team(microseconds)
-    if size == 1:
+    if microseconds < WORTH_A_TEAM or omp_in_parallel():
         return 1
-    if size != crowding.size:
-        crowding.size, crowding.lost, crowding.pause, crowding.until = size, 0, 0, 0
-    return 1 if monotonic_ns() < crowding.until else size
+    cdef int size = max_threads()
+    return size if size == 1 or is_exact(size) else min(size, omp_get_num_procs())
 
 
-cdef void note_loss(int64_t lost, int64_t now) noexcept nogil:
-    """Where cores are scarce, threads wait for one that is not running. Then work alone a while.
-
-    Results do not depend on the team's size, so neither this nor a race on `crowding` changes one.
-    """
-    crowding.lost = max(0, crowding.lost + lost)
-    if crowding.lost > BEARABLE_LOSS:
-        if now > crowding.until + crowding.pause:  # the team has done well since the last pause
-            crowding.pause = 0
-        crowding.pause = min(LONGEST_PAUSE, max(SHORTEST_PAUSE, 3 * crowding.pause))
-        crowding.lost, crowding.until = 0, now + crowding.pause
+cdef void join(Task task, void* job, Team team, int rank, int size) noexcept nogil:
+    cdef int64_t start = monotonic_ns()
+    team.rank, team.size = rank, min(team.size, size)
+    if rank < team.size:
+        task(job, &team)
+        atomic_add(&team.shared.busy, monotonic_ns() - start - team.waited)
 
 
-cdef void join(Task task, void* job, TeamShared* shared, int rank, int size) noexcept nogil:
+cdef TeamShared take_turn(
+    Task task, void* job, int size, int threads, Py_ssize_t first_ticket, int64_t deadline
+) noexcept nogil:
+    """Threads past `size` sit out, since GNU's runtime would end those that a region omits."""
+    cdef TeamShared shared
     cdef Team team = solo_team()
-    cdef int64_t start = monotonic_ns()
-    team.rank, team.size, team.shared = rank, size, shared
-    task(job, &team)
-    atomic_add(&shared.worked, monotonic_ns() - start - team.waited)
+    shared.arrivals, shared.tickets, shared.busy, shared.stopping = 0, first_ticket, 0, 0
+    team.size, team.deadline, team.shared = size, deadline, &shared
+    if threads == 1:
+        task(job, &team)
+    elif size == 1:
+        join(task, job, team, 0, 1)
+    else:
+        with parallel(num_threads=threads):
+            join(task, job, team, omp_get_thread_num(), omp_get_num_threads())
+    return shared
 
 
-cdef Py_ssize_t run(Task task, void* job, int size, Py_ssize_t first_ticket=0) noexcept nogil:
-    cdef TeamShared memory
-    cdef TeamShared* shared = &memory
-    cdef Team solo = solo_team()
-    shared.arrivals, shared.tickets, shared.worked = 0, first_ticket, 0
-    if size == 1:
-        solo.shared = shared
-        task(job, &solo)
-        return shared.tickets
+cdef Record* record_for(Task task, int threads, double microseconds, uint64_t shape) noexcept nogil:
+    """Durations within a factor of two share a record, and so do all that outlast a turn."""
+    cdef int octave = ilogb(1 + min(microseconds, 2e-3 * SIGNAL_POLL))
+    cdef uint64_t key = fold_in(fold_in(fold_in(<size_t>task, threads), octave), shape)
+    cdef Record* record = records + key % RECORDS
+    if record.key != key:
+        memset(record, 0, sizeof(Record))
+        record.key, record.level = key, top_level(threads)
+    return record
+
+
+cdef Py_ssize_t measured_turn(
+    Task task, void* job, int size, double microseconds, uint64_t shape, Span pieces, bint whole,
+    int64_t deadline,
+) noexcept nogil:
+    """Return the next piece. A task that is run `whole` has tickets of its own, if any."""
+    if size == 1 or is_exact(size):
+        return take_turn(task, job, size, size, pieces.start, deadline).tickets
+    cdef int threads = max(1, size // (1 + atomic_add(&callers, 1)))
+    cdef Record* record = record_for(task, threads, microseconds * pieces.stop, shape)
     cdef int64_t start = monotonic_ns()
-    with parallel(num_threads=size):
-        join(task, job, shared, omp_get_thread_num(), omp_get_num_threads())
-    cdef int64_t now = monotonic_ns()
-    note_loss(now - start - shared.worked, now)
-    return shared.tickets
+    if threads > 1:
+        deadline = min(deadline, start + max(<int64_t>record.tenure, <int64_t>SHORTEST_TURN))
+    cdef TeamShared shared = take_turn(
+        task, job, min(threads, 1 << record.level), threads, pieces.start, deadline
+    )
+    cdef Py_ssize_t reached = pieces.stop if whole else min(shared.tickets, pieces.stop)
+    if threads > 1:
+        note_turn(
+            record, top_level(threads), monotonic_ns() - start, shared.busy,
+            microseconds * (reached - pieces.start),
+        )
+    atomic_add(&callers, -1)
+    return reached
+
+
+cdef void run(
+    Task task, void* job, int size, double microseconds=0, uint64_t shape=0
+) noexcept nogil:
+    measured_turn(task, job, size, microseconds, shape, span(0, 1), True, 0)
+
+
+cdef Py_ssize_t run_pieces(
+    Task task, void* job, int size, double microseconds, uint64_t shape, Span pieces
+) noexcept nogil:
+    cdef int64_t deadline = monotonic_ns() + SIGNAL_POLL
+    while True:
+        pieces.start = measured_turn(task, job, size, microseconds, shape, pieces, False, deadline)
+        if pieces.start >= pieces.stop or monotonic_ns() > deadline:
+            return min(pieces.start, pieces.stop)
 
 
 cdef void barrier(Team* team) noexcept nogil:
@@ -128,5 +173,10 @@ def before_fork():
     release_threads()  # a child would wait forever for threads that it did not inherit
 
 
+def in_child():
+    global callers
+    callers = 0
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=before_fork)
+    os.register_at_fork(before=before_fork, after_in_child=in_child)

@@ -203,11 +203,12 @@ def column_moments(cnp.ndarray X not None, weights=None):
     cdef cnp.ndarray workspace = aligned_empty(1, &size, cnp.NPY_UINT8)
     cdef cnp.ndarray table = np.empty((5, columns))
     cdef double* out = <double*>table.data
-    cdef int threads = team_size(1e-4 * job.x.rows * (columns + LANES))
+    cdef double microseconds = 1e-4 * job.x.rows * (columns + LANES)
+    cdef int threads = team_size(microseconds)
     cdef Tally* t
     job.tallies = <Tally*>workspace.data
     with nogil:
-        run(tally_parts, &job, threads)
+        run(tally_parts, &job, threads, microseconds)
         for i in range(ceil_div(columns, HALF)):
             t, left = job.tallies + i, i * HALF
             for part in range(1, job.parts):

@@ -121,7 +121,8 @@ def encode(cnp.ndarray X not None, centers, scales, flagged, n_bins, edges):
     cdef cnp.npy_intp[2] shape = [job.x.rows, job.width]
     cdef cnp.ndarray out = aligned_empty(2, shape, cnp.NPY_FLOAT32)
     job.out = <float*>out.data
-    cdef int threads = team_size(job.x.rows * job.width / 2000.0)
+    cdef double microseconds = job.x.rows * job.width / 2000.0
+    cdef int threads = team_size(microseconds)
     with nogil:
-        run(encode_task, &job, threads)
+        run(encode_task, &job, threads, microseconds)
     return out

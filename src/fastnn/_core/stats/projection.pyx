@@ -146,7 +146,8 @@ def scatter_float32(cnp.ndarray X not None, mean, bint skip_zeros):
     job.source.x = strided_array(X)
     cdef Py_ssize_t i, j, part, rows = job.source.x.rows, width = job.source.x.columns
     job.source.mean = <double*>checked_data(mean, cnp.NPY_DOUBLE, width, "mean")
-    cdef int threads = team_size(<double>rows * width * (width + STRIP) / (8000 * LANES))
+    cdef double microseconds = <double>rows * width * (width + STRIP) / (8000 * LANES)
+    cdef int threads = team_size(microseconds)
     job.parts = 1
     while (
         job.parts < MOST_PARTS
@@ -163,7 +164,7 @@ def scatter_float32(cnp.ndarray X not None, mean, bint skip_zeros):
     cdef double* out = <double*>total.data
     job.sums = <double*>parts.data
     with nogil:
-        run(scatter_task, &job, threads)
+        run(scatter_task, &job, threads, microseconds)
         for i in range(width):
             for j in range(i, width):
                 out[i * width + j] = job.sums[i * width + j]
@@ -231,10 +232,11 @@ def project_float32(cnp.ndarray X not None, mean, weights, bias, cnp.ndarray out
     job.args.bias = <float*>checked_data(bias, cnp.NPY_FLOAT, count, "bias")
     job.args.skip_zeros = mean is None
     job.out, job.faults = <float*>checked_data(out, cnp.NPY_FLOAT, rows * count, "out"), 0
-    cdef int threads = team_size(<double>rows * width * (count + LANES) / (4000 * LANES))
+    cdef double microseconds = <double>rows * width * (count + LANES) / (4000 * LANES)
+    cdef int threads = team_size(microseconds)
     job.source.block_rows = min(rows, max(24, min(PROJECTED_VALUES // width, PROJECTED_ROWS)))
     cdef int buffers = mean is not None or not has_float32_rows(&job.source.x)
     _scratch = allocate_scratch(&job.source, buffers, threads)
     with nogil:
-        run(projection_task, &job, threads)
+        run(projection_task, &job, threads, microseconds)
     return job.faults == 0

@@ -170,9 +170,10 @@ def rescale(
         job.scaling.shift = <double*>checked_data(shift, cnp.NPY_DOUBLE, columns, "shift")
     job.scaling.low, job.scaling.high, job.scaling.reach = bounds
     job.infinite_inputs = job.infinite_results = 0
-    cdef int threads = team_size(1e-4 * job.x.rows * (columns + LANES)) if threaded else 1
+    cdef double microseconds = 1e-4 * job.x.rows * (columns + LANES)
+    cdef int threads = team_size(microseconds) if threaded else 1
     with nogil:
-        run(rescale_share, &job, threads)
+        run(rescale_share, &job, threads, microseconds)
     return job.infinite_inputs > 0, job.infinite_results > 0
 
 
@@ -226,7 +227,8 @@ def scale_entries(
     job.scale = <double*>checked_data(scale, cnp.NPY_DOUBLE, job.columns, "scale")
     job.out_is_float = cnp.PyArray_TYPE(out) == cnp.NPY_FLOAT
     job.out = result_data(out, data.size)
-    cdef int threads = team_size(5e-4 * job.data.columns)
+    cdef double microseconds = 5e-4 * job.data.columns
+    cdef int threads = team_size(microseconds)
     with nogil:
-        run(scale_share_of_entries, &job, threads)
+        run(scale_share_of_entries, &job, threads, microseconds)
     return job.faults == 0

@@ -175,7 +175,8 @@ def tridiagonal_form(matrix):
     cdef ReduceJob job
     cdef Py_ssize_t size = len(matrix)
     job.matrix = <double*>checked_data(matrix, cnp.NPY_DOUBLE, size * size, "matrix")
-    cdef int threads = team_size(1e-5 * size * size * size if size > 200 else 0)
+    cdef double microseconds = 1e-5 * size * size * size if size > 200 else 0
+    cdef int threads = team_size(microseconds)
     job.size, job.stride = size, BAND * (round_up(size, BAND) // BAND | 1)
     job.unit = max(np.abs(matrix.diagonal()).max(), 1e-300)
     cdef cnp.npy_intp count = job.stride * job.stride
@@ -189,5 +190,5 @@ def tridiagonal_form(matrix):
     job.diagonal = <double*>lines.data
     job.beside, job.factors = job.diagonal + size, job.diagonal + 2 * size
     with nogil:
-        run(reduce_task, &job, threads)
+        run(reduce_task, &job, threads, microseconds)
     return reflectors.T, lines[0], lines[1, : size - 1], lines[2, : size - 1]

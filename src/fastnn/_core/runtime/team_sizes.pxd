@@ -1,0 +1,105 @@
+# Chooses a team's size by timing it. No result depends on the size, so none depends on this.
+#
+# The sizes are 1, 2, 4, ... and the most that is allowed, which has the first turn. A size earns
+# credit for the time that it saves against the best of the others, and gives way to that one when
+# its credit is gone. So one hiccup changes nothing, but busy or distant cores soon do. Now and then
+# the next size up or down gets a trial, which is the rarer the more its last one lost.
+
+from libc.math cimport INFINITY
+from libc.stdint cimport uint64_t
+
+cdef enum:
+    LEVELS = 12  # level i has 2**i threads, or all of them
+    FIRST_TRIAL = 16  # turns as long as the first one, before any other size is tried
+    PATIENCE = 150  # time between a size's trials, over the time that one loses
+    # In nanoseconds:
+    TRIAL_CREDIT = 200_000  # enough to wake a thread
+    FIRST_CREDIT = 2_000_000  # and to start one
+    MOST_CREDIT = 10_000_000
+    SHORTEST_TURN = 500_000
+    SHORTEST_TENURE = 2_000_000  # before a size may be interrupted for another's trial
+    SHORTEST_PAUSE = 10_000_000
+    MEMORY = 20_000_000  # over which a speed is averaged
+
+
+cdef struct Candidate:
+    double time  # lately taken ...
+    double work  # ... for so much work, which is 0 if it has had no turn
+    double credit
+    double pause  # before its next trial
+    double due  # on the record's clock
+
+
+cdef struct Record:  # of one kind and shape of job
+    uint64_t key
+    int level
+    double clock  # the time that these jobs have taken
+    double tenure  # of the present size
+    double lost  # in that tenure
+    Candidate sizes[LEVELS]
+
+
+cdef inline int top_level(int threads) noexcept nogil:
+    cdef int level = 0
+    while 1 << level < threads and level + 1 < LEVELS:
+        level += 1
+    return level
+
+
+cdef inline void change_size(Record* record, int level, double pause) noexcept nogil:
+    record.sizes[record.level].due = record.clock + pause
+    record.level, record.tenure, record.lost = level, 0, 0
+    record.sizes[level].credit = max(record.sizes[level].credit, <double>TRIAL_CREDIT)
+
+
+cdef inline void give_way(Record* record, int rival) noexcept nogil:
+    cdef Candidate* own = record.sizes + record.level
+    cdef double pause = PATIENCE * max(record.lost, <double>TRIAL_CREDIT)
+    if rival < record.level:  # a large team may have been unlucky, so its pauses start short
+        pause = min(pause, max(4 * own.pause, <double>SHORTEST_PAUSE))
+    own.pause = pause
+    change_size(record, rival, pause)
+
+
+cdef inline void start_trial_if_due(Record* record, int top) noexcept nogil:
+    cdef int level
+    for level in range(record.level - 1, record.level + 2, 2):
+        if 0 <= level <= top and record.sizes[level].due <= record.clock:
+            record.sizes[level].time = record.sizes[level].work = record.sizes[level].credit = 0
+            change_size(record, level, SHORTEST_PAUSE)
+            return
+
+
+cdef inline void note_turn(
+    Record* record, int top, double elapsed, double busy, double work
+) noexcept nogil:
+    """Judge a turn. `busy` is the threads' summed time outside barriers, which bounds one's own.
+
+    If `work` is 0 that stands for it, and then there is no need to try a smaller team.
+    """
+    cdef Candidate* own = record.sizes + record.level
+    cdef double kept = MEMORY / (MEMORY + elapsed), rival_time = busy if record.level else INFINITY
+    cdef bint tries = work > 0 or record.level == 0
+    cdef const Candidate* other
+    cdef int level, rival = 0
+    work = work or busy
+    if record.clock == 0:
+        own.credit = FIRST_CREDIT
+        for level in range(top):
+            record.sizes[level].due = FIRST_TRIAL * elapsed
+    if record.tenure == 0:
+        own.credit += elapsed / 8  # the data had to change caches
+    record.clock, record.tenure = record.clock + elapsed, record.tenure + elapsed
+    own.time, own.work = kept * own.time + elapsed, kept * own.work + work
+    for level in range(top + 1):
+        other = record.sizes + level
+        if level != record.level and work * other.time < rival_time * other.work:
+            rival, rival_time = level, work * other.time / other.work
+    record.lost += elapsed - rival_time
+    own.credit += rival_time - elapsed
+    if own.credit > MOST_CREDIT:
+        own.credit, own.pause = MOST_CREDIT, 0
+    if own.credit < 0:
+        give_way(record, rival)
+    elif tries and record.tenure > SHORTEST_TENURE:
+        start_trial_if_due(record, top)
