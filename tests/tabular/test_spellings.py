@@ -99,6 +99,7 @@ def test_whole_amounts_of_which_few_have_thousands(separator):
         (["1.250", "2.125"], [1.25, 2.125]),
         (["12,500", "99,000"], [12500, 99000]),
         (["1 year", "2 years"], [1, 2]),
+        (["38:31:05", "0:30", "1:05 PM"], [138665, 1800, 47100]),
         (["TRUE", "false", "True"], [1, 0, 1]),
         (["1", "n/a", "#DIV/0!", "-", "2", "-inf"], [1, np.nan, np.nan, np.nan, 2, -np.inf]),
         (["0012", "0345", "6789"], [12, 345, 6789]),
@@ -159,7 +160,17 @@ def test_a_stray_word_is_missing_with_a_warning():
 
 @pytest.mark.parametrize(
     "template",
-    ["A{}", "Q{} ", "1.{}.3", "{}-9", "{} Main St. 4", "May {}", "555-123-10{:02}", "{:02}100"],
+    [
+        "A{}",
+        "Q{} ",
+        "1.{}.3",
+        "{}-9",
+        "{} Main St. 4",
+        "May {}",
+        "<{}",
+        "555-123-10{:02}",
+        "{:02}100",
+    ],
 )
 def test_names_with_digits_are_categories(template):
     assert fitted([template.format(i) for i in range(1, 13)] * 2).kinds_ == ["category"]
@@ -179,6 +190,19 @@ def test_dates(form):
     texts = clean.dt.strftime(form).tolist()
     assert_as_clean(texts, clean)
     assert_array_equal(numbers(texts, fitted(clean.astype(str))), numbers(clean))
+
+
+@pytest.mark.parametrize(("first", "last"), [(1935, 2005), (1963, 1975), (2020, 2060)])
+@pytest.mark.parametrize("form", ["%m/%d/%y", "%d-%b-%y"])
+def test_a_run_of_short_years_stays_whole(first, last, form):
+    days = pd.Series(pd.date_range(str(first), str(last), periods=50)).dt.normalize()
+    assert_as_clean(days.dt.strftime(form).tolist(), days)
+
+
+def test_quarters():
+    assert_as_clean(
+        ["2020Q1", "2020 Q2", "Q4 2021"], pd.PeriodIndex(["2020Q1", "2020Q2", "2021Q4"], freq="Q")
+    )
 
 
 def test_dates_in_several_spellings_with_gaps():

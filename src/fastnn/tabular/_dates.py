@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -38,6 +38,7 @@ _PLAIN_DAY = re.compile(
     rf"(?:\d++(?:st|nd|rd|th)?|(?:{_MONTH}|mon|tue|wed|thu|fri|sat|sun|of)[a-z]*+|[ ,./-]){{2,12}}",
     re.IGNORECASE,
 )
+_QUARTER = re.compile(rf"({_YEAR})[ -]?[Qq]([1-4])|[Qq]([1-4])[ /-]({_YEAR})")
 _DAY_IN_ANY_ORDER = re.compile(
     r"\d\d?([-/.])\d\d?\1\d{4}|\d\d?([-/])\d\d?\2\d\d|\d\d(\.)\d\d\.\d\d"
 )
@@ -47,13 +48,13 @@ def parse_dates(column: Column, known: dict[str, Any] | None = None) -> Parsed:
     """Read dates, in the `known` spelling of the training column if there is one."""
     offsets: Array  # seconds east of UTC, or NaN without a zone
     unread: list[int] = []
-    orders: dict[str, str] = {}
+    learnt: dict[str, Any] = {}
     if column.is_typed and column.values.dtype.kind == "M":
         seconds = (column.values - np.datetime64(0, "us")) / np.timedelta64(1, "s")
         zones, doubt = [column.zone], ""
         offsets = utc_offsets(seconds, column.zone) if column.zone else seconds * np.nan
     else:
-        moments, orders, doubt = _moments(column.cells, (known or {}).get("orders", {}))
+        moments, learnt, doubt = _moments(column.cells, known or {})
         unread = [
             i
             for i, (moment, cell) in enumerate(zip(moments, column.cells, strict=True))
@@ -64,7 +65,7 @@ def parse_dates(column: Column, known: dict[str, Any] | None = None) -> Parsed:
         zones = [m.tzinfo for m in moments if m and m.tzinfo]
 
     seen = np.unique(offsets[~np.isnan(seconds)])
-    spelling = known or _zone_of(seen, zones) | ({"orders": orders} if orders else {})
+    spelling = known or _zone_of(seen, zones) | learnt
     if zone := zone_of(spelling):
         offsets = utc_offsets(seconds, zone)
     parts = date_parts(seconds, seconds + np.nan_to_num(offsets))
@@ -156,8 +157,8 @@ def _zone_doubt(offsets: Array, spelling: dict[str, Any]) -> str:
     return ""
 
 
-def _moments(cells: list[Any], known: dict[str, str]) -> tuple[list[Any], dict[str, str], str]:
-    """Each cell's datetime or None, the order of day and month by separator, and any doubt."""
+def _moments(cells: list[Any], known: dict[str, Any]) -> tuple[list[Any], dict[str, Any], str]:
+    """Each cell's datetime or None, what was learnt of their spelling, and any doubt."""
     moments = list(map(moment_of, cells))
     pieces = {
         i: _day_and_clock(cell)
@@ -171,19 +172,39 @@ def _moments(cells: list[Any], known: dict[str, str]) -> tuple[list[Any], dict[s
             by_separator[match[match.lastindex or 0]].append(text)
         elif _PLAIN_DAY.fullmatch(text):
             days[text] = _plain_day(text)
+        elif match := _QUARTER.fullmatch(text):
+            year, quarter = int(match[1] or match[4]), int(match[2] or match[3])
+            days[text] = date(year, 3 * quarter - 2, 1)
 
     orders, doubt = {}, ""
     for separator, texts in sorted(by_separator.items()):
-        orders[separator], why = _order(sorted(texts), separator, known.get(separator))
+        orders[separator], why = _order(
+            sorted(texts), separator, known.get("orders", {}).get(separator)
+        )
         # With a doubt, any order will do: the days only show that the column is one of dates.
         for order in _ORDERS if why else [orders[separator]]:
             days |= {text: day for text in texts if (day := _ordered_day(text, separator, order))}
         doubt = doubt or why
+    learnt: dict[str, Any] = {"orders": orders} if orders else {}
+    if short := {text: day for text, day in days.items() if day and not re.search(r"\d{4}", text)}:
+        years = {day.year % 100 for day in short.values()}
+        first = learnt["first_year"] = known.get("first_year") or _first_year(years)
+        days |= {text: day.replace(first + (day.year - first) % 100) for text, day in short.items()}
+
     clocks = cache(clock_of)
     for i, (text, clock) in pieces.items():
         if (day := days.get(text)) and (time_of_day := clocks(clock)):
             moments[i] = datetime.combine(day, time_of_day)
-    return moments, orders, doubt
+    return moments, learnt, doubt
+
+
+def _first_year(years: set[int]) -> int:
+    """The start of the hundred years that two digits name: 1950, unless that splits a run."""
+
+    def span(first: int) -> int:
+        return int(np.ptp([(year - first) % 100 for year in years]))
+
+    return min(range(1930, 1970), key=lambda first: (span(first), abs(first - 1950)))
 
 
 def _day_and_clock(text: str) -> tuple[str, str]:
@@ -229,8 +250,10 @@ def _ordered_day(text: str, separator: str, order: str) -> date | None:
 
 
 def _plain_day(text: str) -> date | None:
+    from dateutil.parser import parse
+
     with suppress(ValueError, OverflowError):
-        day = _parser().parse(text, default=datetime(4, 1, 1)).date()
+        day = parse(text, default=datetime(4, 1, 1)).date()
         return day if day.year > 4 else None
     return None
 
@@ -242,8 +265,10 @@ def clock_of(text: str) -> time | None:
         return time.fromisoformat(text.replace(" UTC", "Z"))
     with suppress(ValueError):  # a day has 86,400 of these, and dateutil takes seven times as long
         return datetime.strptime(text, "%I:%M:%S %p").time()
+    from dateutil.parser import parse
+
     with suppress(ValueError, OverflowError):
-        moment = _parser().parse(text, default=_EPOCH, tzinfos=_named_offset)
+        moment = parse(text, default=_EPOCH, tzinfos=_named_offset)
         if moment.date() == _EPOCH.date():
             zone = moment.tzinfo and timezone(moment.utcoffset())
             return moment.time().replace(tzinfo=zone)
@@ -256,15 +281,3 @@ def _named_offset(name: str | None, offset: int | None) -> int | None:
     if name not in _HOURS_EAST:
         raise ValueError(name)
     return 3600 * _HOURS_EAST[name]
-
-
-@lru_cache(1)
-def _parser() -> Any:
-    from dateutil import parser
-
-    class Conventions(parser.parserinfo):
-        def convertyear(self, year: int, century_specified: bool = False) -> int:
-            """As strptime does. dateutil's own rule moves with today's date."""
-            return year if year > 99 or century_specified else year + (2000 if year < 69 else 1900)
-
-    return parser.parser(Conventions())

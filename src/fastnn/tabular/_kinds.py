@@ -10,7 +10,7 @@ from fastnn.tabular._dates import parse_dates
 from fastnn.tabular._numbers import parse_numbers
 from fastnn.tabular._text import MARKERS, TEXT, is_missing, label
 
-FEW_VALUES = 32  # up to here, text such as "1a" and "2b" is a category and not amounts in units
+FEW_VALUES = 32  # up to here, a category says all that numbers in several units would
 _PARSERS = {"number": parse_numbers, "date": parse_dates}
 
 
@@ -96,6 +96,10 @@ def _are_few(n_strays: int, n_others: int) -> bool:
 
 
 def _are_codes(column: Column, parsed: Parsed, n_values: int) -> bool:
+    """Whether the numbers are parts of names: "24D" and "89A", "<40" and "≥40", or "02100"."""
+    repeats = column.counts.sum() / n_values
     if len(parsed.spelling.get("units", ())) > 1:
-        return n_values <= FEW_VALUES
-    return parsed.spelling.pop("padded", False) and column.counts.sum() >= 2 * n_values
+        return n_values <= FEW_VALUES or repeats >= 8
+    if n_values <= min(FEW_VALUES, 2 * len(set(parsed.notes.values()))):
+        return True
+    return parsed.spelling.pop("padded", False) and repeats >= 2

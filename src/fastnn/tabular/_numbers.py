@@ -44,7 +44,7 @@ _CURRENCY = re.compile(
     r"|usd|eur|gbp|jpy|chf|cny|cad|aud|nzd|inr|sek|nok|dkk|pln|czk|brl|mxn|zar|krw|sgd|hkd"
 )
 _UNIT = re.compile(rf"[%‰]|°?(?:(?:[^\W\d]|{_SIGN})++[/ ]?){{0,2}}[1.]?")  # 1: as in m²
-_CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?")
+_CLOCK = re.compile(r"\d{1,3}:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?")
 
 
 class Layout(NamedTuple):
@@ -147,9 +147,9 @@ def _convert_texts(
             units[""] += group
         elif _CLOCK.fullmatch(word):
             for i in group:
-                clock = clock_of(cells[i])
-                numbers[i] = seconds_of(clock) if clock else math.nan
-                units[SECONDS if clock else _UNREAD].append(i)
+                clock = _duration_or_time(cells[i])
+                numbers[i] = math.nan if clock is None else seconds_of(clock)
+                units[_UNREAD if clock is None else SECONDS].append(i)
         elif word not in MARKERS:
             units[_UNREAD] += group
 
@@ -167,6 +167,13 @@ def _convert_texts(
     if any(layout.is_padded for layout, _ in amounts):
         spelling["padded"] = True
     return bounds, spelling, doubt
+
+
+def _duration_or_time(text: str) -> timedelta | time | None:
+    if text[-1].isalpha():  # AM or PM
+        return clock_of(text)
+    hours, minutes, *seconds = map(float, text.split(":"))
+    return timedelta(hours=hours, minutes=minutes, seconds=sum(seconds))
 
 
 def _layout(match: re.Match[str]) -> Layout | None:
