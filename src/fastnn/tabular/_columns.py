@@ -87,12 +87,12 @@ class Frame:
 
     def numbers(self, positions: Array) -> Array:
         """Return those columns as float64, without a copy if they are all of X."""
-        return self._take(positions).astype(np.float64, copy=False)
+        return self.take(positions).astype(np.float64, copy=False)
 
     def column(self, i: int) -> Column:
         return _from_array(i, self.X[:, i])
 
-    def _take(self, positions: Array) -> Any:
+    def take(self, positions: Array) -> Any:
         whole = np.array_equal(positions, np.arange(self.n_columns))
         return self.X if whole else self._columns_at(positions)
 
@@ -119,9 +119,9 @@ class PandasFrame(Frame):
         if self.n_rows <= FEW_ROWS and len(positions) < self.n_columns:
             with suppress(TypeError):  # NA
                 return self._objects[:, positions].astype(np.float64)
-        part = self._take(positions)
-        if all(isinstance(dtype, np.dtype) for dtype in part.dtypes.tolist()):
-            return part.to_numpy(np.float64)
+        part = self.take(positions)
+        if all(isinstance(self.dtypes[i], np.dtype) for i in positions.tolist()):
+            return part.to_numpy(np.float64)  # which needs no copy
         return part.to_numpy(np.float64, na_value=np.nan)
 
     def column(self, i: int) -> Column:
@@ -154,7 +154,7 @@ class PolarsFrame(Frame):
         if self.n_rows <= FEW_ROWS:
             places = positions.tolist()
             return np.array([[row[i] for i in places] for row in self.X.rows()], np.float64)
-        return self._take(positions).cast(float).to_numpy()
+        return self.take(positions).cast(float).to_numpy()
 
     def column(self, i: int) -> Column:
         return _from_polars(self.labels[i], self.X.to_series(i))
