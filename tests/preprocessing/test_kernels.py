@@ -13,11 +13,13 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastnn._blas import one_blas_thread
 from fastnn._core.runtime.parallel_map import parallel_map
+from fastnn._core.stats.eigenvectors import largest_pairs
 from fastnn._core.stats.moments import column_moments, stored_sums
 from fastnn._core.stats.projection import project_float32, scatter_float32
 from fastnn._core.stats.rescaling import rescale, scale_entries
 from fastnn._core.stats.sparse_scatter import scatter_times_vector
 from fastnn._core.stats.tridiagonal import tridiagonal_form
+from fastnn.preprocessing._lapack import eigenpairs
 from fastnn.preprocessing._moments import Moments, moments_of
 
 rng = np.random.default_rng(0)
@@ -134,6 +136,42 @@ def test_tridiagonal_form(size, kind):
             assert_array_equal(result, wanted)
 
 
+def with_eigenvalues(values):
+    axes = np.linalg.qr(np.random.default_rng(0).standard_normal((len(values),) * 2))[0]
+    matrix = axes * values @ axes.T
+    return (matrix + matrix.T) / 2
+
+
+@pytest.mark.parametrize("size", [2, 3, 4, 5, 6, 17, 33, 64, 131, 250])
+@pytest.mark.parametrize("kind", ["even", "graded", "diagonal", "huge", "tiny"])
+def test_largest_pairs(size, kind):
+    values = np.logspace(0, -8, size) if kind == "graded" else np.linspace(1, 0, size)
+    values *= {"huge": 1e250, "tiny": 1e-250}.get(kind, 1)
+    matrix = np.diag(values) if kind == "diagonal" else with_eigenvalues(values)
+    form = tridiagonal_form(matrix)
+    for count in {1, size // 2, size}:
+        with threadpool_limits(1):
+            found, rows = largest_pairs(*form, count)
+        assert_allclose(found, values[:count], rtol=0, atol=1e-14 * values[0])
+        assert_allclose(rows @ matrix, found[:, None] * rows, rtol=0, atol=1e-13 * values[0])
+        assert_allclose(np.linalg.norm(rows, axis=1), 1, rtol=1e-13)
+        with threadpool_limits(3, "openmp"):
+            assert_array_equal(largest_pairs(*form, count)[1], rows)
+
+
+@pytest.mark.parametrize("gap", [0, 1e-15, 1e-13, 1e-11, 1e-9, 1e-7, 1e-5])
+@pytest.mark.parametrize("first", [0, 15, 31, 58])  # some clusters span two of the kernel's groups
+@pytest.mark.parametrize("repeats", [2, 5])
+def test_close_eigenvalues_get_orthogonal_vectors(gap, first, repeats):
+    values = np.linspace(1, 0, 64)
+    values[first : first + repeats] = values[first] - gap * np.arange(repeats)
+    matrix = with_eigenvalues(values)
+    found, rows = eigenpairs(matrix)
+    assert_allclose(found, values, rtol=0, atol=1e-13)
+    assert_allclose(rows @ rows.T, np.eye(64), atol=1e-11)
+    assert_allclose(rows.T * found @ rows, matrix, atol=1e-12)
+
+
 def test_the_core_checks_its_arguments():
     X, three, floats = np.ones((2, 3)), np.ones(3), np.ones(3, np.float32)
     indptr = np.array([0, 3], np.int64)
@@ -143,6 +181,8 @@ def test_the_core_checks_its_arguments():
         lambda: rescale(X, np.empty((2, 3)), three, three, None),
         lambda: rescale(X, np.empty((2, 3)), floats),
         lambda: tridiagonal_form(X),
+        lambda: largest_pairs(*tridiagonal_form(np.eye(3)), 4),
+        lambda: largest_pairs(X, three, three[1:], three[1:], 1),
         lambda: scatter_times_vector(three, np.array([0, 1, 3]), indptr, three, three, 0),
         lambda: scatter_float32(X, np.ones(2), False),
         lambda: project_float32(X, three, floats, floats, np.empty((2, 3), np.float32)),

@@ -405,6 +405,7 @@ def test_sizes_beyond_lapack_are_refused(monkeypatch):
 
 
 def test_a_lapack_failure_is_reported(monkeypatch):
+    monkeypatch.setattr(_lapack, "THREADED_SIDE", 0)
     monkeypatch.setattr(_lapack.lapack, "dormqr", lambda *args: (0, None, 3))
     with pytest.raises(np.linalg.LinAlgError, match="dormqr failed with code 3"):
         PCA(2).fit(correlated(200, 130))

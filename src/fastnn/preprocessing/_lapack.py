@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from operator import call
 
 import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
 from fastnn._arrays import Array
-from fastnn._blas import each, one_blas_thread
+from fastnn._blas import one_blas_thread
+from fastnn._core.stats.eigenvectors import largest_pairs
 from fastnn._core.stats.tridiagonal import tridiagonal_form
 
 THREADED_SIDE = 1200  # from here on, a decomposition repays waking BLAS's threads
@@ -36,40 +35,41 @@ def eigenpairs(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
 
     A large matrix serves as working memory, and is put back before the return.
     """
-    with one_blas_thread(len(matrix) < THREADED_SIDE):
-        if len(matrix) < 128:
+    size, count = len(matrix), min(count or len(matrix), len(matrix))
+    with one_blas_thread(size < THREADED_SIDE):
+        if size < 16:
             values, vectors = np.linalg.eigh(matrix)
-            rows = vectors.T
-        else:
-            values, rows = _pairs_in_stages(matrix, min(count or len(matrix), len(matrix)))
+            return values[::-1], vectors.T[::-1]
+        with _tridiagonalised(matrix) as form:
+            found = largest_pairs(*form, count) if size < THREADED_SIDE else None
+            if found and _orthogonalise(found[1]):
+                return found
+            values, rows = _pairs_by_lapack(*form, count)
     return values[::-1], rows[::-1]
 
 
-def _pairs_in_stages(matrix: Array, count: int) -> tuple[Array, Array]:
-    """LAPACK's drivers use a slower partial solver, and run the last two stages in turn."""
-    size = len(matrix)
-    workspace = 64 * (size + 65)
-    with _tridiagonalised(matrix) as (reflectors, diagonal, off_diagonal, factors):
-        if count <= size // 2 or size >= THREADED_SIDE:
-            values, vectors = _tridiagonal_pairs(diagonal, off_diagonal, count)
-            for start in range(0, count, ROTATED_AT_ONCE):
-                part = vectors[1:, start : start + ROTATED_AT_ONCE]
-                part[:], _, info = lapack.dormqr("L", "N", reflectors, factors, part, workspace)
-                require_success("dormqr", info)
-            return values, vectors.T
-    stages = [
-        partial(lapack.dorgqr, reflectors, factors, workspace, overwrite_a=True),
-        partial(_tridiagonal_pairs, diagonal, off_diagonal, count),
-    ]
-    (basis, _, info), (values, vectors) = each(call, stages, 0)
-    require_success("dorgqr", info)
-    rows = vectors.T
+def _orthogonalise(rows: Array) -> bool:
+    """Mend the unit vectors of close eigenvalues in place, unless they are too far gone."""
+    errors = np.abs(rows @ rows.sum(axis=0) - 1)
+    if not errors.max() < 1e-3:
+        return False
+    if (is_off := errors > 1e-12).any():
+        some = rows[is_off]
+        rows[is_off] = np.linalg.inv(np.linalg.cholesky(some @ some.T)) @ some
+    return True
 
-    def rotate(start: int) -> None:
-        rows[start : start + 100, 1:] = rows[start : start + 100, 1:] @ basis.T
 
-    each(rotate, range(0, count, 100), 0)
-    return values, rows
+def _pairs_by_lapack(
+    reflectors: Array, diagonal: Array, off_diagonal: Array, factors: Array, count: int
+) -> tuple[Array, Array]:
+    """LAPACK's drivers use a slower partial solver, and more memory."""
+    values, vectors = _tridiagonal_pairs(diagonal, off_diagonal, count)
+    for start in range(0, count, ROTATED_AT_ONCE):
+        part = vectors[1:, start : start + ROTATED_AT_ONCE]
+        workspace = 64 * (len(diagonal) + 65)
+        part[:], _, info = lapack.dormqr("L", "N", reflectors, factors, part, workspace)
+        require_success("dormqr", info)
+    return values, vectors.T
 
 
 @contextmanager

@@ -141,6 +141,7 @@ PRIMITIVE vec held(vec v) { __asm__("" : "+v"(v)); return v; }
 #else
 PRIMITIVE vec held(vec v) { return v; }
 #endif
+PRIMITIVE dvec dheld(dvec v) { return (dvec)held((vec)v); }
 PRIMITIVE const real *held_address(const real *p) { __asm__("" : "+r"(p)); return p; }
 
 /* vmin and vmax give NaN when their second argument is NaN. */

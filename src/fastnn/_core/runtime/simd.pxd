@@ -30,6 +30,7 @@ cdef extern from "simd.h" nogil:
     void finish_streams()  # before another thread reads them
 
     vec held(vec v)  # in a register
+    dvec dheld(dvec v)
     const real* held_address(const real* p)
 
     vec splat(real x)

@@ -1,0 +1,5 @@
+from fastnn._arrays import Array
+
+def largest_pairs(
+    reflectors: Array, diagonal: Array, off_diagonal: Array, factors: Array, count: int
+) -> tuple[Array, Array] | None: ...
