@@ -142,7 +142,7 @@ cdef inline const double* reflector(const Job* job, Py_ssize_t k) noexcept nogil
 
 
 cdef void reflect(const Job* job, Py_ssize_t first, dvec* z) noexcept nogil:
-    """z ← H_first ⋯ H_(first + BLOCK - 1) z for two vectors in each row, where H = I - factor × u uᵀ."""
+    """z ← H_first ⋯ H_last z for two chains, where H = I - factor × u uᵀ."""
     cdef const double* overlaps = job.overlaps + first * BLOCK
     cdef const double* u[BLOCK]
     cdef dvec w[BLOCK][2]
@@ -182,13 +182,13 @@ cdef bint find_group(const Job* job, Py_ssize_t first, dvec* z) noexcept nogil:
     cdef dvec residuals[CHAINS]
     cdef dvec* pair = z + job.size * CHAINS
     cdef double value
-    cdef int c
+    cdef int c, _round
     for i in range(<int>GROUP):
         ranks[i] = first + min(i, count - 1)
     cdef double radius = bisect(job, ranks, start)
     for c in range(<int>CHAINS):
         x[c] = start[c]
-    for i in range(<int>RAYLEIGH_STEPS):
+    for _round in range(<int>RAYLEIGH_STEPS):
         solve_twisted(job, x, z, residuals)
     for i in range(count):
         job.values[first + i] = value = lane(x, i)
@@ -263,12 +263,13 @@ def largest_pairs(reflectors, diagonal, off_diagonal, factors, Py_ssize_t count)
         )
     for i in range(size):
         t[i], t[size + i] = d[i] / unit, e[i - 1] / unit if i else 0
-    cdef int threads = team_size(4e-5 * count * size * (size + 1000))
+    cdef double microseconds = 3e-5 * count * size * (size + 700)
+    cdef int threads = team_size(microseconds)
     cdef cnp.npy_intp length = threads * 3 * size * GROUP
     cdef cnp.ndarray workspace = aligned_empty(1, &length, cnp.NPY_DOUBLE)
     job.diagonal, job.off_diagonal, job.overlaps = t, t + size, <double*>overlaps.data
     job.workspace = <dvec*>workspace.data
     job.values, job.vectors = <double*>values.data, <double*>vectors.data
     with nogil:
-        run(find_groups, &job, threads)
+        run(find_groups, &job, threads, microseconds)
     return None if job.failures else (values * unit, vectors)

@@ -22,7 +22,6 @@ cnp.import_array()
 
 cdef enum:
     SCATTER_ROWS = 256  # float32 sums run over so many rows, and are then added up in float64
-    STRIP = 48  # rows of the scatter's upper triangle that are computed together
     MOST_PARTS = 16
     PARTS_VALUES = 3000000  # over all parts' scatter matrices
     PROJECTED_ROWS = 288
@@ -39,6 +38,7 @@ cdef struct BlockReader:  # X, with room for each thread to convert blocks of it
 cdef struct ScatterJob:
     BlockReader source
     bint skip_zeros
+    Py_ssize_t strip_rows  # of the upper triangle, computed together
     Py_ssize_t parts  # of the rows, each with its own sums; set by the shape alone
     Py_ssize_t slices  # of the triangle, for threads that outnumber the parts
     double* sums
@@ -100,24 +100,26 @@ cdef void add_block(
     cdef const BlockReader* s = &job.source
     cdef float* buffer = <float*>(scratch + scratch_bytes())
     cdef Operand b = block_of(s, rows, True, buffer), a = b
-    cdef Py_ssize_t strip, top, turn, width = s.x.columns
+    cdef Py_ssize_t strip, top, left, turn, width = s.x.columns
     cdef Gemm args
     cdef Destination target
     if job.skip_zeros:  # b's columns sum to 0, so `a` need not be centred, and keeps its zeros
         a = block_of(s, rows, False, buffer + s.block_rows * s.stride)
-    for strip in range(ceil_div(width, STRIP)):
-        top, turn = strip * STRIP, strip % (2 * job.slices)
+    for strip in range(ceil_div(width, job.strip_rows)):
+        top, turn = strip * job.strip_rows, strip % (2 * job.slices)
+        left = top // LANES * LANES
         if min(turn, 2 * job.slices - 1 - turn) != own_slice:  # to and fro, as strips get shorter
             continue
         args = gemm_of(
-            operand(a.data + top, 1, a.row_step), operand(b.data + top, b.row_step, 1),
-            rows.stop - rows.start, width - top,
+            operand(a.data + top, 1, a.row_step), operand(b.data + left, b.row_step, 1),
+            rows.stop - rows.start, width - left,
         )
-        target.corner, target.stride = sums + top * width + top, width
-        args.skip_zeros, args.b_is_padded = job.skip_zeros, True
+        target.corner, target.stride = sums + top * width + left, width
+        args.skip_zeros = job.skip_zeros
+        args.b_is_padded = not job.skip_zeros  # skipping reads b so often that packing it pays
         args.epilogue, args.context = add_up, &target
         gemm(
-            &args, span(0, min(<Py_ssize_t>STRIP, width - top)),
+            &args, span(0, min(job.strip_rows, width - top)),
             span(0, count_panels(args.columns)), scratch,
         )
 
@@ -146,7 +148,8 @@ def scatter_float32(cnp.ndarray X not None, mean, bint skip_zeros):
     job.source.x = strided_array(X)
     cdef Py_ssize_t i, j, part, rows = job.source.x.rows, width = job.source.x.columns
     job.source.mean = <double*>checked_data(mean, cnp.NPY_DOUBLE, width, "mean")
-    cdef double microseconds = <double>rows * width * (width + STRIP) / (8000 * LANES)
+    job.strip_rows = min(12 * ceil_div(width, 96), 48)  # a strip also covers half a square below
+    cdef double microseconds = <double>rows * width * (width + 48) / (8000 * LANES)
     cdef int threads = team_size(microseconds)
     job.parts = 1
     while (
@@ -155,7 +158,7 @@ def scatter_float32(cnp.ndarray X not None, mean, bint skip_zeros):
         and job.parts * (8 * width + SCATTER_ROWS) <= rows
     ):
         job.parts *= 2
-    job.slices = max(1, min(ceil_div(threads, job.parts), ceil_div(width, 2 * STRIP)))
+    job.slices = max(1, min(ceil_div(threads, job.parts), ceil_div(width, 2 * job.strip_rows)))
     job.skip_zeros, job.source.block_rows = skip_zeros, SCATTER_ROWS
     scratch = allocate_scratch(&job.source, 1 + skip_zeros, threads)
     scratch.fill(0)  # the padding is multiplied too, and denormal leftovers would be slow
