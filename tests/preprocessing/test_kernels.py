@@ -15,12 +15,12 @@ from fastnn._blas import one_blas_thread
 from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.stats.eigenvectors import largest_pairs
 from fastnn._core.stats.moments import column_moments, stored_sums
-from fastnn._core.stats.projection import project_float32, scatter_float32
 from fastnn._core.stats.rescaling import rescale, scale_entries
 from fastnn._core.stats.sparse_scatter import scatter_times_vector
 from fastnn._core.stats.tridiagonal import tridiagonal_form
 from fastnn.preprocessing._lapack import eigenpairs
 from fastnn.preprocessing._moments import Moments, moments_of
+from fastnn.preprocessing._products import kernels_for
 
 rng = np.random.default_rng(0)
 always_sparse = patch("fastnn.preprocessing._moments.dense_if_small", lambda X: X)
@@ -38,10 +38,11 @@ def fenced(values, order):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("order", "CF")
 def test_every_small_shape(dtype, order):
+    kernels, eps = kernels_for(dtype), np.finfo(dtype).eps
     for width in range(1, 71):
         offset, scale, shift = rng.standard_normal((3, width))
-        weights = rng.standard_normal((width, 71 - width), np.float32)
-        bias = rng.standard_normal(71 - width, np.float32)
+        weights = rng.standard_normal((width, 71 - width), dtype)
+        bias = rng.standard_normal(71 - width, dtype)
         for rows in range(1, 21):
             X = fenced(rng.standard_normal((rows, width)).astype(dtype), order)
             exact, deviations = X.astype(np.float64), X - offset
@@ -54,13 +55,13 @@ def test_every_small_shape(dtype, order):
             assert np.abs(room[1:-1] - (deviations * scale + shift)).max() < 1e-5
             assert (room[[0, -1]] == 7).all()
 
-            room = np.full((rows + 2, len(bias)), 7, np.float32)
-            assert project_float32(X, offset, weights, bias, room[1:-1])
-            assert np.abs(room[1:-1] - (deviations @ weights + bias)).max() < 1e-4
+            room = np.full((rows + 2, len(bias)), 7, dtype)
+            assert kernels.project(X, offset, weights, bias, room[1:-1])
+            assert np.abs(room[1:-1] - (deviations @ weights + bias)).max() < 800 * eps
             assert (room[[0, -1]] == 7).all()
 
-            scatter = scatter_float32(X, offset, False)
-            assert np.abs(scatter - deviations.T @ deviations).max() < 1e-3
+            scatter = kernels.scatter(X, offset, False)
+            assert np.abs(scatter - deviations.T @ deviations).max() < 8000 * eps
 
 
 @settings(max_examples=80)
@@ -99,15 +100,16 @@ def test_an_outlier_of_tiny_weight_costs_no_digits(layout):
 
 
 @pytest.mark.parametrize("shape", [(5000, 37), (70, 2100), (3000, 200)])
-def test_threads_and_layout_change_no_bit(shape):
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_threads_and_layout_change_no_bit(shape, dtype):
     X = np.maximum(rng.standard_normal(shape, np.float32), 0)
-    mean, weights = X.mean(axis=0, dtype=np.float64), np.ascontiguousarray(X[:9].T)
-    narrow = slice(200)
+    mean, weights = X.mean(axis=0, dtype=np.float64), np.ascontiguousarray(X[:9].T, dtype)
+    kernels, narrow = kernels_for(dtype), slice(200)
 
     def results(X):
-        out = np.empty((len(X), 9), np.float32)
-        project_float32(X, None, weights, np.zeros(9, np.float32), out)
-        return column_moments(X), scatter_float32(X[:, narrow], mean[narrow], True), out
+        out = np.empty((len(X), 9), dtype)
+        kernels.project(X, None, weights, np.zeros(9, dtype), out)
+        return column_moments(X), kernels.scatter(X[:, narrow], mean[narrow], True), out
 
     with threadpool_limits(1):
         expected = results(X)
@@ -184,8 +186,10 @@ def test_the_core_checks_its_arguments():
         lambda: largest_pairs(*tridiagonal_form(np.eye(3)), 4),
         lambda: largest_pairs(X, three, three[1:], three[1:], 1),
         lambda: scatter_times_vector(three, np.array([0, 1, 3]), indptr, three, three, 0),
-        lambda: scatter_float32(X, np.ones(2), False),
-        lambda: project_float32(X, three, floats, floats, np.empty((2, 3), np.float32)),
+        lambda: kernels_for(np.float32).scatter(X, np.ones(2), False),
+        lambda: kernels_for(np.float32).project(
+            X, three, floats, floats, np.empty((2, 3), np.float32)
+        ),
         lambda: stored_sums(three, np.array([0, 1, 3]), indptr, 3, None),
         lambda: stored_sums(three, np.array([0, 1, 2]), indptr + 1, 3, None),
     ]:

@@ -10,7 +10,6 @@ from scipy import sparse
 from fastnn._arrays import Array, readable, require_memory
 from fastnn._blas import each, one_blas_thread
 from fastnn._core.runtime.buffers import empty_floats
-from fastnn._core.stats.projection import project_float32
 from fastnn._core.stats.rescaling import rescale, scale_entries
 from fastnn._estimator import in_configured_interface
 from fastnn.preprocessing import _products
@@ -22,7 +21,7 @@ from fastnn.preprocessing._moments import (
     without_duplicates,
 )
 
-SMALL_WORK = 1_000_000  # multiplications that repay neither threads nor float32
+SMALL_WORK = 1_000_000  # multiplications that repay neither threads nor our kernel
 
 
 class Affine(NamedTuple):
@@ -111,20 +110,20 @@ def project(
     X = dense_if_small(X)
     out = _empty((X.shape[0], len(form.shift)), dtype)
     work = X.shape[0] * form.matrix.size
-    # Rounding the matrix to float32 takes as long as a few rows do in float64.
+    # Preparing the matrix for the kernel takes as long as a few rows do without it.
     is_large = work > SMALL_WORK and X.shape[0] > 4 and not _products.is_very_sparse(X)
     with np.errstate(all="ignore"):
-        if is_large and dtype == np.float32 and not needs_float64:
-            if _project_in_float32(X, form, out, keep_zeros):
+        if is_large and not needs_float64:
+            if _project_by_kernel(X, form, out, keep_zeros):
                 return out
             for rows in _products.block_slices(*X.shape):
                 require_finite(X[rows])
-        _project_in_float64(X, form, out)
+        _project_by_blas(X, form, out)
     return out
 
 
-def _project_in_float32(X: Any, form: Affine, out: Array, keep_zeros: bool) -> bool:
-    """Return whether every result is finite."""
+def _project_by_kernel(X: Any, form: Affine, out: Array, keep_zeros: bool) -> bool:
+    """Multiply in the dtype of `out`, and return whether every result is finite."""
     matrix, scale, rotation = form.matrix, form.scale, form.rotation
     assert matrix is not None
     if rotation is not None and X.shape[0] > 4 * len(matrix) and 2 * len(scale) > len(matrix):
@@ -133,26 +132,27 @@ def _project_in_float32(X: Any, form: Affine, out: Array, keep_zeros: bool) -> b
         rotation = None
     elif rotation is not None:
         zeros = np.zeros(len(scale))
-        scores = empty_floats((X.shape[0], len(scale)))
+        scores = _empty((X.shape[0], len(scale)), out.dtype)
         there = Affine(form.offset, scale, zeros, matrix)
         back = Affine(zeros, np.ones(len(form.shift)), form.shift, rotation)
-        return _project_in_float32(X, there, scores, keep_zeros) and _project_in_float32(
+        return _project_by_kernel(X, there, scores, keep_zeros) and _project_by_kernel(
             scores, back, out, False
         )
-    weights, zeros = empty_floats(matrix.shape), np.zeros(len(scale))
+    weights, zeros = _empty(matrix.shape, out.dtype), np.zeros(len(scale))
     rescale(matrix, weights, zeros, scale, zeros)
     mean, bias = form.offset, form.shift
     if keep_zeros:
         bias = bias - np.einsum("i,ij->j", mean, matrix) * scale
     return all(
-        project_float32(
-            block, None if keep_zeros else mean, weights, bias.astype(np.float32), out[rows]
+        _products.kernels_for(out.dtype).project(
+            block, None if keep_zeros else mean, weights, bias.astype(out.dtype), out[rows]
         )
         for rows, block in _products.dense_blocks(X, len(scale))
     )
 
 
-def _project_in_float64(X: Any, form: Affine, out: Array) -> None:
+def _project_by_blas(X: Any, form: Affine, out: Array) -> None:
+    """Multiply in float64, one factor at a time."""
     assert form.matrix is not None
     is_very_sparse = _products.is_very_sparse(X)
     matrix = np.ascontiguousarray(form.matrix) if is_very_sparse else form.matrix

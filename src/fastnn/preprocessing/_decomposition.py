@@ -161,7 +161,7 @@ def of_rows(X: Any, request: Request, options: IterationOptions | None = None) -
 def _of_float32_scatter(X: Any, request: Request) -> Spectrum | None:
     """Return None if float32 products turn out too coarse for what is wanted."""
     moments = request.moments
-    scatter, error = _products.float32_scatter_of(X, moments, _products.keeps_zeros(X, moments))
+    scatter, error = _products.float32_scatter_of(X, moments)
     scatter = _spectrum.without_constants(scatter, moments)
     spectrum = _spectrum.of_scatter(scatter, request, approximate=True)
     if spectrum is None or error > 7e-4 * _spectrum.least_share(spectrum, moments):

@@ -13,7 +13,7 @@ from scipy import sparse
 from fastnn._arrays import Array, readable, require_memory
 from fastnn._blas import each, summed
 from fastnn._core.runtime.team import max_threads
-from fastnn._core.stats.projection import scatter_float32
+from fastnn._core.stats import projection, projection64
 from fastnn._core.stats.rescaling import rescale
 from fastnn._core.stats.sparse_scatter import scatter_times_vector
 from fastnn.preprocessing._lapack import require_32_bit_sizes
@@ -86,14 +86,22 @@ def keeps_zeros(X: Any, moments: Moments) -> bool:
     return bool(np.count_nonzero(sample) < 0.7 * sample.size)
 
 
-def float32_scatter_of(X: Any, moments: Moments, skip_zeros: bool) -> tuple[Array, float]:
+def kernels_for(dtype: DTypeLike) -> Any:
+    return projection if dtype == np.float32 else projection64
+
+
+def _dense_scatter(X: Any, moments: Moments, dtype: DTypeLike) -> Array:
+    scatter, skip_zeros = kernels_for(dtype).scatter, keeps_zeros(X, moments)
+    blocks = dense_blocks(X, X.shape[1] // 2)
+    return reduce(iadd, (scatter(block, moments.mean, skip_zeros) for _, block in blocks))
+
+
+def float32_scatter_of(X: Any, moments: Moments) -> tuple[Array, float]:
     """Return the centred data's XᵀX from float32 products, and its likely relative error.
 
     The error is relative to the diagonal, whose exact values are known and show its size.
     """
-    blocks = dense_blocks(X, X.shape[1] // 2)
-    parts = (scatter_float32(block, moments.mean, skip_zeros) for _, block in blocks)
-    scatter = reduce(iadd, parts)
+    scatter = _dense_scatter(X, moments, np.float32)
     varies = moments.squares > 0
     errors = np.abs(scatter.diagonal()[varies] / moments.squares[varies] - 1)
     typical = max(np.sqrt(np.mean(errors**2)), 1e-8)
@@ -113,15 +121,9 @@ def scatter_of(X: Any, moments: Moments) -> Array:
         scatter += cross.T
         return scatter
 
-    def of_block(rows: slice) -> Array:
-        block = centred(X[rows], moments.mean)
-        return block.T @ block
-
     if is_very_sparse(X):
         return summed(of_sparse_block, sparse_block_slices(X, 0), 3 * width**2)
-    return summed(
-        of_block, block_slices(X.shape[0], X.shape[1], least=min(width, 1024)), 3 * width**2
-    )
+    return _dense_scatter(X, moments, np.float64)
 
 
 def gram_of(X: Any, mean: Array) -> Array:

@@ -26,6 +26,14 @@ ctypedef fused Result:
     float
     double
 
+cdef struct Scaling:  # (x - offset) * scale + shift in float64, with one value for each column
+    const double* offset
+    const double* scale  # NULL, with `shift`, to centre only
+    const double* shift
+    double low  # a result within `reach` outside [low, high] moves onto the bound
+    double high
+    double reach
+
 cdef struct Peaks:  # the largest magnitudes so far, NaN aside
     dvec read
     dvec written
@@ -113,12 +121,6 @@ cdef Peaks rescale_window(
             else:
                 rescale_block(m, block, buffer, s, corner, stride, &peaks)
     return peaks
-
-
-cdef void centre_window(
-    const StridedArray* x, Window window, const double* offset, float* out, Py_ssize_t stride
-) noexcept nogil:
-    rescale_window(x, window, Scaling(offset, NULL, NULL, 0, 0, 0), out, stride)
 
 
 cdef inline bint reaches(dvec peak, double limit) noexcept nogil:
