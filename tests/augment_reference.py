@@ -5,7 +5,7 @@ from matplotlib.colors import hsv_to_rgb, rgb_to_hsv
 from scipy import ndimage
 
 BORDERS = ["constant", "reflect", "edge"]
-SCIPY_MODES = {"constant": "grid-constant", "reflect": "hflip", "edge": "nearest"}
+SCIPY_MODES = {"constant": "grid-constant", "reflect": "mirror", "edge": "nearest"}
 
 
 def random_images(shape, dtype, seed=0):

@@ -35,6 +35,11 @@ LOSSES = {  # of each row; some take a parameter for each output
 }
 
 
+def loss_name(model):
+    by_link = {"softmax": "softmax_log", "logistic": "logistic_log"}
+    return by_link.get(model.out_activation_, model.loss)
+
+
 def batch_norm(x, gamma, beta, mean=None, var=None, eps=1e-5):
     x = np.asarray(x, float)
     if mean is None:

@@ -175,7 +175,7 @@ def test_sorted_rows_train_as_on_one_machine(kind, options):
 def test_each_row_is_dealt_once_and_each_shard_is_mixed(shards, held_shards, monkeypatch):
     monkeypatch.setattr(_shuffle, "BRANCHES", 3)
     rows = da.arange(1001, chunks=((1, 0, 300, *[100] * 7),))
-    deal = _shuffle.Deal(1001, 100 * held_shards, shards, held_shards, seed=0)
+    deal = _shuffle.ShardLayout(1001, 100 * held_shards, shards, held_shards, seed=0)
     dealt = [_shuffle.shard_of(*part) for part in dask.compute(*deal.pieces(rows, -rows, None))]
     assert [len(X) for X, _, _ in dealt] == deal.sizes() + [100] * held_shards
     assert sorted(np.concatenate([X for X, _, _ in dealt])) == list(range(1001))
@@ -208,7 +208,10 @@ def test_rare_string_classes_and_balanced_weights():
     model = fit(mlp(class_weight="balanced", max_iter=1), X, labels)
     alone = clone(model).fit(X, labels)
     np.testing.assert_array_equal(model.classes_, alone.classes_)
-    np.testing.assert_allclose(model._class_weights, alone._class_weights)
+    by_label = dict(
+        zip(alone.classes_, 400 / np.unique(labels, return_counts=True)[1], strict=True)
+    )
+    assert bits(model) == bits(fit(mlp(class_weight=by_label, max_iter=1), X, labels))
     probabilities = distributed.predict_proba(model, in_blocks(X))
     assert probabilities.shape == (2000, 5)
     np.testing.assert_array_equal(probabilities.compute(), model.predict_proba(X))
@@ -321,7 +324,7 @@ def test_a_failed_warm_start_leaves_the_model():
 
 
 def test_tasks_keep_to_their_share_of_threads(monkeypatch):
-    seen, one_pass = set(), _local_sgd.epochs.one_pass
+    seen, one_pass = set(), _local_sgd.Setup.train_epoch
 
     def watched_moments(scaler, X):
         seen.add(("block", max_threads()))
@@ -332,7 +335,7 @@ def test_tasks_keep_to_their_share_of_threads(monkeypatch):
         return one_pass(*arguments)
 
     monkeypatch.setattr(StandardScaler, "_block_moments", watched_moments)
-    monkeypatch.setattr(_local_sgd.epochs, "one_pass", watched_pass)
+    monkeypatch.setattr(_local_sgd.Setup, "train_epoch", watched_pass)
     monkeypatch.setattr(_local_sgd, "max_threads", lambda: 6)
     fit(make_pipeline(StandardScaler(), mlp(max_iter=1)), *problem(rows=1000))
     assert seen == {("block", 1), ("replica", 3)}

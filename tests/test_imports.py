@@ -1,16 +1,18 @@
 """Imports point one way, as docs/architecture.md lays them out."""
 
+import ast
 import re
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "src" / "fastnn"
 LAYERS = [  # each may import those before it
-    {"_rules", "_stored", "_extras"},
+    {"_rules", "_stored", "_extras", "_warnings"},
     {"_arrays"},
     {"_core"},
     {"ops", "init", "augment", "_blas", "_config"},
     {"_estimator", "_pipelines"},
-    {"mlp", "preprocessing"},
+    {"preprocessing"},
+    {"mlp"},
     {"tabular", "distributed", "export", "plot"},
 ]
 IMPORT = re.compile(r"^ *(?:from fastnn c?import |(?:from|c?import) fastnn\.)(\w+)", re.MULTILINE)
@@ -39,3 +41,34 @@ def test_the_cores_folders_import_only_those_before_them():
     }
     assert {folder for folder, _ in edges} == set(order)
     assert {(a, b) for a, b in edges if order.index(a) < order.index(b)} == set()
+
+
+def test_the_add_ons_use_no_private_member_but_their_own():
+    allowed = {"_replace", "_asdict", "_fields", "_meta"}  # of named tuples, and Dask's
+    paths = [
+        path
+        for path in PACKAGE.rglob("*.py")
+        if path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        in ("tabular", "distributed", "export", "plot")
+    ]
+    found = set()
+    for path in paths:
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Call) and ast.unparse(node.func) in ("getattr", "hasattr"):
+                owner, name = node.args[0], str(getattr(node.args[1], "value", ""))
+            elif isinstance(node, ast.Attribute):
+                owner, name = node.value, node.attr
+            else:
+                continue
+            is_own = ast.unparse(owner) in ("self", "cls", "super()")
+            if re.match("_[a-z]", name) and not is_own and name not in allowed:
+                found.add(f"{path.name}: {ast.unparse(node)}")
+    assert len(paths) > 4
+    assert found == set()
+
+
+def test_training_sees_no_estimator():
+    estimators = re.compile(r"import .*(BaseMLP|MLPClassifier|MLPRegressor)|mlp\.(base|fitt)")
+    paths = list((PACKAGE / "mlp").glob("_*/*.py"))
+    assert len(paths) > 10
+    assert [path.name for path in paths if estimators.search(path.read_text("utf-8"))] == []

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,19 @@ from fastnn._rules import SEED
 Array = NDArray[Any]
 Floats = NDArray[np.float32]
 Seed = int | np.random.Generator | None
+
+
+class LazyRows(ABC):
+    """A table that is made a few rows at a time. The MLPs take one in place of X."""
+
+    shape: tuple[int, int]
+
+    @abstractmethod
+    def take(self, rows: Array) -> Any:
+        """Return these rows, as a float32 array or a CSR matrix."""
+
+    def __len__(self) -> int:
+        return self.shape[0]
 
 
 def readable(values: ArrayLike, name: str) -> Array:

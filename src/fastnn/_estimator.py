@@ -73,6 +73,11 @@ class Estimator(BaseEstimator):
         super().__setstate__(upgraded(state, type(self)))
 
 
+def check_parameters(estimator: Estimator) -> None:
+    """For those who would refuse a mistake before they call `fit`."""
+    estimator._check_parameters()
+
+
 def in_configured_interface(X: Any) -> Any:
     """Return a CSR result as a sparse array, if scikit-learn's `sparse_interface` asks for one."""
     wants_array = get_config().get("sparse_interface") == "sparray"  # a setting from 1.9 on

@@ -72,7 +72,9 @@ def one_of(*options: str) -> Rule:
 
 def sequence_of(rule: Rule) -> Rule:
     def accepts(values: Any) -> bool:
-        if isinstance(values, np.ndarray):
+        if hasattr(values, "to_list"):  # a pandas or polars series
+            values = values.to_list()
+        elif isinstance(values, np.ndarray):
             values = values.tolist()
         return isinstance(values, (list, tuple, range)) and all(map(rule.accepts, values))
 

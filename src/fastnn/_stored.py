@@ -33,8 +33,10 @@ def upgraded(state: dict[str, Any], kind: type) -> dict[str, Any]:
             raise damaged(kind, f"it has no {name}")
     if version < FORMAT and hasattr(kind, "_upgrade"):
         kind._upgrade(state, version)
-    parameters = inspect.signature(kind).parameters.values()
-    return {p.name: p.default for p in parameters if p.default is not p.empty} | state
+    for parameter in inspect.signature(kind).parameters.values():
+        if parameter.default is not parameter.empty:
+            state.setdefault(parameter.name, parameter.default)
+    return state
 
 
 def damaged(kind: type, cause: str) -> ValueError:

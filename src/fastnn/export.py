@@ -12,8 +12,9 @@ from fastnn._arrays import Array
 from fastnn._extras import require
 from fastnn._pipelines import steps_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
-from fastnn.mlp.inputs import divisor_of
+from fastnn.mlp.fitted import input_format
 from fastnn.preprocessing import PCA, ZCA, MeanSubtractor, MinMaxScaler, StandardScaler
+from fastnn.preprocessing._protocol import affine_of, product_dtype
 
 __all__ = ["register_converters", "to_onnx"]
 
@@ -169,7 +170,7 @@ def _outputs_of(model: Any, inputs: list) -> dict[str, Any]:
         dtype, pixels = _rows_dtype(variable), model.pixels(shape)
         shape = shape if None in shape else (math.prod(shape) if pixels is None else len(pixels),)
     elif not isinstance(model, MeanSubtractor):
-        shape = model._affine().shift.shape
+        shape = affine_of(model).shift.shape
     return {"variable": _tensor(dtype, *shape)}
 
 
@@ -220,11 +221,11 @@ def _write_transformer(scope: Any, operator: Any, container: Any) -> None:
     """Like the transformer itself, this centres in float64."""
     model, node = operator.raw_operator, _Graph(scope, container)
     shape = _item_shape(operator.inputs[0]) if isinstance(model, MeanSubtractor) else None
-    form = model._affine(shape) if shape else model._affine()
+    form = affine_of(model, shape)
     x = node.cast(operator.inputs[0].full_name, np.float64)
     x = node("Sub", x, form.offset.reshape(shape or -1))
     if form.matrix is not None:
-        dtype = np.float64 if model._needs_float64 else np.float32
+        dtype = product_dtype(model)
         factors = [form.matrix * form.scale, *([] if form.rotation is None else [form.rotation])]
         if len(factors) == 2 and 2 * len(form.scale) > len(form.matrix):
             factors = [factors[0] @ factors[1]]
@@ -266,7 +267,7 @@ class _Rows:
             return None
         places = np.arange(1, math.prod(shape) + 1, dtype="<u4").reshape(*shape, 1)
         planes = np.moveaxis(places.view(np.uint8), -1, 0)  # an image for each byte
-        centred = self.model.augment._centre(planes)
+        centred = input_format(self.model).centred(planes)
         return None if centred is planes else 256 ** np.arange(4) @ centred.reshape(4, -1) - 1
 
 
@@ -286,7 +287,7 @@ def _write_rows(scope: Any, operator: Any, container: Any) -> None:
         x = node("Flatten", x, axis=1)
     if (pixels := step.pixels(shape)) is not None:
         x = node("Mul", node("Gather", x, pixels, axis=1), (pixels >= 0).astype(floats))
-    divisor = divisor_of(step.model, np.empty((0,) * (1 + len(shape)), dtype))
+    divisor = input_format(step.model).divisor(np.empty((0,) * (1 + len(shape)), dtype))
     if divisor != 1:
         x = node("Div", x, floats(divisor))
     node("Identity", x, out=operator.outputs[0])

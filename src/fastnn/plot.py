@@ -15,6 +15,8 @@ from fastnn._extras import require
 from fastnn._pipelines import steps_of
 from fastnn._rules import NONE, integer, real, sequence_of
 from fastnn.augment import Transform, check_images
+from fastnn.mlp.base import BaseMLP
+from fastnn.mlp.fitted import input_format
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,8 +51,8 @@ def learning_curve(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     lines = ax.plot(epochs, mlp.loss_curve_, marker=marker, label="Training")
     if validation := getattr(mlp, "validation_loss_curve_", [])[-len(epochs) :]:
         lines += ax.plot(epochs[-len(validation) :], validation, marker=marker, label="Validation")
-    if scores := getattr(mlp, "validation_scores_", None):
-        kept = len(epochs) - mlp.n_iter_ + np.nanargmax(scores[-mlp.n_iter_ :]) + 1
+    if getattr(mlp, "best_epoch_", None):
+        kept = len(epochs) - mlp.n_iter_ + mlp.best_epoch_
         lines.append(ax.axvline(kept, color="black", linestyle=":", label="Epoch kept"))
     if rates := getattr(mlp, "learning_rate_curve_", None):
         second = ax.twinx()
@@ -143,9 +145,9 @@ def components(
     rows = np.asarray(rows[:count], float)
     if image_shape is None:
         mlp = _parts(model)[-1]
-        image_shape = getattr(mlp, "_image_shape", None) or (math.isqrt(rows.shape[1]),) * 2
-        if getattr(mlp, "augment", None) is not None:
-            image_shape = mlp.augment._output_shape(image_shape)
+        image_shape = (math.isqrt(rows.shape[1]),) * 2
+        if isinstance(mlp, BaseMLP) and (inputs := input_format(mlp)).image_shape:
+            image_shape = inputs.centred(np.zeros((1, *inputs.image_shape), np.uint8)).shape[1:]
     if len(image_shape) not in (2, 3) or math.prod(image_shape) != rows.shape[1]:
         raise ValueError(
             f"Components of {rows.shape[1]} values are not images of shape {tuple(image_shape)}. "

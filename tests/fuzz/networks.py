@@ -101,7 +101,7 @@ def assert_descends(case, model, X, y, held):
     def loss(step):
         moved = {n: [a + step * d for a, d in zip(before[n], way[n], strict=True)] for n in names}
         z = reference.logits(moved, X, model.activation, training=True)
-        return np.average(reference.LOSSES[model._loss_name](z, targets), weights=weights)
+        return np.average(reference.LOSSES[reference.loss_name(model)](z, targets), weights=weights)
 
     case.valid(model.fit, held(X), y, weights)
     terms = np.concatenate(

@@ -124,7 +124,7 @@ def test_carrying_on_needs_the_same_network(options, data, cause):
 @pytest.mark.parametrize("rate", [1, 30, 1e6])
 def test_divergence_is_an_error_that_names_the_epoch(kind, rate):
     X, y = problem(kind)
-    model = small(kind, solver="sgd", learning_rate_init=rate, max_iter=50)
+    model = small(kind, solver="sgd", learning_rate_init=rate, max_iter=50, standardize=False)
     with pytest.raises(ValueError, match=r"diverged in epoch \d+.*lower learning_rate_init"):
         model.fit(100 * X if kind == "number" else 10 * X, y)
 

@@ -89,7 +89,9 @@ def test_threads_take_each_batch_once():
     model = hogwild(MLPRegressor, hidden_layer_sizes=(), alpha=0, max_iter=1)
     model.set_params(learning_rate_init=8e-7, init=lambda *shape, seed: np.zeros(shape))
     with threadpool_limits(3):
-        np.testing.assert_allclose(model.fit(X, y).coefs_[0], 1e-4, rtol=0.01)
+        np.testing.assert_allclose(
+            model.set_params(standardize=False).fit(X, y).coefs_[0], 1e-4, rtol=0.01
+        )
 
 
 def test_partial_fit_carries_on_and_momentum_is_ignored():

@@ -12,7 +12,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from fastnn import StandardScaler
-from fastnn.mlp import feed, inputs
+from fastnn.mlp._data import feed, inputs
 
 EVERYTHING = {"batch_norm": True, "dropout": 0.2, "input_dropout": 0.1, "batch_size": 50}
 X, y = problem(rows=301)
@@ -47,7 +47,8 @@ HOLDERS = {
 def test_any_dtype_layout_and_container(held, options):
     want, model = small(**options).fit(WHOLE, y), small(**options).fit(held(WHOLE), y)
     assert bits(model) == bits(want)
-    assert_array_equal(model.predict_proba(held(WHOLE)), want.predict_proba(WHOLE), strict=True)
+    got = model.predict_proba(held(WHOLE))
+    assert_array_equal(got, want.predict_proba(WHOLE.astype(got.dtype)), strict=True)
 
 
 def test_a_memory_map_and_read_only_targets(tmp_path):
@@ -112,9 +113,12 @@ def test_values_that_are_not_finite(value, held, solver):
     bad = np.eye(301, 20)
     bad[-1, -1] = value
     with pytest.raises(ValueError, match="NaN, infinity"):
+        small(solver=solver, standardize=False).fit(held(bad), y)
+    with pytest.raises(ValueError, match=r"contains NaN|contains infinity|overflows"):
         small(solver=solver).fit(held(bad), y)
-    with pytest.raises(ValueError, match="NaN, infinity"):
-        small(solver=solver).fit(X, y).predict(held(bad))
+    if value != 1e300:  # float64 predicts on that
+        with pytest.raises(ValueError, match="NaN, infinity"):
+            small(solver=solver).fit(X, y).predict(held(bad))
 
 
 @pytest.mark.parametrize("bad", [X[:0], X[:, :0], X[0], X + 1j, np.full(X.shape, "a"), None])
@@ -156,7 +160,7 @@ def test_a_sparse_batch_of_too_many_entries_is_refused_with_its_size(monkeypatch
     for options in (
         {"batch_norm": True, "batch_size": "full"},
         {"batch_norm": True, "solver": "lbfgs"},
-        {"solver": "hogwild", "batch_size": 1999},
+        {"solver": "hogwild", "batch_size": 2000},
     ):
         with pytest.raises(ValueError, match="2,000 entries, and the limit is 600"):
             small(**options).fit(X, y)

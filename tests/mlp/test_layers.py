@@ -56,7 +56,7 @@ def test_bias_init_changes_the_biases_alone(draw):
         ({"dropout": 1}, "'dropout'"),
         ({"dropout": [0.1]}, "dropout has 1 rates"),
         ({"hidden_layer_sizes": (3, 0)}, "hidden_layer_sizes"),
-        ({"solver": "lbfgs", "dropout": 0.1}, "dropout makes it random"),
+        ({"solver": "lbfgs", "dropout": 0.1}, "dropout.*not random"),
         ({"batch_norm": True, "batch_size": 1}, "no variance"),
     ],
 )

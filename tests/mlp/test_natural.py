@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import reference
 from problems import bits, problem
 from reference import LOSSES, batch_norm, batch_norm_backward
 from scipy import sparse
@@ -13,7 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from fastnn import MLPClassifier, MLPRegressor
 from fastnn.augment import Shift
-from fastnn.mlp import natural
+from fastnn.mlp._solvers import natural
+from fastnn.mlp.losses import REGRESSION_LOSSES, LogisticLog, SoftmaxLog
 
 NORMS = ("bn_scales_", "bn_offsets_")
 ERRORS = {  # the gradient of a row's loss in its logits
@@ -33,6 +35,11 @@ def model_for(kind="classes", **options):
     )
 
 
+def draw_targets(logits, loss, seed):
+    kinds = REGRESSION_LOSSES | {kind.name: kind for kind in (SoftmaxLog, LogisticLog)}
+    return kinds[loss]().sample(logits, np.random.default_rng(seed))
+
+
 def length_of(layers):
     return np.sqrt(sum((layer[:-1] ** 2).sum() for layer in layers))
 
@@ -41,7 +48,7 @@ class Twin:
     """A tanh network in float64. A layer is one matrix, whose last row is the bias."""
 
     def __init__(self, model):
-        self.model, self.loss = model, model._loss_name
+        self.model, self.loss = model, reference.loss_name(model)
         pairs = zip(model.coefs_, model.intercepts_, strict=True)
         self.layers = [np.vstack(pair).astype(float) for pair in pairs]
         self.norms = [np.array(pair, float) for pair in self.norms_of(model)]
@@ -72,7 +79,7 @@ class Twin:
         roots = np.sqrt(weights / weights.sum())[:, None]
 
         def errors(z):
-            return roots * ERRORS[self.loss](z, natural.draw_targets(z, self.loss, self.steps)[0])
+            return roots * ERRORS[self.loss](z, draw_targets(z, self.loss, self.steps)[0])
 
         inputs, deltas, by_norm = self.run(X, errors)
         new = [[a.T @ (roots**2 * a) for a in inputs], [d.T @ d for d in deltas]]
@@ -130,7 +137,7 @@ class Twin:
             velocity[...] = 0.9 * velocity - rate * direction
             array += 0.9 * velocity - rate * direction
         self.steps += 1
-        return loss * model._reported_share + penalty
+        return loss * (1 / model.n_outputs_ if model.out_activation_ == "identity" else 1) + penalty
 
 
 @pytest.mark.parametrize("rate", [0.001, 0.3], ids=["free", "bounded"])
@@ -169,7 +176,7 @@ def test_follows_its_twin(kind, options, widest, rate, monkeypatch):
 @pytest.mark.parametrize("loss", ["softmax_log", "logistic_log", "squared_error", "poisson"])
 def test_drawn_errors_have_the_hessian_as_covariance(loss):
     z = np.array([[0.5, -1, 1.5]])
-    targets, size = natural.draw_targets(z.repeat(100_000, axis=0), loss, seed=0)
+    targets, size = draw_targets(z.repeat(100_000, axis=0), loss, seed=0)
     errors = ERRORS[loss](z.repeat(100_000, axis=0), targets) / size
     y = np.zeros(3, int)
     hessian = (ERRORS[loss](z + 1e-6 * np.eye(3), y) - ERRORS[loss](z, y[:1])) / 1e-6
@@ -251,7 +258,7 @@ def test_sparse_equals_dense(features, hidden, input_dropout):
 
 
 def test_chunked_rows_keep_their_weights(monkeypatch):
-    monkeypatch.setattr("fastnn.mlp.feed.COPY_BYTES", 4 * 20 * 600)
+    monkeypatch.setattr("fastnn.mlp._data.feed.COPY_BYTES", 4 * 20 * 600)
     X, y = problem(rows=1800)
     weights = np.random.default_rng(0).exponential(size=1800)
     model = model_for(alpha=1, max_iter=1).set_params(batch_size=600)
@@ -286,8 +293,9 @@ def test_interrupt_keeps_the_model(monkeypatch):
             _thread.interrupt_main()
         invert(solver, damping)
 
-    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="interrupted"):
+    model = model_for(max_iter=50)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(natural.Natural, "_invert", interrupted)
-        model = model_for(max_iter=50).fit(X, y)
+        model.fit(X, y)
     assert model.n_iter_ == 2
     assert model.partial_fit(X, y).loss_ < model.loss_curve_[1]

@@ -24,6 +24,7 @@ from threadpoolctl import threadpool_limits
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.prediction import predict
 from fastnn._core.nn.training import Trainer
+from fastnn.mlp.fitted import network_of
 
 X, y = problem(rows=600, features=150)
 
@@ -112,9 +113,10 @@ def test_ctrl_c_stops_within_an_epoch_and_keeps_the_model(options, monkeypatch):
             return interrupted(super().train, data, np.tile(order, repeats), *arguments, **keywords)
 
     one_epoch = wide(max_iter=1, **options).fit(X, y)._training["steps"]
-    monkeypatch.setattr("fastnn.mlp.problem.Trainer", Interrupted)
-    with threadpool_limits(3), pytest.warns(UserWarning, match="interrupted by user"):
-        model = wide(**options).fit(X, y)
+    monkeypatch.setattr("fastnn.mlp._training.setup.Trainer", Interrupted)
+    model = wide(**options)
+    with threadpool_limits(3), pytest.raises(KeyboardInterrupt):
+        model.fit(X, y)
     assert model.n_iter_ == 1
     assert one_epoch < model._training["steps"] < one_epoch * repeats / 2
     assert model.score(X, y) > 0.3
@@ -126,7 +128,7 @@ def interrupted(function, *arguments, **keywords):
 
 
 def test_ctrl_c_stops_a_long_prediction():
-    network = small(hidden_layer_sizes=(1024, 1024), max_iter=1).fit(X, y)._network()
+    network = network_of(small(hidden_layer_sizes=(1024, 1024), max_iter=1).fit(X, y), np.float32)
     last_is_nan = np.vstack([X[:1], X[:1] * np.nan])
     rows = np.repeat([0, 1], [200_000, 1])
     with pytest.raises(KeyboardInterrupt):  # and no ValueError, so the last row was not reached
@@ -139,8 +141,9 @@ def test_ctrl_c_in_lbfgs_keeps_the_last_iteration(monkeypatch):
             raise KeyboardInterrupt
 
     monkeypatch.setattr("builtins.print", interrupt_the_third)
-    with pytest.warns(UserWarning, match="interrupted by user"):
-        model = small(solver="lbfgs", batch_norm=True, max_iter=100, verbose=True).fit(X, y)
+    model = small(solver="lbfgs", batch_norm=True, max_iter=100, verbose=True)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y)
     want = small(solver="lbfgs", batch_norm=True, max_iter=3).fit(X, y)
     assert bits(model) == bits(want)
     assert model.loss_ == pytest.approx(want.loss_)

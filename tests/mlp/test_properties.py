@@ -100,6 +100,6 @@ def test_huge_inputs_give_the_answer_or_an_error():
 def test_what_float32_would_silently_not_train_on_is_refused():
     X, y = problem()
     with pytest.raises(ValueError, match="squared gradients overflow"):
-        small().fit(X * 1e30, y)
+        small(standardize=False).fit(X * 1e30, y)
     with pytest.raises(ValueError, match="sample_weight is too small"):
         small(alpha=0).fit(X, y, np.full(len(y), 1e-40))

@@ -6,7 +6,7 @@ import sys
 import pytest
 from problems import problem, small
 
-from fastnn.mlp import progress
+from fastnn.mlp._training import progress
 
 X, y = problem()
 

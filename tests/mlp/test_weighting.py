@@ -59,7 +59,7 @@ def test_a_batch_without_weight_is_skipped(options):
 def test_absolute_error_fits_the_median():
     y = np.where(np.arange(300) % 5, 1.0, 101.0)
     model = small("number", loss="absolute_error", learning_rate_init=0.05, max_iter=60)
-    model.set_params(learning_rate="cosine").fit(np.ones((300, 1)), y)
+    model.set_params(learning_rate="cosine", standardize=False).fit(np.ones((300, 1)), y)
     assert model.predict([[1]]) == pytest.approx(1, abs=0.05)
     assert model.loss_ == pytest.approx(20, abs=0.05)
 
@@ -94,7 +94,8 @@ def test_labels_keep_their_kind():
         (small(), [y, y * np.nan], "sample_weight"),
         (small(), [y, y * 0], "zero"),
         (small("number"), [y * np.nan], "NaN"),
-        (small("number"), [y * 1e300], "too large"),
+        (small("number", standardize=False), [y * 1e300], "too large"),
+        (small("number"), [y * 1e300], "variance of y overflows"),
         (small("counts"), [-y], "negative"),
     ],
 )

@@ -18,7 +18,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from threadpoolctl import threadpool_limits
 
 from fastnn import MLPClassifier, MLPRegressor, tabular_pipeline
-from fastnn.mlp.schedules import Schedule
+from fastnn.mlp._training.schedules import Schedule
 from fastnn.tabular import EnsembleClassifier, EnsembleRegressor, _ensemble
 
 TASKS = ("classifier", "regressor")

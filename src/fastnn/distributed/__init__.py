@@ -23,15 +23,18 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 
+from fastnn._estimator import check_parameters
 from fastnn._pipelines import steps_of
 from fastnn._rules import NONE, integer
 from fastnn.distributed import _local_sgd
-from fastnn.distributed._tasks import da, dask, merged, on_one_thread, protected
+from fastnn.distributed._frames import apply_to_frame, as_array, is_frame, named_columns
+from fastnn.distributed._tasks import apply_to_block, da, dask, merged, on_one_thread
+from fastnn.mlp._data.inputs import InputFormat
+from fastnn.mlp._solvers import SOLVERS
 from fastnn.mlp.base import BaseMLP
-from fastnn.mlp.inputs import new_preprocess, preprocess_input
-from fastnn.preprocessing import MeanSubtractor
-from fastnn.preprocessing._base import Transformer
+from fastnn.mlp.fitting import FitCall
 from fastnn.preprocessing._moments import Moments
+from fastnn.preprocessing._protocol import Transformer, block_moments, fit_merged, fitting
 
 __all__ = ["fit", "predict", "predict_proba", "transform"]
 
@@ -57,7 +60,7 @@ def fit(
     estimator : estimator
         One of fastnn's MLPs or transformers, or a Pipeline of them.
     X : Dask array of shape (n_samples, n_features), or an image stack
-        Its blocks may be NumPy arrays or CSR matrices.
+        Its blocks may be NumPy arrays or CSR matrices. A frame of numbers will do too.
     y, sample_weight : Dask array or array-like, optional
         For the MLP. Their chunks need not match those of X.
     replicas : int, optional
@@ -84,17 +87,23 @@ def fit(
     steps = _checked_steps(estimator)
     if sample_weight is not None and not any(isinstance(step, BaseMLP) for step in steps):
         raise ValueError("On Dask, sample_weight is for an MLP, and the estimator has none.")
-    X = _by_rows(X)
+    rows, interrupt = _by_rows(X), None
     with ExitStack() as undo:  # a new scaler must not feed the old network
         for step in steps:
-            undo.enter_context(step._fitting())
+            undo.enter_context(fitting(step))
+        undo.enter_context(named_columns(steps[0], X))
+        for step in steps:
             if isinstance(step, BaseMLP):
-                X = _with_sizes(X)
-                y, weights = _beside(X, y, "y"), _beside(X, sample_weight, "sample_weight")
-                _local_sgd.fit(step, X, y, weights, replicas, rounds_per_epoch, _fit_preprocess)
+                rows = _with_sizes(rows)
+                y, weights = _beside(rows, y, "y"), _beside(rows, sample_weight, "sample_weight")
+                interrupt = _local_sgd.fit(
+                    step, rows, y, weights, replicas, rounds_per_epoch, _fit_preprocess
+                )
             else:
-                _fit_transformer(step, X)
-                X = transform(step, X)
+                _fit_transformer(step, rows)
+                rows = transform(step, rows)
+    if interrupt is not None:  # the epochs so far are kept
+        raise interrupt
     return estimator
 
 
@@ -105,7 +114,7 @@ def transform(estimator: Any, X: Any) -> Any:
     ----------
     estimator : estimator
         A fitted transformer or Pipeline. Later changes to it do not reach the result.
-    X : Dask array
+    X : Dask array, or a Dask, pandas or polars frame
 
     Returns
     -------
@@ -148,21 +157,23 @@ def _check_step(estimator: Any) -> None:
             "distributed.fit takes fastnn's MLPs, its transformers and Pipelines of them, "
             f"got {estimator!r}."
         )
-    estimator._check_parameters()
-    for name, value in (("solver", "lbfgs"), ("batch_size", "full"), ("svd_solver", "full")):
-        if getattr(estimator, name, None) == value:
-            raise ValueError(
-                f"{name}={value!r} needs all rows at once, and distributed.fit has X in blocks."
-            )
+    check_parameters(estimator)
+    needs_all = [
+        name for name in ("batch_size", "svd_solver") if getattr(estimator, name, 0) == "full"
+    ]
     if isinstance(estimator, BaseMLP):
-        estimator._check_combinations(incremental=False)
+        needs_all += ["solver"] * (not SOLVERS[FitCall(estimator).settings.solver].takes_batches)
         if estimator.preprocess is not None:
             _checked_steps(estimator.preprocess)
+    for name in needs_all:
+        raise ValueError(
+            f"{name}={getattr(estimator, name)!r} needs all rows at once, and distributed.fit has "
+            "X in blocks."
+        )
 
 
 def _by_rows(X: Any) -> Any:
-    is_plain_frame = hasattr(X, "columns") and not dask.is_dask_collection(X)
-    X = da.asarray(np.asarray(X) if is_plain_frame else X)
+    X = as_array(X)
     if X.ndim < 2 or any(math.isnan(size) for size in X.shape[1:]):
         raise ValueError(f"X must have rows of a known width, got shape {X.shape}.")
     return X.rechunk(dict.fromkeys(range(1, X.ndim), -1), method="tasks")
@@ -177,7 +188,7 @@ def _beside(X: Any, values: Any, name: str) -> Any:
         return None
     if not dask.is_dask_collection(values):
         values = da.from_array(np.asarray(values), chunks=-1)
-    values = _with_sizes(da.asarray(values)) if values.ndim else values
+    values = _with_sizes(as_array(values)) if values.ndim else values
     if values.shape[:1] != X.shape[:1]:
         raise ValueError(f"X has {X.shape[0]} rows, but {name} has shape {values.shape}.")
     return values.rechunk((X.chunks[0], *values.shape[1:]), method="tasks")
@@ -189,26 +200,24 @@ def _fit_transformer(transformer: Transformer, X: Any) -> None:
     total = merged(_merge, list(parts.to_delayed().ravel()))
     if total is None:
         raise ValueError("X has no rows.")
-    if isinstance(transformer, MeanSubtractor):
-        transformer._fit_merged(total, X.shape[1:])
-    else:
-        transformer._fit_merged(total)
+    fit_merged(transformer, total, X.shape[1:])
 
 
 def _moments(transformer: Transformer, block: Any) -> Moments | None:
-    return on_one_thread(transformer._block_moments, block) if block.shape[0] else None
+    return on_one_thread(block_moments, transformer, block) if block.shape[0] else None
 
 
 def _merge(first: Moments | None, second: Moments | None) -> Moments | None:
     return first.merge(second) if first and second else first or second
 
 
-def _fit_preprocess(model: BaseMLP, X: Any) -> Any:
-    transformer = new_preprocess(model)
-    return fit(transformer, _blockwise(partial(preprocess_input, copy.copy(model)), X))
+def _fit_preprocess(inputs: InputFormat, X: Any) -> None:
+    fit(inputs.preprocess, _blockwise(inputs._replace(preprocess=None).preprocess_input, X))
 
 
 def _blockwise(function: Any, X: Any) -> Any:
+    if is_frame(X):
+        return apply_to_frame(function, X)
     X = _by_rows(X)
     # A row of zeros shows the result's shape and type, and any mistake, with no block computed.
     row = np.zeros((1, *X.shape[1:]), X.dtype)
@@ -216,7 +225,7 @@ def _blockwise(function: Any, X: Any) -> Any:
     empty = empty if sparse.issparse(empty) else np.asarray(empty)
     axes = tuple(range(X.ndim, X.ndim + empty.ndim - 1))
     return da.blockwise(
-        partial(_apply, function, empty),
+        partial(apply_to_block, function, empty),
         (0, *axes),
         X,
         tuple(range(X.ndim)),
@@ -224,10 +233,3 @@ def _blockwise(function: Any, X: Any) -> Any:
         concatenate=True,
         meta=empty,
     )
-
-
-def _apply(function: Any, empty: Any, block: Any) -> Any:
-    if not block.shape[0]:
-        return empty
-    result = on_one_thread(function, protected(block))
-    return result if sparse.issparse(result) else np.asarray(result)

@@ -4,7 +4,6 @@ A round is one graph of pure tasks that starts from the client's copy of the mod
 repeat whatever a lost worker held, with the same result.
 """
 
-import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,11 +12,12 @@ from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import is_classifier
 
-from fastnn._arrays import Array
+from fastnn._arrays import Array, check_weights, readable
 from fastnn._core.runtime.team import max_threads
-from fastnn.distributed._shuffle import Deal, shard_of
+from fastnn.distributed._shuffle import ShardLayout, shard_of
 from fastnn.distributed._tasks import (
     blocks_of,
     da,
@@ -27,21 +27,33 @@ from fastnn.distributed._tasks import (
     own_threads,
     protected,
 )
-from fastnn.mlp import epochs
+from fastnn.mlp._data.feed import Source
+from fastnn.mlp._data.inputs import InputFormat, check_stack, is_stack
+from fastnn.mlp._data.scaling import Statistics
+from fastnn.mlp._data.targets import (
+    ClassTotals,
+    Encoder,
+    check_targets,
+    find_classes,
+    require_targets,
+    sorted_classes,
+)
+from fastnn.mlp._training.loop import train
+from fastnn.mlp._training.setup import Setup, decide_scaling, scaling_statistics
+from fastnn.mlp._training.state import Data, Hooks, Result, TrainingState
+from fastnn.mlp._training.validation import OVERFLOWED, Evaluation, evaluate
 from fastnn.mlp.base import BaseMLP
-from fastnn.mlp.inputs import check_inputs, plain_data
-from fastnn.mlp.problem import AUTO_BATCH_SIZE, Problem
-from fastnn.mlp.state import rewound_on_failure
-from fastnn.mlp.stopping import Validation
-from fastnn.mlp.targets import check_targets, check_weights, class_weights, find_classes
-from fastnn.mlp.weights import Arrays, load, network_of
+from fastnn.mlp.fitting import FitCall
+from fastnn.mlp.losses import Score
+from fastnn.mlp.settings import Settings
+from fastnn.mlp.weights import Arrays, load
 
 SHARD_BYTES = 16e6  # a shard may be this large, or as large as a block
 LEAST_BATCHES = 4  # in a shard
 
 
-class Seat(NamedTuple):
-    """Where a replica trains."""
+class Placement(NamedTuple):
+    """The worker on which a replica trains, and its share of that worker's threads."""
 
     address: str | None
     threads: int
@@ -54,7 +66,7 @@ class Seat(NamedTuple):
 
 
 class Shard(NamedTuple):
-    seat: Seat
+    place: Placement
     rows: Any  # lazy X, y and sample weights
 
 
@@ -93,56 +105,79 @@ def _mixed(first: Arrays, second: Arrays, share: float) -> Arrays:
     }
 
 
+@dataclass(frozen=True)
+class Job:
+    """What a task needs to make training data of a shard."""
+
+    settings: Settings
+    inputs: InputFormat
+    encoder: Encoder
+
+    def read(self, shard: list) -> Data:
+        X, y, weights = protected(shard[0]), *shard[1:]
+        if is_stack(X):
+            X = check_stack(X, self.inputs.augment)
+        elif not sparse.issparse(X):
+            X = readable(X, "X")
+        return Data(X, y, self.encoder(y, weights), self.encoder.n_outputs, self.inputs)
+
+
 def fit(
-    model: Any,
+    model: BaseMLP,
     X: Any,
     y: Any,
     weights: Any,
     replicas: int | None,
     rounds: int,
-    fit_preprocess: Callable[[BaseMLP, Any], Any],
-) -> None:
-    """Fit on Dask arrays that have the same chunks of rows."""
-    if y is None:
-        check_targets(y, model, numeric=False)
-    with model._fitting(), rewound_on_failure(model):
-        fresh = model._starts_afresh(incremental=False)
-        model._start_state(incremental=False)
-        n_held = math.ceil(model.validation_fraction * len(X)) if model.early_stopping else 0
-        if len(X) <= n_held or (model.early_stopping and n_held < 2):
-            raise ValueError(f"X has {len(X)} rows, too few to train on or to hold some out.")
-        classes, totals = _count_classes(model, y, weights)
+    fit_preprocess: Callable[[InputFormat, Any], None],
+) -> KeyboardInterrupt | None:
+    """Fit on Dask arrays that have the same chunks of rows. Return a Ctrl-C that cut it short."""
+    require_targets(y, model)
+    call = FitCall(model)
+    n_held = math.ceil(call.settings.validation_fraction * len(X)) * call.settings.early_stopping
+    if len(X) <= n_held or (call.settings.early_stopping and n_held < 2):
+        raise ValueError(f"X has {len(X)} rows, too few to train on or to hold some out.")
+    totals = _count_classes(model, y, weights)
 
-        seats, deal = _plan(model, X, n_held, replicas, rounds)
-        pieces = deal.pieces(X, y, weights)
-        homes = list(islice(cycle(seats), len(pieces)))
-        tasks = [seat.task(shard_of, *lazy) for seat, lazy in zip(homes, pieces, strict=True)]
+    # Each round's graph holds the model, so that Dask can repeat the round from it.
+    large_graphs = dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"})
+    with call.rewinding(), large_graphs:
+        places, layout = _plan(call, X, n_held, replicas, rounds)
+        pieces = layout.pieces(X, y, weights)
+        homes = list(islice(cycle(places), len(pieces)))
+        tasks = [home.task(shard_of, *lazy) for home, lazy in zip(homes, pieces, strict=True)]
         # Shards stay on their workers, in memory or spilled to disk.
         shards = list(map(Shard, homes, dask.persist(*tasks, optimize_graph=False)))
-        shards, held, sizes = shards[: deal.shards], shards[deal.shards :], deal.sizes()
+        shards, held, sizes = shards[: layout.shards], shards[layout.shards :], layout.sizes()
 
         # The client sets the model up on one shard, which is also where "auto" tries its rates.
         first_X, first_y, first_weights = shards[0].rows.compute()
-        first_X = check_inputs(model, protected(first_X), reset=fresh)
-        if model.preprocess is not None and fresh:
-            model.preprocess_ = fit_preprocess(model, _stacked(shards, sizes, X))
-        targets = model._learn_targets(
-            first_y, first_weights, fresh, incremental=True, classes=classes
-        )
-        if getattr(model, "class_weight", None) == "balanced":
-            numbers = np.searchsorted(model.classes_, classes)
-            model._class_weights = class_weights("balanced", model.classes_, numbers, totals)
-        problem = Problem(model, first_X, first_y, targets, fresh=fresh, holds_out=False)
-        if held:
-            problem.validation = _HeldOut(problem, held)  # type: ignore[assignment]
-        by_round = [shards[i : i + len(seats)] for i in range(0, len(shards), len(seats))]
-        # Each round's graph holds the model, so that Dask can repeat the round from it.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
-            epochs.train(problem, False, partial(_Rounds, by_round, sum(sizes)))
-        model.__dict__.update(problem.weights.copies())
+        data = call.read(protected(first_X), first_y, first_weights, totals)
+        settings, state = call.settings, call.state
+        if settings.preprocess is not None and call.fresh:
+            data = data._replace(inputs=data.inputs.with_preprocess(settings.preprocess))
+            fit_preprocess(data.inputs, _stacked(shards, sizes, X))
+        # A task needs none of the user's functions, which may not pickle.
+        plain = settings._replace(learning_rate="constant", init=None, scoring=None)
+        job = Job(plain._replace(early_stopping=False), data.inputs, call.encoder)
+        lazy_job = dask.delayed(job, traverse=False)
+        if settings.standardize and state.scaling is None:
+            parts = [
+                place.task(_statistics, lazy_job, rows, place.threads) for place, rows in shards
+            ]
+            state = state._replace(
+                scaling=decide_scaling(settings, merged(Statistics.merge, parts))
+            )
+
+        by_round = [shards[i : i + len(places)] for i in range(0, len(shards), len(places))]
+        setup = Rounds(settings, data, state, lazy_job, by_round, held, sum(sizes))
+        scorer = call.scorer()
+        result = train(setup, Hooks(scorer and partial(setup.score, scorer, call.model_after)))
+    call.finish(result)
+    return result.interrupt
 
 
-def _count_classes(model: BaseMLP, y: Any, weights: Any) -> tuple[Array, Array]:
+def _count_classes(model: BaseMLP, y: Any, weights: Any) -> ClassTotals:
     """Check all targets. Return a classifier's classes, and the total weight of each."""
     blocks = blocks_of(y)
     pairs = zip(
@@ -152,8 +187,8 @@ def _count_classes(model: BaseMLP, y: Any, weights: Any) -> tuple[Array, Array]:
     totals = merged(_added, [count(*pair) for pair in pairs])
     if not any(totals.values()):
         raise ValueError("Every weight in sample_weight is zero.")
-    classes = sorted(totals)
-    return np.array(classes, y.dtype), np.array([totals[label] for label in classes])
+    classes = sorted_classes(np.array(list(totals), y.dtype))
+    return ClassTotals(classes, np.array([totals[label] for label in classes.tolist()]))
 
 
 def _block_totals(classifies: bool, y: Array, weights: Array | None) -> dict[Any, float]:
@@ -170,9 +205,9 @@ def _added(first: dict[Any, float], second: dict[Any, float]) -> dict[Any, float
 
 
 def _plan(
-    model: BaseMLP, X: Any, n_held: int, replicas: int | None, rounds: int
-) -> tuple[list[Seat], Deal]:
-    """Return the replicas' seats, and how to deal a shard for each of them in each round."""
+    call: FitCall, X: Any, n_held: int, replicas: int | None, rounds: int
+) -> tuple[list[Placement], ShardLayout]:
+    """Return the replicas' places, and a layout with a shard for each of them in each round."""
     try:
         client = distributed.get_client()
     except ValueError:
@@ -181,17 +216,16 @@ def _plan(
         client.wait_for_workers(1)
         workers = sorted(client.nthreads().items())
     n_rows = len(X) - n_held
-    batch = AUTO_BATCH_SIZE if isinstance(model.batch_size, str) else model.batch_size
-    least = LEAST_BATCHES * batch
+    least = LEAST_BATCHES * call.settings.batch_rows(n_rows)
     replicas = min(replicas or len(workers), max(1, n_rows // least))
     sharers = math.ceil(replicas / len(workers))
-    seats = [Seat(address, max(1, threads // sharers)) for address, threads in workers] * sharers
+    places = [Placement(address, max(1, count // sharers)) for address, count in workers] * sharers
 
     most = max(*X.chunks[0], SHARD_BYTES * len(X) / X.nbytes, least)
     rounds = max(min(rounds, n_rows // (replicas * least)), math.ceil(n_rows / (replicas * most)))
     held_shards = max(math.ceil(n_held / most), min(replicas, n_held // least))
-    seed = int(model._training["rng"].randint(2**31))
-    return seats[:replicas], Deal(len(X), n_held, replicas * rounds, held_shards, seed)
+    seed = int(call.state.rng.randint(2**31))
+    return places[:replicas], ShardLayout(len(X), n_held, replicas * rounds, held_shards, seed)
 
 
 def _stacked(shards: list[Shard], sizes: list[int], like: Any) -> Any:
@@ -202,84 +236,106 @@ def _stacked(shards: list[Shard], sizes: list[int], like: Any) -> Any:
     return da.concatenate(blocks)
 
 
-def _snapshot(problem: Problem, **training: Any) -> Any:
-    """The model as it stands, for tasks to read."""
-    model = copy.copy(problem.model)
-    model.__dict__.update(problem.weights.copies(), learning_rate="constant", init=None)
-    model._training = {**model._training, "rng": None, **training}
-    return dask.delayed(model, traverse=False)
+class Rounds(Setup):
+    """The usual set-up, on one shard, with each epoch and validation handed to the workers."""
 
+    def __init__(
+        self,
+        settings: Settings,
+        data: Data,
+        state: TrainingState,
+        job: Any,
+        rounds: list[list[Shard]],
+        held: list[Shard],
+        n_rows: int,
+    ) -> None:
+        super().__init__(settings, data, state, may_hold_out=False)
+        self.job, self.rounds, self.held_shards = job, rounds, held
+        self.n_rows, self.validates = n_rows, bool(held)
 
-class _Rounds(epochs.Loop):
-    """The epoch loop, with its pass over the rows handed to the workers."""
-
-    def __init__(self, rounds: list[list[Shard]], n_rows: int, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.rounds, self.n_rows = rounds, n_rows
-
-    def _train(self, rate: float) -> float:
-        problem, rng, total = self.problem, self.model._training["rng"], 0.0
-        if self.model.shuffle:
-            rng.shuffle(self.rounds)
+    def train_epoch(self, rate: float, epoch: int) -> float:
+        rng, total = self.start.rng, 0.0
+        if self.settings.shuffle:
+            rng.shuffle(self.rounds)  # type: ignore[arg-type]
         for shards in self.rounds:
-            steps, updates = problem.trainer.steps
-            model = _snapshot(
-                problem, steps=steps, updates=updates, solver_slots=self.solver.state(), key=None
-            )
-            seeds = rng.randint(2**31, size=len(shards)).tolist()
+            state, seeds = self._lazy_state(epoch), rng.randint(2**31, size=len(shards)).tolist()
             replicas = [
-                seat.task(_train_replica, model, rows, rate, seed, seat.threads)
-                for (seat, rows), seed in zip(shards, seeds, strict=True)
+                place.task(_train_replica, self.job, state, rows, rate, seed, place.threads)
+                for (place, rows), seed in zip(shards, seeds, strict=True)
             ]
             average = merged(Replica.merge, replicas)
-            load(problem.weights.arrays, average.arrays)
-            problem.trainer.steps = average.steps
+            load(self.weights.arrays, average.arrays)
+            self.solver.trainer.steps = average.steps
             self.solver.resume(average.solver_state)
             total += average.loss * average.rows
-            if not np.isfinite(problem.weights.slots[0]).all():
+            if not np.isfinite(self.weights.slots[0]).all():
                 return math.nan
         return total / self.n_rows
 
+    def validate(self) -> Evaluation:
+        """Its results are means over the shards."""
+        if not np.isfinite(self.weights.slots[0]).all():
+            return OVERFLOWED
+        loss, score, error = self._mean_over_held(_evaluate, self.job, self._lazy_state(0))
+        return Evaluation(loss, Score(score, error / math.sqrt(len(self.held_shards))))
 
-def _train_replica(model: BaseMLP, shard: list, rate: float, seed: int, threads: int) -> Replica:
-    model, (X, y, weights) = copy.copy(model), shard
-    model._training = {**model._training, "rng": np.random.RandomState(seed)}
-    with own_threads(threads):
-        X = check_inputs(model, protected(X), reset=False)
-        targets = model._validation_targets(y, weights)
-        problem = Problem(model, X, y, targets, fresh=False, holds_out=False)
-        solver = problem.solver(problem.trainer)
-        solver.resume(model._training["solver_slots"])
-        # A shard's rows may be sorted, so they get one fixed shuffle at the least.
-        rows = problem.rows if model.shuffle else np.random.default_rng(0).permutation(len(y))
-        loss = epochs.one_pass(problem, solver, rows, rate)
-    return Replica(len(y), loss, problem.trainer.steps, problem.weights.arrays, solver.state())
+    def score(
+        self, scorer: Callable[..., float], model_after: Callable, result: Result, _: Any
+    ) -> float:
+        model = dask.delayed(model_after(result), traverse=False)
+        return self._mean_over_held(_score, dask.delayed(scorer, traverse=False), model)[0]
 
+    def _lazy_state(self, epoch: int) -> Any:
+        state = self.state()._replace(rng=None, key=None, epochs=epoch)  # type: ignore[arg-type]
+        return dask.delayed(state, traverse=False)
 
-class _HeldOut(NamedTuple):
-    """A `Validation` whose rows stay on the workers. Its results are means over the shards."""
-
-    problem: Problem
-    shards: list[Shard]
-
-    def evaluate(self, *_: Any) -> tuple[float, float]:
-        if not np.isfinite(self.problem.weights.slots[0]).all():
-            return math.nan, math.nan
-        model = _snapshot(self.problem)
-        parts = [seat.task(_evaluate, model, rows, seat.threads) for seat, rows in self.shards]
-        loss, score, weight = merged(np.add, parts)
+    def _mean_over_held(self, function: Callable[..., Array], *arguments: Any) -> list[float]:
+        """`function` returns its results times a shard's weight, and then that weight."""
+        shards = self.held_shards
+        parts = [place.task(function, *arguments, rows, place.threads) for place, rows in shards]
+        *sums, weight = merged(np.add, parts)
         if not weight:
             raise ValueError("Every weight in the held-out rows is zero.")
-        return float(loss / weight), float(score / weight)
+        return [float(total / weight) for total in sums]
 
 
-def _evaluate(model: BaseMLP, shard: list, threads: int) -> Array:
-    X, y, weights = shard
-    targets = model._validation_targets(y, weights)
-    weight = len(y) if targets.weights is None else targets.weights.sum(dtype=np.float64)
-    if not weight:
-        return np.zeros(3)
+def _statistics(job: Job, shard: list, threads: int) -> Statistics:
     with own_threads(threads):
-        data = plain_data(model, check_inputs(model, protected(X), reset=False), targets)
-        results = Validation(data, None, targets).evaluate(model, network_of(model.__dict__, model))
-    return weight * np.array([*results, 1])
+        data = job.read(shard)
+        return scaling_statistics(job.settings, Source(job.inputs, data.X), data.targets)
+
+
+def _train_replica(
+    job: Job, state: TrainingState, shard: list, rate: float, seed: int, threads: int
+) -> Replica:
+    with own_threads(threads):
+        setup = Setup(
+            job.settings, job.read(shard), state._replace(rng=np.random.RandomState(seed))
+        )
+        if not job.settings.shuffle:  # a shard's rows may be sorted, so they get one fixed shuffle
+            setup.rows = np.random.default_rng(0).permutation(setup.n_rows)
+        loss, solver = setup.train_epoch(rate, state.epochs), setup.solver
+    return Replica(setup.n_rows, loss, solver.trainer.steps, setup.weights.arrays, solver.state())
+
+
+def _evaluate(job: Job, state: TrainingState, shard: list, threads: int) -> Array:
+    with own_threads(threads):
+        data = job.read(shard)
+        if not (weight := _weight_of(len(data.y), data.targets.weights)):
+            return np.zeros(4)
+        setup = Setup(job.settings, data, state._replace(key=0))
+        rows = [setup.feed.plain(setup.rows)]
+        loss, score = evaluate(setup.network, job.settings.loss, rows, setup.feed.targets)
+    return weight * np.array([loss, *score, 1])
+
+
+def _score(scorer: Callable[..., float], model: BaseMLP, shard: list, threads: int) -> Array:
+    X, y, weights = shard
+    if not (weight := _weight_of(len(y), weights)):
+        return np.zeros(2)
+    with own_threads(threads):
+        return weight * np.array([scorer(model, protected(X), y, weights), 1])
+
+
+def _weight_of(n_rows: int, weights: Array | None) -> float:
+    return n_rows if weights is None else float(weights.sum(dtype=np.float64))

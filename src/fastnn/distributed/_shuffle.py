@@ -23,7 +23,7 @@ Rows = list[Any]  # each row's shard number, then X, y and the sample weights or
 Ranges = list[tuple[int, int]]  # of shard numbers
 
 
-class Deal(NamedTuple):
+class ShardLayout(NamedTuple):
     """Rows go to the shards in turn, like cards, so each shard gets its share of every block."""
 
     n_rows: int

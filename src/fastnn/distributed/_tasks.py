@@ -1,10 +1,12 @@
 """What fastnn's Dask tasks share: the optional imports, thread limits and the merging tree."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, reduce
 from typing import Any
 
+import numpy as np
 from scipy import sparse
 from threadpoolctl import ThreadpoolController
 
@@ -36,6 +38,14 @@ def on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
 
 
+def apply_to_block(function: Callable[[Any], Any], empty: Any, block: Any) -> Any:
+    """`empty` is the result for no rows."""
+    if not block.shape[0]:
+        return empty
+    result = on_one_thread(function, protected(block))
+    return result if sparse.issparse(result) else np.asarray(result)
+
+
 def merged(merge: Callable[[Any, Any], Any], parts: list) -> Any:
     """Compute the parts and merge them in a tree, whose shape no schedule can change."""
     while len(parts) > 1:
@@ -51,8 +61,8 @@ def _merge_all(merge: Callable[[Any, Any], Any], *parts: Any) -> Any:
 
 def protected(block: Any) -> Any:
     """Other tasks read this block too, so `copy=False` must not write to it."""
-    if sparse.issparse(block):
-        return block.copy()
+    if not isinstance(block, np.ndarray):
+        return copy.deepcopy(block)
     view = block.view()
     view.flags.writeable = False
     return view

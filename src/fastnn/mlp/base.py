@@ -1,44 +1,83 @@
 """What the classifier and the regressor share."""
 
 import copy
+from collections.abc import Callable
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from fastnn._arrays import Array
-from fastnn._core.nn.network import BATCH_NORM_EPS, Network
-from fastnn._core.nn.prediction import predict
-from fastnn.mlp import epochs, lbfgs
-from fastnn.mlp.inputs import check_inputs, check_rows, count_rows, plain_data, prediction_data
-from fastnn.mlp.parameters import Parameters
-from fastnn.mlp.problem import Problem, new_state
-from fastnn.mlp.state import LEARNED, check_stored, rewound_on_failure
-from fastnn.mlp.stopping import Validation
-from fastnn.mlp.targets import Targets
-from fastnn.mlp.weights import NORMS, network_of
+from fastnn._core.nn.network import BATCH_NORM_EPS
+from fastnn._estimator import Estimator
+from fastnn._rules import CALLABLE, NONE, Rule
+from fastnn._stored import damaged
+from fastnn.augment import Transform
+from fastnn.mlp._data.targets import ClassTotals, Encoder, Targets
+from fastnn.mlp._solvers import SOLVERS, Solver
+from fastnn.mlp._training.loop import train
+from fastnn.mlp._training.setup import Setup
+from fastnn.mlp._training.state import STORED_RULES, Hooks
+from fastnn.mlp.callbacks import CallbackSupportMixin, Watchers, with_callbacks
+from fastnn.mlp.fitted import network_of, require_fitted, run
+from fastnn.mlp.fitting import FitCall
+from fastnn.mlp.losses import Loss
+from fastnn.mlp.pipeline_check import refuse_untransformed
+from fastnn.mlp.weights import NORMS
+
+_ALWAYS_FITTED = ("coefs_", "intercepts_", "out_activation_", "n_outputs_", "n_features_in_")
 
 
-def takes_batches(model: Parameters) -> bool:
-    if model.solver == "lbfgs":
-        raise AttributeError("partial_fit needs a mini-batch solver, and lbfgs is not one.")
+def takes_batches(model: "BaseMLP") -> bool:
+    if not model._solver_class().takes_batches:
+        raise AttributeError(
+            f"partial_fit needs a mini-batch solver, and {model.solver} is not one."
+        )
     return True
 
 
-class BaseMLP(Parameters):
+class BaseMLP(CallbackSupportMixin, Estimator):
     # So that a Pipeline with `transform_input` routes the validation set here unasked.
-    __metadata_request__fit = {"X_val": True, "y_val": True, "sample_weight_val": True}  # noqa: RUF012
+    __metadata_request__fit = dict.fromkeys(
+        ("X_val", "y_val", "sample_weight_val", "callback"), True
+    )
+
+    activation: str
+    solver: str
+    random_state: Any
+    warm_start: bool
+    augment: Transform | None
+    preprocess: Any
+
+    coefs_: list[Any]
+    intercepts_: list[Any]
+    out_activation_: str
+    n_outputs_: int
+    _training: dict[str, Any]
+    # These defaults serve a model whose fitted arrays were set by hand.
+    _image_shape: tuple[int, ...] | None = None
+    _byte_divisor: int | None = None
+    _fitted_on_byte_images = False
+    _preprocesses_images = False
+    _needs_float64 = False
 
     def _keep_arguments(self, arguments: dict[str, Any]) -> None:
         for name in self._rules:
             setattr(self, name, arguments[name])
 
-    def _learn_targets(self, y: Any, sample_weight: Any, fresh: bool, **options: Any) -> Targets:
-        """Check training targets, and if `fresh` set the output layer's attributes from them."""
+    def _solver_class(self) -> type[Solver]:
+        """The parameter may not have been checked yet."""
+        return SOLVERS.get(self.solver, Solver) if isinstance(self.solver, str) else Solver
+
+    def _loss(self) -> Loss:
+        """The loss that the parameters ask for. A classifier's is settled by its targets."""
         raise NotImplementedError
 
-    def _validation_targets(self, y: Any, sample_weight: Any) -> Targets:
+    def _learn_targets(
+        self, y: Any, sample_weight: Any, totals: ClassTotals | None
+    ) -> tuple[Encoder, Targets]:
+        """Check training targets. A model with no output layer yet takes its shape from them."""
         raise NotImplementedError
 
     def fit(
@@ -50,6 +89,7 @@ class BaseMLP(Parameters):
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        callback: Callable[[Any], Any] | None = None,
     ) -> Self:
         """Train the network.
 
@@ -64,6 +104,9 @@ class BaseMLP(Parameters):
         X_val, y_val, sample_weight_val : array-like, optional
             A validation set, which fills `validation_loss_curve_`. With `early_stopping` it
             replaces the held-out fraction.
+        callback : callable, optional
+            Called as ``callback(model)`` after each epoch, with a new model that can predict and
+            be stored. A true result stops training. If it raises, this model stays as it was.
 
         Returns
         -------
@@ -71,7 +114,7 @@ class BaseMLP(Parameters):
 
         Examples
         --------
-        A Pipeline passes `X_val` on untransformed unless it has ``transform_input``:
+        A Pipeline needs ``transform_input`` to transform `X_val`:
 
         >>> import sklearn
         >>> from sklearn.datasets import load_iris
@@ -93,79 +136,54 @@ class BaseMLP(Parameters):
         """
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("A validation set needs both X_val and y_val.")
+        (NONE | CALLABLE).check(callback, "callback", "fit")
         validation = None if X_val is None else (X_val, y_val, sample_weight_val)
-        return self._fit(X, y, sample_weight, validation, incremental=False)
+        return self._fit(FitCall(self), (X, y, sample_weight), validation, callback)
 
+    @with_callbacks
     def _fit(
-        self, X: Any, y: Any, sample_weight: Any, validation: Any, incremental: bool, **options: Any
+        self,
+        call: FitCall,
+        rows: tuple[Any, Any, Any],
+        validation: tuple[Any, Any, Any] | None = None,
+        callback: Callable[[Any], Any] | None = None,
+        totals: ClassTotals | None = None,
     ) -> Self:
-        with self._fitting(), rewound_on_failure(self):
-            fresh = self._starts_afresh(incremental)
-            X = check_inputs(self, X, reset=fresh)
-            targets = self._learn_targets(
-                y, sample_weight, fresh, incremental=incremental, **options
-            )
-            check_rows(X, targets, may_be_weightless=incremental)
-            if validation is not None:
-                X_val = check_inputs(self, validation[0], reset=False)
-                val_targets = self._validation_targets(*validation[1:])
-                check_rows(X_val, val_targets, "_val")
-                if self.early_stopping and count_rows(X_val) < 2:
-                    raise ValueError("X_val is too small: early_stopping needs 2 rows.")
-            self._start_state(incremental)
-            holds_out = self.early_stopping and validation is None and self.solver != "lbfgs"
-            problem = Problem(self, X, y, targets, fresh=fresh, holds_out=holds_out)
-            if validation is not None:
-                problem.validation = Validation(
-                    plain_data(self, X_val, val_targets), None, val_targets
-                )
-            if self.solver == "lbfgs":
-                lbfgs.train(problem)
-            else:
-                epochs.train(problem, incremental)
-            self.__dict__.update(problem.weights.copies())
+        data = call.read(*rows, totals)
+        if validation is not None:
+            refuse_untransformed(self, rows[0], validation[0])
+            data = call.with_validation(data, *validation)
+        watchers = Watchers(call, callback, rows, validation)
+        hooks = Hooks(call.score_hook(rows, validation), watchers.after_epoch)
+        with call.rewinding():
+            result = train(Setup(call.settings, data, call.state), hooks)
+            watchers.after_fit(result)
+        call.finish(result)
+        if result.interrupt is not None:
+            raise result.interrupt
         return self
 
-    def _starts_afresh(self, incremental: bool) -> bool:
-        """Say whether this call starts from new weights, and if so forget the last fit."""
-        self._check_combinations(incremental)
-        fresh = not (self.__sklearn_is_fitted__() and (incremental or self.warm_start))
-        if fresh:
-            for name in LEARNED & vars(self).keys():
-                delattr(self, name)
-        elif (self.preprocess is not None) != ("preprocess_" in vars(self)):
-            raise ValueError(
-                "preprocess cannot be added to a fitted model, or taken from it. To start "
-                "afresh, call fit without warm_start."
-            )
-        self.t_ = getattr(self, "t_", 0)  # the weights may have been set by hand
-        return fresh
+    def hidden_activations(self, X: Any, layer: int = -1) -> Array:
+        """Return a hidden layer's outputs, as prediction sees them.
 
-    def _start_state(self, incremental: bool) -> None:
-        old = vars(self).get("_training")
-        if old is None or not incremental:
-            self._training = new_state(self, old["steps"] if old else 0)
-        elif old["rng"] is None:
-            raise ValueError("The training state is damaged: it has no rng. Call fit.")
-        elif old["solver"] != self.solver:
-            self._training = {**old, "solver": self.solver, "updates": 0, "solver_slots": []}
-        else:
-            self._training = dict(old)
+        Parameters
+        ----------
+        X : array-like, sparse matrix or image stack
+            As in `predict`.
+        layer : int, default=-1
+            Which hidden layer: 0 is the first, and -1 the last.
 
-    def _run(self, X: Any, output: str) -> Array:
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        return predict(self._network(), prediction_data(self, X), output)
-
-    def _network(self) -> Network:
-        """The fitted arrays as they stand, checked."""
-        network = network_of(self.__dict__, self)
-        if len(self.intercepts_[-1]) != self.n_outputs_:
-            raise ValueError(
-                f"coefs_ give {len(self.intercepts_[-1])} outputs, but n_outputs_ is "
-                f"{self.n_outputs_}."
-            )
-        return network
+        Returns
+        -------
+        ndarray of shape (n_samples, n_units)
+        """
+        require_fitted(self)
+        layers = range(len(self.coefs_) - 1)
+        Rule(
+            f"an index among the model's {len(layers)} hidden layers",
+            lambda i: isinstance(i, Integral) and -len(layers) <= int(i) < len(layers),
+        ).check(layer, "layer", "hidden_activations")
+        return run(self, X, "logits", depth=layers[layer] + 1)
 
     def fold_batch_norm(self) -> Self:
         """Return an equivalent model without BatchNorm, whose `coefs_` tell the whole story.
@@ -175,23 +193,59 @@ class BaseMLP(Parameters):
         model : estimator
             A fitted copy with ``batch_norm=False``.
         """
-        check_is_fitted(self)
-        self._network()  # checks the shapes
-        plain = copy.deepcopy(self).set_params(batch_norm=False)
-        plain.coefs_, plain.intercepts_ = list(plain.coefs_), list(plain.intercepts_)
+        plain = self._fitted_copy().set_params(batch_norm=False)
         norms = [vars(plain).pop(name, ()) for name in NORMS]
         for i, (scale, offset, mean, variance) in enumerate(zip(*norms, strict=True)):
             gain = scale / np.sqrt(np.asarray(variance, np.float64) + BATCH_NORM_EPS)
             centred = np.asarray(plain.intercepts_[i], np.float64) - mean
-            plain.coefs_[i] = (plain.coefs_[i] * gain).astype(np.float32)
-            plain.intercepts_[i] = (centred * gain + offset).astype(np.float32)
-        if norms[0] and "_training" in vars(plain):  # the solver's state was for the old weights
-            plain._training |= {"updates": 0, "solver_slots": []}
+            is_folded = i == 0 and "X" in getattr(self, "standardized_", ())
+            dtype = np.float64 if is_folded else np.float32
+            plain.coefs_[i] = (plain.coefs_[i] * gain).astype(dtype)
+            plain.intercepts_[i] = (centred * gain + offset).astype(dtype)
+        if norms[0]:
+            plain._forget_solver_state()
         return plain
 
+    def _fitted_copy(self) -> Self:
+        require_fitted(self)
+        network_of(self, np.float32)  # checks the shapes
+        twin = copy.deepcopy(self)
+        twin.coefs_, twin.intercepts_ = list(twin.coefs_), list(twin.intercepts_)
+        return twin
+
+    def _forget_solver_state(self) -> None:
+        """It was for other weights."""
+        if "_training" in vars(self):
+            self._training |= {"updates": 0, "solver_slots": []}
+
+    @staticmethod
+    def _upgrade(state: dict[str, Any], format: int) -> None:
+        state["standardize"] = False
+        if isinstance(state.get("_training"), dict):
+            state["_training"] = state["_training"] | {"frozen_layers": 0}
+            state |= {"standardized_": (), "_scaling": {}}
+        if "best_validation_score_" in state:
+            best, scores = state["best_validation_score_"], state["validation_scores_"] or []
+            last_call = scores[-state["n_iter_"] :]
+            state["best_epoch_"] = last_call.index(best) + 1 if best in last_call else None
+        state.pop("_class_weights", None)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Refuse a model with parts missing. The arrays' shapes are checked at each use."""
         super().__setstate__(state)
-        check_stored(self)
+        attributes = vars(self)
+        needed: list[str] = []
+        if "_training" in attributes and attributes.keys() & {"coefs_", "intercepts_"}:
+            needed += _ALWAYS_FITTED
+        if attributes.keys() & NORMS:
+            needed += NORMS
+        if missing := [name for name in needed if name not in attributes]:
+            raise damaged(type(self), f"it has no {missing[0]}")
+        if "_training" in attributes:
+            stored = self._training if isinstance(self._training, dict) else {}
+            for name, rule in STORED_RULES.items():
+                if name not in stored or not rule.accepts(stored[name]):
+                    raise damaged(type(self), f"its training state's {name} must be {rule.wanted}")
 
     def __sklearn_is_fitted__(self) -> bool:
         return "coefs_" in self.__dict__
@@ -199,5 +253,5 @@ class BaseMLP(Parameters):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.non_deterministic = self.solver == "hogwild"
+        tags.non_deterministic = self._solver_class().lock_free
         return tags

@@ -6,23 +6,31 @@ import numpy as np
 from scipy import sparse
 from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 
-from fastnn._arrays import Array
+from fastnn._arrays import Array, check_weights
+from fastnn._estimator import in_configured_interface
 from fastnn._rules import NONE, Rule, one_of, real
-from fastnn.mlp.base import BaseMLP, takes_batches
-from fastnn.mlp.docstrings import with_shared_sections
-from fastnn.mlp.parameters import RULES
-from fastnn.mlp.targets import (
+from fastnn.mlp._data.scaling import Scaling
+from fastnn.mlp._data.targets import (
+    ClassEncoder,
+    ClassTotals,
     Targets,
     check_targets,
-    check_weights,
     class_weights,
     find_classes,
-    renumber,
     sorted_classes,
 )
+from fastnn.mlp._training.state import scaling_of
+from fastnn.mlp.base import BaseMLP, takes_batches
+from fastnn.mlp.docstrings import with_shared_sections
+from fastnn.mlp.fitted import run
+from fastnn.mlp.fitting import FitCall
+from fastnn.mlp.losses import Loss, SoftmaxLog, loss_with_link
+from fastnn.mlp.parameters import RULES
+from fastnn.mlp.settings import settings_of
+from fastnn.mlp.weights import Arrays, initialize
 
 _WEIGHTS_BY_CLASS = Rule(
     "a dict of weights that are not negative",
@@ -97,6 +105,10 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         preprocess: Any = None,
         progress: bool | str = "auto",
         class_weight: Any = None,
+        standardize: bool | str = "auto",
+        scoring: Any = None,
+        weight_decay: float = 0.0,
+        frozen_layers: int = 0,
     ) -> None:
         self._keep_arguments(locals())
 
@@ -120,26 +132,29 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
                 "partial_fit does not support class_weight='balanced', which needs all of y. Pass "
                 "a dict from sklearn.utils.class_weight.compute_class_weight."
             )
+        totals = None
         if not (self.__sklearn_is_fitted__() and hasattr(self, "classes_")):
             if classes is None:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
-            classes = sorted_classes(classes)
+            totals = ClassTotals(sorted_classes(classes))
         elif not (
             classes is None
             or np.array_equal(classes, self.classes_)
             or np.array_equal(sorted_classes(classes), self.classes_)
         ):
             raise ValueError(f"classes={classes!r} is not the same as before: {self.classes_!r}.")
-        return self._fit(X, y, sample_weight, None, incremental=True, classes=classes)
+        return self._fit(FitCall(self, incremental=True), (X, y, sample_weight), totals=totals)
 
     def predict(self, X: Any) -> Array:
         """Return each row's most probable class, or for multilabel targets a 0/1 matrix."""
         if getattr(self, "out_activation_", None) == "softmax":
-            numbers = self._run(X, "argmax")
+            numbers = run(self, X, "argmax")
         else:
-            numbers = (self._run(X, "logits") > 0).astype(int)
+            numbers = (run(self, X, "logits") > 0).astype(int)
             if self.n_outputs_ > 1:
-                return sparse.csr_matrix(numbers) if self._sparse_targets else numbers
+                if not self._sparse_targets:
+                    return numbers
+                return in_configured_interface(sparse.csr_matrix(numbers))
             numbers = numbers[:, 0]
         count = len(self.classes_)
         if count != self.n_outputs_ and (self.n_outputs_, count) != (1, 2):
@@ -148,55 +163,99 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each class in `classes_`, of shape (n_samples, n_classes)."""
-        return self._run(X, "pairs" if getattr(self, "n_outputs_", None) == 1 else "linked")
+        return run(self, X, "pairs" if getattr(self, "n_outputs_", None) == 1 else "linked")
 
     def predict_log_proba(self, X: Any) -> Array:
         """Return the log of `predict_proba`, computed from the logits so that it stays finite."""
-        logits = self._run(X, "logits")
+        logits = run(self, X, "logits")
         if self.n_outputs_ == 1:
             logits = np.hstack([np.zeros_like(logits), logits])
         elif self.out_activation_ == "logistic":
             return log_expit(logits)
         return log_softmax(logits, axis=1)
 
-    def _learn_targets(self, y: Any, sample_weight: Any, fresh: bool, **options: Any) -> Targets:
-        found, numbers = find_classes(check_targets(y, self, numeric=False))
-        multilabel = numbers.ndim == 2
-        if fresh or not hasattr(self, "classes_"):  # the weights may have been set by hand
-            self.classes_ = (
-                found if multilabel or not options["incremental"] else options["classes"]
-            )
-            softmax = len(self.classes_) > 2 and not multilabel
-            self.n_outputs_ = len(self.classes_) if softmax or multilabel else 1
-            self.out_activation_ = "softmax" if softmax else "logistic"
-            self._sparse_targets = sparse.issparse(y)
-        elif not options["incremental"] and not np.array_equal(found, np.unique(self.classes_)):
-            raise ValueError(
-                f"warm_start needs the classes of the last fit, {self.classes_}, but y has {found}."
-            )
-        numbers = self._known_numbers(found, numbers)
-        weights = check_weights(sample_weight, len(numbers))
-        self._class_weights = class_weights(self.class_weight, self.classes_, numbers, weights)
-        return self._targets(numbers, weights)
+    def with_classes(self, classes: Any) -> Self:
+        """Return a fitted copy for another set of classes, to be trained on.
 
-    def _validation_targets(self, y: Any, sample_weight: Any) -> Targets:
-        numbers = self._known_numbers(*find_classes(check_targets(y, self, numeric=False)))
-        return self._targets(numbers, check_weights(sample_weight, len(numbers)))
+        The hidden layers stay. Known classes keep their output weights, and new ones get fresh
+        ones. Carry on with `partial_fit`, or with `fit` and `warm_start`.
 
-    def _known_numbers(self, found: Array, numbers: Array) -> Array:
+        Parameters
+        ----------
+        classes : array-like
+            Two or more labels. For a multilabel model, the numbers of its new columns.
+
+        Returns
+        -------
+        model : MLPClassifier
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> mlp = MLPClassifier().partial_fit(X[:100], y[:100], classes=[0, 1])
+        >>> mlp.with_classes([0, 1, 2]).partial_fit(X, y).predict_proba(X).shape
+        (150, 3)
+        """
+        model, classes = self._fitted_copy(), sorted_classes(classes)
         multilabel = self.out_activation_ == "logistic" and self.n_outputs_ > 1
-        if numbers.shape[1:] != ((self.n_outputs_,) if multilabel else ()):
-            wanted = f"{self.n_outputs_} label columns" if multilabel else "one class a row"
-            raise ValueError(f"y has shape {numbers.shape}, but the model takes {wanted}.")
-        return numbers if multilabel else renumber(numbers, found, self.classes_)
+        if len(classes) < 2 or (multilabel and classes.tolist() != list(range(len(classes)))):
+            wanted = "the columns 0, 1, ..." if multilabel else "at least two classes"
+            raise ValueError(f"with_classes needs {wanted}, got {classes}.")
+        old = np.vstack([model.coefs_[-1], model.intercepts_[-1]])  # a column for each output
+        if self.n_outputs_ == 1:  # a lone logit is the second class's, less the first's
+            old = np.hstack([np.zeros_like(old), old])
+        new = self._fresh_outputs(len(classes)).astype(old.dtype)
+        known = {label: i for i, label in enumerate(np.asarray(self.classes_).tolist())}
+        for i, label in enumerate(classes.tolist()):
+            if label in known:
+                new[:, i] = old[:, known[label]]
+        model._set_classes(classes, multilabel)
+        if model.n_outputs_ == 1:
+            new = new[:, 1:] - new[:, :1]
+        model.coefs_[-1], model.intercepts_[-1] = new[:-1].copy(), new[-1].copy()
+        model._forget_solver_state()
+        return model
 
-    def _targets(self, numbers: Array, weights: Array | None) -> Targets:
-        if self._class_weights is not None:
-            by_row = self._class_weights[numbers]
-            weights = check_weights(by_row if weights is None else by_row * weights, len(numbers))
-        if self.n_outputs_ == 1:
-            numbers = numbers.astype(np.float32)[:, None]
-        return Targets(numbers, weights)
+    def _fresh_outputs(self, count: int) -> Array:
+        """Initial weights of the output layer, with its biases as a last row."""
+        self._check_parameters()
+        inputs, settings = len(self.coefs_[-1]), settings_of(vars(self), self._loss(), False)
+        arrays: Arrays = {"coefs_": [np.empty((inputs, count))], "intercepts_": [np.zeros(count)]}
+        initialize(arrays, settings, check_random_state(self.random_state))
+        if len(self.coefs_) == 1:  # it is the first layer too
+            arrays = (scaling_of(vars(self)) or Scaling()).folded(arrays)
+        return np.vstack(arrays["coefs_"] + arrays["intercepts_"])
+
+    def _set_classes(self, classes: Array, multilabel: bool) -> None:
+        softmax = len(classes) > 2 and not multilabel
+        self.classes_, self.out_activation_ = classes, "softmax" if softmax else "logistic"
+        self.n_outputs_ = len(classes) if softmax or multilabel else 1
+
+    def _loss(self) -> Loss:
+        return SoftmaxLog()
+
+    def _learn_targets(
+        self, y: Any, sample_weight: Any, totals: ClassTotals | None
+    ) -> tuple[ClassEncoder, Targets]:
+        found, numbers = find_classes(check_targets(y, self, numeric=False))
+        if not hasattr(self, "classes_"):
+            multilabel = numbers.ndim == 2
+            self._set_classes(found if multilabel or totals is None else totals.classes, multilabel)
+            self._sparse_targets = sparse.issparse(y)
+        encoder = ClassEncoder(loss_with_link(self.out_activation_), self.n_outputs_, self.classes_)
+        numbers = encoder.numbers(found, numbers)
+        weights = check_weights(sample_weight, len(numbers))
+        counted = numbers, weights
+        if totals is not None and totals.weights is not None and numbers.ndim == 1:
+            counted = (
+                encoder.numbers(totals.classes, np.arange(len(totals.classes))),
+                totals.weights,
+            )
+        encoder = encoder._replace(
+            class_weights=class_weights(self.class_weight, self.classes_, *counted)
+        )
+        return encoder, encoder.targets(numbers, weights)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

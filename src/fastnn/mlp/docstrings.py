@@ -1,17 +1,20 @@
 """The parts of the docstring that both MLPs have."""
 
+from collections.abc import Mapping
 from typing import TypeVar
+
+from fastnn.mlp._solvers import SOLVERS
+from fastnn.mlp.activations import ACTIVATIONS
+from fastnn.mlp.losses import REGRESSION_LOSSES
 
 T = TypeVar("T", bound=type)
 
 PARAMETERS = """hidden_layer_sizes : int or sequence of int, default=(100,)
         The units in each hidden layer.
     activation : str, default="relu"
-        "relu", "identity", "logistic", "tanh", "leaky_relu" (slope 0.01), "gelu" or "silu".
-    solver : {"adam", "sgd", "lbfgs", "hogwild", "natural"}, default="adam"
-        "hogwild" is lock-free parallel SGD for sparse input. It ignores `momentum`, and is the
-        one solver whose bits vary from run to run. "natural" is Kronecker-factored natural
-        gradient.
+        {activations}.
+    solver : str, default="adam"
+        {solvers}
     alpha : float, default=1e-4
         The L2 penalty on `coefs_`, which is divided by the batch's size (or total weight).
     batch_size : int, "auto" or "full", default="auto"
@@ -74,10 +77,25 @@ PARAMETERS = """hidden_layer_sizes : int or sequence of int, default=(100,)
         data, and in prediction. It gets images flattened, unless it takes stacks as
         `MeanSubtractor` does.
     progress : "auto" or bool, default="auto"
-        A progress bar. "auto" shows it in a terminal or notebook once a fit has run for 2 s."""
+        A progress bar. "auto" shows it in a terminal or notebook once a fit has run for 2 s.
+    standardize : "auto" or bool, default="auto"
+        Whether to train on standardised X and regression targets. Sparse X, and y under a log
+        link, are scaled but not centred. "auto" does so for X if a column's root mean square is
+        above 20, and for y if a target's is above 20 or its deviation is below 0.05. It is decided
+        on a model's first call, from the training rows, after `preprocess`.
+    scoring : str, callable or None, default=None
+        What fills `validation_scores_` and picks the epoch: "loss" (negated, so that more is
+        better), or a scikit-learn scorer or its name. None is the estimator's `score`.
+    weight_decay : float, default=0.0
+        Each step shrinks `coefs_` by this times the learning rate, as AdamW does. Not for "lbfgs".
+    frozen_layers : int, default=0
+        So many first layers stay as they are, with their BatchNorm, and cost no backward pass."""
 
 ATTRIBUTES = """coefs_, intercepts_ : list of ndarray
-        Each layer's float32 weights and biases. Changes to them take effect.
+        Each layer's weights and biases, from raw X to raw y. Changes to them take effect. They are
+        float32, but for a first or last layer that `standardize` has been folded into.
+    standardized_ : tuple of str
+        What training standardises: "X", "y", both or neither. Losses are then in those units.
     bn_scales_, bn_offsets_, bn_means_, bn_variances_ : list of ndarray
         BatchNorm's parameters and running statistics, with `batch_norm`.
     loss_, best_loss_ : float
@@ -87,9 +105,9 @@ ATTRIBUTES = """coefs_, intercepts_ : list of ndarray
     validation_loss_curve_ : list of float
         The validation loss of each epoch, without L2, if there is a validation set.
     validation_scores_ : list of float or None
-        The validation score of each epoch, with `early_stopping`.
-    best_validation_score_ : float or None
-        The score of the epoch that `early_stopping` kept.
+        The validation score of each epoch, with `early_stopping` or `scoring`.
+    best_epoch_, best_validation_score_ : int, float or None
+        The epoch of the last call that `early_stopping` kept, counted from 1, and its score.
     learning_rate_init_ : float
         The initial rate used.
     preprocess_ : transformer
@@ -106,5 +124,16 @@ ATTRIBUTES = """coefs_, intercepts_ : list of ndarray
 
 def with_shared_sections(estimator: T) -> T:
     if estimator.__doc__:  # not under python -OO
-        estimator.__doc__ = estimator.__doc__.format(parameters=PARAMETERS, attributes=ATTRIBUTES)
+        activations = ", ".join(f'"{name}"' for name in ACTIVATIONS)
+        estimator.__doc__ = estimator.__doc__.format(
+            parameters=PARAMETERS.format(activations=activations, solvers=_listed(SOLVERS)),
+            attributes=ATTRIBUTES,
+            losses=_listed(REGRESSION_LOSSES),
+        )
     return estimator
+
+
+def _listed(records: Mapping[str, type]) -> str:
+    """A line for each, from the first line of its own docstring."""
+    lines = [f'- "{name}": {str(kind.__doc__).splitlines()[0]}' for name, kind in records.items()]
+    return "\n        ".join(lines)

@@ -6,16 +6,17 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from fastnn._arrays import Array
-from fastnn._core.nn.prediction import predict
 from fastnn._rules import one_of
+from fastnn.mlp._data.targets import ClassTotals, NumberEncoder, Targets
 from fastnn.mlp.base import BaseMLP, takes_batches
 from fastnn.mlp.docstrings import with_shared_sections
-from fastnn.mlp.inputs import check_inputs, divisor_of, plain_data
+from fastnn.mlp.fitted import check_inputs, input_format, require_fitted, run, run_on_table
+from fastnn.mlp.fitting import FitCall
+from fastnn.mlp.losses import REGRESSION_LOSSES, Loss, Quantile, uncrossing
 from fastnn.mlp.parameters import RULES
-from fastnn.mlp.targets import Targets, check_targets, check_weights, finite_floats
+from fastnn.preprocessing._protocol import Transformer, affine_of
 
 
 @with_shared_sections
@@ -24,14 +25,22 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
     Parameters
     ----------
-    loss : {{"squared_error", "absolute_error", "poisson"}}, default="squared_error"
-        "absolute_error" fits the median. "poisson" predicts through an exponential, for targets
-        that are not negative.
+    loss : str, default="squared_error"
+        {losses}
     {parameters}
+    quantile : float or sequence of float, default=0.5
+        The level in (0, 1) that loss="quantile" fits. With a list of them, for one target,
+        `predict` has a column for each, and they never cross.
+    huber_delta : float, default=1.0
+        In y's units, or where y is standardised in its standard deviations, wild values aside.
+    tweedie_power : float, default=1.5
+        1 is Poisson's and 2 is gamma's. No distribution has one between 0 and 1.
 
     Attributes
     ----------
     {attributes}
+    quantiles_ : float or ndarray
+        The levels that loss="quantile" fitted.
 
     Examples
     --------
@@ -42,7 +51,13 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     [-1.0]
     """
 
-    _rules = RULES | {"loss": one_of("squared_error", "absolute_error", "poisson")}
+    _rules = (
+        RULES
+        | {"loss": one_of(*REGRESSION_LOSSES)}
+        | dict(loss.parameter for loss in REGRESSION_LOSSES.values() if loss.parameter)
+    )
+    loss: str
+    quantiles_: Any
 
     def __init__(
         self,
@@ -80,6 +95,13 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         augment: Any = None,
         preprocess: Any = None,
         progress: bool | str = "auto",
+        standardize: bool | str = "auto",
+        scoring: Any = None,
+        weight_decay: float = 0.0,
+        frozen_layers: int = 0,
+        quantile: Any = 0.5,
+        huber_delta: float = 1.0,
+        tweedie_power: float = 1.5,
     ) -> None:
         self._keep_arguments(locals())
 
@@ -96,16 +118,27 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         -------
         self
         """
-        return self._fit(X, y, sample_weight, None, incremental=True)
+        return self._fit(FitCall(self, incremental=True), (X, y, sample_weight))
 
     def predict(self, X: Any) -> Array:
         """Return the predictions, of shape (n_samples,) or (n_samples, n_outputs)."""
-        return _without_lone_output(self._run(X, "linked"))
+        outputs = run(self, X, "linked")
+        if self._has_levels():
+            return np.take_along_axis(outputs, uncrossing(outputs, self.quantiles_), axis=1)
+        return _without_lone_output(outputs)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R², or after loss="quantile" D² of the pinball loss, averaged over the outputs."""
+        if not hasattr(self, "quantiles_"):
+            return super().score(X, y, sample_weight)
+        loss = Quantile(self.quantiles_)
+        truth, weights = NumberEncoder(loss, self.n_outputs_)(y, sample_weight)
+        return loss.score(truth, run(self, X, "linked"), weights).value
 
     def input_gradient(self, X: Any) -> Array:
         """Return the exact derivative of `predict` with respect to X.
 
-        Give it to an optimiser as the Jacobian: float32 defeats default finite differences.
+        An optimiser that gets it as the Jacobian needs no finite differences.
 
         Parameters
         ----------
@@ -118,49 +151,56 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         gradient : ndarray
             Of X's shape, or with several outputs of shape (n_samples, n_outputs, ...).
         """
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        X = check_inputs(self, X, reset=False)
+        require_fitted(self)
+        X, inputs = check_inputs(self, X), input_format(self)
         X = X.toarray() if sparse.issparse(X) else X  # the result is as large
-        if self.augment is not None and self.augment._centre(X) is not X:
+        if inputs.centred(X) is not X:
             raise ValueError("input_gradient cannot differentiate through the crop in augment.")
-        gradient = predict(self._network(), plain_data(self, X), "input_gradient")
-        if "preprocess_" in self.__dict__:
-            gradient = _before(self.preprocess_, gradient)
-        if (divisor := divisor_of(self, X)) != 1:
+        table = inputs.table(X)
+        gradient = run_on_table(self, *table, "input_gradient")
+        if inputs.preprocess is not None:
+            gradient = _before(inputs.preprocess, gradient)
+        if (divisor := inputs.divisor(X)) != 1:
             gradient /= divisor
-        return _without_lone_output(gradient.reshape(*gradient.shape[:2], *np.shape(X)[1:]))
+        if self._has_levels():
+            order = uncrossing(run_on_table(self, *table, "linked"), self.quantiles_)
+            gradient = np.take_along_axis(gradient, order[:, :, None], axis=1)
+        gradient = gradient.reshape(*gradient.shape[:2], *np.shape(X)[1:])
+        return gradient if self._has_levels() else _without_lone_output(gradient)
 
-    def _learn_targets(self, y: Any, sample_weight: Any, fresh: bool, **options: Any) -> Targets:
-        activation = "exp" if self.loss == "poisson" else "identity"
-        if fresh:
-            self.out_activation_, self.n_outputs_ = activation, 0
-        elif activation != self.out_activation_:
+    def _has_levels(self) -> bool:
+        """Whether the outputs are several quantiles of one target."""
+        return isinstance(vars(self).get("quantiles_"), np.ndarray)
+
+    def _loss(self) -> Loss:
+        kind = REGRESSION_LOSSES[self.loss]
+        return kind(kind.parameter and getattr(self, kind.parameter[0]))
+
+    def _learn_targets(
+        self, y: Any, sample_weight: Any, totals: ClassTotals | None
+    ) -> tuple[NumberEncoder, Targets]:
+        loss = self._loss()
+        if loss.link != getattr(self, "out_activation_", loss.link):
             raise ValueError(f"loss={self.loss!r} cannot carry on from a fit with another link.")
-        return self._validation_targets(y, sample_weight)
-
-    def _validation_targets(self, y: Any, sample_weight: Any) -> Targets:
-        y = check_targets(y, self, numeric=True)
-        values = finite_floats(y, "y").reshape(len(y), -1)
-        self.n_outputs_ = self.n_outputs_ or values.shape[1]
-        if values.shape[1] != self.n_outputs_:
-            raise ValueError(
-                f"y has {values.shape[1]} outputs, but the model has {self.n_outputs_}."
+        targets = NumberEncoder(loss, getattr(self, "n_outputs_", 0))(y, sample_weight)
+        self.out_activation_, self.n_outputs_ = loss.link, targets.values.shape[1]
+        self.__dict__.pop("quantiles_", None)
+        if isinstance(loss, Quantile):
+            self.quantiles_ = (
+                np.array(loss.value, float) if np.ndim(loss.value) else float(loss.value)
             )
-        if self.loss == "poisson" and values.min() < 0:
-            raise ValueError("loss='poisson' needs y that is not negative.")
-        return Targets(values, check_weights(sample_weight, len(values)))
+        return NumberEncoder(loss, self.n_outputs_), targets
 
 
 def _before(transformer: Any, gradient: Array) -> Array:
     """From the gradient at a transformer's output to that at its input."""
-    form = transformer._affine() if hasattr(transformer, "_affine") else None
+    form = affine_of(transformer) if isinstance(transformer, Transformer) else None
     if form is None or form.bounds[2] == np.inf:
         raise ValueError(f"input_gradient cannot differentiate through preprocess={transformer}.")
     rows = gradient.reshape(-1, gradient.shape[-1])
     rows = (rows if form.rotation is None else rows @ form.rotation.T) * form.scale
     rows = rows if form.matrix is None else rows @ form.matrix.T
-    return rows.astype(np.float32).reshape(*gradient.shape[:2], -1)
+    return rows.astype(gradient.dtype).reshape(*gradient.shape[:2], -1)
 
 
 def _without_lone_output(values: Array) -> Array:

@@ -1,27 +1,29 @@
 """The working copy of a model's arrays, and their initial values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from fastnn import init
-from fastnn._arrays import Floats, require_memory
+from fastnn._arrays import Array, Floats, require_memory
 from fastnn._core.nn.network import Network, stride_for
 from fastnn._core.runtime.buffers import empty_floats
-from fastnn.mlp.parameters import Parameters
+from fastnn.mlp.settings import Settings
 
-Arrays = dict[str, list[Floats]]  # by attribute name, then by layer
+Arrays = dict[str, list[Array]]  # by attribute name, then by layer
 
 NORMS = ("bn_scales_", "bn_offsets_", "bn_means_", "bn_variances_")
 TRAINED = ("coefs_", "intercepts_", *NORMS[:2])
+ARRAYS = ("coefs_", "intercepts_", *NORMS)
 
 
 class Weights:
     """One padded buffer. Slot 0 holds the model; further slots, of the same layout, a solver's."""
 
     def __init__(self, units: Sequence[int], batch_norm: bool, n_slots: int) -> None:
+        self.units = units
         shapes: dict[str, list[tuple[int, ...]]] = {
             "coefs_": list(pairwise(units)),
             "intercepts_": [(n,) for n in units[1:]],
@@ -55,15 +57,28 @@ class Weights:
             if name in names
         }
 
-    def network(self, model: Parameters) -> Network:
-        return network_of(self.arrays, model, model._dropout_rates)
+    def coefs_from(self, layer: int) -> slice:
+        """Where in a slot the `coefs_` of this layer and the later ones lie."""
+        return slice(self._places["coefs_"][layer][1], self.coefs_size)
+
+    def network(self, settings: Settings) -> Network:
+        return Network(
+            self.arrays["coefs_"],
+            self.arrays["intercepts_"],
+            norms_of(self.arrays),
+            settings.activation.name,
+            settings.loss.kernel,
+            settings.loss.kernel_parameters(self.units[-1]),
+            settings.dropout_rates,
+            settings.frozen_layers,
+        )
 
     def copies(self) -> Arrays:
         """The model's arrays, unpadded, to keep."""
         return {name: [_unpadded(view) for view in views] for name, views in self.arrays.items()}
 
-    def penalty(self, alpha: float) -> float:
-        coefs = self.slots[0, : self.coefs_size]
+    def penalty(self, alpha: float, frozen_layers: int) -> float:
+        coefs = self.slots[0, self.coefs_from(frozen_layers)]
         return 0.5 * alpha * float(np.einsum("i,i", coefs, coefs, dtype=np.float64))
 
 
@@ -73,21 +88,13 @@ def _unpadded(view: Floats) -> Floats:
     return array
 
 
-def network_of(arrays: Arrays, model: Parameters, dropout: Sequence[float] = ()) -> Network:
-    norms = [arrays.get(name, ()) for name in NORMS] if "bn_scales_" in arrays else []
-    return Network(
-        arrays["coefs_"],
-        arrays["intercepts_"],
-        norms,
-        model.activation,
-        model._loss_name,
-        None,
-        dropout,
-    )
+def norms_of(arrays: Mapping[str, Any]) -> list[Any]:
+    """BatchNorm's arrays, as `Network` takes them."""
+    return [arrays.get(name, ()) for name in NORMS] if "bn_scales_" in arrays else []
 
 
-def load(views: Arrays, stored: dict[str, Any]) -> None:
-    """Copy in arrays that the user may have changed."""
+def check_shapes(views: Arrays, stored: Mapping[str, Any]) -> None:
+    """Of arrays that the user may have changed."""
     for name, group in views.items():
         shapes, found = [view.shape for view in group], [np.shape(a) for a in stored.get(name, ())]
         if found != shapes:
@@ -95,15 +102,20 @@ def load(views: Arrays, stored: dict[str, Any]) -> None:
                 f"{name} has shapes {found}, but the data, hidden_layer_sizes and batch_norm call "
                 f"for {shapes}. To start afresh, call fit without warm_start."
             )
+
+
+def load(views: Arrays, stored: Mapping[str, Any]) -> None:
+    check_shapes(views, stored)
+    for name, group in views.items():
         for view, array in zip(group, stored[name], strict=True):
             view[...] = array
 
 
-def initialize(arrays: Arrays, model: Parameters, rng: np.random.RandomState) -> None:
-    draw = getattr(init, model.init) if isinstance(model.init, str) else model.init
+def initialize(arrays: Arrays, settings: Settings, rng: np.random.RandomState) -> None:
+    draw = getattr(init, settings.init) if isinstance(settings.init, str) else settings.init
     for coefs, intercepts in zip(arrays["coefs_"], arrays["intercepts_"], strict=True):
         if draw is None:  # scikit-learn's draws, in its order
-            bound = ((2 if model.activation == "logistic" else 6) / sum(coefs.shape)) ** 0.5
+            bound = (settings.activation.init_gain / sum(coefs.shape)) ** 0.5
             for rows in (*_bands(coefs), intercepts):
                 rows[...] = rng.uniform(-bound, bound, rows.shape)
         else:
@@ -114,8 +126,8 @@ def initialize(arrays: Arrays, model: Parameters, rng: np.random.RandomState) ->
                     f"got shape {np.shape(drawn)}."
                 )
             coefs[...] = drawn
-        if model.bias_init is not None:
-            intercepts.fill(model.bias_init)
+        if settings.bias_init is not None:
+            intercepts.fill(settings.bias_init)
     for ones in arrays.get("bn_scales_", []) + arrays.get("bn_variances_", []):
         ones.fill(1)
 

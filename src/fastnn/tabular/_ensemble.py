@@ -10,16 +10,15 @@ from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin, cl
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._arrays import Array
+from fastnn._arrays import Array, check_weights
 from fastnn._core.runtime.parallel_map import parallel_map
-from fastnn._estimator import Estimator
+from fastnn._estimator import Estimator, check_parameters
 from fastnn._rules import RANDOM_STATE, Rule, integer, sequence_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
-from fastnn.mlp.inputs import check_rows
-from fastnn.mlp.targets import (
+from fastnn.mlp._data.targets import (
     Targets,
+    check_rows,
     check_targets,
-    check_weights,
     find_classes,
     finite_floats,
     weights_by_label,
@@ -105,7 +104,7 @@ class Ensemble(MetaEstimatorMixin, Estimator):
 
     def _network(self, candidate: dict[str, Any], n_rows: int, rng: Any) -> Any:
         network = clone(self.estimator).set_params(**candidate, random_state=rng.randint(2**31))
-        network._check_parameters()
+        check_parameters(network)
         if network.batch_size == "auto":
             network.batch_size = min(max(n_rows // STEPS, SMALLEST_BATCH), LARGEST_BATCH)
             # Past the largest batch, the steps in all grow with the square root of the rows.
@@ -177,9 +176,6 @@ def _train(network: Any, data: Rows) -> Any:
     if not isinstance(network.batch_size, str):
         network.batch_size = min(network.batch_size, len(data.y))
     network.fit(*data)
-    runs_all = network.learning_rate == "cosine" and not network.early_stopping
-    if runs_all and network.solver != "lbfgs" and network.n_iter_ < network.max_iter:
-        raise KeyboardInterrupt  # the network took it, and kept what it had
     return network
 
 

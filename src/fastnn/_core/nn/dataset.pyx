@@ -67,7 +67,10 @@ cdef class Dataset:
         return rows
 
     cdef refuse_values(self, str dtype="float32"):
-        raise ValueError(f"Input X contains NaN, infinity or a value too large for {dtype}.")
+        raise ValueError(
+            f"Input X contains NaN, infinity or a value too large for {dtype}. For a table with "
+            "missing values, use fastnn.tabular_pipeline."
+        )
 
 
 cdef struct CopyJob:

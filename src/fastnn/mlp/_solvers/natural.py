@@ -5,19 +5,23 @@ inputs, and those of its deltas when the targets are drawn from the model's own 
 """
 
 import math
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
-from scipy.special import expit, softmax
 
 from fastnn._arrays import Array, Floats
 from fastnn._blas import each, one_blas_thread
 from fastnn._core.gemm.gemm import matmul
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.elementwise import momentum_step
-from fastnn.mlp.solvers import Solver, Sums
+from fastnn._core.nn.training import BLOCK_ROWS, plan_batches
+from fastnn.mlp._data.targets import Targets
+from fastnn.mlp._solvers.base import LossSums, Solver
+from fastnn.mlp.losses import Loss
+from fastnn.mlp.settings import Settings
 from fastnn.mlp.weights import NORMS, Arrays
 
 DAMPING = 1e-3
@@ -25,7 +29,6 @@ RIDGE = 1e-3  # the share by which a factor's diagonal grows, so that float32 ca
 BOUND = 1e-3  # on a step's squared length under the Fisher matrix, before momentum
 REACH = 0.01  # and on a regressor's step, as a share of the length of its coefs_
 WIDEST = 1024  # a wider factor keeps only its diagonal
-SAMPLE_ROWS = 512  # the most that the trainer keeps in one block
 MEASURE_EVERY = 16  # steps
 INVERT_EVERY = 64
 LEAST_SHARE = 0.2  # of a new sample in the running moments
@@ -34,16 +37,37 @@ VELOCITY, DIRECTION, GRADIENT = 1, 2, 3  # slots
 
 
 class Natural(Solver):
-    n_states = 1
+    """Kronecker-factored natural gradient, with `momentum`."""
+
+    name = "natural"
+    refuses: ClassVar = {"input_l1": "needs a smooth loss"}
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.gradient, self.direction = map(self.weights.views, (GRADIENT, DIRECTION))
+        self.first = self.settings.frozen_layers  # every list here starts at this layer
+        self.gradient, self.direction = (
+            {name: group[self.first :] for name, group in self.weights.views(slot).items()}
+            for slot in (GRADIENT, DIRECTION)
+        )
+        self.coefs = self.weights.coefs_from(self.first)
         self.moments: Arrays = {}
         self.inverses: Arrays = {}
 
     @classmethod
-    def count_slots(cls, batch_size: int, batch_norm: bool) -> int:
+    def check(cls, settings: Settings) -> None:
+        super().check(settings)
+        if type(settings.loss).sample is Loss.sample:
+            raise ValueError(
+                f"solver='natural' cannot take loss={settings.loss.name!r}: it draws targets from "
+                "the model, and has no distribution for that loss."
+            )
+
+    @classmethod
+    def count_states(cls, settings: Settings) -> int:
+        return 1
+
+    @classmethod
+    def count_slots(cls, settings: Settings, sums_blocks: bool) -> int:
         return 1 + GRADIENT
 
     def state(self) -> list[Arrays]:
@@ -54,12 +78,11 @@ class Natural(Solver):
         if state and self.trainer.steps[1]:
             self.moments, self.inverses = state[1:]
 
-    def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> Sums:
+    def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> LossSums:
         order = np.arange(len(rows)) if order is None else order
         row_weights = self.feed.targets.weights
-        # A lone last row joins the batch before it, as BatchNorm needs.
-        lone = "bn_scales_" in self.gradient
-        starts = range(0, max(1, len(rows) - lone), self.batch_size)
+        batches, _ = plan_batches(len(rows), self.batch_size, self.settings.normalizes)
+        starts = range(0, batches * self.batch_size, self.batch_size)
         losses = penalties = 0.0
         with one_blas_thread(), np.errstate(all="ignore"):  # the loop reports divergence
             for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True):
@@ -68,9 +91,9 @@ class Natural(Solver):
                     weight = row_weights[rows[start:stop]].sum(dtype=np.float64)
                 if weight == 0:
                     continue
-                l2 = self.model.alpha / float(weight)
-                first = max(0, min(start, len(rows) - SAMPLE_ROWS))
-                self._refresh(rows[first : max(stop, first + SAMPLE_ROWS)], l2)
+                l2 = self.settings.alpha / float(weight)
+                first = max(0, min(start, len(rows) - BLOCK_ROWS))
+                self._refresh(rows[first : max(stop, first + BLOCK_ROWS)], l2)
                 loss = self.trainer.gradient(data, order[start:stop], True)
                 penalties += size * self._add_penalty(l2)
                 losses += size * loss
@@ -78,7 +101,7 @@ class Natural(Solver):
         return losses, penalties
 
     def _add_penalty(self, l2: float) -> float:
-        coefs, gradient = self.weights.slots[::GRADIENT, : self.weights.coefs_size]
+        coefs, gradient = self.weights.slots[::GRADIENT, self.coefs]
         gradient += l2 * coefs
         return 0.5 * l2 * float(coefs @ coefs)
 
@@ -97,24 +120,26 @@ class Natural(Solver):
             for i, inverse in enumerate(inverses.get(name, ())):
                 np.multiply(gradient[name][i], inverse, out=direction[name][i])
 
-        slots, model = self.weights.slots, self.model
+        slots, settings = self.weights.slots, self.settings
+        bounded = self._bounded(rate, loss)
+        if settings.weight_decay:
+            slots[0, self.coefs] *= 1 - rate * settings.weight_decay
         momentum_step(
             slots[0],
             slots[DIRECTION],
             slots[VELOCITY],
-            self._bounded(rate, loss),
-            model.momentum,
+            bounded,
+            settings.momentum,
             0,
-            model.nesterovs_momentum,
+            settings.nesterovs_momentum,
         )
 
     def _bounded(self, rate: float, loss: float) -> float:
         weights, _, direction, gradient = self.weights.slots
         # Errors may have the unit of y, and then so must the bound.
         limits = [rate, np.sqrt(BOUND * max(1, loss) / abs(gradient @ direction))]
-        if self.model.loss != "log_loss":  # so a large y could outrun what the factors describe
-            coefs = slice(self.weights.coefs_size)
-            size, length = np.linalg.norm(weights[coefs]), np.linalg.norm(direction[coefs])
+        if not self.settings.loss.classifies:  # so a large y could outrun what the factors describe
+            size, length = map(np.linalg.norm, (weights[self.coefs], direction[self.coefs]))
             limits.append(REACH * (1 + size) / length)
         return float(min(limits))
 
@@ -132,7 +157,7 @@ class Natural(Solver):
         """Mix a sample into the moments. Stored arrays are replaced, never changed."""
         row_weights = self.feed.targets.weights
         shares = np.ones(len(rows)) if row_weights is None else row_weights[rows].astype(float)
-        kept = np.argsort(shares == 0, kind="stable")[:SAMPLE_ROWS]
+        kept = np.argsort(shares == 0, kind="stable")[:BLOCK_ROWS]
         roots = np.sqrt(shares[kept] / shares[kept].sum()).astype(np.float32)
         table, scale = self._run_on_drawn_targets(rows[kept], roots)
 
@@ -140,7 +165,7 @@ class Natural(Solver):
         new: Arrays = {"means": [], "inputs": [], "deltas": []}
         share = max(LEAST_SHARE, 1 / (1 + self.trainer.steps[1].bit_length())) if old else 1
         for i in range(len(self.gradient["coefs_"])):
-            inputs, deltas = self._last_block(i, table)
+            inputs, deltas = self._last_block(self.first + i, table)
             mean, spread = _mean_and_spread(inputs, roots)
             if old:
                 spread += (1 - share) * _products((mean - old["means"][i])[None])
@@ -160,14 +185,15 @@ class Natural(Solver):
         """Return the inputs, and what turns each delta into its root times that of its own loss."""
         feed, trainer, arrays = self.feed, self.trainer, self.weights.arrays
         steps = trainer.steps
-        table, divisor = feed.table(rows, steps[0])
-        trainer.gradient(Dataset(table, feed.targets.values[rows], None, divisor), None)
+        table, divisor = feed.source.table(rows, steps[0])
+        dataset = partial(feed.scaling.dataset, table, divisor)
+        trainer.gradient(dataset(Targets(feed.targets.values[rows], None)), None)
         trainer.steps = steps  # so that dropout repeats
         inputs, _ = self._last_block(len(arrays["coefs_"]) - 1, table)
         logits = inputs @ arrays["coefs_"][-1].astype(float)
         logits += arrays["intercepts_"][-1]
-        targets, size = draw_targets(logits, self.model._loss_name, steps[0])
-        trainer.gradient(Dataset(table, targets, roots, divisor), None)
+        targets, size = self.settings.loss.sample(logits, np.random.default_rng(steps[0]))
+        trainer.gradient(dataset(Targets(targets, roots)), None)
         trainer.steps = steps
         return table, float(roots.sum()) / size
 
@@ -200,23 +226,6 @@ class Natural(Solver):
         for name in NORMS[:2]:  # each sample gives one noisy value a unit, which the mean steadies
             inverses[name] = [1 / (v + v.mean() + damping) for v in moments.get(name, ())]
         self.inverses = inverses
-
-
-def draw_targets(logits: Array, loss: str, seed: int) -> tuple[Array, float]:
-    """Return targets, and their errors' size in units of the model's own deviation."""
-    rng = np.random.default_rng(seed)
-    if loss == "softmax_log":
-        edges = softmax(logits, axis=1)[:, :-1].cumsum(axis=1)
-        return (edges < rng.random((len(logits), 1))).sum(axis=1, dtype=np.intp), 1
-    mean, variance = logits, np.ones(1)
-    if loss == "logistic_log":
-        mean = expit(logits)
-        variance = mean * (1 - mean)
-    elif loss == "poisson":
-        mean = variance = np.exp(logits)
-    size = max(1, 1e-3 * float(np.abs(mean).max()))  # float32 must tell a target from its mean
-    targets = mean + size * np.sqrt(variance) * rng.choice([-1, 1], logits.shape)
-    return np.ascontiguousarray(targets, np.float32), 1 if loss == "absolute_error" else size
 
 
 def _mean_and_spread(inputs: Any, roots: Floats) -> tuple[Floats, Floats]:

@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from multiprocessing import current_process
 
-from fastnn.mlp.parameters import Parameters
+from fastnn.mlp.settings import Settings
 
 QUIET_SECONDS = 2
 
 
-def _has_audience(model: Parameters) -> bool:
+def _has_audience(settings: Settings) -> bool:
     on_screen = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    return on_screen and not model.verbose and current_process().name == "MainProcess"
+    return on_screen and not settings.verbose and current_process().name == "MainProcess"
 
 
 @contextmanager
-def progress_bar(model: Parameters, total: int) -> Iterator[Callable[[float], None]]:
+def progress_bar(settings: Settings, total: int) -> Iterator[Callable[[float], None]]:
     """Yield a function to call with the loss after each iteration."""
-    auto = model.progress == "auto"
+    auto = settings.progress == "auto"
     due = time.monotonic() + (QUIET_SECONDS if auto else 0)
     bar, done = None, 0
 
@@ -29,7 +29,7 @@ def progress_bar(model: Parameters, total: int) -> Iterator[Callable[[float], No
         if bar is not None:
             bar.set_postfix(loss=f"{loss:.4g}", refresh=False)
             bar.update()
-        elif time.monotonic() >= due and (_has_audience(model) if auto else model.progress):
+        elif time.monotonic() >= due and (_has_audience(settings) if auto else settings.progress):
             from tqdm.auto import tqdm  # most fits end before they need it
 
             bar = stack.enter_context(tqdm(total=total, initial=done, unit="epoch", leave=False))

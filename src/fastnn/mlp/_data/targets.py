@@ -7,26 +7,98 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
-from fastnn._arrays import Array, Floats
+from fastnn._arrays import Array, Floats, check_weights, readable, result_dtype
 from fastnn._estimator import check_structure
+from fastnn.mlp._data.inputs import count_rows
+from fastnn.mlp.losses import Loss
 
 SMALL_LABELS = 1 << 16  # integer labels below this are counted, which is quicker than sorting
 
 
 class Targets(NamedTuple):
-    values: Array  # a class number for each row (softmax), or float32 of shape (rows, outputs)
+    values: Array  # a class number for each row (softmax), or floats of shape (rows, outputs)
     weights: Floats | None
 
-    def take(self, rows: Array) -> "Targets":
+    def take(self, rows: Array | slice) -> "Targets":
         return Targets(self.values[rows], None if self.weights is None else self.weights[rows])
 
 
-def check_targets(y: Any, owner: object, *, numeric: bool) -> Array:
-    """Return a dense array: 1-D, or with several columns."""
+class ClassTotals(NamedTuple):
+    """All classes, for a call that sees only some of the rows."""
+
+    classes: Array
+    weights: Array | None = None  # each one's total sample weight, if that is known
+
+
+class ClassEncoder(NamedTuple):
+    loss: Loss
+    n_outputs: int
+    classes: Array
+    class_weights: Array | None = None
+
+    def __call__(self, y: Any, sample_weight: Any) -> Targets:
+        numbers = self.numbers(*find_classes(check_targets(y, self, numeric=False)))
+        return self.targets(numbers, check_weights(sample_weight, len(numbers)))
+
+    def numbers(self, found: Array, numbers: Array) -> Array:
+        """From what `find_classes` gives to numbers among the model's classes."""
+        multilabel = self.loss.link == "logistic" and self.n_outputs > 1
+        if numbers.shape[1:] != ((self.n_outputs,) if multilabel else ()):
+            wanted = f"{self.n_outputs} label columns" if multilabel else "one class a row"
+            raise ValueError(f"y has shape {numbers.shape}, but the model takes {wanted}.")
+        return numbers if multilabel else renumber(numbers, found, self.classes)
+
+    def targets(self, numbers: Array, weights: Array | None) -> Targets:
+        if self.class_weights is not None:
+            by_row = self.class_weights[numbers]
+            weights = check_weights(by_row if weights is None else by_row * weights, len(numbers))
+        if self.n_outputs == 1:
+            numbers = numbers.astype(np.float32)[:, None]
+        return Targets(numbers, weights)
+
+
+class NumberEncoder(NamedTuple):
+    """Its targets keep float64's digits, until they have been standardised."""
+
+    loss: Loss
+    n_outputs: int  # 0 to take any number
+
+    def __call__(self, y: Any, sample_weight: Any) -> Targets:
+        y = readable(check_targets(y, self, numeric=True), "y")
+        y = y.astype(result_dtype(y), copy=False).reshape(len(y), -1)
+        if not np.isfinite(y).all():
+            raise ValueError("Input y contains NaN or infinity.")
+        values = self.loss.targets(y)
+        if self.n_outputs not in (0, values.shape[1]):
+            raise ValueError(
+                f"y has {values.shape[1]} outputs, but the model has {self.n_outputs}."
+            )
+        return Targets(values, check_weights(sample_weight, len(values)))
+
+
+Encoder = ClassEncoder | NumberEncoder
+
+
+def check_rows(X: Any, targets: Targets, suffix: str = "", may_be_weightless: bool = False) -> None:
+    if count_rows(X) != len(targets.values):
+        raise ValueError(
+            f"X{suffix} and y{suffix} have inconsistent numbers of samples: {count_rows(X)} and "
+            f"{len(targets.values)}."
+        )
+    if targets.weights is not None and not (may_be_weightless or targets.weights.any()):
+        raise ValueError(f"Every weight in sample_weight{suffix} is zero.")
+
+
+def require_targets(y: Any, owner: object) -> None:
     if y is None:
         raise ValueError(
             f"{type(owner).__name__} requires y to be passed, but the target y is None."
         )
+
+
+def check_targets(y: Any, owner: object, *, numeric: bool) -> Array:
+    """Return a dense array: 1-D, or with several columns."""
+    require_targets(y, owner)
     if sparse.issparse(y):
         check_structure(y)
     if not (type(y) is np.ndarray and y.ndim == 1 and y.size and y.dtype.kind in "biuf"):
@@ -37,10 +109,18 @@ def check_targets(y: Any, owner: object, *, numeric: bool) -> Array:
             dtype="numeric" if numeric else None,
             input_name="y",
         )
-    y = y.toarray() if sparse.issparse(y) else y
+    y = y.toarray() if sparse.issparse(y) else _without_boxes(y)
     if y.ndim == 0:
         raise ValueError(f"y must have a value for each row of X, got {y!r}.")
     return column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
+
+
+def _without_boxes(values: Array) -> Array:
+    """Booleans or numbers in an array of objects, as `read_csv` and `dropna` leave them."""
+    if values.dtype != object or not values.size or isinstance(values.flat[0], (str, bytes)):
+        return values
+    plain = np.array(values.tolist())
+    return plain if plain.dtype.kind in "biuf" else values
 
 
 def finite_floats(values: Any, name: str) -> Floats:
@@ -51,25 +131,10 @@ def finite_floats(values: Any, name: str) -> Floats:
     return floats
 
 
-def check_weights(weights: Any, n_rows: int) -> Floats | None:
-    if weights is None:
-        return None
-    weights = np.asarray(weights)
-    if weights.dtype.kind not in "biufO" or weights.shape not in ((), (n_rows,)):
-        raise ValueError(
-            f"sample_weight must be {n_rows} numbers, got {weights.dtype} of shape {weights.shape}."
-        )
-    weights = finite_floats(np.broadcast_to(weights, n_rows), "sample_weight")
-    if weights.min() < 0:
-        raise ValueError("sample_weight must not be negative.")
-    if 0 < weights.max() < np.finfo(np.float32).tiny:  # the core reads these as 0
-        raise ValueError("sample_weight is too small for float32. Scale it up.")
-    return weights
-
-
 def sorted_classes(classes: Any) -> Array:
+    classes = _without_boxes(np.asarray(classes))
     # Each twice, or scikit-learn 1.7.0 warns that most of the labels are unique.
-    return unique_labels(np.asarray(classes).repeat(2) if np.ndim(classes) == 1 else classes)
+    return unique_labels(classes.repeat(2) if classes.ndim == 1 else classes)
 
 
 def find_classes(y: Array) -> tuple[Array, Array]:

@@ -1,0 +1,58 @@
+"""What training asks of a solver."""
+
+from typing import ClassVar
+
+from fastnn._arrays import Array
+from fastnn._core.nn.dataset import Dataset
+from fastnn._core.nn.training import Trainer
+from fastnn.mlp._data.feed import Feed
+from fastnn.mlp.settings import Settings
+from fastnn.mlp.weights import Arrays, Weights, load
+
+LossSums = tuple[float, float]  # over the rows, of their batch's loss and L2 penalty
+
+
+class Solver:
+    """A subclass's docstring is its entry in the estimators' docstrings."""
+
+    name: ClassVar[str]
+    takes_batches = True  # else it has no epochs, and `minimize` runs it
+    lock_free = False  # threads step on batches of their own, so the bits vary
+    finds_default_rate = False  # the default rate is of no use to it, and stands for "auto"
+    ignored_schedules: ClassVar[tuple[str, ...]] = ()
+    refuses: ClassVar[dict[str, str]] = {}  # parameters that must be off, and why
+
+    def __init__(
+        self, settings: Settings, weights: Weights, trainer: Trainer, feed: Feed, batch_size: int
+    ) -> None:
+        self.settings, self.weights, self.trainer = settings, weights, trainer
+        self.feed, self.batch_size = feed, batch_size
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        for name, reason in cls.refuses.items():
+            value = getattr(settings, name)
+            if any(value) if isinstance(value, tuple) else value:
+                raise ValueError(f"solver={cls.name!r} cannot take {name}: it {reason}.")
+
+    @classmethod
+    def count_states(cls, settings: Settings) -> int:
+        """The slots after the weights' own that `partial_fit` carries on."""
+        return 0
+
+    @classmethod
+    def count_slots(cls, settings: Settings, sums_blocks: bool) -> int:
+        """All slots of `Weights`. A batch that is summed over blocks needs one for its gradient."""
+        return 1 + cls.count_states(settings) + sums_blocks
+
+    def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> LossSums:
+        """Step on each batch of `data`, in that order. `rows` are the feed's numbers for it."""
+        raise NotImplementedError
+
+    def state(self) -> list[Arrays]:
+        """What `resume` needs, as plain arrays."""
+        return [self.weights.views(1 + i) for i in range(self.count_states(self.settings))]
+
+    def resume(self, state: list[Arrays]) -> None:
+        for i, stored in enumerate(state[: self.count_states(self.settings)]):
+            load(self.weights.views(1 + i), stored)

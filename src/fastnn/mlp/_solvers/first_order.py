@@ -1,0 +1,81 @@
+"""The solvers whose whole step is an update rule of the core, in _core/nn/optimizers.pxd."""
+
+import math
+
+from fastnn._arrays import Array
+from fastnn._core.nn.dataset import Dataset
+from fastnn._core.nn.training import Optimizer, count_state_slots
+from fastnn.mlp._solvers.base import LossSums, Solver
+from fastnn.mlp.settings import Settings
+from fastnn.mlp.weights import Arrays
+
+
+class FirstOrder(Solver):
+    @classmethod
+    def optimizer(cls, settings: Settings, rate: float) -> Optimizer:
+        """The rule and its own settings. `train` adds the penalties."""
+        raise NotImplementedError
+
+    @classmethod
+    def count_states(cls, settings: Settings) -> int:
+        return count_state_slots(cls.optimizer(settings, 0).rule)
+
+    def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> LossSums:
+        settings = self.settings
+        optimizer = self.optimizer(settings, rate)._replace(
+            alpha=settings.alpha,
+            input_l1=settings.input_l1,
+            weight_decay=settings.weight_decay,
+            lock_free=self.lock_free,
+        )
+        return self.trainer.train(data, order, self.batch_size, optimizer)
+
+
+class Adam(FirstOrder):
+    """Kingma and Ba's, in scikit-learn's form."""
+
+    name = "adam"
+    ignored_schedules = ("invscaling", "adaptive")  # as in scikit-learn
+
+    @classmethod
+    def optimizer(cls, settings: Settings, rate: float) -> Optimizer:
+        epsilon = max(settings.epsilon, 1e-37)  # anything smaller is 0 in the step
+        return Optimizer("adam", rate, settings.beta_1, settings.beta_2, epsilon)
+
+    def state(self) -> list[Arrays]:
+        if self.weights.slots[2].max() == math.inf:  # such a weight has stopped, for good
+            raise ValueError("Adam's squared gradients overflow float32. Scale X and y.")
+        return super().state()
+
+
+class SGD(FirstOrder):
+    """Stochastic gradient descent with `momentum`."""
+
+    name = "sgd"
+
+    @classmethod
+    def optimizer(cls, settings: Settings, rate: float) -> Optimizer:
+        rule = "nesterov" if settings.nesterovs_momentum else "momentum"
+        return Optimizer(rule, rate, settings.momentum)
+
+
+class Hogwild(FirstOrder):
+    """Lock-free parallel SGD for sparse input, without momentum. Its bits vary from run to run."""
+
+    name = "hogwild"
+    lock_free = True
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        if settings.batch_size == "full":
+            raise ValueError("solver='hogwild' needs many batches, not batch_size='full'.")
+
+    @classmethod
+    def optimizer(cls, settings: Settings, rate: float) -> Optimizer:
+        return Optimizer("descent", rate)
+
+    def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> LossSums:
+        loss, _ = super().train(data, order, rows, rate)
+        # A step never sees all the weights, so the penalty is that of the last ones.
+        penalty = self.weights.penalty(self.settings.alpha, self.settings.frozen_layers)
+        return loss, penalty * len(rows) / min(self.batch_size, len(rows))

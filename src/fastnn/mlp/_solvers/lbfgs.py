@@ -1,0 +1,102 @@
+"""SciPy's L-BFGS over the core's gradient."""
+
+import math
+from collections.abc import Callable
+from typing import ClassVar
+
+import numpy as np
+from scipy.optimize import OptimizeResult, minimize
+from sklearn.exceptions import ConvergenceWarning
+
+from fastnn._arrays import Array, require_memory
+from fastnn._blas import one_blas_thread
+from fastnn._warnings import warn
+from fastnn.mlp._solvers.base import Solver
+from fastnn.mlp.settings import Settings
+
+HISTORY_VECTORS = 32  # of float64, each as long as the parameters, that SciPy works in
+
+
+class LBFGS(Solver):
+    """A quasi-Newton method on all rows at once, for small data."""
+
+    name = "lbfgs"
+    takes_batches = False
+    refuses: ClassVar = {
+        **dict.fromkeys(("dropout", "input_dropout", "augment"), "needs a loss that is not random"),
+        "input_l1": "needs a smooth loss",
+        "weight_decay": "takes no steps at a rate. Use alpha",
+    }
+
+    @classmethod
+    def count_slots(cls, settings: Settings, sums_blocks: bool) -> int:
+        return 2  # the weights and their gradient
+
+    def minimize(self, rows: Array, after_iteration: Callable[[float], bool]) -> float:
+        """Return the last loss. `after_iteration` gets each loss, and says whether to stop.
+
+        Whatever ends it, the weights are those of the last whole iteration.
+        """
+        settings, weights, trainer = self.settings, self.weights, self.trainer
+        data, _ = self.feed.plain(rows)
+        row_weights = self.feed.targets.weights
+        total = len(data) if row_weights is None else row_weights.sum(dtype=np.float64)
+        l2 = settings.alpha / float(total)
+        share = settings.loss.reported_share(weights.units[-1])
+        values, gradient = weights.slots
+        require_memory(8 * HISTORY_VECTORS * len(values), "solver='lbfgs' on this network")
+        places = self._trained_places()
+        n_coefs = np.searchsorted(places, weights.coefs_size)
+
+        def loss_at(point: Array, clip: bool = False) -> float:
+            values[places] = point
+            trainer.steps = 0, 0  # a first step, whose statistics replace BatchNorm's running ones
+            return trainer.gradient(data, None, clip)
+
+        def objective(point: Array) -> tuple[float, Array]:
+            loss, slope, coefs = loss_at(point), gradient[places].astype(float), point[:n_coefs]
+            slope[:n_coefs] += l2 * coefs
+            return loss + 0.5 * l2 * (coefs @ coefs), slope
+
+        def report(intermediate_result: OptimizeResult) -> None:
+            reached[:], kept[:] = intermediate_result.x, values
+            penalty = weights.penalty(l2, settings.frozen_layers)
+            if after_iteration((intermediate_result.fun - penalty) * share + penalty):
+                raise StopIteration
+
+        reached, kept = values[places].astype(np.float64), values.copy()
+        options = {"maxfun": settings.max_fun, "maxiter": settings.max_iter, "gtol": settings.tol}
+        try:
+            with one_blas_thread(), np.errstate(all="ignore"):
+                result = minimize(
+                    objective,
+                    reached.copy(),
+                    jac=True,
+                    method="L-BFGS-B",
+                    options=options,
+                    callback=report,
+                )
+        finally:
+            values[:] = kept  # with BatchNorm's statistics, and no further pass over the data
+        # Status 2 is a line search that found no gain. After some progress, that is how a float32
+        # loss converges.
+        if result.status == 1 or (result.status == 2 and not result.nit):
+            warn(
+                f"lbfgs failed to converge after {result.nit} iterations: {result.message}. Raise "
+                "max_iter or max_fun, or scale X and y.",
+                ConvergenceWarning,
+            )
+        loss = loss_at(reached, clip=True) * share + weights.penalty(l2, settings.frozen_layers)
+        if not (math.isfinite(loss) and np.isfinite(values).all()):
+            raise ValueError(f"The loss is not finite in iteration {result.nit}. Scale X and y.")
+        return loss
+
+    def _trained_places(self) -> Array:
+        """Where the parameters that are not frozen lie in a slot, among its padding."""
+        gradient = self.weights.slots[1]
+        for views in self.weights.views(1).values():
+            for view in views[self.settings.frozen_layers :]:
+                view.fill(1)
+        places = np.flatnonzero(gradient)
+        gradient.fill(0)  # nothing writes that of a bias which BatchNorm cancels
+        return places

@@ -1,0 +1,1 @@
+"""`train(Setup(settings, data, state), hooks)` gives a `Result`, and sees no estimator."""

@@ -1,0 +1,173 @@
+"""One call of `fit` or `partial_fit`: from an estimator to values, and from the result back.
+
+    parameters -> Settings      X, y -> Data      fitted attributes -> TrainingState
+    train(Setup(settings, data, state), hooks) -> Result -> the estimator's new attributes
+
+The estimator is written once, at the end, so a call that fails has nothing to undo on it.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from sklearn.metrics import check_scoring
+
+from fastnn._arrays import Array
+from fastnn.mlp._data.inputs import count_rows, take_rows
+from fastnn.mlp._data.targets import ClassTotals, Encoder, check_rows, require_targets
+from fastnn.mlp._solvers import SOLVERS
+from fastnn.mlp._training.state import Data, Result, attributes_of, state_of
+from fastnn.mlp.fitted import check_inputs, input_format
+from fastnn.mlp.settings import settings_of
+from fastnn.mlp.weights import ARRAYS
+
+if TYPE_CHECKING:
+    from fastnn.mlp.base import BaseMLP
+
+CURVES = ("loss_curve_", "learning_rate_curve_", "validation_loss_curve_", "validation_scores_")
+LEARNED = {
+    *ARRAYS,
+    *CURVES,
+    *("classes_", "quantiles_", "out_activation_", "n_outputs_", "n_layers_", "standardized_"),
+    *("n_features_in_", "feature_names_in_", "preprocess_", "learning_rate_init_"),
+    *("n_iter_", "t_", "loss_", "best_loss_", "best_validation_score_", "best_epoch_"),
+    *("_training", "_scaling", "_needs_float64", "_sparse_targets", "_image_shape"),
+    *("_byte_divisor", "_fitted_on_byte_images", "_preprocesses_images"),
+}
+
+
+class FitCall:
+    """What it learns of X and y before training, such as `classes_`, goes on `draft`."""
+
+    encoder: Encoder  # of targets, once `read` has seen them
+
+    def __init__(self, estimator: "BaseMLP", incremental: bool = False) -> None:
+        estimator._check_parameters()
+        self.estimator = estimator
+        parameters = {name: getattr(estimator, name) for name in estimator._rules}
+        self.settings = settings_of(parameters, estimator._loss(), incremental)
+        SOLVERS[self.settings.solver].check(self.settings)
+        goes_on = estimator.__sklearn_is_fitted__() and (incremental or estimator.warm_start)
+        learned = _learned(estimator) if goes_on else {}
+        if goes_on and (estimator.preprocess is not None) != ("preprocess_" in learned):
+            raise ValueError(
+                "preprocess cannot be added to a fitted model, or taken from it. To start "
+                "afresh, call fit without warm_start."
+            )
+        self.fresh, self.draft = not goes_on, self._model_with(learned)
+        self.state = state_of(learned, self.settings, estimator.random_state)
+
+    def read(self, X: Any, y: Any, sample_weight: Any, totals: ClassTotals | None = None) -> Data:
+        """Check the training rows. `totals` tells of all classes, if y is only a part."""
+        X = check_inputs(self.draft, X, reset=self.fresh)
+        require_targets(y, self.estimator)
+        self.encoder, targets = self.draft._learn_targets(y, sample_weight, totals)
+        self.settings = self.settings._replace(loss=self.encoder.loss)
+        check_rows(X, targets, may_be_weightless=totals is not None or self.settings.incremental)
+        return Data(X, y, targets, self.encoder.n_outputs, input_format(self.draft))
+
+    def with_validation(self, data: Data, X: Any, y: Any, sample_weight: Any) -> Data:
+        X, targets = check_inputs(self.draft, X), self.encoder(y, sample_weight)
+        check_rows(X, targets, "_val")
+        if self.settings.early_stopping and count_rows(X) < 2:
+            raise ValueError("X_val is too small: early_stopping needs 2 rows.")
+        return data._replace(validation=(X, targets))
+
+    def scorer(self) -> Callable[["BaseMLP", Any, Any, Any], float] | None:
+        """`scoring` as a function of a model, X, y and weights. None if it needs no model."""
+        if self.settings.scoring in (None, "loss"):
+            return None
+        return partial(_score, check_scoring(self.estimator, self.settings.scoring))
+
+    def score_hook(
+        self, training: tuple, validation: tuple | None
+    ) -> Callable[[Result, Array | None], float] | None:
+        """Each is X, y and the sample weights, as the user passed them."""
+        if (scorer := self.scorer()) is None:
+            return None
+
+        def score(result: Result, held: Any) -> float:
+            rows = validation or [None if a is None else take_rows(a, held) for a in training]
+            return scorer(self.model_after(result), *rows)
+
+        return score
+
+    @contextmanager
+    def rewinding(self) -> Iterator[None]:
+        """The random stream is all that training changes in place, and a model may own it."""
+        position = self.state.rng.get_state() if "_training" in vars(self.draft) else None
+        try:
+            yield
+        except BaseException:
+            if position is not None:
+                self.state.rng.set_state(position)
+            raise
+
+    def finish(self, result: Result) -> None:
+        """Give the estimator the result."""
+        others = {
+            name: value for name, value in vars(self.estimator).items() if name not in LEARNED
+        }
+        self.estimator.__dict__ = others | self.learned_after(result, in_place=True)
+
+    def model_after(self, result: Result) -> "BaseMLP":
+        """A new estimator with the result so far."""
+        return self._model_with(self.learned_after(result))
+
+    def learned_after(self, result: Result, in_place: bool = False) -> dict[str, Any]:
+        """`in_place` extends the old curves, whose copies would take `partial_fit` ever longer."""
+        state, history = result.state, result.history
+        learned = _learned(self.draft) | attributes_of(state)
+        learned["n_iter_"] = history.n_iter
+
+        def extend(name: str, values: list[float]) -> None:
+            old = learned.get(name)
+            if not (in_place and isinstance(old, list)):
+                learned[name] = [] if old is None else list(old)
+            learned[name] += values
+
+        if history.loss is not None:
+            learned["loss_"] = history.loss
+        if result.inputs.preprocess is not None:
+            learned["preprocess_"] = result.inputs.preprocess
+            learned["_preprocesses_images"] = result.inputs.preprocess_takes_images
+        if SOLVERS[state.solver].takes_batches:
+            extend("loss_curve_", history.losses)
+            extend("learning_rate_curve_", history.rates)
+            learned["learning_rate_init_"] = state.initial_rate
+            learned["best_loss_"] = None if self.settings.early_stopping else state.best_loss
+            learned["best_epoch_"] = best = history.best_epoch
+            learned["best_validation_score_"] = best and history.scores[best - 1]
+            if not history.scores:
+                learned["validation_scores_"] = None
+        elif history.validation_losses:  # as L-BFGS starts afresh, so do its curves
+            learned = {name: value for name, value in learned.items() if name not in CURVES[2:]}
+        for name, values in zip(
+            CURVES[2:], (history.validation_losses, history.scores), strict=True
+        ):
+            if values:
+                extend(name, values)
+        return learned
+
+    def _model_with(self, learned: dict[str, Any]) -> "BaseMLP":
+        model = object.__new__(type(self.estimator))
+        model.__dict__ = _own_attributes(self.estimator) | learned
+        return model
+
+
+def _learned(model: "BaseMLP") -> dict[str, Any]:
+    return {name: value for name, value in vars(model).items() if name in LEARNED}
+
+
+def _own_attributes(model: "BaseMLP") -> dict[str, Any]:
+    """The parameters and the user's own, without what scikit-learn hangs on a running fit."""
+    return {
+        name: value
+        for name, value in vars(model).items()
+        if name not in LEARNED and not (name.startswith("_") and "callback" in name)
+    }
+
+
+def _score(scorer: Callable[..., float], model: "BaseMLP", X: Any, y: Any, weights: Any) -> float:
+    return scorer(model, X, y) if weights is None else scorer(model, X, y, sample_weight=weights)

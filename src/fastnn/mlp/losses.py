@@ -1,0 +1,219 @@
+"""One record for each loss. Its formula is in _core/nn/losses.pxd, under the name `kernel`."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from scipy.special import expit, softmax
+from sklearn.metrics import d2_pinball_score
+
+from fastnn._arrays import Array, Floats
+from fastnn._rules import Rule, real, sequence_of
+
+
+class Score(NamedTuple):
+    value: float
+    error: float = 0  # the standard error that the choice of rows gives it
+
+
+def _mean_score(scores: Array, weights: Array | None) -> Score:
+    """The mean of a score for each row."""
+    mean = np.average(scores, weights=weights)
+    shares = 1 / len(scores) if weights is None else weights / weights.sum(dtype=np.float64)
+    return Score(float(mean), float(np.sqrt(np.square(shares * (scores - mean)).sum())))
+
+
+def _around(mean: Array, variance: Any, rng: np.random.Generator) -> tuple[Array, float]:
+    size = max(1, 1e-3 * float(np.abs(mean).max()))  # float32 must tell a target from its mean
+    targets = mean + size * np.sqrt(variance) * rng.choice([-1, 1], mean.shape)
+    return np.ascontiguousarray(targets, np.float32), size
+
+
+@dataclass(frozen=True)
+class Loss:
+    value: Any = None  # of the loss's parameter
+
+    name: ClassVar[str]
+    link: ClassVar[str] = "identity"  # from logits to predictions; a model's `out_activation_`
+    resists_outliers: ClassVar[bool] = False  # so they must not set the target's scale either
+    parameter: ClassVar[tuple[str, Rule] | None] = None  # the regressor's name for it, and its rule
+
+    @property
+    def kernel(self) -> str:
+        return self.name
+
+    @property
+    def classifies(self) -> bool:
+        return self.link in ("softmax", "logistic")
+
+    def kernel_parameters(self, n_outputs: int) -> Floats | None:
+        return None if self.value is None else np.full(n_outputs, self.value, np.float32)
+
+    def reported_share(self, n_outputs: int) -> float:
+        """scikit-learn reports errors averaged over outputs, though it descends on their sum."""
+        return 1 / n_outputs if self.link == "identity" else 1
+
+    def targets(self, y: Array) -> Array:
+        """Check y, of shape (rows, targets), and return a column for each output."""
+        return y
+
+    def score(self, truth: Array, predicted: Array, weights: Array | None) -> Score:
+        """scikit-learn's `r2_score`, whose checks take longer than a small epoch."""
+        truth = truth.astype(np.float64)
+        squares = (truth - predicted) ** 2
+        spread = np.average((truth - np.average(truth, 0, weights)) ** 2, axis=0, weights=weights)
+        residual = np.average(squares, axis=0, weights=weights)
+        unexplained = np.divide(residual, spread, out=(residual > 0) * 1.0, where=spread > 0)
+        by_row = (squares / np.where(spread > 0, spread, np.inf)).mean(axis=1)
+        return Score(float(1 - unexplained.mean()), _mean_score(by_row, weights).error)
+
+    def sample(self, logits: Array, rng: np.random.Generator) -> tuple[Array, float]:
+        """Targets drawn from the model, and their errors' size in its own deviations.
+
+        Natural gradient takes only a loss that has this.
+        """
+        raise NotImplementedError
+
+    def _require(self, holds: Any, wanted: str, y: Array) -> Array:
+        if not holds:
+            raise ValueError(f"loss={self.name!r} needs y that is {wanted}, but y has {y.min()}.")
+        return y
+
+
+class SoftmaxLog(Loss):
+    name, link = "softmax_log", "softmax"
+
+    def score(self, truth: Array, predicted: Array, weights: Array | None) -> Score:
+        return _mean_score(predicted == truth, weights)
+
+    def sample(self, logits: Array, rng: np.random.Generator) -> tuple[Array, float]:
+        edges = softmax(logits, axis=1)[:, :-1].cumsum(axis=1)
+        return (edges < rng.random((len(logits), 1))).sum(axis=1, dtype=np.intp), 1
+
+
+class LogisticLog(Loss):
+    name, link = "logistic_log", "logistic"
+
+    def score(self, truth: Array, predicted: Array, weights: Array | None) -> Score:
+        return _mean_score(((predicted > 0.5) == truth).all(axis=1), weights)
+
+    def sample(self, logits: Array, rng: np.random.Generator) -> tuple[Array, float]:
+        mean = expit(logits)
+        return _around(mean, mean * (1 - mean), rng)
+
+
+class SquaredError(Loss):
+    """Fits the mean."""
+
+    name = "squared_error"
+
+    def sample(self, logits: Array, rng: np.random.Generator) -> tuple[Array, float]:
+        return _around(logits, 1, rng)
+
+
+class AbsoluteError(Loss):
+    """Fits the median."""
+
+    name, resists_outliers = "absolute_error", True
+
+    def sample(self, logits: Array, rng: np.random.Generator) -> tuple[Array, float]:
+        return _around(logits, 1, rng)[0], 1
+
+
+class Huber(Loss):
+    """Squared up to `huber_delta` and absolute beyond, so that outliers pull less."""
+
+    name, parameter = "huber", ("huber_delta", real(1e-30, 1e30))
+    resists_outliers = True
+
+
+_LEVEL = real(0, 1, "()")
+_LEVELS = sequence_of(_LEVEL)
+
+
+class Quantile(Loss):
+    """The pinball loss, which fits each level in `quantile`."""
+
+    name, resists_outliers = "quantile", True
+    parameter = (
+        "quantile",
+        _LEVEL | Rule(_LEVELS.wanted, lambda q: _LEVELS.accepts(q) and len(q) > 0),
+    )
+
+    def targets(self, y: Array) -> Array:
+        if not np.ndim(self.value):
+            return y
+        if y.shape[1] > 1:
+            raise ValueError(f"A list of levels in quantile is for one target, not {y.shape[1]}.")
+        return y.repeat(len(self.value), axis=1)
+
+    def score(self, truth: Array, predicted: Array, weights: Array | None) -> Score:
+        """D² of the pinball loss, averaged over the outputs."""
+        if np.ndim(self.value):
+            predicted = np.take_along_axis(predicted, uncrossing(predicted, self.value), axis=1)
+        levels = np.broadcast_to(self.value, truth.shape[1])
+        scores = [
+            d2_pinball_score(y, column, sample_weight=weights, alpha=level)
+            for y, column, level in zip(truth.T, predicted.T, levels, strict=True)
+        ]
+        return Score(float(np.mean(scores)))
+
+
+def uncrossing(outputs: Array, levels: Any) -> Array:
+    """For each row and level, which output to give it so that no quantiles cross.
+
+    Sorting them never raises the pinball loss (Chernozhukov, Fernández-Val and Galichon, 2010).
+    """
+    return outputs.argsort(axis=1)[:, np.argsort(np.argsort(np.asarray(levels)))]
+
+
+class Poisson(Loss):
+    """For counts. Like the next two it predicts through an exponential."""
+
+    name, link = "poisson", "exp"
+
+    def targets(self, y: Array) -> Array:
+        return self._require(y.min() >= 0, "not negative", y)
+
+    def sample(self, logits: Array, rng: np.random.Generator) -> tuple[Array, float]:
+        mean = np.exp(logits)
+        return _around(mean, mean, rng)
+
+
+class Gamma(Loss):
+    """For positive amounts, whose errors grow with their size."""
+
+    name, link = "gamma", "exp"
+
+    def targets(self, y: Array) -> Array:
+        return self._require(y.min() > 0, "positive", y)
+
+
+class Tweedie(Loss):
+    """For amounts that are often 0. Its variance follows the mean to the `tweedie_power`."""
+
+    name, link = "tweedie", "exp"
+    parameter = "tweedie_power", real(1, 10, "[]") | real(-10, 0, "[]")
+
+    @property
+    def kernel(self) -> str:
+        return {1: Poisson.name, 2: Gamma.name}.get(self.value, self.name)
+
+    def targets(self, y: Array) -> Array:
+        if self.value >= 2:
+            return self._require(y.min() > 0, f"positive at tweedie_power={self.value}", y)
+        return self._require(self.value <= 0 or y.min() >= 0, "not negative", y)
+
+
+REGRESSION_LOSSES: dict[str, type[Loss]] = {
+    loss.name: loss
+    for loss in (SquaredError, AbsoluteError, Huber, Quantile, Poisson, Gamma, Tweedie)
+}
+_BY_LINK = {loss.link: loss() for loss in (SoftmaxLog, LogisticLog, SquaredError, Poisson)}
+
+
+def loss_with_link(link: Any) -> Loss:
+    """Prediction needs no more of a loss than its link."""
+    if not isinstance(link, str) or link not in _BY_LINK:
+        raise ValueError(f"out_activation_ cannot be {link!r}.")
+    return _BY_LINK[link]
