@@ -44,7 +44,7 @@ lint: export PATH := $(abspath $(BIN)):$(PATH)
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/cython-lint src/fastnn/_core/*/*.pyx src/fastnn/_core/*/*.pxd  # needs pycodestyle on PATH
+	$(BIN)/cython-lint src/fastnn/_core/*/*.pyx src/fastnn/_core/*/*.px[di]  # needs pycodestyle on PATH
 	$(BIN)/mypy
 
 # ARGS picks sections and cases: make compare ARGS="training -k Adam". torch.compile needs C++.
