@@ -1,10 +1,10 @@
 """Decides from a whole column what kind it is, and reads later columns as that kind."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
+from fastnn._warnings import warn
 from fastnn.tabular._columns import Column, Parsed
 from fastnn.tabular._dates import parse_dates
 from fastnn.tabular._numbers import parse_numbers
@@ -64,10 +64,9 @@ def check_strays(column: Column, kind: str, parsed: Parsed, strays: list[int]) -
             f"Column {column.name!r} is read as {held}, as its training values were, but it "
             f"holds {example}."
         )
-    warnings.warn(
+    warn(
         f"Column {column.name!r} is read as {held}, so {column.counts[strays].sum()} of its "
         f"values, such as {example}, count as missing.",
-        stacklevel=2,
     )
 
 

@@ -1,6 +1,5 @@
 """From a raw frame to a compact table of numbers and category codes."""
 
-import warnings
 from collections import Counter
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
@@ -11,6 +10,7 @@ from sklearn.utils.validation import validate_data
 
 from fastnn._arrays import Array
 from fastnn._estimator import Estimator
+from fastnn._warnings import warn
 from fastnn.tabular import _format_1
 from fastnn.tabular._categories import are_all_new, code_of, learn_categories
 from fastnn.tabular._columns import Column, Frame, Parsed, frame_of
@@ -56,11 +56,11 @@ class TableReader(Estimator):
         time "zone" or the "offsets" from UTC.
     columns_ : list of str or None
         The frame's labels.
+    is_of_format_1_ : bool
+        Whether it comes from a model stored in format 1, and reads as that did.
     n_rows_ : int
         How many training rows there were.
     """
-
-    _is_of_format_1 = False
 
     def __init__(self, *, min_frequency: int = 2, max_categories: int | None = None) -> None:
         self.min_frequency = min_frequency
@@ -75,6 +75,7 @@ class TableReader(Estimator):
         """Fit, and return the table."""
         frame = frame_of(X)
         self._learn_labels(frame)
+        self.is_of_format_1_ = False
         self.kinds_ = ["number"] * frame.n_columns
         self.spellings_: dict[int, dict[str, Any]] = {}
         self.category_columns_: list[int] = []
@@ -137,7 +138,7 @@ class TableReader(Estimator):
 
     def code(self, value: Any, j: int) -> int:
         """Return a value's code in the category j, or -1."""
-        if self._is_of_format_1:
+        if self.is_of_format_1_:
             return self.codes_[j].get(label(value), -1)
         return code_of(value, self.codes_[j])
 
@@ -205,7 +206,7 @@ class TableReader(Estimator):
         self, i: int, column: Column, codes: dict[str, int]
     ) -> tuple[list[Array], list[Array]]:
         kind = self.kinds_[i]
-        if self._is_of_format_1:
+        if self.is_of_format_1_:
             return [part[column.rows] for part in _format_1.numbers_of(column, kind)], []
         return _spread(column, kind, parse_as(kind, column, self.spellings_.get(i, {})), codes)
 
@@ -223,15 +224,14 @@ class TableReader(Estimator):
         known = [name for name in self.labels_[j] if name != MISSING]
         if known and n_new * self._known_share(j) >= EXPECTED_KNOWN:
             example = next(value for value in column.values if self.code(value, j) < 0)
-            warnings.warn(
+            warn(
                 f"Column {column.name!r} has none of the categories that fit saw, so it tells the "
                 f"model nothing. It holds {example!r:.50}, where fit saw {known[0]!r:.50}.",
-                stacklevel=2,
             )
 
     def _known_share(self, j: int) -> float:
         """Of the training rows with a value, those whose category has a code."""
-        if self._is_of_format_1:
+        if self.is_of_format_1_:
             return 0.2
         gaps = self.counts_[j][self.labels_[j].index(MISSING)] if MISSING in self.labels_[j] else 0
         return (self.counts_[j].sum() - gaps) / (self.n_rows_ - gaps)
@@ -257,7 +257,7 @@ def reader_of_format_1(state: dict[str, Any]) -> TableReader:
     for name in ("kinds_", "n_features_in_", "feature_names_in_"):
         if name in state:
             setattr(reader, name, state.pop(name))
-    reader._is_of_format_1 = True
+    reader.is_of_format_1_ = True
     reader.columns_ = list(getattr(reader, "feature_names_in_", ())) or None
     reader.spellings_ = {}
     reader.number_columns_ = _number_columns(reader.kinds_)
