@@ -12,15 +12,17 @@ from sklearn.utils.validation import validate_data
 
 from fastnn._arrays import Array, readable
 from fastnn._rules import Rule
-from fastnn._stored import stored, upgraded
+from fastnn._stored import defaults_of, stored, upgraded
 
 
 class Estimator(BaseEstimator):
     _rules: ClassVar[dict[str, Rule]] = {}
 
     def _check_parameters(self) -> None:
+        defaults = defaults_of(type(self))  # to check them would take as long as a small step
         for name, rule in self._rules.items():
-            rule.check(getattr(self, name), name, type(self).__name__)
+            if (value := getattr(self, name)) is not defaults.get(name, rule):
+                rule.check(value, name, type(self).__name__)
 
     @contextmanager
     def _fitting(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """The one step from stored state, of any format so far, to today's attributes."""
 
 import inspect
+from functools import cache
 from typing import Any
 
 FORMAT = 2
@@ -33,10 +34,15 @@ def upgraded(state: dict[str, Any], kind: type) -> dict[str, Any]:
             raise damaged(kind, f"it has no {name}")
     if version < FORMAT and hasattr(kind, "_upgrade"):
         kind._upgrade(state, version)
-    for parameter in inspect.signature(kind).parameters.values():
-        if parameter.default is not parameter.empty:
-            state.setdefault(parameter.name, parameter.default)
+    for name, default in defaults_of(kind).items():
+        state.setdefault(name, default)
     return state
+
+
+@cache
+def defaults_of(kind: type) -> dict[str, Any]:
+    parameters = inspect.signature(kind).parameters.values()
+    return {p.name: p.default for p in parameters if p.default is not p.empty}
 
 
 def damaged(kind: type, cause: str) -> ValueError:

@@ -46,5 +46,5 @@ class Watchers:
 
     def _end(self, task: Any, result: Callable[[], Result]) -> bool:
         return task.call_on_fit_task_end(
-            **self.facts, reconstruction_attributes=lambda: self.call.learned_after(result())
+            **self.facts, reconstruction_attributes=lambda: self.call.attributes_after(result())
         )

@@ -40,9 +40,9 @@ def input_format(model: "BaseMLP") -> InputFormat:
     )
 
 
-def compute_dtype(model: "BaseMLP", dtype: DTypeLike) -> np.dtype:
+def compute_dtype(model: "BaseMLP", dtype: DTypeLike) -> DTypeLike:
     """What to compute in for a result in `dtype`: float64 too if a folded offset needs it."""
-    return np.dtype(np.float64 if model._needs_float64 else dtype)
+    return _PLAIN_DTYPES[1] if model._needs_float64 else dtype
 
 
 def check_inputs(model: "BaseMLP", X: Any, *, reset: bool = False) -> Any:
@@ -118,9 +118,9 @@ def require_fitted(model: "BaseMLP") -> None:
 
 def run(model: "BaseMLP", X: Any, output: str, depth: int | None = None) -> Array:
     """One of the core's outputs for each row of X, in the dtype that X calls for."""
-    require_fitted(model)
     if _is_plain(model, X):
         return run_on_table(model, X, 1, output, depth)
+    require_fitted(model)
     tables = input_format(model).plain_tables(check_inputs(model, X))
     results = [run_on_table(model, table, divisor, output, depth) for table, divisor in tables]
     return results[0] if len(results) == 1 else np.concatenate(results)
@@ -129,7 +129,7 @@ def run(model: "BaseMLP", X: Any, output: str, depth: int | None = None) -> Arra
 def run_on_table(
     model: "BaseMLP", table: Any, divisor: int, output: str, depth: int | None = None
 ) -> Array:
-    dtype = result_dtype(table)
+    dtype = table.dtype if table.dtype in _PLAIN_DTYPES else result_dtype(table)
     network = network_of(model, compute_dtype(model, dtype), depth)
     result = predict(network, Dataset(table, None, None, divisor), output)
     if result.dtype == dtype or output == "argmax":
@@ -148,6 +148,7 @@ def _is_plain(model: "BaseMLP", X: Any) -> bool:
         type(X) is np.ndarray
         and X.dtype in _PLAIN_DTYPES
         and X.shape[1:] == (attributes.get("n_features_in_"),)
+        and "coefs_" in attributes
         and X.size > 0
         and X.flags.aligned
         and model.augment is None

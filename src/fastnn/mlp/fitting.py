@@ -35,6 +35,7 @@ LEARNED = {
     *("_training", "_scaling", "_needs_float64", "_sparse_targets", "_image_shape"),
     *("_byte_divisor", "_fitted_on_byte_images", "_preprocesses_images"),
 }
+CALLBACKS = ("_skl_callbacks", "_parent_callback_ctx")  # scikit-learn's, which may not pickle
 
 
 class FitCall:
@@ -45,18 +46,19 @@ class FitCall:
     def __init__(self, estimator: "BaseMLP", incremental: bool = False) -> None:
         estimator._check_parameters()
         self.estimator = estimator
-        parameters = {name: getattr(estimator, name) for name in estimator._rules}
-        self.settings = settings_of(parameters, estimator._loss(), incremental)
+        self.settings = settings_of(vars(estimator), estimator._loss(), incremental)
         SOLVERS[self.settings.solver].check(self.settings)
         goes_on = estimator.__sklearn_is_fitted__() and (incremental or estimator.warm_start)
-        learned = _learned(estimator) if goes_on else {}
-        if goes_on and (estimator.preprocess is not None) != ("preprocess_" in learned):
+        attributes = vars(estimator).copy()
+        for name in () if goes_on else LEARNED:
+            attributes.pop(name, None)
+        if goes_on and (estimator.preprocess is not None) != ("preprocess_" in attributes):
             raise ValueError(
                 "preprocess cannot be added to a fitted model, or taken from it. To start "
                 "afresh, call fit without warm_start."
             )
-        self.fresh, self.draft = not goes_on, self._model_with(learned)
-        self.state = state_of(learned, self.settings, estimator.random_state)
+        self.fresh, self.draft = not goes_on, _twin(estimator, attributes)
+        self.state = state_of(attributes, self.settings, estimator.random_state)
 
     def read(self, X: Any, y: Any, sample_weight: Any, totals: ClassTotals | None = None) -> Data:
         """Check the training rows. `totals` tells of all classes, if y is only a part."""
@@ -106,19 +108,20 @@ class FitCall:
 
     def finish(self, result: Result) -> None:
         """Give the estimator the result."""
-        others = {
-            name: value for name, value in vars(self.estimator).items() if name not in LEARNED
-        }
-        self.estimator.__dict__ = others | self.learned_after(result, in_place=True)
+        after, before = self.attributes_after(result, in_place=True), vars(self.estimator)
+        # scikit-learn's callbacks hang their bookkeeping on the estimator while it fits.
+        added = {name: before[name] for name in before.keys() - after.keys() - LEARNED}
+        self.estimator.__dict__ = after | added
 
     def model_after(self, result: Result) -> "BaseMLP":
         """A new estimator with the result so far."""
-        return self._model_with(self.learned_after(result))
+        attributes = self.attributes_after(result).items()
+        return _twin(self.estimator, {name: a for name, a in attributes if name not in CALLBACKS})
 
-    def learned_after(self, result: Result, in_place: bool = False) -> dict[str, Any]:
+    def attributes_after(self, result: Result, in_place: bool = False) -> dict[str, Any]:
         """`in_place` extends the old curves, whose copies would take `partial_fit` ever longer."""
         state, history = result.state, result.history
-        learned = _learned(self.draft) | attributes_of(state)
+        learned = vars(self.draft) | attributes_of(state)
         learned["n_iter_"] = history.n_iter
 
         def extend(name: str, values: list[float]) -> None:
@@ -150,23 +153,14 @@ class FitCall:
                 extend(name, values)
         return learned
 
-    def _model_with(self, learned: dict[str, Any]) -> "BaseMLP":
-        model = object.__new__(type(self.estimator))
-        model.__dict__ = _own_attributes(self.estimator) | learned
-        return model
 
 
-def _learned(model: "BaseMLP") -> dict[str, Any]:
-    return {name: value for name, value in vars(model).items() if name in LEARNED}
 
 
-def _own_attributes(model: "BaseMLP") -> dict[str, Any]:
-    """The parameters and the user's own, without what scikit-learn hangs on a running fit."""
-    return {
-        name: value
-        for name, value in vars(model).items()
-        if name not in LEARNED and not (name.startswith("_") and "callback" in name)
-    }
+def _twin(model: "BaseMLP", attributes: dict[str, Any]) -> "BaseMLP":
+    twin = object.__new__(type(model))
+    twin.__dict__ = attributes
+    return twin
 
 
 def _score(scorer: Callable[..., float], model: "BaseMLP", X: Any, y: Any, weights: Any) -> float:

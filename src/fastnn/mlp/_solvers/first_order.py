@@ -63,7 +63,7 @@ class Hogwild(FirstOrder):
     """Lock-free parallel SGD for sparse input, without momentum. Its bits vary from run to run."""
 
     name = "hogwild"
-    lock_free = True
+    lock_free = finds_default_rate = True
 
     @classmethod
     def check(cls, settings: Settings) -> None:

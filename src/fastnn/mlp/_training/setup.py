@@ -143,8 +143,11 @@ class Setup:
                 "The model was fitted with batch_norm=True. To train it on without, use "
                 "fold_batch_norm()."
             )
-        check_shapes(self.weights.arrays, state.arrays)
-        load(self.weights.arrays, self.scaling.unfolded(state.arrays))
+        arrays = state.arrays
+        if self.scaling.names:
+            check_shapes(self.weights.arrays, arrays)
+            arrays = self.scaling.unfolded(arrays)
+        load(self.weights.arrays, arrays)
         if not np.isfinite(self.weights.slots[0]).all():
             raise ValueError("The model's fitted arrays contain NaN or infinity.")
 

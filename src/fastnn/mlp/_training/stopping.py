@@ -9,6 +9,7 @@ from fastnn.mlp._data.targets import Targets
 from fastnn.mlp._training.validation import Evaluation
 from fastnn.mlp.weights import Weights
 
+TIE = 0.5  # scores within so many standard errors cannot be told apart
 RUNAWAY = 1e4  # a loss so many times the targets' size, with a weight this large, has diverged
 
 
@@ -26,25 +27,38 @@ class Best:
 
 
 class EarlyStopping:
+    """Accuracy can stay flat while a network learns, so the loss has a say beside the score.
+
+    Among the epochs whose scores cannot be told from the best, the least loss is kept.
+    """
+
     def __init__(self, tol: float, by_score_alone: bool) -> None:
-        self.score, self.loss, self.by_score_alone = Best(tol), Best(tol), by_score_alone
+        self.least_error, self.least_loss = Best(tol), Best(tol)  # an error is minus a score
+        self.by_score_alone = by_score_alone
         self.kept: Evaluation | None = None
         self.weights: Floats | None = None
 
     def gains(self, evaluation: Evaluation) -> bool:
-        return self.score.gains(-evaluation.score.value)
+        """Record an epoch, and say whether it is worth waiting for more."""
+        by_score = self.least_error.gains(-evaluation.score.value)
+        by_loss = self.least_loss.gains(evaluation.loss)
+        return by_score or (by_loss and not self.by_score_alone)
 
     def keeps(self, evaluation: Evaluation, weights: Weights) -> bool:
-        """Keep a copy of this epoch's weights, if it is the best so far."""
-        if self.kept is not None and not evaluation.score.value > self.kept.score.value:
-            return False
+        """Keep a copy of the recorded epoch's weights, if it is the best so far."""
+        kept, score = self.kept, evaluation.score
+        if kept is not None:
+            least_good = -self.least_error.value - TIE * score.error
+            has_less_loss = evaluation.loss < kept.loss and not self.by_score_alone
+            if score.value < least_good or not (has_less_loss or kept.score.value < least_good):
+                return False
         self.kept, self.weights = evaluation, weights.slots[0].copy()
         return True
 
 
 def has_diverged(loss: float, weights: Weights, targets: Targets) -> bool:
-    largest = np.maximum(weights.slots[0].max(), -weights.slots[0].min())
-    if not (math.isfinite(loss) and math.isfinite(largest)):
+    values = weights.slots[0]
+    if not (math.isfinite(loss) and math.isfinite(values.max()) and math.isfinite(values.min())):
         return True
     return bool(
         loss > RUNAWAY
