@@ -13,6 +13,7 @@ SECTIONS = (
     "prediction",
     "augmentation",
     "tabular",
+    "tabular_size",
     "sweep",
     "scaling",
     "scale_out",

@@ -6,8 +6,9 @@ from datetime import date, datetime, time
 import numpy as np
 import pandas as pd
 import polars as pl
+import pytest
 import sklearn
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -75,3 +76,51 @@ def test_frame_output():
 @parametrize_with_checks([TableEncoder()])
 def test_conventions(estimator, check):
     check(estimator)
+
+
+def test_whole_numbers_that_repeat_are_also_categories():
+    code = np.arange(160) % 20
+    X = np.c_[code, code + 0.5, np.arange(160), code % 17]
+    encoder = TableEncoder(whole_numbers=True).fit(X)
+    assert list(encoder.whole_numbers_) == [0]
+    assert encoder.get_feature_names_out()[-20:].tolist() == [f"x0_{i}" for i in range(20)]
+    new = np.tile([[19], [0], [3.5], [99], [np.nan]], 4)
+    assert_array_equal(encoder.transform(new)[:, -20:], new[:, :1] == np.arange(20))
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_whitened_block():
+    X = np.random.default_rng(0).normal(size=(500, 3)) @ [[1, 1, 0], [0, 1, 9], [0, 0, 5]] + 1e9
+    encoder = TableEncoder(whiten=True).fit(X)
+    z = (X - X.mean(axis=0)) / X.std(axis=0)
+    values, axes = np.linalg.eigh(np.cov(z.T))
+    expected = z @ axes / np.sqrt(values + 0.01) @ axes.T
+    assert_allclose(encoder.transform(X)[:, -3:], expected.clip(-4, 4), atol=1e-4)
+    odd = np.array([[np.inf, -1e308, np.nan], [1e308, 0, 1], [np.nan] * 3])
+    assert np.abs(encoder.transform(odd)).max() <= 4
+    assert np.abs(encoder.fit_transform(odd)).max() <= 4
+
+
+def test_target_means_shrink_and_do_not_leak():
+    rng = np.random.default_rng(0)
+    codes, noise = rng.integers(500, size=(2, 4000)), rng.normal(size=4000)
+    effect = rng.normal(size=500)[codes[0]]
+    X, y = np.char.add("w", codes.T.astype(str)), effect + noise
+    encoder = TableEncoder(target="numbers", max_total_categories=1)
+    trained, later = encoder.fit_transform(X, y), encoder.transform(X)
+    assert encoder.get_feature_names_out()[:2].tolist() == ["x0_mean0", "x1_mean0"]
+    assert (
+        abs(np.corrcoef(trained[:, 0], noise)[0, 1]) < 0.05 < np.corrcoef(later[:, 0], noise)[0, 1]
+    )
+    assert np.corrcoef(trained[:, 0], effect)[0, 1] > 0.9
+    assert later[:, 1].std() < 0.1 * later[:, 0].std()
+
+
+def test_targets_without_weight_are_not_used():
+    X, y = frame([f"w{i % 20}" for i in range(200)]), np.arange(200.0) % 20
+    weights = np.arange(200) < 100
+    first, second = (
+        TableEncoder(target="numbers").fit_transform_lazily(X, each, weights)
+        for each in (y, np.where(weights, y, -y))
+    )
+    assert_array_equal(first, second)

@@ -18,8 +18,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from threadpoolctl import threadpool_limits
 
 from fastnn import MLPClassifier, MLPRegressor, tabular_pipeline
+from fastnn._stored import FORMAT
 from fastnn.mlp._training.schedules import Schedule
-from fastnn.tabular import EnsembleClassifier, EnsembleRegressor, _ensemble
+from fastnn.tabular import EnsembleClassifier, EnsembleRegressor, _trainer
 
 TASKS = ("classifier", "regressor")
 QUICK = {"hidden_layer_sizes": 16, "learning_rate": "cosine", "learning_rate_init": 0.03}
@@ -68,7 +69,7 @@ def test_large_tables_train_in_turn_to_the_same_bits(monkeypatch):
     X, y = problem("number")
     model = EnsembleRegressor(MLPRegressor(**QUICK), CANDIDATES, random_state=0)
     expected = model.fit(X, y).predict(X)
-    monkeypatch.setattr(_ensemble, "SIDE_BY_SIDE_VALUES", 0)
+    monkeypatch.setattr(_trainer, "SIDE_BY_SIDE_INPUTS", 0)
     assert_array_equal(model.fit(X, y).predict(X), expected)
 
 
@@ -84,7 +85,7 @@ def test_storage(fitted, tmp_path):
         skops.io.loads(data, trusted=trusted),
     ):
         assert_array_equal(outputs(loaded, X), outputs(model, X))
-    assert model.__getstate__()["_format"] == model[0].__getstate__()["_format"] == 1
+    assert model.__getstate__()["_format"] == model[0].__getstate__()["_format"] == FORMAT
 
 
 def test_a_failed_fit_leaves_the_model(fitted):
@@ -168,8 +169,8 @@ def test_noise_gets_stronger_regularisation_than_signal():
         tabular_pipeline("regressor", random_state=0).fit(X, target)[-1].regressor_
         for target in (y, y + 2 * noise)
     )
-    assert clean.validation_errors_.argmin() < noisy.validation_errors_.argmin() == 3
-    assert noisy.estimators_[0].input_l1 == noisy.candidates[3]["input_l1"]
+    assert clean.validation_errors_.argmin() > noisy.validation_errors_.argmin() == 0
+    assert noisy.estimators_[0].input_l1 == noisy.candidates[0]["input_l1"]
 
 
 def test_grid_search():

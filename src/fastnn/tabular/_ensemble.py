@@ -1,46 +1,37 @@
-"""A few networks averaged, with their regularisation chosen on held-out rows."""
+"""A few networks averaged, with their settings chosen on held-out rows."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin, clone
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._arrays import Array, check_weights
-from fastnn._core.runtime.parallel_map import parallel_map
+from fastnn._arrays import Array, LazyRows, check_weights, result_dtype
+from fastnn._core.runtime.team import max_threads
 from fastnn._estimator import Estimator, check_parameters
-from fastnn._rules import RANDOM_STATE, Rule, integer, sequence_of
+from fastnn._rules import BOOLEAN, RANDOM_STATE, Rule, integer, sequence_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
-from fastnn.mlp._data.targets import (
-    Targets,
-    check_rows,
-    check_targets,
-    find_classes,
-    finite_floats,
-    weights_by_label,
-)
+from fastnn.mlp._data.targets import class_weights, renumber
+from fastnn.mlp._training.progress import progress_bar
+from fastnn.mlp.losses import Quantile
+from fastnn.tabular._rows import blocks_of
+from fastnn.tabular._selection import Loss, is_past_the_best, log_loss, picks, regression_loss
+from fastnn.tabular._targets import read_classes, read_numbers
+from fastnn.tabular._trainer import Rows, each, network_for, train
 
 FOLDS = 5
 ENOUGH_HELD_OUT = 600  # rows; further folds are tried until there are so many
-STEPS = 32  # in an epoch, unless the batch would be outside these sizes:
-SMALLEST_BATCH, LARGEST_BATCH = 16, 256
-SIDE_BY_SIDE_VALUES = 20_000_000  # a table up to this size trains one network on each thread
+MOST_HELD_OUT = 10_000
+NEARLY_ALL = 0.9  # of the rows; a trial that saw so many need not be repeated
+
+Split = tuple[Rows, Rows]  # to train on, and held out
 
 _CANDIDATES = sequence_of(Rule("a dict of parameters", lambda value: isinstance(value, dict)))
-
-
-class Rows(NamedTuple):
-    X: Any
-    y: Array
-    weights: Array | None
-
-    def take(self, rows: Array) -> "Rows":
-        weights = None if self.weights is None else self.weights[rows]
-        return Rows(self.X[rows], self.y[rows], weights)
 
 
 class Ensemble(MetaEstimatorMixin, Estimator):
@@ -50,29 +41,56 @@ class Ensemble(MetaEstimatorMixin, Estimator):
         candidates: Any = (),
         *,
         n_networks: int = 4,
+        ordered: bool = False,
         random_state: Any = None,
     ) -> None:
         self.estimator = estimator
         self.candidates = candidates
         self.n_networks = n_networks
+        self.ordered = ordered
         self.random_state = random_state
 
-    def _learn_targets(self, y: Any) -> Array:
+    def _learn_targets(self, y: Any, sample_weight: Any) -> tuple[Array, Any]:
+        """Return the targets as the networks take them, and the estimator to clone."""
         raise NotImplementedError
 
-    def _folds(self, y: Array, order: Array) -> Array:
-        """Each row's fold, or -1 to train on it always. `order` is a shuffle of the rows."""
+    def _validation_targets(self, y: Any) -> Array:
+        raise NotImplementedError
+
+    def _to_hold_out(self, y: Array, order: Array) -> Array:
+        """From a shuffle of the rows, those to deal out to the folds."""
         raise NotImplementedError
 
     def _outputs(self, network: Any, X: Any) -> Array:
         raise NotImplementedError
 
-    def _errors(self, network: Any, held: Rows) -> Array:
-        """The outputs minus the truth, with a row for each row."""
+    def _judged_outputs(self, network: Any, held: Rows) -> Array:
+        """What the `_loss` takes."""
         raise NotImplementedError
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Try the candidates, and train the networks on all rows.
+    def _loss(self, estimator: Any, y: Array, weights: Array | None) -> Loss:
+        raise NotImplementedError
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. One that is set on `estimator` leaves the candidates, and so holds."""
+        before = self.get_params()
+        super().set_params(**params)
+        named = {key: value for key, value in params.items() if key.startswith("estimator__")}
+        if "candidates" in params:  # which win, unless this call changes the same parameter
+            named = _changed(named, before)
+        elif isinstance(params.get("estimator"), MLPClassifier | MLPRegressor):
+            defaults = type(self.estimator)().get_params()
+            named |= _changed(self.estimator.get_params(deep=False), defaults)
+        fixed = {key.removeprefix("estimator__") for key in named}
+        if _CANDIDATES.accepts(self.candidates) and any(fixed & set(c) for c in self.candidates):
+            rest = [{key: c[key] for key in c if key not in fixed} for c in self.candidates]
+            self.candidates = list({repr(c): c for c in rest}.values())
+        return self
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> Self:
+        """Try the candidates, and train the networks on all rows of X.
 
         Parameters
         ----------
@@ -82,73 +100,126 @@ class Ensemble(MetaEstimatorMixin, Estimator):
             The targets.
         sample_weight : array-like of shape (n_samples,), optional
             Each row's weight, in training and in the choice.
+        X_val, y_val : array-like, optional
+            The rows to choose on, in place of some of X. No network trains on them.
 
         Returns
         -------
         self
         """
         with self._fitting():
-            y = self._learn_targets(y)
+            check_parameters(self.estimator)
+            y, estimator = self._learn_targets(y, sample_weight)
             data = Rows(self._rows(X, reset=True), y, check_weights(sample_weight, len(y)))
-            check_rows(data.X, Targets(y, data.weights))
+            check_consistent_length(np.empty((data.X.shape[0], 0)), y)
             rng = check_random_state(self.random_state)
+            if X_val is None and y_val is None:
+                splits = self._splits(data, rng)
+            else:
+                splits = iter([(data, self._validation_rows(X_val, y_val))])
             candidates = list(self.candidates) or [{}]
-            self.choices_ = self._choose(candidates, data, rng)
-            networks = [self._network(candidates[i], len(y), rng) for i in self.choices_]
-            self.estimators_ = _each(lambda network: _train(network, data), networks, data)
+            trials = list(splits) if len(candidates) > 1 else []
+            seeds = rng.randint(2**31, size=len(candidates) + self.n_networks).tolist()
+            total = len(trials) * len(candidates) + self.n_networks
+            one_at_a_time = threading.Lock()
+            with progress_bar(estimator, total, "network") as advance:
+
+                def trained(i: int, seed: int, rows: Rows) -> Any:
+                    network = train(network_for(estimator, candidates[i], len(y), seed), rows)
+                    with one_at_a_time:
+                        advance(network.loss_)
+                    return network
+
+                ready = self._choose(estimator, len(candidates), trials, trained, seeds)
+                if trials and len(trials[0][0].y) < NEARLY_ALL * len(y):
+                    ready = {}
+                jobs = [(ready.pop(i, None), (i, seeds.pop(), data)) for i in self.choices_]
+                self.estimators_ = each(lambda job: job[0] or trained(*job[1]), jobs, data)
         return self
 
     def _rows(self, X: Any, *, reset: bool) -> Any:
+        if isinstance(X, LazyRows):
+            self._validate_rows(X.take(np.arange(1)), reset=reset, accept_sparse=True)
+            return X
         X = self._validate_rows(X, reset=reset, accept_sparse=True)
         return X if sparse.issparse(X) else np.ascontiguousarray(X)
 
-    def _network(self, candidate: dict[str, Any], n_rows: int, rng: Any) -> Any:
-        network = clone(self.estimator).set_params(**candidate, random_state=rng.randint(2**31))
-        check_parameters(network)
-        if network.batch_size == "auto":
-            network.batch_size = min(max(n_rows // STEPS, SMALLEST_BATCH), LARGEST_BATCH)
-            # Past the largest batch, the steps in all grow with the square root of the rows.
-            stretch = math.sqrt(STEPS * network.batch_size / n_rows)
-            network.max_iter = math.ceil(network.max_iter * stretch)
-        return network
+    def _validation_rows(self, X_val: Any, y_val: Any) -> Rows:
+        if X_val is None or y_val is None:
+            raise ValueError("X_val and y_val must be given together.")
+        held = Rows(self._rows(X_val, reset=False), self._validation_targets(y_val), None)
+        if held.X.shape[0] != len(held.y):
+            raise ValueError(f"X_val has {held.X.shape[0]} rows, but y_val has {len(held.y)}.")
+        return held
 
-    def _choose(self, candidates: list[dict[str, Any]], data: Rows, rng: Any) -> list[int]:
-        """Pick, one network at a time, the candidate that most lowers the average's error."""
+    def _splits(self, data: Rows, rng: Any) -> Iterator[Split]:
         n_rows = len(data.y)
         order = rng.permutation(n_rows)
-        if data.weights is not None:
-            order = order[data.weights[order] > 0]
-        folds = self._folds(data.y, order)
-        n_folds = min(math.ceil(ENOUGH_HELD_OUT * FOLDS / n_rows), folds.max() + 1)
+        order = self._to_hold_out(
+            data.y, order if data.weights is None else order[data.weights[order] > 0]
+        )
+        stride = max(FOLDS, math.ceil(len(order) / MOST_HELD_OUT))
+        for fold in range(min(math.ceil(ENOUGH_HELD_OUT * FOLDS / n_rows), FOLDS, len(order))):
+            is_held = np.zeros(n_rows, bool)
+            is_held[order[fold::stride]] = True
+            yield data.take(np.flatnonzero(~is_held)), data.take(np.flatnonzero(is_held))
+
+    def _choose(
+        self, estimator: Any, count: int, splits: list[Split], trained: Callable, seeds: list[int]
+    ) -> dict[int, Any]:
+        """Set `choices_`, and return each tried candidate's network of the first split."""
         self.validation_errors_ = None
-        if len(candidates) == 1 or not n_folds:
-            return [i % len(candidates) for i in range(self.n_networks)]
+        if not splits:
+            self.choices_ = [i % count for i in range(self.n_networks)]
+            return {}
+        _, ys, weights = zip(*(held for _, held in splits), strict=True)
+        all_weights = None if weights[0] is None else np.concatenate(weights)
+        loss = self._loss(estimator, np.concatenate(ys), all_weights)
 
-        def try_on(fold: int) -> Array:
-            train, held = data.take(folds != fold), data.take(folds == fold)
-            networks = [self._network(candidate, n_rows, rng) for candidate in candidates]
-            errors = _each(lambda net: self._errors(_train(net, train), held), networks, data)
-            return np.array(errors, np.float64)
+        def trial(job: tuple[int, int]) -> tuple[Any, Array]:
+            i, fold = job
+            network = trained(i, seeds[i] + fold, splits[fold][0])
+            return network, self._judged_outputs(network, splits[fold][1])
 
-        errors = np.concatenate([try_on(fold) for fold in range(n_folds)], axis=1)
-        weights = None
-        if data.weights is not None:
-            weights = np.concatenate([data.weights[folds == fold] for fold in range(n_folds)])
+        def in_turn() -> Iterator[list[tuple[Any, Array]]]:
+            """Spare threads try the next candidates ahead of need, which changes no choice."""
+            step = max(max_threads() // len(splits), 1) if self.ordered else count
+            for start in range(0, count, step):
+                jobs = [
+                    (i, k) for i in range(count)[start : start + step] for k in range(len(splits))
+                ]
+                results = each(trial, jobs, splits[0][0])
+                yield from (
+                    results[at : at + len(splits)] for at in range(0, len(jobs), len(splits))
+                )
 
-        def mean_squares(errors: Array) -> Array:
-            return np.average(np.square(errors).sum(axis=2), axis=1, weights=weights)
+        networks, outputs = {}, []
+        for i, folds in enumerate(in_turn()):
+            networks[i] = folds[0][0]
+            outputs.append(np.concatenate([output for _, output in folds], dtype=np.float64))
+            if self.ordered and is_past_the_best(outputs, loss, self.n_networks):
+                break
+        self.validation_errors_ = np.array(
+            [*map(loss, outputs)] + [np.inf] * (count - len(outputs))
+        )
+        self.choices_ = picks(outputs, loss, self.n_networks)
+        return networks
 
-        self.validation_errors_ = mean_squares(errors)
-        choices: list[int] = []
-        for _ in range(self.n_networks):
-            choices.append(int(mean_squares(errors + errors[choices].sum(axis=0)).argmin()))
-        return choices
-
-    def _average(self, X: Any) -> Array:
-        check_is_fitted(self)
+    def _averages(self, X: Any, finish: Callable[[Array, Any], Array]) -> Array:
+        """Return `finish(mean output, rows)`, computed a block of rows at a time."""
+        if "estimators_" not in vars(self):
+            check_is_fitted(self)
         X = self._rows(X, reset=False)
-        outputs = np.array([self._outputs(network, X) for network in self.estimators_])
-        return outputs.mean(axis=0, dtype=np.float64)
+        result = None
+        for rows, block in blocks_of(X, self.estimators_[0].n_outputs_):
+            total = self._outputs(self.estimators_[0], block).astype(np.float64)
+            for network in self.estimators_[1:]:
+                total += self._outputs(network, block)
+            part = finish(total / len(self.estimators_), block)
+            if result is None:
+                result = np.empty((X.shape[0], *part.shape[1:]), part.dtype)
+            result[rows] = part
+        return np.asarray(result)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -156,33 +227,18 @@ class Ensemble(MetaEstimatorMixin, Estimator):
         return tags
 
 
+def _changed(params: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in params.items() if repr(value) != repr(before.get(key))}
+
+
 def _rules_for(network: type) -> dict[str, Rule]:
     return {
         "estimator": Rule(f"a fastnn.{network.__name__}", lambda value: isinstance(value, network)),
         "candidates": _CANDIDATES,
         "n_networks": integer(1),
+        "ordered": BOOLEAN,
         "random_state": RANDOM_STATE,
     }
-
-
-def _each(function: Callable[[Any], Any], networks: list[Any], data: Rows) -> list[Any]:
-    """Small steps do not pay for a team's barriers, so small networks train side by side."""
-    if data.X.size <= SIDE_BY_SIDE_VALUES:
-        return parallel_map(function, networks)
-    return [function(network) for network in networks]
-
-
-def _train(network: Any, data: Rows) -> Any:
-    if not isinstance(network.batch_size, str):
-        network.batch_size = min(network.batch_size, len(data.y))
-    network.fit(*data)
-    return network
-
-
-def _dealt(n_rows: int, order: Array) -> Array:
-    folds = np.full(n_rows, -1)
-    folds[order] = np.arange(len(order)) % FOLDS
-    return folds
 
 
 class EnsembleClassifier(ClassifierMixin, Ensemble):
@@ -190,17 +246,22 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
 
     Each candidate is trained on four fifths of the rows, and on further folds while fewer than
     600 rows have been held out. Candidates are then picked one at a time, repeats allowed, to
-    give their average the least squared error. Each pick is trained anew on all rows.
+    give their average the least loss. Each pick is trained on all rows.
 
     Parameters
     ----------
     estimator : MLPClassifier
         The network. With ``batch_size="auto"`` an epoch has 32 steps, if a batch of 16 to 256
-        rows allows it. Otherwise `max_iter` is multiplied by √(32 / steps).
+        rows allows it. Otherwise a candidate's `max_iter` is multiplied by √(32 / steps), and
+        past 65,536 rows it falls so that the steps in all stay the same. A sequence for `dropout`
+        is for the last layers. Its `progress` is for the ensemble's one bar.
     candidates : sequence of dict, default=()
         Each holds parameters to set on `estimator`. With fewer than two, none is tried.
     n_networks : int, default=4
         How many networks to average.
+    ordered : bool, default=False
+        Whether the candidates go from simple to flexible. The trials then end at the first that
+        is worse than the best and adds nothing to the average.
     random_state : int, RandomState or None, default=None
         Seeds the folds and the networks.
 
@@ -211,7 +272,7 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
     choices_ : list of int
         Each network's position in `candidates`.
     validation_errors_ : ndarray of shape (n_candidates,) or None
-        Each candidate's mean squared error (Brier score) on the held-out rows.
+        Each candidate's mean loss on the held-out rows, or infinity if it was not tried.
     classes_ : ndarray
         The class labels.
 
@@ -219,7 +280,7 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
     --------
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)
-    >>> mlp = MLPClassifier(learning_rate="cosine", max_iter=50)
+    >>> mlp = MLPClassifier(learning_rate="cosine", max_iter=100)
     >>> EnsembleClassifier(mlp, [{"alpha": 100}, {"alpha": 0}], random_state=0).fit(X, y).choices_
     [1, 1, 1, 1]
     """
@@ -228,49 +289,62 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
 
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each class in `classes_`."""
-        return self._average(X).astype(np.float32)
+        return self._averages(X, _rounded)
 
     def predict(self, X: Any) -> Array:
         """Return each row's most probable class."""
-        numbers = self.predict_proba(X).argmax(axis=1)
+        numbers = self._averages(X, lambda mean, rows: _rounded(mean, rows).argmax(axis=1))
         return self.classes_[numbers]
 
-    def _learn_targets(self, y: Any) -> Array:
-        y = check_targets(y, self, numeric=False)
-        if y.ndim != 1:
-            raise ValueError(f"y must hold one class for each row, but has shape {y.shape}.")
-        self.classes_, numbers = find_classes(y)
+    def _learn_targets(self, y: Any, sample_weight: Any) -> tuple[Array, Any]:
+        self.classes_, numbers = read_classes(y, self)
         if len(self.classes_) == 1:
             raise ValueError(f"y has only one class, {self.classes_[0]}, and needs at least two.")
-        return numbers
+        estimator, wanted = clone(self.estimator), self.estimator.class_weight
+        if wanted is not None:
+            row_weights = check_weights(sample_weight, len(numbers))
+            weights: Any = class_weights(wanted, self.classes_, numbers, row_weights)
+            estimator.class_weight = dict(enumerate(weights.tolist()))  # by position
+        return numbers, estimator
 
-    def _network(self, candidate: dict[str, Any], n_rows: int, rng: Any) -> Any:
-        network = super()._network(candidate, n_rows, rng)
-        if isinstance(network.class_weight, dict):  # by label, and the network sees positions
-            weights = weights_by_label(network.class_weight, self.classes_)
-            network.class_weight = dict(enumerate(weights.tolist()))
-        return network
+    def _validation_targets(self, y: Any) -> Array:
+        classes, numbers = read_classes(y, self)
+        return renumber(numbers, classes, self.classes_)
 
-    def _folds(self, y: Array, order: Array) -> Array:
+    def _to_hold_out(self, y: Array, order: Array) -> Array:
         order = order[np.argsort(y[order], kind="stable")]
         firsts = np.unique(y[order], return_index=True)[1]  # so that each network has every class
-        return _dealt(len(y), np.delete(order, firsts))
+        return np.delete(order, firsts)
 
     def _outputs(self, network: Any, X: Any) -> Array:
         return network.predict_proba(X)
 
-    def _errors(self, network: Any, held: Rows) -> Array:
-        errors = network.predict_proba(held.X)
-        errors[np.arange(len(errors)), held.y] -= 1
-        return errors
+    def _judged_outputs(self, network: Any, held: Rows) -> Array:
+        blocks = blocks_of(held.X, len(self.classes_))
+        return np.concatenate(
+            [
+                np.take_along_axis(network.predict_proba(X), held.y[rows, None], 1)[:, 0]
+                for rows, X in blocks
+            ]
+        )
+
+    def _loss(self, estimator: Any, y: Array, weights: Array | None) -> Loss:
+        if isinstance(estimator.class_weight, dict):
+            by_class = np.array(list(estimator.class_weight.values()))[y]
+            weights = by_class if weights is None else by_class * weights
+        return log_loss(weights if weights is None or weights.any() else None)
+
+
+def _rounded(probabilities: Array, X: Any) -> Array:
+    return probabilities.astype(result_dtype(X), copy=False)
 
 
 class EnsembleRegressor(RegressorMixin, Ensemble):
     """Average the predictions of a few networks, whose settings are chosen on held-out rows.
 
     The method, the parameters and the attributes are those of `EnsembleClassifier`, with an
-    `MLPRegressor` as the `estimator`. Predictions are clipped to `target_range_`, the least and
-    the greatest training target.
+    `MLPRegressor` as the `estimator`, by whose `loss` the candidates are judged. Predictions are
+    clipped to `target_range_`, the least and the greatest training target.
 
     Examples
     --------
@@ -285,21 +359,42 @@ class EnsembleRegressor(RegressorMixin, Ensemble):
 
     def predict(self, X: Any) -> Array:
         """Return the mean prediction, in float64 so that a target's offset can be added to it."""
-        return self._average(X).clip(*self.target_range_)
+        return self._averages(X, lambda mean, _: mean.clip(*self.target_range_))
 
-    def _learn_targets(self, y: Any) -> Array:
-        y = finite_floats(check_targets(y, self, numeric=True), "y")
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R² or, for quantiles, D² of the pinball loss."""
+        if self.estimator.loss != "quantile":
+            return super().score(X, y, sample_weight)
+        loss, predicted, y = (
+            Quantile(self.estimator.quantile),
+            self.predict(X),
+            read_numbers(y, self),
+        )
+        truth = loss.targets(y.reshape(len(y), -1))
+        return loss.score(truth, predicted.reshape(len(predicted), -1), sample_weight).value
+
+    def _learn_targets(self, y: Any, sample_weight: Any) -> tuple[Array, Any]:
+        y = read_numbers(y, self)
         self.target_range_ = np.array([y.min(axis=0), y.max(axis=0)])
+        return y, self.estimator
+
+    def _validation_targets(self, y: Any) -> Array:
+        y = read_numbers(y, self)
+        if y.shape[1:] != self.target_range_.shape[1:]:
+            raise ValueError(f"y_val must have the columns of y, but has shape {y.shape}.")
         return y
 
-    def _folds(self, y: Array, order: Array) -> Array:
-        return _dealt(len(y), order[1:])
+    def _to_hold_out(self, y: Array, order: Array) -> Array:
+        return order[1:]
 
     def _outputs(self, network: Any, X: Any) -> Array:
         return network.predict(X)
 
-    def _errors(self, network: Any, held: Rows) -> Array:
-        return (network.predict(held.X) - held.y).reshape(len(held.y), -1)
+    def _judged_outputs(self, network: Any, held: Rows) -> Array:
+        return network.predict(held.X).reshape(len(held.y), -1)
+
+    def _loss(self, estimator: Any, y: Array, weights: Array | None) -> Loss:
+        return regression_loss(estimator, y, weights)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

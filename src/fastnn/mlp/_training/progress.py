@@ -17,7 +17,9 @@ def _has_audience(settings: Settings) -> bool:
 
 
 @contextmanager
-def progress_bar(settings: Settings, total: int) -> Iterator[Callable[[float], None]]:
+def progress_bar(
+    settings: Settings, total: int, unit: str = "epoch"
+) -> Iterator[Callable[[float], None]]:
     """Yield a function to call with the loss after each iteration."""
     auto = settings.progress == "auto"
     due = time.monotonic() + (QUIET_SECONDS if auto else 0)
@@ -32,7 +34,7 @@ def progress_bar(settings: Settings, total: int) -> Iterator[Callable[[float], N
         elif time.monotonic() >= due and (_has_audience(settings) if auto else settings.progress):
             from tqdm.auto import tqdm  # most fits end before they need it
 
-            bar = stack.enter_context(tqdm(total=total, initial=done, unit="epoch", leave=False))
+            bar = stack.enter_context(tqdm(total=total, initial=done, unit=unit, leave=False))
 
     with ExitStack() as stack:
         yield advance

@@ -1,0 +1,68 @@
+"""The encoded rows of a table, made when they are asked for."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastnn._arrays import Array, Floats, LazyRows
+
+BLOCK_VALUES = 2**19  # encoded at a time, so that the parts stay in cache
+
+
+class ComputedRows(LazyRows):
+    """Rows that a function returns, given their positions."""
+
+    def __init__(self, compute: Callable[[Array], Any], shape: tuple[int, int]) -> None:
+        self.compute, self.shape = compute, shape
+
+    def take(self, rows: Array) -> Any:
+        return self.compute(rows)
+
+
+def subset(X: Any, rows: Array) -> Any:
+    """Return X[rows], which is lazy if X is."""
+    if isinstance(X, LazyRows):
+        return ComputedRows(lambda some: X.take(rows[some]), (len(rows), X.shape[1]))
+    return X[rows]
+
+
+def row_blocks(n_rows: int, width: int, values: int = BLOCK_VALUES) -> list[slice]:
+    step = max(values // max(width, 1), 1)
+    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+
+
+def blocks_of(X: Any, n_outputs: int) -> Iterator[tuple[slice, Any]]:
+    """Yield rows for a network, few enough that neither they nor their outputs take much memory."""
+    is_lazy = isinstance(X, LazyRows)
+    blocks = row_blocks(X.shape[0], max(n_outputs, X.shape[1] * is_lazy), 8 * BLOCK_VALUES)
+    for rows in blocks:
+        if is_lazy:
+            yield rows, X.take(np.arange(rows.start, rows.stop))
+        else:
+            yield rows, X[rows] if len(blocks) > 1 else X
+
+
+def write_dense(parts: list[Floats], outputs: Array, out: Floats) -> None:
+    """Write the parts side by side, and then a 1 at each of a row's `outputs` that is not -1."""
+    start = 0
+    for part in parts:
+        out[:, start : start + part.shape[1]] = part
+        start += part.shape[1]
+    if start < out.shape[1]:
+        out[:, start:] = 0
+        rows, columns = (outputs >= 0).nonzero()
+        out[rows, start + outputs[rows, columns]] = 1
+
+
+def as_sparse(parts: list[Floats], outputs: Array, width: int) -> sparse.csr_matrix:
+    """Return what `write_dense` writes."""
+    values = np.hstack([*parts, outputs >= 0], dtype=np.float32)
+    start = values.shape[1] - outputs.shape[1]
+    columns = np.empty(values.shape, np.int32)
+    columns[:, :start], columns[:, start:] = np.arange(start), start + outputs
+    places = np.flatnonzero(values != 0)
+    starts = places.searchsorted(np.arange(len(values) + 1) * values.shape[1])
+    entries = (values.take(places), columns.take(places), starts)
+    return sparse.csr_matrix(entries, (len(values), width))
