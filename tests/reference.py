@@ -1,5 +1,7 @@
 """Float64 NumPy twins of the kernels and the network."""
 
+import math
+
 import numpy as np
 from scipy.special import expit, huber, log_expit, log_softmax, ndtr, xlogy
 
@@ -84,6 +86,19 @@ def logits(arrays, X, activation, training=False, masks=None, frozen=0):
             )
             z = batch_norm(z, arrays["bn_scales_"][i], arrays["bn_offsets_"][i], *running)
         z = ACTIVATIONS[activation](z)
+
+
+def mixed_matmul(a, b, most_terms=128, levels=4095):
+    """a @ b, with each row of a and column of b rounded to a scale of its own in each pass."""
+
+    def rounded(x, axis):
+        bound = np.maximum(np.abs(x).max(axis, keepdims=True), np.float32(1e-30))
+        return np.rint(x * (levels / bound)).astype(float) * (bound / levels)
+
+    step = math.ceil(len(b) / math.ceil(len(b) / most_terms))
+    return sum(
+        rounded(a[:, k : k + step], 1) @ rounded(b[k : k + step], 0) for k in range(0, len(b), step)
+    )
 
 
 def finite_differences(function, array, step=1e-6):

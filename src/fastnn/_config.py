@@ -5,14 +5,17 @@ from threadpoolctl import threadpool_info
 
 from fastnn import __version__
 from fastnn._core import VARIANT, VARIANTS
+from fastnn._core.nn.precision import mixed_pays, mixed_speedup
 from fastnn._core.runtime import team
 
 
 def show_config() -> None:
-    """Print the instruction-set variant, the thread count and the BLAS in use."""
+    """Print the instruction-set variant, the thread count, mixed precision and the BLAS."""
     print(f"fastnn {__version__}")
     print(f"variant: {VARIANT} (available: {', '.join(VARIANTS)})")
     print(f"threads: {team.max_threads()} ({'OpenMP' if team.OPENMP else 'built without OpenMP'})")
+    applies = "16-bit integers" if mixed_pays() else "float32"
+    print(f"mixed precision: {applies} (16-bit products run at {mixed_speedup():.1f}x here)")
     for pool in threadpool_info():
         if pool["user_api"] == "blas":
             print(

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import reference
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -23,6 +24,10 @@ def check(rows, depth, columns, density, orders, repeats=1):
     assert_allclose(result, a.astype(float) @ b.astype(float), atol=1e-6 * depth + 1e-6)
     assert_array_equal(result, matmul(a, b, skip_zeros=False))
     assert_array_equal(result[-1:], matmul(a[-1:], b))
+    mixed = matmul(a, b, mixed=True)
+    assert_allclose(mixed, reference.mixed_matmul(a, b), atol=2e-6 * depth**0.5, rtol=1e-6)
+    assert_allclose(mixed, result, atol=3e-3 * depth**0.5)
+    assert_array_equal(mixed[-1:, -1:], matmul(a[-1:], b[:, -1:], mixed=True))
 
 
 ORDERS = ["CC", "CF", "FC", "FF"]
@@ -55,3 +60,21 @@ def test_neighbouring_rows_with_the_same_zeros(orders, columns):
 
 def test_depth_beyond_the_kept_masks():
     check(20, 4200, 260, 0.2, "CC")
+
+
+@pytest.mark.parametrize("orders", ORDERS)
+@pytest.mark.parametrize("size", [1e-18, 1, 1e18])
+def test_mixed_sums_of_the_largest_terms_do_not_overflow(orders, size):
+    a, b = np.full((7, 256), size), np.full((256, 9), -size)
+    result = matmul(poisoned(a, orders[0]), poisoned(b, orders[1]), mixed=True)
+    assert_allclose(result, a @ b, rtol=1e-6)
+
+
+@pytest.mark.parametrize("orders", ORDERS)
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+def test_mixed_rounding_hides_no_value_that_is_not_finite(orders, value):
+    for k in range(19):
+        a, b = np.ones((20, 19)), np.ones((19, 20))
+        a[3, k] = b[k, 17] = value
+        result = matmul(poisoned(a, orders[0]), poisoned(b, orders[1]), mixed=True)
+        assert_array_equal(np.isfinite(result), np.isfinite(a[:, k, None] + b[k]))

@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from fuzz import functions, networks, transformers
+from fuzz import functions, networks, precisions, transformers
 from fuzz.case import Case
 
 SCENARIOS = {  # with their shares of a long run, in which the quick ones come more often
@@ -21,6 +21,8 @@ SCENARIOS = {  # with their shares of a long run, in which the quick ones come m
     transformers.image_means: 10,
     transformers.decompositions: 15,
     transformers.damaged_transformers: 15,
+    precisions.products: 15,
+    precisions.float64_predictions: 10,
     networks.tables: 15,
     networks.image_stacks: 3,
     networks.damaged_networks: 5,

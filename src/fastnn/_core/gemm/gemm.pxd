@@ -21,6 +21,7 @@ cdef struct Gemm:  # bias + a @ b
     Py_ssize_t depth
     Py_ssize_t columns
     bint skip_zeros  # look for zeros in `a`, one of whose steps must then be 1
+    bint mixed  # round a and b to 16 bits, if `a` is a matrix with a step of 1; see mixed.pyx
     bint b_is_padded  # its rows are whole aligned vectors
     bint b_is_float32  # for the float64 product, which then widens it
     const real* bias  # or NULL
@@ -32,7 +33,7 @@ cdef struct Gemm:  # bias + a @ b
 
 
 # Bytes of working memory, aligned to a cache line, that each thread needs for `gemm`.
-cdef Py_ssize_t scratch_bytes() noexcept nogil
+cdef Py_ssize_t scratch_bytes(bint mixed=*) noexcept nogil
 # Compute some rows of some panels, on the calling thread.
 cdef void gemm(const Gemm* args, Span rows, Span panels, void* scratch) noexcept nogil
 
@@ -51,7 +52,7 @@ cdef inline Gemm gemm_of(
     """A product with every option off. The caller still sets `c` or `epilogue`."""
     cdef Gemm p
     p.a, p.b, p.depth, p.columns = a, b, depth, columns
-    p.skip_zeros = p.b_is_padded = p.b_is_float32 = False
+    p.skip_zeros = p.mixed = p.b_is_padded = p.b_is_float32 = False
     p.lists, p.bias, p.c, p.c_stride, p.epilogue, p.context = NULL, NULL, NULL, 0, NULL, NULL
     return p
 

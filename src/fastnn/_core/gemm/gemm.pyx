@@ -2,7 +2,7 @@
 
 It blocks the operands for the cache, and picks a microkernel for each block:
 
-    for each block I of up to ROWS rows                 gemm           C[I, J] stays in L2
+    for each block I of up to BLOCK_ROWS rows           gemm           C[I, J] stays in L2
         for each panel J of up to eight vectors
             for each block K of up to DEPTH terms       gemm_panel     B[K, J] stays in L1
                 C[I, J] += A[I, K] B[K, J]              a microkernel  a few rows in registers
@@ -12,11 +12,12 @@ cimport numpy as cnp
 from libc.stdint cimport uint64_t
 
 from fastnn._core.gemm.microkernels cimport (
-    DEPTH, NARROW_TILE_ROWS, TILE_ROWS, Operand, PanelPass, SparseRows, advanced, compressed_tile,
-    dense_tile, itemsize, load_b,
+    BLOCK_ROWS, DEPTH, NARROW_TILE_ROWS, TILE_ROWS, WIDEST_PANEL, Operand, PanelPass, SparseRows,
+    advanced, compressed_tile, corner_of, dense_tile, itemsize, load_b,
 )
+from fastnn._core.gemm.mixed cimport KEPT_PASSES, MIXED_DEPTH, Rounded, mixed_rows, round_a, round_b
 from fastnn._core.gemm.sparsity cimport (
-    DENSE, PAIRED, SINGLE, Microkernel, Nonzeros, fastest_kernel, find_nonzeros,
+    DENSE, MIXED, PAIRED, SINGLE, Microkernel, Nonzeros, fastest_kernel, find_nonzeros,
 )
 from fastnn._core.runtime.buffers cimport aligned_empty
 from fastnn._core.runtime.simd cimport (
@@ -28,21 +29,23 @@ from fastnn._core.runtime.team cimport Span, Team, next_ticket, run, share, span
 cnp.import_array()
 
 cdef enum:
-    ROWS = 288  # of a block: its sums stay in L2
     MASK_BLOCKS = 64  # depth blocks whose masks are kept from one panel to the next
-    WIDEST_PANEL = 128  # elements, on any instruction set
     FEW_ROWS = 5  # so few do not repay a copy of b
+    # Rows of b so far apart take more pages than the first TLB holds. Many rows then repay a copy.
+    FAR_ROWS = 768
+    MANY_ROWS = 64
 
 cdef struct Scratch:
     real packed[DEPTH * WIDEST_PANEL]
     real start[WIDEST_PANEL]
-    real sums[ROWS * WIDEST_PANEL]
-    uint64_t masks[MASK_BLOCKS][ROWS]
+    real sums[BLOCK_ROWS * WIDEST_PANEL]
+    uint64_t masks[MASK_BLOCKS][BLOCK_ROWS]
     Nonzeros nonzeros[MASK_BLOCKS]
+    Rounded rounded  # left off unless it is asked for
 
 
-cdef Py_ssize_t scratch_bytes() noexcept nogil:
-    return round_up(sizeof(Scratch), 64)
+cdef Py_ssize_t scratch_bytes(bint mixed=False) noexcept nogil:
+    return round_up(sizeof(Scratch) - (0 if mixed else sizeof(Rounded)), 64)
 
 
 cdef void pack(
@@ -133,7 +136,7 @@ cdef void paired_rows(
 
 
 cdef void unmasked_rows(const PanelPass* p, Span rows, int vectors) noexcept nogil:
-    cdef uint64_t masks[ROWS]
+    cdef uint64_t masks[BLOCK_ROWS]
     cdef Py_ssize_t row
     for row in range(rows.start, rows.stop):
         masks[row] = ~0ULL >> (DEPTH - p.depth)
@@ -201,26 +204,34 @@ cdef inline void point_at_b(
 
 
 cdef void gemm_panel(
-    const Gemm* args, Span block, Py_ssize_t panel, bint has_masks, Scratch* scratch
+    const Gemm* args, Span block, Py_ssize_t panel, bint has_a, Scratch* scratch
 ) noexcept nogil:
     """C[I, J] = bias[J] + the sum over K of A[I, K] B[K, J], in one pass for each K.
 
     A pass reads the sums so far from `p.source` (at first the bias) and writes `p.target`. The
     last writes C itself, or else hands the epilogue a few rows at a time, while they are in L1.
-    `has_masks` says that the panel before this one has found the zeros of A[I].
+    `has_a` says that the panel before this one has found the zeros of A[I], or rounded it.
     """
     cdef Span columns = columns_of(span(panel, panel + 1), args.columns)
     cdef Py_ssize_t rows = block.stop - block.start, width = columns.stop - columns.start
     cdef int vectors = ceil_div(width, LANES)
     cdef bint by_rows = args.lists != NULL or rows <= FEW_ROWS
-    cdef Py_ssize_t passes = 1 if args.lists else ceil_div(args.depth, DEPTH)
+    cdef bint mixed = not FLOAT64 and args.mixed and not args.lists and (
+        args.a.row_step == 1 or args.a.column_step == 1
+    )
+    cdef bint copy_b = not by_rows and (
+        not args.b_is_padded or args.b.row_step >= FAR_ROWS and rows >= MANY_ROWS
+    )
+    cdef Py_ssize_t passes = (
+        1 if args.lists else ceil_div(args.depth, MIXED_DEPTH if mixed else DEPTH)
+    )
     cdef Py_ssize_t block_depth = DEPTH, index, j, k, slot, row, step
     cdef Microkernel kernel
     cdef SparseRows lists
     cdef PanelPass p
     cdef OutputTile sums
 
-    if args.lists or args.a.column_step != 1:  # no need to start on a whole vector
+    if args.lists or mixed or args.a.column_step != 1:  # no need to start on a whole vector
         block_depth = ceil_div(args.depth, passes)
     for j in range(vectors):
         store(
@@ -238,16 +249,22 @@ cdef void gemm_panel(
         k, slot, kernel = index * block_depth, index % MASK_BLOCKS, DENSE
         p.depth = min(block_depth, args.depth - k)
         if not args.lists:
-            p.a.data = args.a.data + block.start * p.a.row_step + k * p.a.column_step
-        # In a narrow product, finding the zeros costs what skipping them saves.
-        if args.skip_zeros and not args.lists and (by_rows or args.columns > 4 * LANES):
-            if not has_masks or passes > MASK_BLOCKS:
+            p.a = corner_of(args.a, block.start, k)
+        if mixed:
+            kernel, slot = MIXED, index % KEPT_PASSES
+            if not has_a or passes > KEPT_PASSES:
+                round_a(p.a, rows, p.depth, &scratch.rounded, slot)
+            round_b(corner_of(args.b, k, columns.start), p.depth, width, &scratch.rounded)
+        elif args.skip_zeros and not args.lists and (by_rows or args.columns > 4 * LANES):
+            # Only here: in a narrow product, finding the zeros costs what skipping them saves.
+            if not has_a or passes > MASK_BLOCKS:
                 scratch.nonzeros[slot] = find_nonzeros(&p, rows, scratch.masks[slot])
             if not by_rows:
                 kernel = fastest_kernel(scratch.nonzeros[slot], rows, p.depth, vectors)
             elif scratch.nonzeros[slot].in_rows >= 0:
                 kernel = SINGLE
-        point_at_b(args, k, columns, not by_rows and not args.b_is_padded, &p, scratch)
+        if not mixed:
+            point_at_b(args, k, columns, copy_b, &p, scratch)
 
         step = rows
         if index == passes - 1 and args.c:
@@ -260,6 +277,8 @@ cdef void gemm_panel(
             sums.rows = span(row, min(rows, row + step))
             if args.lists:
                 listed_rows(&p, sums.rows, lists, vectors)
+            elif kernel == MIXED:
+                mixed_rows(&p, &scratch.rounded, slot, sums.rows, vectors)
             elif kernel == SINGLE:
                 masked_rows(&p, sums.rows, scratch.masks[slot], vectors)
             elif kernel == PAIRED:
@@ -281,7 +300,7 @@ cdef void gemm(const Gemm* args, Span rows, Span panels, void* scratch) noexcept
     cdef Py_ssize_t count = rows.stop - rows.start, panel, top = rows.start, height
     if count <= 0:
         return
-    height = count if count <= ROWS else round_up(ceil_div(count, ceil_div(count, ROWS)), 48)
+    height = round_up(ceil_div(count, ceil_div(count, BLOCK_ROWS)), 48)
     while top < rows.stop:
         for panel in range(panels.start, panels.stop):
             gemm_panel(
@@ -299,6 +318,7 @@ cdef struct MatmulJob:
     Py_ssize_t rows
     real* out
     char* scratch
+    Py_ssize_t scratch_step
 
 
 cdef void copy_out(void* context, const OutputTile* sums) noexcept nogil:
@@ -317,12 +337,12 @@ cdef void copy_out(void* context, const OutputTile* sums) noexcept nogil:
 
 cdef void matmul_task(void* context, Team* team) noexcept nogil:
     cdef MatmulJob* job = <MatmulJob*>context
-    cdef Py_ssize_t blocks = round_up(ceil_div(job.rows, ROWS), team.size)
+    cdef Py_ssize_t blocks = round_up(ceil_div(job.rows, BLOCK_ROWS), team.size)
     cdef Py_ssize_t ticket = next_ticket(team)
     while ticket < blocks:
         gemm(
             &job.args, share(job.rows, ticket, blocks),
-            span(0, count_panels(job.args.columns)), job.scratch + team.rank * scratch_bytes(),
+            span(0, count_panels(job.args.columns)), job.scratch + team.rank * job.scratch_step,
         )
         ticket = next_ticket(team)
 
@@ -343,7 +363,7 @@ cdef Operand operand_of(cnp.ndarray array, str name) except *:
     return operand(<const real*>array.data, row_step, column_step)
 
 
-def matmul(cnp.ndarray a not None, cnp.ndarray b not None, bint skip_zeros=True):
+def matmul(cnp.ndarray a not None, cnp.ndarray b not None, bint skip_zeros=True, bint mixed=False):
     """a @ b on our own team, for loops where BLAS's threads would starve it."""
     cdef MatmulJob job
     job.args = gemm_of(operand_of(a, "a"), operand_of(b, "b"), a.shape[1], b.shape[1])
@@ -352,10 +372,11 @@ def matmul(cnp.ndarray a not None, cnp.ndarray b not None, bint skip_zeros=True)
     cdef cnp.npy_intp[2] shape = [a.shape[0], b.shape[1]]
     cdef double microseconds = <double>shape[0] * shape[1] * a.shape[1] / (4000 * LANES)
     cdef int threads = team_size(microseconds)
-    cdef cnp.npy_intp size = threads * scratch_bytes()
+    cdef cnp.npy_intp size = threads * scratch_bytes(mixed)
     cdef cnp.ndarray out = aligned_empty(2, shape, TYPENUM)
     cdef cnp.ndarray scratch = aligned_empty(1, &size, cnp.NPY_UINT8)
     job.args.skip_zeros, job.args.epilogue, job.args.context = skip_zeros, copy_out, &job
+    job.args.mixed, job.scratch_step = mixed, scratch_bytes(mixed)
     job.rows, job.out, job.scratch = shape[0], <real*>out.data, scratch.data
     with nogil:
         run(matmul_task, &job, threads, microseconds)

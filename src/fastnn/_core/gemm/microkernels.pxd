@@ -1,4 +1,4 @@
-# The two inner kernels of every matrix product. Both add a sum's terms in order of depth, so
+# The two full-precision kernels of the product. Both add a sum's terms in order of depth, so
 # they give the same bits. Tile sizes must be constants at the call, to keep sums in registers.
 
 from libc.stdint cimport int32_t, uint64_t
@@ -10,6 +10,8 @@ from fastnn._core.runtime.simd cimport (
 from fastnn._core.runtime.team cimport Span
 
 cdef enum:
+    BLOCK_ROWS = 288  # their sums stay in L2
+    WIDEST_PANEL = 128  # elements, on any instruction set
     DEPTH = 64  # of a pass: one mask word a row, and a panel of b that stays in L1
     TILE_ROWS = 6
     NARROW_TILE_ROWS = 8  # of a tile that is one vector wide
@@ -40,6 +42,11 @@ cdef struct PanelPass:  # target = source + a @ b, on one panel of columns
     Py_ssize_t source_stride
     real* target
     Py_ssize_t target_stride
+
+
+cdef inline Operand corner_of(Operand x, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    x.data += row * x.row_step + column * x.column_step
+    return x
 
 
 cdef inline void dense_tile(

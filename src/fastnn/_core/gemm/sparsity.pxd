@@ -12,6 +12,7 @@ cdef enum Microkernel:
     DENSE
     SINGLE  # compressed, a row at a time
     PAIRED
+    MIXED
 
 
 cdef struct Nonzeros:  # of a block of `a`

@@ -118,6 +118,7 @@ cdef inline Gemm gradient_gemm(const ThreadContext* ctx, int index, Span rows) n
         ctx.net.layers[index].units,
     )
     args.lists = NULL if inputs.data else &ctx.work.batch.by_feature
+    args.mixed = ctx.net.layers[index].mixed_gradient
     args.skip_zeros, args.b_is_padded = True, True
     return args
 
@@ -207,6 +208,7 @@ cdef void update_layer(
     cdef Gemm args = gradient_gemm(ctx, index, span(0, ctx.rows.count))
     args.epilogue, args.context = update_tile, &target
     if index == 0 and plan.touched_only:
+        args.mixed = False  # it would round the deltas again for each row
         update_touched_rows(ctx, &args, layer, block.panels)
     elif ctx.split_k == SPLIT_ROWS:
         update_from_halves(ctx, index, 0, rows, block.panels, &target)

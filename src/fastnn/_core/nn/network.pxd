@@ -18,6 +18,10 @@ cdef struct Layer:
     real* running_variance
     double norm_eps
     Dropout input_dropout
+    # Which of training's products take the mixed kernel: A W, D W' and A' D.
+    bint mixed_forward
+    bint mixed_backward
+    bint mixed_gradient
 
 
 cdef struct Net:
@@ -29,6 +33,7 @@ cdef struct Net:
     Loss loss
     const float* loss_parameters  # one for each output, such as its quantile
     bint float64  # it predicts at that precision, and its layers' vectors hold doubles
+    bint mixed  # training may use 16-bit operands; precision.pyx says where
     bint padded  # every array is made of whole aligned vectors
 
 

@@ -20,4 +20,5 @@ class Network:
         dropout: Sequence[float] = (),
         frozen: int = 0,
         dtype: DTypeLike | None = None,
+        mixed: bool = False,
     ) -> None: ...

@@ -31,11 +31,12 @@ cdef class Network:
     `loss_parameters` is None, or has a value for each output.
     `dropout` is empty, or the rate at each layer's input.
     `dtype` is the precision of prediction. A float64 network cannot be trained.
+    `mixed` lets training's products use 16-bit operands, where that is faster.
     """
 
     def __cinit__(
         self, coefs, intercepts, norms, activation, loss, loss_parameters=None, dropout=(),
-        int frozen=0, dtype=None,
+        int frozen=0, dtype=None, bint mixed=False,
     ):
         cdef int i, depth = len(coefs), hidden = depth - (loss is not None)
         cdef Layer* layer
@@ -51,7 +52,7 @@ cdef class Network:
         if typenum != cnp.NPY_FLOAT32 and typenum != cnp.NPY_FLOAT64:
             raise ValueError(f"dtype must be float32 or float64, got {dtype!r}.")
         self.arrays, self.net.float64 = [], typenum == cnp.NPY_FLOAT64
-        self.net.hidden, self.net.frozen = hidden, frozen
+        self.net.hidden, self.net.frozen, self.net.mixed = hidden, frozen, mixed
         self.net.activation = named(ACTIVATIONS, activation, "activation")
         if loss is not None:
             self.net.loss = named(LOSSES, loss, "loss")

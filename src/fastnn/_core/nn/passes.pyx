@@ -153,6 +153,7 @@ cdef inline Gemm forward_gemm(const ThreadContext* ctx, int index) noexcept nogi
     )
     args.lists = NULL if inputs.data else &ctx.work.batch.by_row
     args.skip_zeros, args.b_is_padded, args.bias = True, ctx.net.padded, layer.bias
+    args.mixed = ctx.training and layer.mixed_forward
     args.c, args.c_stride = sums.data, sums.stride
     return args
 
@@ -250,6 +251,7 @@ cdef Gemm input_gradient_gemm(const ThreadContext* ctx, int index, MatrixView ou
         operand(deltas.data, deltas.stride, 1),
         operand(layer.weights.data, 1, layer.weights.stride), layer.units, layer.inputs,
     )
+    args.mixed = ctx.training and layer.mixed_backward
     args.skip_zeros, args.c, args.c_stride = True, out.data, out.stride
     return args
 

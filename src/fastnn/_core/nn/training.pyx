@@ -19,6 +19,7 @@ from fastnn._core.nn.passes cimport (
     NO_SPLIT, SPLIT_FEATURES, SPLIT_ROWS, SplitK, ThreadContext, Workspace, backward, features_of,
     forward, loss_and_gradient, read_inputs, split_k_for, take_workspaces,
 )
+from fastnn._core.nn.precision cimport choose_kernels
 from fastnn._core.runtime.arena cimport Arena, allocate, take
 from fastnn._core.runtime.buffers cimport checked_data
 from fastnn._core.runtime.machine cimport (
@@ -194,7 +195,7 @@ cdef void train_task(void* context, Team* team) noexcept nogil:
     cdef uint64_t mode = float_mode()
     cdef ThreadContext ctx
     ctx.net, ctx.work, ctx.team = job.net, job.workspaces + own, &solo if job.lock_free else team
-    ctx.scratch, ctx.training = job.scratch + team.rank * scratch_bytes(), True
+    ctx.scratch, ctx.training = job.scratch + team.rank * scratch_bytes(job.net.mixed), True
     set_float_mode(mode | FLUSH_DENORMALS)
     while not at.stopped:
         if job.lock_free:
@@ -221,7 +222,7 @@ cdef void lay_out(void* context, Arena* arena) noexcept:
     cdef TrainJob* job = <TrainJob*>context
     job.losses = <double*>take(arena, 8 * count_losses(job))
     job.squares = <double*>take(arena, 8 * count_squares(job.net))
-    job.scratch = <char*>take(arena, job.threads * scratch_bytes())
+    job.scratch = <char*>take(arena, job.threads * scratch_bytes(job.net.mixed))
     job.workspaces = take_workspaces(
         arena, count_workspaces(job), job.net, job.source, job.block_rows, True,
         split_k_of(job, job.block_rows),
@@ -341,6 +342,7 @@ cdef class Trainer:
         self.network.check(&data.source, True)
         job.source, job.rows = &data.source, data.select(order)
         self.set_batches(batch_size)
+        choose_kernels(&self.network.net, job.source, job.block_rows)
         cdef double block = 3 * job.block_rows * microseconds_per_row(job.net, job.source)
         cdef uint64_t shape = shape_of(job)
         cdef Span blocks = span(0, job.batches * job.blocks)

@@ -400,6 +400,22 @@ PRIMITIVE uvec umax(uvec a, uvec b) {
 #endif
 }
 
+/* Each lane holds two int16, and gets a.low * b.low + a.high * b.high. */
+PRIMITIVE uvec dot_pairs(uvec a, uvec b) {
+#if defined(__x86_64__)
+    typedef long long words __attribute__((vector_size(4 * LANES)));
+    return (uvec)X86(madd_epi16)((words)a, (words)b);
+#else
+    int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+    return (uvec)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+#endif
+}
+PRIMITIVE uvec splat_bits(const void *p) {
+    uint32_t bits;
+    memcpy(&bits, p, 4);
+    return usplat(bits);
+}
+
 #if FLOAT64
 #include "float64.h"
 #endif

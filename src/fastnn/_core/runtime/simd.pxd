@@ -80,6 +80,8 @@ cdef extern from "simd.h" nogil:
     vec pick_bytes_within(vec v, const uint8_t* order)  # in each 16 bytes
     void transpose(vec* square)  # LANES vectors, in place
     uvec umax(uvec a, uvec b)
+    uvec dot_pairs(uvec a, uvec b)  # in each lane, of two int16
+    uvec splat_bits(const real* p)
 
 
 cdef inline Py_ssize_t ceil_div(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:

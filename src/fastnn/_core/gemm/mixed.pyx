@@ -1,0 +1,210 @@
+"""The mixed-precision kernel: 16-bit integer operands, exact 32-bit sums, float32 results.
+
+In one pass, over up to MIXED_DEPTH terms, each line (a row of a, or a column of b) is rounded
+with a scale of its own:
+
+    scale = max |x| / LEVELS        q = rint(x / scale)
+    target[i, j] = source[i, j] + (sum over k of qa[i, k] qb[k, j]) * scale_a[i] * scale_b[j]
+
+A 32-bit word holds terms k and k + half, since one instruction multiplies and adds such pairs.
+No line depends on another, so the bits are the same however threads divide the product.
+"""
+
+from fastnn._core.gemm.microkernels cimport TILE_ROWS, Operand, PanelPass
+from fastnn._core.runtime.simd cimport (
+    LANES, REGISTERS, as_bits, ceil_div, dot_pairs, from_bits, int_to_float, load, load_upto,
+    muladd, round_up, splat, splat_bits, store, transpose, umax, usplat, uvec, vec,
+)
+from fastnn._core.runtime.team cimport Span
+from fastnn._core.runtime.vmath cimport vabs
+
+cdef enum:
+    LEVELS = 4095  # MIXED_DEPTH * LEVELS ** 2 < 2 ** 31
+
+
+cdef inline uvec larger(uvec largest, vec x) noexcept nogil:
+    """Compared as bits, NaN is the largest magnitude, and so reaches the result."""
+    return umax(largest, as_bits(vabs(x)))
+
+
+cdef inline vec store_scales(uvec largest, float* scales) noexcept nogil:
+    """Return their inverses."""
+    cdef vec bound = from_bits(larger(largest, splat(1e-30)))
+    store(scales, bound / splat(LEVELS))
+    return splat(LEVELS) / bound
+
+
+cdef inline vec pair_of(vec low, vec high, vec inverse) noexcept nogil:
+    cdef vec rounder = splat(12582912)  # adding it leaves the nearest integer in the low bits
+    return from_bits(
+        as_bits(low * inverse + rounder) & usplat(0xFFFF) | as_bits(high * inverse + rounder) << 16
+    )
+
+
+cdef void round_along(
+    const float* x, Py_ssize_t stride, Py_ssize_t lines, Py_ssize_t depth, float* out,
+    float* scales,
+) noexcept nogil:
+    """From x[line, k] to out[line, word], for up to LANES lines. A line of `out` has WORDS."""
+    cdef vec largest[LANES]
+    cdef float inverses[LANES]
+    cdef uvec bound
+    cdef Py_ssize_t i, j, k, half = ceil_div(depth, 2)
+    for i in range(<int>LANES):
+        bound = usplat(0)
+        for j in range(ceil_div(depth, LANES) if i < lines else 0):
+            bound = larger(bound, load_upto(x + i * stride + j * LANES, depth - j * LANES))
+        largest[i] = from_bits(bound)
+    transpose(largest)
+    bound = usplat(0)
+    for i in range(<int>LANES):
+        bound = umax(bound, as_bits(largest[i]))
+    store(inverses, store_scales(bound, scales))
+    for i in range(min(lines, <Py_ssize_t>LANES)):
+        for j in range(ceil_div(half, LANES)):
+            k = j * LANES
+            store(out + k, pair_of(
+                load_upto(x + k, depth - k),
+                load_upto(x + half + k, depth - half - k) if half + k < depth else splat(0),
+                splat(inverses[i]),
+            ))
+        x, out = x + stride, out + WORDS
+
+
+cdef void round_across(
+    const float* x, Py_ssize_t stride, Py_ssize_t lines, Py_ssize_t depth, float* out,
+    Py_ssize_t out_stride, float* scales,
+) noexcept nogil:
+    """From x[k, line] to out[word, line], for up to LANES lines."""
+    cdef Py_ssize_t k, half = ceil_div(depth, 2)
+    cdef const float* high = x + half * stride
+    cdef uvec bound = larger(usplat(0), load_upto(high - stride, lines)), other = usplat(0)
+    for k in range(depth - half):
+        bound = larger(bound, load_upto(x + k * stride, lines))
+        other = larger(other, load_upto(high + k * stride, lines))
+    cdef vec inverse = store_scales(umax(bound, other), scales)
+    for k in range(depth - half):
+        store(out + k * out_stride, pair_of(
+            load_upto(x + k * stride, lines), load_upto(high + k * stride, lines), inverse
+        ))
+    if depth % 2:
+        store(
+            out + (half - 1) * out_stride,
+            pair_of(load_upto(high - stride, lines), splat(0), inverse),
+        )
+
+
+cdef inline void turn(
+    const float* x, Py_ssize_t stride, float* out, Py_ssize_t out_stride
+) noexcept nogil:
+    """Transpose a square of LANES words."""
+    cdef vec square[LANES]
+    cdef int i
+    for i in range(<int>LANES):
+        square[i] = load(x + i * stride)
+    transpose(square)
+    for i in range(<int>LANES):
+        store(out + i * out_stride, square[i])
+
+
+cdef void round_a(
+    Operand a, Py_ssize_t rows, Py_ssize_t depth, Rounded* out, int slot
+) noexcept nogil:
+    """Into a[row, word]."""
+    cdef float band[WORDS * LANES]
+    cdef Py_ssize_t i, j, top
+    cdef float* words
+    cdef float* scales
+    for i in range(ceil_div(rows, LANES)):
+        top = i * LANES
+        words, scales = out.a[slot] + top * WORDS, out.row_scales[slot] + top
+        if a.column_step == 1:
+            round_along(a.data + top * a.row_step, a.row_step, rows - top, depth, words, scales)
+            continue
+        round_across(a.data + top, a.column_step, rows - top, depth, band, LANES, scales)
+        for j in range(ceil_div(depth, 2 * LANES)):
+            turn(band + j * LANES * LANES, LANES, words + j * LANES, WORDS)
+
+
+cdef void round_b(Operand b, Py_ssize_t depth, Py_ssize_t columns, Rounded* out) noexcept nogil:
+    """Into b[word, column]."""
+    cdef float band[LANES * WORDS]
+    cdef Py_ssize_t i, j, left, stride = round_up(columns, LANES)
+    cdef float* scales
+    for i in range(ceil_div(columns, LANES)):
+        left = i * LANES
+        scales = out.column_scales + left
+        if b.column_step == 1:
+            round_across(
+                b.data + left, b.row_step, columns - left, depth, out.b + left, stride, scales
+            )
+            continue
+        round_along(
+            b.data + left * b.column_step, b.column_step, columns - left, depth, band, scales
+        )
+        for j in range(ceil_div(depth, 2 * LANES)):
+            turn(band + j * LANES, WORDS, out.b + j * LANES * stride + left, stride)
+
+
+cdef inline void mixed_tile(
+    const PanelPass* p, const Rounded* rounded, int slot, Py_ssize_t row, Py_ssize_t column,
+    int rows, int vectors,
+) noexcept nogil:
+    cdef uvec sums[TILE_ROWS][4]
+    cdef uvec weights[4]
+    cdef uvec factor
+    cdef const float* a = rounded.a[slot] + row * WORDS
+    cdef const float* b = rounded.b + column
+    cdef const float* source = p.source + row * p.source_stride + column
+    cdef float* target = p.target + row * p.target_stride + column
+    cdef const float* end = a + ceil_div(p.depth, 2)
+    cdef int i, j
+    for i in range(rows):
+        for j in range(vectors):
+            sums[i][j] = usplat(0)
+    while True:
+        for j in range(vectors):
+            weights[j] = as_bits(load(b + j * LANES))
+        for i in range(rows):
+            factor = splat_bits(a + i * WORDS)
+            for j in range(vectors):
+                sums[i][j] += dot_pairs(factor, weights[j])
+        a, b = a + 1, b + p.b_stride
+        if a == end:
+            break
+    for i in range(rows):
+        for j in range(vectors):
+            store(target + j * LANES, muladd(
+                int_to_float(sums[i][j]) * splat(rounded.row_scales[slot][row + i]),
+                load(rounded.column_scales + column + j * LANES), load(source + j * LANES),
+            ))
+        source, target = source + p.source_stride, target + p.target_stride
+
+
+cdef inline void mixed_band(
+    PanelPass p, const Rounded* rounded, int slot, Py_ssize_t row, int rows, int vectors
+) noexcept nogil:
+    cdef int done = 0
+    p.b_stride = vectors * LANES
+    while REGISTERS == 32 and done + 4 <= vectors:
+        mixed_tile(&p, rounded, slot, row, done * LANES, rows, 4)
+        done += 4
+    while done + 2 <= vectors:
+        mixed_tile(&p, rounded, slot, row, done * LANES, rows, 2)
+        done += 2
+    if done < vectors:
+        mixed_tile(&p, rounded, slot, row, done * LANES, rows, 1)
+
+
+cdef void mixed_rows(
+    const PanelPass* p, const Rounded* rounded, int slot, Span rows, int vectors
+) noexcept nogil:
+    cdef Py_ssize_t row = rows.start
+    while row + TILE_ROWS <= rows.stop:
+        mixed_band(p[0], rounded, slot, row, TILE_ROWS, vectors)
+        row += TILE_ROWS
+    while row + 2 <= rows.stop:
+        mixed_band(p[0], rounded, slot, row, 2, vectors)
+        row += 2
+    if row < rows.stop:
+        mixed_band(p[0], rounded, slot, row, 1, vectors)

@@ -1,0 +1,121 @@
+"""Training with 16-bit products. test_product.py checks the kernel itself."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import reference
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.special import softmax
+from threadpoolctl import threadpool_limits
+
+import fastnn
+from fastnn._core.nn import precision
+from fastnn._core.nn.dataset import Dataset
+from fastnn._core.nn.network import Network, stride_for
+from fastnn._core.nn.prediction import predict
+from fastnn._core.nn.training import Optimizer, Trainer
+
+
+@pytest.fixture(autouse=True)
+def on_any_cpu(monkeypatch):
+    monkeypatch.setattr(precision, "mixed_speedup", lambda: 2)
+
+
+def problem(rows, units, density=1):
+    rng = np.random.default_rng(0)
+    X = np.float32(rng.normal(size=(rows, units[0])) * (rng.random((rows, units[0])) < density))
+    return X, (X @ rng.normal(size=(units[0], units[-1]))).argmax(axis=1)
+
+
+def trainer_for(units, mixed, activation="tanh", batch_norm=False):
+    """With its network, and for each layer the slots of W, the bias and BatchNorm's four rows."""
+    rng = np.random.default_rng(1)
+    ends = np.cumsum([(m + 5) * stride_for(n) for m, n in pairwise(units)])
+    slots = np.zeros((4, ends[-1]), np.float32)
+    pieces = zip(np.split(slots, ends[:-1], axis=1), pairwise(units), strict=True)
+    layers = [piece.reshape(4, m + 5, -1)[..., :n] for piece, (m, n) in pieces]
+    for layer in layers:
+        layer[0, :-5] = rng.normal(size=layer[0, :-5].shape) / np.sqrt(layer.shape[1])
+        layer[0, [-4, -1]] = 1
+    coefs, intercepts = [layer[0, :-5] for layer in layers], [layer[0, -5] for layer in layers]
+    norms = [[layer[0, row] for layer in layers[:-1]] for row in range(-4, 0) if batch_norm]
+    network = Network(coefs, intercepts, norms, activation, "softmax_log", mixed=mixed)
+    return Trainer(network, slots, 0), network, layers
+
+
+def trained(X, y, units, mixed, batch_size=128, **options):
+    """The last epoch's loss, and all parameters."""
+    trainer, _, layers = trainer_for(units, mixed, **options)
+    adam = Optimizer("adam", 1e-3, 0.9, 0.999, 1e-8)
+    losses = [trainer.train(Dataset(X, y), None, batch_size, adam)[0] for _ in range(3)]
+    return losses[-1], np.concatenate([layer[0].ravel() for layer in layers])
+
+
+def test_all_three_products_round_as_the_twin_does():
+    units = (200, 150, 140)
+    X, y = problem(60, units)
+    trainer, _, layers = trainer_for(units, True, "identity")
+    trainer.gradient(Dataset(X, y), None)
+    (_, first_deltas), (hidden, deltas) = trainer.last_block(0), trainer.last_block(1)
+    first, second = (layer[0, :-5] for layer in layers)
+    logits = reference.mixed_matmul(hidden, second)
+    for got, want in [
+        (hidden, reference.mixed_matmul(X, first)),
+        (deltas, (softmax(logits, axis=1) - np.eye(140)[y]) / 60),
+        (first_deltas, reference.mixed_matmul(deltas, second.T)),
+        (layers[0][-1, :-5], reference.mixed_matmul(X.T, first_deltas)),
+        (layers[1][-1, :-5], reference.mixed_matmul(hidden.T, deltas)),
+        (layers[1][-1, -5], deltas.sum(axis=0, dtype=float)),
+    ]:
+        assert_allclose(got, want, rtol=0, atol=1e-6 * np.abs(want).max())
+
+
+@pytest.mark.parametrize("units", [(600, 100, 5), (70, 300, 130, 5), (50, 64, 64, 3)])
+@pytest.mark.parametrize(("activation", "batch_norm"), [("tanh", False), ("relu", True)])
+def test_it_follows_float32_with_the_same_bits_on_any_team(units, activation, batch_norm):
+    X, y = problem(1000, units)
+    options = {"activation": activation, "batch_norm": batch_norm}
+    loss, parameters = trained(X, y, units, True, **options)
+    exact_loss, exact = trained(X, y, units, False, **options)
+    assert loss == pytest.approx(exact_loss, rel=0.01)
+    assert (parameters != exact).any()
+    for threads in (1, 3):
+        with threadpool_limits(threads, "openmp"):
+            assert_array_equal(trained(X, y, units, True, **options)[1], parameters)
+
+
+@pytest.mark.parametrize(
+    ("density", "held", "units", "batch_size", "speedup"),
+    [
+        (0.2, np.asarray, (300, 100, 100, 5), 128, 2),
+        (0.02, sparse.csr_array, (300, 100, 100, 5), 128, 2),
+        (1, np.asarray, (300, 10, 5), 8, 2),
+        (1, np.asarray, (300, 100, 5), 128, 1),
+    ],
+    ids=["zeros", "CSR", "small", "no faster on this CPU"],
+)
+def test_where_it_would_not_pay_it_is_float32(
+    monkeypatch, density, held, units, batch_size, speedup
+):
+    monkeypatch.setattr(precision, "mixed_speedup", lambda: speedup)
+    X, y = problem(300, units, density)
+    results = (trained(held(X), y, units, mixed, batch_size, activation="relu") for mixed in (0, 1))
+    assert_array_equal(*(parameters for _, parameters in results))
+
+
+def test_prediction_stays_float32():
+    units = (200, 150, 5)
+    data = Dataset(*problem(100, units))
+    trainer, network, _ = trainer_for(units, True)
+    trainer.gradient(data, None)
+    exact = predict(trainer_for(units, False)[1], data, "logits")
+    assert_array_equal(predict(network, data, "logits"), exact)
+
+
+@pytest.mark.parametrize(("speedup", "applies"), [(2, "16-bit integers"), (1, "float32")])
+def test_show_config_says_which_applies(monkeypatch, capsys, speedup, applies):
+    monkeypatch.setattr(precision, "mixed_speedup", lambda: speedup)
+    fastnn.show_config()
+    assert f"mixed precision: {applies} (" in capsys.readouterr().out
