@@ -13,7 +13,8 @@ LAYERS = [  # each may import those before it
     {"_estimator", "_pipelines"},
     {"preprocessing"},
     {"mlp"},
-    {"tabular", "distributed", "export", "plot"},
+    {"tabular", "distributed", "plot"},
+    {"export"},
 ]
 IMPORT = re.compile(r"^ *(?:from fastnn c?import |(?:from|c?import) fastnn\.)(\w+)", re.MULTILINE)
 

@@ -154,9 +154,6 @@ class FitCall:
         return learned
 
 
-
-
-
 def _twin(model: "BaseMLP", attributes: dict[str, Any]) -> "BaseMLP":
     twin = object.__new__(type(model))
     twin.__dict__ = attributes

@@ -40,6 +40,11 @@ class CategoryEncoder(Estimator):
         self.means_ = np.zeros((len(entries), 0), np.float32)
         return self
 
+    def used_columns(self) -> Array:
+        """Return the columns that have one-hot outputs or means."""
+        with_outputs = self.zeros_.searchsorted(np.flatnonzero(self.outputs_ >= 0), "right") - 1
+        return np.union1d(with_outputs, self.mean_columns_)
+
     def fit_means(self, codes: Array, targets: Array, folds: Array, used: Array) -> Floats:
         """Learn `means_`. Return them without each fold in turn, for that fold's rows to use.
 

@@ -1,23 +1,20 @@
-"""Exported models, run in ONNX Runtime."""
+"""Exported networks, transformers and Pipelines of them."""
 
 import sys
 
 import numpy as np
-import onnx
-import onnxruntime
 import pandas as pd
 import pytest
-import reference
-from numpy.testing import assert_allclose, assert_array_equal
+from exporting import check, run
 from problems import bits, images, problem, small
 from scipy import sparse
 from sklearn import preprocessing
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectKBest
-from sklearn.impute import SimpleImputer
+from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.svm import SVR
@@ -25,32 +22,10 @@ from sklearn.svm import SVR
 from fastnn import PCA, ZCA, MeanSubtractor, MinMaxScaler, MLPClassifier, StandardScaler
 from fastnn.augment import Compose, Flip, RandomCrop
 from fastnn.export import to_onnx
+from fastnn.mlp.activations import ACTIVATIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 X, y = problem()
-
-
-def run(model, X):
-    exported = to_onnx(model, X[:2])
-    onnx.checker.check_model(exported, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(exported.SerializeToString(), options)
-    names = ["label", "probabilities"] if is_classifier(model) else None
-    return session.run(names, {"X": np.asarray(X)})
-
-
-def check(model, X):
-    if is_classifier(model):
-        labels, got = run(model, X)
-        assert_array_equal(labels, model.predict(X))
-        want = model.predict_proba(X)
-    else:
-        (got,) = run(model, X)
-        want = model.predict(X).reshape(len(X), -1) if hasattr(model, "predict") else None
-        want = model.transform(X) if want is None else want
-    assert got.shape == want.shape
-    assert_allclose(got, want, rtol=1e-5, atol=2e-5)
 
 
 def test_the_main_recipe():
@@ -64,9 +39,42 @@ def test_the_main_recipe():
     assert "BatchNormalization" not in str(to_onnx(mlp, X[:, :40]).graph.node)
 
 
-@pytest.mark.parametrize("activation", reference.ACTIVATIONS)
-def test_activations(activation):
-    check(small(activation=activation, batch_norm=True).fit(X, y), 3 * X)
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_activations(activation, dtype):
+    assert check(small(activation=activation, batch_norm=True).fit(X, y), 3 * X.astype(dtype))
+
+
+def test_float64_input_is_computed_in_float64():
+    rows = X.astype(float)
+    model = make_pipeline(ZCA(), small("number", activation="tanh")).fit(rows, y)
+    assert check(model, rows, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"loss": "gamma"},
+        {"loss": "tweedie"},
+        {"loss": "huber"},
+        {"loss": "quantile", "quantile": 0.9},
+        {"loss": "quantile", "quantile": [0.9]},
+        {"loss": "quantile", "quantile": [0.5, 0.51, 0.49]},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("scale", [1, 1e5])
+def test_losses(options, scale):
+    model = small("number", **options).fit(X, scale * np.exp(problem("number")[1]))
+    assert check(model, X, atol=2e-5 * scale)
+
+
+@pytest.mark.parametrize("batch_norm", [False, True])
+@pytest.mark.parametrize("rows", [X + np.float32(2**20), X.astype(float) + 1.7e9, 1e3 * X])
+def test_standardize_keeps_its_digits(rows, batch_norm):
+    assert check(small(batch_norm=batch_norm).fit(rows, y), rows)
+    model = small("number", batch_norm=batch_norm).fit(rows, 1.7e9 + 100 * np.float64(y))
+    assert check(model, rows, rtol=2 * np.finfo(rows.dtype).eps, atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["binary", "multilabel", "number", "numbers", "counts"])
@@ -102,7 +110,25 @@ TRANSFORMERS = [
     ids=["float32", "far off", "timestamps", "integers", "wide"],
 )
 def test_transformers(transformer, X):
-    check(clone(transformer).fit(X[: len(X) // 2]), X)
+    assert check(clone(transformer).fit(X[: len(X) // 2]), X)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        preprocessing.Binarizer(),
+        *map(preprocessing.Normalizer, ("l1", "l2", "max")),
+        preprocessing.MinMaxScaler(clip=True),
+        preprocessing.MaxAbsScaler().set_params(
+            **{"clip": True} if hasattr(preprocessing.MaxAbsScaler(), "clip") else {}
+        ),
+        KNNImputer(),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_scikit_learns_transformers_at_zero_and_past_their_range(step, dtype):
+    check(clone(step).fit(X), np.vstack([X[:9], 3 * X[:9], 0 * X[:1]], dtype=dtype))
 
 
 def test_whitening_that_needs_float64():
@@ -182,7 +208,7 @@ def test_a_frame_is_one_input():
     check(make_pipeline(StandardScaler(), small()).fit(frame, y), frame)
 
 
-class Unknown(preprocessing.Binarizer):
+class Unknown(preprocessing.RobustScaler):
     pass
 
 
@@ -191,7 +217,7 @@ def test_a_step_that_cannot_be_exported_is_named(step):
     model = Pipeline([("first", PCA()), ("odd", step), ("last", small())]).fit(X, y)
     with pytest.raises(ValueError, match=f"step 'odd', {type(step).__name__}"):
         to_onnx(model, X)
-    with pytest.raises(ValueError, match=f"preprocess={type(step).__name__}"):
+    with pytest.raises(ValueError, match=f"step 'preprocess', {type(step).__name__}"):
         to_onnx(small(preprocess=step).fit(X, y), X)
 
 

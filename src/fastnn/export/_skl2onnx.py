@@ -1,0 +1,156 @@
+"""The two ways between our graphs and skl2onnx's.
+
+It converts the estimators that have no converter here, and calls back for ours inside those.
+"""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.calibration import CalibratedClassifierCV
+
+from fastnn._extras import require
+from fastnn.export._check import session_of
+from fastnn.export._graph import OPSETS, Graph, Tensor, concat, convert, convert_step
+from fastnn.export._inputs import Columns
+from fastnn.mlp import MLPClassifier, MLPRegressor
+from fastnn.preprocessing import PCA, ZCA, MeanSubtractor, MinMaxScaler, StandardScaler
+from fastnn.tabular import (
+    EnsembleClassifier,
+    EnsembleRegressor,
+    PiecewiseLinearEncoder,
+    ScaledTargetRegressor,
+)
+
+_OURS = (
+    *(MeanSubtractor, MinMaxScaler, StandardScaler, PCA, ZCA, PiecewiseLinearEncoder),
+    *(MLPClassifier, MLPRegressor, EnsembleClassifier, EnsembleRegressor, ScaledTargetRegressor),
+)
+_TENSOR_TYPES = {
+    "float32": "FloatTensorType",
+    "float64": "DoubleTensorType",
+    "uint8": "UInt8TensorType",
+    "int32": "Int32TensorType",
+    "int64": "Int64TensorType",
+    "object": "StringTensorType",
+}
+
+
+@convert.register(object)
+def _borrowed(model: Any, x: Any) -> list[Tensor]:
+    if isinstance(model, CalibratedClassifierCV) and model.method != "sigmoid":
+        raise ValueError("skl2onnx follows only method='sigmoid' exactly.")
+    x = concat(x.tensors()) if isinstance(x, Columns) else x
+    x = x.shaped(getattr(model, "n_features_in_", None)) if x.shape == (None,) else x
+    x = x if x.dtype.kind in "fO" else x.astype(np.float64)
+    try:
+        part = _converted(model, x)
+    except Exception:
+        if x.dtype != np.float64:
+            raise
+        x = x.astype(np.float32)  # many of ONNX's operators for models have nothing wider
+        part = _converted(model, x)
+
+    graph = x.graph
+    graph.functions |= {function.name: function for function in part.functions}
+    part = graph.onnx.compose.add_prefix_graph(part.graph, graph.new_name() + "/")
+    graph.node("Identity", [x.name], part.input[0].name)
+    graph.nodes += part.node
+    graph.constants += part.initializer
+    graph.borrowed.append(type(model).__name__)
+    outputs = [_output(graph, info) for info in part.output]
+    if is_classifier(model) and not hasattr(model, "predict_proba"):
+        return outputs[:1]  # the second would be scores, under the name of probabilities
+    return outputs
+
+
+def _converted(model: Any, x: Tensor) -> Any:
+    exported = require("skl2onnx", "onnx").convert_sklearn(
+        model,
+        "fastnn",
+        [("X", _tensor_type(x))],
+        target_opset=OPSETS,
+        options={id(model): {"zipmap": False}} if is_classifier(model) else None,
+    )
+    session_of(exported)  # fails if the runtime lacks an operator for this dtype
+    return exported
+
+
+def _output(graph: Graph, info: Any) -> Tensor:
+    if info.type.HasField("sequence_type"):
+        return Tensor(
+            graph, info.name, None, (info.type.sequence_type.elem_type.tensor_type.elem_type,)
+        )
+    kind = info.type.tensor_type
+    shape = tuple(size.dim_value or None for size in kind.shape.dim[1:])
+    x = Tensor(graph, info.name, graph.onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type), shape)
+    return x if shape else x.op("Reshape", graph.constant([-1])).shaped()  # some are (n, 1)
+
+
+def register_converters() -> None:
+    """Teach skl2onnx fastnn's estimators, for use with its own functions. `to_onnx` calls this.
+
+    Examples
+    --------
+    >>> import skl2onnx
+    >>> register_converters()
+    >>> X = np.eye(3, dtype=np.float32)
+    >>> len(skl2onnx.to_onnx(PCA(2).fit(X), X, target_opset=18).graph.output)
+    1
+    """
+    register = require("skl2onnx", "onnx").update_registered_converter
+    for kind in _OURS:
+        # Containers pass zipmap on to their classifiers. Ours never make a map.
+        options = {"zipmap": [True, False]} if hasattr(kind, "predict_proba") else None
+        register(kind, f"Fastnn{kind.__name__}", _set_types, _write, parser=_parse, options=options)
+
+
+def _tensor_type(x: Tensor) -> Any:
+    types = require("skl2onnx.common.data_types", "onnx")
+    return getattr(types, _TENSOR_TYPES[x.dtype.name])([None, *x.shape])
+
+
+def _ours(model: Any, inputs: list[Any], prefix: str = "") -> list[Tensor]:
+    """The outputs of one of our estimators, in a graph of their own."""
+    (variable,) = inputs
+    dtype = {kind: dtype for dtype, kind in _TENSOR_TYPES.items()}[type(variable.type).__name__]
+    shape = tuple(variable.type.shape[1:]) or (None,)  # after its own steps, it is found late
+    x = Tensor(Graph(prefix), variable.full_name, np.dtype(dtype), shape)
+    return convert_step(type(model).__name__, model, x)
+
+
+def _parse(scope: Any, model: Any, inputs: list[Any], custom_parsers: Any = None) -> list[Any]:
+    """Meta-estimators skip their parts' parsers, so this must add no step of its own."""
+    operator = scope.declare_local_operator(f"Fastnn{type(model).__name__}", model)
+    operator.inputs = inputs
+    names = ["label", "probabilities"] if is_classifier(model) else ["variable"]
+    for name, x in zip(names, _ours(model, inputs), strict=True):
+        operator.outputs.append(scope.declare_local_variable(name, _tensor_type(x)))
+    return operator.outputs
+
+
+def _set_types(operator: Any) -> None:
+    results = _ours(operator.raw_operator, operator.inputs)
+    for output, x in zip(operator.outputs, results, strict=True):
+        output.type = _tensor_type(x)
+
+
+def _write(scope: Any, operator: Any, container: Any) -> None:
+    results = _ours(
+        operator.raw_operator, operator.inputs, scope.get_unique_variable_name("fastnn")
+    )
+    graph = results[0].graph
+    for output, x in zip(operator.outputs, results, strict=True):
+        graph.node("Identity", [x.name], output.full_name)
+    for constant in graph.constants:
+        container.add_initializer(constant.name, constant.data_type, constant.dims, constant)
+    for node in graph.nodes:
+        container.add_node(
+            node.op_type,
+            list(node.input),
+            list(node.output),
+            op_domain=node.domain,
+            op_version=OPSETS[node.domain] if node.domain else None,
+            name=scope.get_unique_operator_name(node.op_type),
+            **{a.name: graph.onnx.helper.get_attribute_value(a) for a in node.attribute},
+        )
