@@ -130,10 +130,6 @@ def test_the_ends_of_the_range_pass():
         (lambda: pyramid(IMAGES, 0), "'levels'"),
         (lambda: Flip()._draw(IMAGES, 0, np.array([6])), "Row 6"),
         (lambda: Flip()._draw(IMAGES, 0, np.array([-1])), "Row -1"),
-        (lambda: Flip()._draw(IMAGES, 0, out=IMAGES), "overlap"),
-        (lambda: Flip()._draw(IMAGES, 0, out=IMAGES[1:].copy()), "out must be"),
-        (lambda: Flip()._draw(IMAGES, 0, out=np.zeros(IMAGES.shape)), "out must be"),
-        (lambda: Flip()._draw(IMAGES, 0, out=np.frombuffer(IMAGES.tobytes(), "f")), "writeable"),
         (lambda: Flip()._draw(IMAGES.astype(int), 0), "uint8 or floats"),
     ],
 )
@@ -154,7 +150,7 @@ def test_impossible_requests_are_named(call, message):
 )
 def test_the_core_refuses_impossible_steps(entry):
     with pytest.raises(ValueError, match="Impossible step"):
-        core.apply(IMAGES, [entry], 0, None, None, False)
+        core.apply(IMAGES, [entry], 0, None, False)
 
 
 def test_a_result_beyond_memory_is_refused():
@@ -169,14 +165,13 @@ def test_more_than_two_billion_values():
     assert_array_equal(Flip(p=1)(images)[-1], images[-1, :, ::-1])
 
 
-def test_centre_and_reused_buffers():
+def test_centre_and_chosen_rows():
     rows = np.array([4, 0, 4])
     same_size = Compose([*CHANGES, RandomCrop(10, 13, padding=3)])
     assert same_size._centre(IMAGES) is IMAGES
     assert_array_equal(EVERYTHING._centre(IMAGES), IMAGES[:, :9, :12])
-    out = np.empty((3, *EVERYTHING._output_shape((10, 13, 3))), np.float32)
-    assert EVERYTHING._draw(IMAGES, 2**64 - 1, rows, out) is out
-    assert_array_equal(out, EVERYTHING._draw(IMAGES, 2**64 - 1)[rows])
+    chosen = EVERYTHING._draw(IMAGES, 2**64 - 1, rows)
+    assert_array_equal(chosen, EVERYTHING._draw(IMAGES, 2**64 - 1)[rows])
 
 
 def test_repr_and_equality():

@@ -112,14 +112,11 @@ def run(
     images: Array,
     key: int = 0,
     rows: Array | None = None,
-    out: Array | None = None,
     check: bool = False,
 ) -> Array:
     if rows is not None:
         rows = np.ascontiguousarray(rows).astype(np.intp, casting="same_kind", copy=False)
-    if out is not None and (np.may_share_memory(out, images) or np.may_share_memory(out, rows)):
-        raise ValueError("out must not overlap the images or the rows.")
-    result = core.apply(images, plan, key, rows, out, check)
+    result = core.apply(images, plan, key, rows, check)
     if result is None:
         refuse_range(images)
     return result
@@ -154,11 +151,9 @@ class Transform:
         plan = self._plan(stack.shape[1:])
         return run(plan, stack, key_of(seed, type(self).__name__), check=True)
 
-    def _draw(
-        self, images: Array, key: int, rows: Array | None = None, out: Array | None = None
-    ) -> Array:
+    def _draw(self, images: Array, key: int, rows: Array | None = None) -> Array:
         """Augment ``images[rows]`` of checked images, each by `key` and its index in `images`."""
-        return run(self._plan(images.shape[1:]), images, key, rows, out)
+        return run(self._plan(images.shape[1:]), images, key, rows)
 
     def _centre(self, images: Array) -> Array:
         """The images with every step skipped, which leaves only centre crops."""

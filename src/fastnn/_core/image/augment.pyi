@@ -8,6 +8,5 @@ def apply(
     plan: list[dict[str, Any]],
     key: int,
     rows: NDArray[Any] | None,
-    out: NDArray[Any] | None,
     check: bool,
 ) -> NDArray[Any] | None: ...

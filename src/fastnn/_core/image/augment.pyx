@@ -380,7 +380,7 @@ def in_range(cnp.ndarray images not None):
     return not job.check or launch(&job)
 
 
-def apply(cnp.ndarray images not None, list plan not None, uint64_t key, rows, out, bint check):
+def apply(cnp.ndarray images not None, list plan not None, uint64_t key, rows, bint check):
     """Return `images[rows]` after the plan, or None if `check` finds a value outside [0, 1]."""
     cdef AugmentJob job
     cdef Py_ssize_t i
@@ -408,12 +408,7 @@ def apply(cnp.ndarray images not None, list plan not None, uint64_t key, rows, o
     plan_hflip(&job.hflip, shape.channels, floats)
 
     cdef cnp.npy_intp[4] sizes = [job.count, shape.height, shape.width, shape.channels]
-    job.streamed = (  # a caller's own buffer is about to be read
-        out is None and job.out_bytes >= 2048 and job.count > STREAMED_BYTES // job.out_bytes
-    )
-    if out is None:
-        out = aligned_empty(images.ndim, sizes, typenum)
-    job.out = <char*>checked_data(out, typenum, job.count * values_in(shape), "out")
-    if not cnp.PyArray_ISWRITEABLE(out):
-        raise ValueError("out must be writeable.")
+    job.streamed = job.out_bytes >= 2048 and job.count > STREAMED_BYTES // job.out_bytes
+    cdef cnp.ndarray out = aligned_empty(images.ndim, sizes, typenum)
+    job.out = out.data
     return out if launch(&job) else None

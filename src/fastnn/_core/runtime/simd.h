@@ -319,21 +319,6 @@ PRIMITIVE void stream(float *p, vec v) { store(p, v); }
 PRIMITIVE void finish_streams(void) {}
 #endif
 
-/* Byte i of each 16 takes byte order[i] of the same 16. */
-PRIMITIVE vec pick_bytes_within(vec v, const uint8_t *order) {
-#if defined(__AVX512F__)
-    __m512i each = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)order));
-    return (vec)_mm512_shuffle_epi8((__m512i)v, each);
-#elif defined(__AVX2__)
-    __m256i each = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)order));
-    return (vec)_mm256_shuffle_epi8((__m256i)v, each);
-#else
-    vec picked;
-    pick_bytes((uint8_t *)&picked, (const uint8_t *)&v, order);
-    return picked;
-#endif
-}
-
 #if LANES == 16
 #define DZIP(i) i, i + 8, i + 1, i + 9, i + 2, i + 10, i + 3, i + 11
 #elif LANES == 8

@@ -77,7 +77,6 @@ cdef extern from "simd.h" nogil:
     void store_bytes(uint8_t* p, vec v, Py_ssize_t n)  # rounds values in [0, 255]
     vec pick_lanes(vec v, uvec order)
     void pick_bytes(uint8_t* to, const uint8_t* source, const uint8_t* order)  # 16 of them
-    vec pick_bytes_within(vec v, const uint8_t* order)  # in each 16 bytes
     void transpose(vec* square)  # LANES vectors, in place
     uvec umax(uvec a, uvec b)
     uvec dot_pairs(uvec a, uvec b)  # in each lane, of two int16
