@@ -1,7 +1,9 @@
-"""PCA whitening and the scalers, beside scikit-learn's."""
+"""PCA whitening and the scalers, beside scikit-learn's, its Intel extension's and Faiss's."""
 
 from functools import cache, partial
+from importlib.util import find_spec
 
+import faiss
 import numpy as np
 from numpy.testing import assert_allclose
 from sklearn import decomposition, preprocessing
@@ -33,17 +35,27 @@ def true_variances(case: str) -> np.ndarray:
     return variances[variances > 1e-12 * variances[0]]
 
 
-def whitening(components: int | None, case: str) -> Row:
+def faiss_whitening(X: np.ndarray, components: int | None, all_rows: bool = False) -> np.ndarray:
+    pca = faiss.PCAMatrix(X.shape[1], components or min(X.shape), eigen_power=-0.5)
+    if all_rows:
+        pca.max_points_per_d = len(X)
+    pca.train(X)
+    return pca.apply(X)
+
+
+def whitening(components: int | None, dtype: type, case: str) -> Row:
     def fit_then_transform(pca: BaseEstimator) -> np.ndarray:
         return pca.fit(X).transform(X)
 
     def check(white: np.ndarray) -> None:
         variances = true_variances(case)[:components]
         kept = len(variances)
-        assert_allclose(ours.explained_variance_[:kept], variances, rtol=1e-3)
-        assert_allclose(np.cov(white[:, :kept], rowvar=False), np.eye(kept), atol=1e-3)
+        tolerance = 1e-3 if dtype == np.float32 else 1e-6
+        assert white.dtype == dtype
+        assert_allclose(ours.explained_variance_[:kept], variances, rtol=tolerance)
+        assert_allclose(np.cov(white[:, :kept], rowvar=False), np.eye(kept), atol=tolerance)
 
-    X = INPUTS[case]()
+    X = INPUTS[case]().astype(dtype, copy=False)
     ours = fastnn.PCA(components, whiten=True)
     solvers = {"scikit-learn": "auto"}
     if X.shape[1] < len(X) < 10 * X.shape[1]:  # "auto" passes this solver over, though it is faster
@@ -52,16 +64,26 @@ def whitening(components: int | None, case: str) -> Row:
         name: partial(fit_then_transform, decomposition.PCA(components, whiten=True, svd_solver=s))
         for name, s in solvers.items()
     }
+    if dtype == np.float32 and find_spec("sklearnex"):  # it is built for x86-64 only
+        from sklearnex.decomposition import PCA
+
+        peers["scikit-learn-intelex"] = partial(fit_then_transform, PCA(components, whiten=True))
+    if dtype == np.float32:
+        peers["Faiss"] = partial(faiss_whitening, X, components)
+        if len(X) > 1000 * X.shape[1]:  # by default it then fits on a sample of so many rows
+            peers["Faiss, all rows"] = partial(faiss_whitening, X, components, all_rows=True)
     return race(partial(fit_then_transform, ours), peers, check)
 
 
-def scaling(name: str, case: str) -> Row:
+def scaling(name: str, dtype: type, case: str) -> Row:
     def check(scaled: np.ndarray) -> None:
         exact, some = X.astype(np.float64), slice(None, None, -13)  # all rows would take seconds
         expected = theirs.fit(exact).transform(exact[some])
-        assert_allclose(scaled[some], expected, rtol=1e-5, atol=1e-5)
+        tolerance = 1e-5 if dtype == np.float32 else 1e-10
+        assert scaled.dtype == dtype
+        assert_allclose(scaled[some], expected, rtol=tolerance, atol=tolerance)
 
-    X = INPUTS[case]()
+    X = INPUTS[case]().astype(dtype, copy=False)
     ours, theirs = getattr(fastnn, name)(), getattr(preprocessing, name)()
     peers = {"scikit-learn": partial(theirs.fit_transform, X)}
     row = race(partial(ours.fit_transform, X), peers, check)
@@ -74,4 +96,8 @@ JOBS = {
     "StandardScaler": partial(scaling, "StandardScaler"),
     "MinMaxScaler": partial(scaling, "MinMaxScaler"),
 }
-TABLES = {title: {case: partial(job, case) for case in INPUTS} for title, job in JOBS.items()}
+TABLES = {
+    title + suffix: {case: partial(job, dtype, case) for case in INPUTS}
+    for suffix, dtype in [("", np.float32), (", float64", np.float64)]
+    for title, job in JOBS.items()
+}
