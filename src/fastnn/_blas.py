@@ -51,7 +51,7 @@ def fits_each_thread(workspace: int) -> bool:
     return workspace * max_threads() <= WORKSPACE_VALUES
 
 
-def each(function: Callable[[Any], Any], items: Sequence, workspace: int) -> list:
+def blas_map(function: Callable[[Any], Any], items: Sequence, workspace: int) -> list:
     """Return the results of all items, given the values of memory that one call needs."""
     if not fits_each_thread(workspace):
         return [function(item) for item in items]
@@ -59,7 +59,7 @@ def each(function: Callable[[Any], Any], items: Sequence, workspace: int) -> lis
         return parallel_map(one_blas_thread()(function) if _openmp_blas() else function, items)
 
 
-def summed(function: Callable[[Any], Array], items: Sequence, workspace: int) -> Array:
+def blas_sum(function: Callable[[Any], Array], items: Sequence, workspace: int) -> Array:
     """Return the sum of the results, which must be new arrays. `workspace` counts two of them."""
     parts = min(max_threads(), len(items)) if fits_each_thread(workspace) else 1
 
@@ -73,5 +73,5 @@ def summed(function: Callable[[Any], Array], items: Sequence, workspace: int) ->
                 totals[part] += function(item)
 
     for start in range(0, len(items), ROUND * parts):
-        each(partial(add_to_part, start=start), range(parts), workspace)
+        blas_map(partial(add_to_part, start=start), range(parts), workspace)
     return reduce(iadd, totals)

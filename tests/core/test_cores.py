@@ -70,5 +70,5 @@ def test_an_openmp_build_of_blas_does_not_shrink_the_team(monkeypatch):
         before = team.max_threads()
         with _blas.one_blas_thread():
             assert (team.max_threads(), limits()) == (before, {1})
-        assert _blas.each(limits, range(30), 0) == [{1}] * 30
+        assert _blas.blas_map(limits, range(30), 0) == [{1}] * 30
         assert (team.max_threads(), limits()) == (before, {3})

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from fastnn._blas import one_blas_thread
 from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.stats.eigenvectors import largest_pairs
-from fastnn._core.stats.moments import column_moments, stored_sums
+from fastnn._core.stats.moments import column_moments, stored_sums, weighted_squares
 from fastnn._core.stats.rescaling import rescale, scale_entries
 from fastnn._core.stats.sparse_scatter import scatter_times_vector
 from fastnn._core.stats.tridiagonal import tridiagonal_form
@@ -49,6 +49,7 @@ def test_every_small_shape(dtype, order):
             mean = exact.mean(axis=0)
             expected = [[rows] * width, mean, exact.var(axis=0) * rows, X.min(0), X.max(0)]
             assert np.abs(column_moments(X) - expected).max() < 1e-12
+            assert np.abs(weighted_squares(exact.copy(), scale) - exact**2 @ scale).max() < 1e-12
 
             room = np.full((rows + 2, width), 7, dtype)
             assert rescale(X, room[1:-1], offset, scale, shift) == (False, False)
@@ -60,7 +61,7 @@ def test_every_small_shape(dtype, order):
             assert np.abs(room[1:-1] - (deviations @ weights + bias)).max() < 800 * eps
             assert (room[[0, -1]] == 7).all()
 
-            scatter = kernels.scatter(X, offset, False)
+            scatter = kernels.scatter(X, offset)
             assert np.abs(scatter - deviations.T @ deviations).max() < 8000 * eps
 
 
@@ -104,16 +105,16 @@ def test_an_outlier_of_tiny_weight_costs_no_digits(layout):
 def test_threads_and_layout_change_no_bit(shape, dtype):
     X = np.maximum(rng.standard_normal(shape, np.float32), 0)
     mean, weights = X.mean(axis=0, dtype=np.float64), np.ascontiguousarray(X[:9].T, dtype)
-    kernels, narrow = kernels_for(dtype), slice(200)
+    kernels, order = kernels_for(dtype), rng.permutation(min(shape[1], 200))
 
     def results(X):
         out = np.empty((len(X), 9), dtype)
         kernels.project(X, None, weights, np.zeros(9, dtype), out)
-        return column_moments(X), kernels.scatter(X[:, narrow], mean[narrow], True), out
+        return column_moments(X), kernels.scatter(X[:, :200], mean[order], order), out
 
     with threadpool_limits(1):
         expected = results(X)
-    assert_allclose(expected[1], (len(X) - 1) * reference.covariance(X[:, narrow]), atol=1e-3)
+    assert_allclose(expected[1], (len(X) - 1) * reference.covariance(X[:, order]), atol=1e-3)
     assert_allclose(expected[2], X.astype(np.float64) @ weights, rtol=1e-4)
     for threads, same in (2, X), (7, X), (2, np.asfortranarray(X)), (3, X.astype(np.float64)):
         with threadpool_limits(threads, "openmp"):
@@ -186,7 +187,8 @@ def test_the_core_checks_its_arguments():
         lambda: largest_pairs(*tridiagonal_form(np.eye(3)), 4),
         lambda: largest_pairs(X, three, three[1:], three[1:], 1),
         lambda: scatter_times_vector(three, np.array([0, 1, 3]), indptr, three, three, 0),
-        lambda: kernels_for(np.float32).scatter(X, np.ones(2), False),
+        lambda: kernels_for(np.float32).scatter(X, np.ones(2)),
+        lambda: kernels_for(np.float32).scatter(X, three, np.array([0, 1, 3], np.intp)),
         lambda: kernels_for(np.float32).project(
             X, three, floats, floats, np.empty((2, 3), np.float32)
         ),

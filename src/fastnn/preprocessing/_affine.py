@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from fastnn._arrays import Array, readable, require_memory
-from fastnn._blas import each, one_blas_thread
+from fastnn._blas import blas_map, one_blas_thread
 from fastnn._core.runtime.buffers import empty_floats
 from fastnn._core.stats.rescaling import rescale, scale_entries
 from fastnn._estimator import in_configured_interface
@@ -178,9 +178,9 @@ def _project_by_blas(X: Any, form: Affine, out: Array) -> None:
     if X.shape[0] * matrix.size <= SMALL_WORK:
         write(slice(None))
     elif is_very_sparse:
-        each(write, _products.sparse_block_slices(X, out.shape[1]), 4 * _products.BLOCK_VALUES)
+        blas_map(write, _products.sparse_block_slices(X, out.shape[1]), 4 * _products.BLOCK_VALUES)
     else:
-        each(write, _products.block_slices(X.shape[0], width, least), 3 * width * least)
+        blas_map(write, _products.block_slices(X.shape[0], width, least), 3 * width * least)
 
 
 def require_finite(X: Any) -> None:

@@ -164,10 +164,15 @@ def _of_float32_scatter(X: Any, request: Request) -> Spectrum | None:
     scatter, error = _products.float32_scatter_of(X, moments)
     scatter = _spectrum.without_constants(scatter, moments)
     spectrum = _spectrum.of_scatter(scatter, request, approximate=True)
-    if spectrum is None or error > 7e-4 * _spectrum.least_share(spectrum, moments):
+    if spectrum is None:
         return None
+    # The error along an axis is relative to its columns' squares, however much of them cancels.
+    uncancelled = _spectrum.uncorrelated_squares(spectrum.axes, moments.squares)
+    if (error * uncancelled > 7e-4 * spectrum.squares).any():
+        return None
+    rest_error = error * (moments.squares.sum() - uncancelled.sum())
     is_all = spectrum.wanted >= np.count_nonzero(moments.squares)
-    return spectrum if is_all or error * moments.squares.sum() < 1e-2 * spectrum.rest else None
+    return spectrum if is_all or rest_error < 1e-2 * spectrum.rest else None
 
 
 def _completed(axes: Array, count: int, moments: Moments) -> Array:

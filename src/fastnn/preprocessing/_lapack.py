@@ -36,26 +36,27 @@ def eigenpairs(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
     A large matrix serves as working memory, and is put back before the return.
     """
     size, count = len(matrix), min(count or len(matrix), len(matrix))
-    with one_blas_thread(size < THREADED_SIDE):
-        if size < 16:
-            values, vectors = np.linalg.eigh(matrix)
-            return values[::-1], vectors.T[::-1]
-        with _tridiagonalised(matrix) as form:
-            found = largest_pairs(*form, count) if size < THREADED_SIDE else None
-            if found and _orthogonalise(found[1]):
-                return found
+    if size < 16:
+        values, vectors = np.linalg.eigh(matrix)
+        return values[::-1], vectors.T[::-1]
+    with _tridiagonalised(matrix) as form:
+        found = largest_pairs(*form, count) if size < THREADED_SIDE else None
+        if found and _orthogonalise(found[1]):
+            return found
+        with one_blas_thread(size < THREADED_SIDE):
             values, rows = _pairs_by_lapack(*form, count)
     return values[::-1], rows[::-1]
 
 
 def _orthogonalise(rows: Array) -> bool:
     """Mend the unit vectors of close eigenvalues in place, unless they are too far gone."""
-    errors = np.abs(rows @ rows.sum(axis=0) - 1)
+    errors = np.abs(np.einsum("ij,j->i", rows, rows.sum(axis=0)) - 1)  # wakes no BLAS
     if not errors.max() < 1e-3:
         return False
     if (is_off := errors > 1e-12).any():
         some = rows[is_off]
-        rows[is_off] = np.linalg.inv(np.linalg.cholesky(some @ some.T)) @ some
+        with one_blas_thread():
+            rows[is_off] = np.linalg.inv(np.linalg.cholesky(some @ some.T)) @ some
     return True
 
 

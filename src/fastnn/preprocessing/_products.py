@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from fastnn._arrays import Array, readable, require_memory
-from fastnn._blas import each, summed
+from fastnn._blas import blas_map, blas_sum
 from fastnn._core.runtime.team import max_threads
 from fastnn._core.stats import projection, projection64
 from fastnn._core.stats.rescaling import rescale
@@ -21,6 +21,7 @@ from fastnn.preprocessing._moments import Moments, without_duplicates
 
 BLOCK_VALUES = 2**18
 BLOCK_WORK = 25 * 10**9  # multiplications
+NARROW = 96  # columns; in a scatter of so few, finding the zeros costs what skipping them saves
 SPARSE_DENSITY = 0.02  # below it, sparse products beat dense ones on expanded blocks
 
 
@@ -91,9 +92,17 @@ def kernels_for(dtype: DTypeLike) -> Any:
 
 
 def _dense_scatter(X: Any, moments: Moments, dtype: DTypeLike) -> Array:
-    scatter, skip_zeros = kernels_for(dtype).scatter, keeps_zeros(X, moments)
-    blocks = dense_blocks(X, X.shape[1] // 2)
-    return reduce(iadd, (scatter(block, moments.mean, skip_zeros) for _, block in blocks))
+    def total(*arguments: Array) -> Array:
+        blocks = dense_blocks(X, X.shape[1] // 2)
+        return reduce(iadd, (kernels_for(dtype).scatter(block, *arguments) for _, block in blocks))
+
+    if X.shape[1] <= NARROW or not keeps_zeros(X, moments):
+        return total(moments.mean)
+    # A row of the upper triangle costs its length times its column's density, so the sparsest
+    # columns get the longest rows.
+    order = np.count_nonzero(dense(X[:: X.shape[0] // 128 + 1]), axis=0).argsort(kind="stable")
+    places = order.argsort()
+    return total(moments.mean[order], order).take(places, axis=0).take(places, axis=1)
 
 
 def float32_scatter_of(X: Any, moments: Moments) -> tuple[Array, float]:
@@ -122,7 +131,7 @@ def scatter_of(X: Any, moments: Moments) -> Array:
         return scatter
 
     if is_very_sparse(X):
-        return summed(of_sparse_block, sparse_block_slices(X, 0), 3 * width**2)
+        return blas_sum(of_sparse_block, sparse_block_slices(X, 0), 3 * width**2)
     return _dense_scatter(X, moments, np.float64)
 
 
@@ -134,7 +143,7 @@ def gram_of(X: Any, mean: Array) -> Array:
         block = centred(X[:, columns], mean[columns])
         return block @ block.T
 
-    return summed(of_block, _column_slices(X), 3 * X.shape[0] ** 2)
+    return blas_sum(of_block, _column_slices(X), 3 * X.shape[0] ** 2)
 
 
 def left_product(X: Any, mean: Array, weights: Array) -> Array:
@@ -144,7 +153,7 @@ def left_product(X: Any, mean: Array, weights: Array) -> Array:
     def of_block(columns: slice) -> None:
         np.matmul(weights, centred(X[:, columns], mean[columns]), out=out[:, columns])
 
-    each(of_block, _column_slices(X), X.shape[0] ** 2)
+    blas_map(of_block, _column_slices(X), X.shape[0] ** 2)
     return out
 
 
@@ -161,7 +170,7 @@ def scatter_times(X: Any, mean: Array, vectors: Array, dtype: DTypeLike = np.flo
         return ((block @ vectors).T @ block).astype(np.float64, copy=False)
 
     blocks = block_slices(X.shape[0], X.shape[1], least=2 * vectors.size // len(vectors))
-    return summed(of_block, blocks, 4 * vectors.size).T
+    return blas_sum(of_block, blocks, 4 * vectors.size).T
 
 
 def sparse_scatter_product(X: Any, moments: Moments) -> Callable[[Array], Array]:
@@ -183,6 +192,6 @@ def sparse_scatter_product(X: Any, moments: Moments) -> Callable[[Array], Array]
             total, scores = scatter_times_vector(data, indices, starts, offset, vector, baseline)
             return total - scores * rest
 
-        return summed(of_rows, edges, 0)
+        return blas_sum(of_rows, edges, 0)
 
     return times

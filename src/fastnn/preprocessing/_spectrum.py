@@ -15,6 +15,7 @@ from scipy.linalg import lapack
 
 from fastnn._arrays import Array, require_memory
 from fastnn._blas import one_blas_thread
+from fastnn._core.stats.moments import weighted_squares
 from fastnn.preprocessing import _products
 from fastnn.preprocessing._lapack import (
     eigenpairs,
@@ -72,12 +73,7 @@ class Request:
 
 def uncorrelated_squares(axes: Array, per_column: Array) -> Array:
     """Return the sum of squares along each axis, were the columns independent with these sums."""
-    out = np.empty(len(axes))
-    step = 2**15 // axes.shape[1] + 1
-    for start in range(0, len(axes), step):
-        block = np.square(axes[start : start + step])
-        out[start : start + step] = np.einsum("ij,j->i", block, per_column)  # wakes no BLAS
-    return out
+    return weighted_squares(np.ascontiguousarray(axes), np.ascontiguousarray(per_column))
 
 
 def least_share(spectrum: Spectrum, moments: Moments) -> float:
@@ -99,7 +95,7 @@ def _with_constant_columns(axes: Array, varies: Array) -> Array:
 def without_constants(scatter: Array, moments: Moments) -> Array:
     """Return the XᵀX of the columns that vary."""
     varies = moments.squares > 0
-    return scatter if varies.all() else scatter[np.ix_(varies, varies)]
+    return scatter if varies.all() else scatter.compress(varies, 0).compress(varies, 1)
 
 
 def of_scatter(scatter: Array, request: Request, approximate: bool = False) -> Spectrum | None:

@@ -11,8 +11,8 @@ from fastnn._core.arrays.strided cimport (
 )
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.simd cimport (
-    LANES, ceil_div, dmax, dmin, dmuladd, dsplat, dstore_upto, dvec, dwhere_at_most, narrow,
-    nonzero_lanes, prefetch,
+    LANES, ceil_div, dload_upto, dmax, dmin, dmuladd, dsplat, dstore_upto, dvec, dwhere_at_most,
+    narrow, nonzero_lanes, prefetch,
 )
 from fastnn._core.runtime.team cimport Span, Team, next_ticket, run, share, team_size
 
@@ -298,3 +298,23 @@ def stored_sums(
     if not is_valid:
         raise ValueError("The sparse matrix has an index that points outside it.")
     return table.T
+
+
+def weighted_squares(const double[:, ::1] X not None, const double[::1] weights not None):
+    """X ** 2 @ weights, without the square's memory and without waking BLAS."""
+    cdef Py_ssize_t row, j, left, width = X.shape[1]
+    cdef double[::1] out = np.zeros(X.shape[0])
+    cdef double lanes[HALF]
+    cdef dvec values, sums
+    if weights.shape[0] != width:
+        raise ValueError("The arrays differ in length.")
+    for row in range(X.shape[0]):
+        sums = dsplat(0)
+        for j in range(ceil_div(width, HALF)):
+            left = j * HALF
+            values = dload_upto(&X[row, left], width - left)
+            sums = dmuladd(values * values, dload_upto(&weights[left], width - left), sums)
+        dstore_upto(lanes, sums, HALF)
+        for j in range(<int>HALF):
+            out[row] += lanes[j]
+    return out.base

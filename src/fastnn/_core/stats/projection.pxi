@@ -39,7 +39,7 @@ cdef struct BlockReader:  # X, with room for each thread to convert blocks of it
 
 cdef struct ScatterJob:
     BlockReader source
-    bint skip_zeros
+    const Py_ssize_t* columns  # their order, if zeros are to be skipped; else NULL
     Py_ssize_t strip_rows  # of the upper triangle, computed together
     Py_ssize_t parts  # of the rows, each with its own sums; set by the shape alone
     Py_ssize_t slices  # of the triangle, for threads that outnumber the parts
@@ -114,6 +114,16 @@ cdef Operand centred(BlockReader s, Operand block, Py_ssize_t rows, real* buffer
     return operand(buffer, s.stride, 1)
 
 
+cdef Operand reordered(
+    BlockReader s, Operand block, Py_ssize_t rows, const Py_ssize_t* columns, real* buffer
+) noexcept nogil:
+    cdef Py_ssize_t row, j
+    for row in range(rows):
+        for j in range(s.x.columns):
+            buffer[row * s.stride + j] = block.data[row * block.row_step + columns[j]]
+    return operand(buffer, s.stride, 1)
+
+
 cdef void add_up(void* context, const OutputTile* sums) noexcept nogil:
     cdef Destination* target = <Destination*>context
     cdef Py_ssize_t row, j, width = sums.columns.stop - sums.columns.start
@@ -131,12 +141,14 @@ cdef void add_block(
 ) noexcept nogil:
     cdef const BlockReader* s = &job.source
     cdef real* buffer = <real*>(scratch + scratch_bytes())
-    cdef Operand a = block_of(s, rows, buffer + job.skip_zeros * s.block_rows * s.stride)
+    cdef Operand a = block_of(s, rows, buffer)
+    if job.columns:
+        a = reordered(s[0], a, rows.stop - rows.start, job.columns, buffer + s.block_rows * s.stride)
     cdef Operand b = centred(s[0], a, rows.stop - rows.start, buffer)
     cdef Py_ssize_t strip, top, left, turn, width = s.x.columns
     cdef Gemm args
     cdef Destination target
-    if not job.skip_zeros:  # else `a` keeps its zeros, which it may, as b's columns sum to 0
+    if not job.columns:  # else `a` keeps its zeros, which it may, as b's columns sum to 0
         a = b
     for strip in range(ceil_div(width, job.strip_rows)):
         top, turn = strip * job.strip_rows, strip % (2 * job.slices)
@@ -148,8 +160,8 @@ cdef void add_block(
             rows.stop - rows.start, width - left,
         )
         target.corner, target.stride = sums + top * width + left, width
-        args.skip_zeros = job.skip_zeros
-        args.b_is_padded = not job.skip_zeros  # skipping reads b so often that packing it pays
+        args.skip_zeros = job.columns != NULL
+        args.b_is_padded = not args.skip_zeros  # skipping reads b so often that packing it pays
         args.epilogue, args.context = add_up, &target
         gemm(
             &args, span(0, min(job.strip_rows, width - top)),
@@ -175,8 +187,8 @@ cdef void scatter_task(void* shared, Team* team) noexcept nogil:
         ticket = next_ticket(team)
 
 
-def scatter(cnp.ndarray X not None, mean, bint skip_zeros):
-    """(X - mean)ᵀ(X - mean). With `skip_zeros`, Xᵀ(X - mean)."""
+def scatter(cnp.ndarray X not None, mean, columns=None):
+    """(X - mean)ᵀ(X - mean). Given an order, Aᵀ(A - mean) for A = X[:, columns], skipping zeros."""
     cdef ScatterJob job
     job.source.x = strided_array(X)
     cdef Py_ssize_t i, j, part, rows = job.source.x.rows, width = job.source.x.columns
@@ -192,9 +204,12 @@ def scatter(cnp.ndarray X not None, mean, bint skip_zeros):
     ):
         job.parts *= 2
     job.slices = max(1, min(ceil_div(threads, job.parts), ceil_div(width, 2 * job.strip_rows)))
-    job.skip_zeros, job.source.block_rows = skip_zeros, SCATTER_ROWS
-    cdef int buffers = 1 + (skip_zeros and not has_real_rows(&job.source.x))
-    _scratch = allocate_scratch(&job.source, buffers, threads)
+    job.columns, job.source.block_rows = NULL, SCATTER_ROWS
+    if columns is not None:
+        job.columns = <Py_ssize_t*>checked_data(columns, cnp.NPY_INTP, width, "columns")
+        if not 0 <= columns.min() <= columns.max() < width:
+            raise ValueError("columns has an index that points outside X.")
+    _scratch = allocate_scratch(&job.source, 1 + (columns is not None), threads)
     cdef cnp.ndarray parts = np.zeros((job.parts, width, width))
     cdef cnp.ndarray total = parts[0] if job.parts == 1 else np.empty((width, width))
     cdef double* out = <double*>total.data

@@ -31,7 +31,7 @@ cdef struct ReduceJob:
     double* vectors  # three for each thread
     double* reflectors
     double* diagonal
-    double* beside
+    double* off_diagonal
     double* factors
 
 cdef struct Reflectors:  # A -= v wᵀ + w vᵀ is pending, and u is the next reflector
@@ -103,24 +103,24 @@ cdef double next_reflector(
     """Set u to the reflector that clears row k beyond its neighbour, and return its factor."""
     cdef const double* row = job.upper + k * job.stride
     cdef Py_ssize_t j, size = job.size, first = k // BAND * BAND
-    cdef double v = s.v[k], w = s.w[k], factor = 0, scale = 0, head, beside, tail
+    cdef double v = s.v[k], w = s.w[k], factor = 0, scale = 0, head, off_diagonal, tail
     for j in range(k, size):
         s.u[j] = row[j] - v * s.w[j] - w * s.v[j]
     if record:
         job.diagonal[k] = s.u[k] * job.unit
     if k == size - 1:
         return 0
-    head = beside = s.u[k + 1]
+    head = off_diagonal = s.u[k + 1]
     s.u[k] = s.u[k + 1] = s.v[k] = s.w[k] = 0
     tail = dot(s.u + first, s.u + first, job.stride - first)
     if tail > 1e-280:
-        beside = -copysign(sqrt(head * head + tail), head)
-        factor, scale = (beside - head) / beside, 1 / (head - beside)
+        off_diagonal = -copysign(sqrt(head * head + tail), head)
+        factor, scale = (off_diagonal - head) / off_diagonal, 1 / (head - off_diagonal)
     for j in range(k + 2, size):
         s.u[j] *= scale
     s.u[k + 1] = 1
     if record:
-        job.beside[k], job.factors[k] = beside * job.unit, factor
+        job.off_diagonal[k], job.factors[k] = off_diagonal * job.unit, factor
         for j in range(k + 1, size):
             job.reflectors[k * (size - 1) + j - 1] = s.u[j]
     return factor
@@ -171,7 +171,7 @@ cdef void reduce_task(void* shared, Team* team) noexcept nogil:
 
 
 def tridiagonal_form(matrix):
-    """Return the reflectors as dorgqr takes them, the diagonal, its neighbours and the factors."""
+    """Return the reflectors as dorgqr takes them, the diagonal, off-diagonal and factors."""
     cdef ReduceJob job
     cdef Py_ssize_t size = len(matrix)
     job.matrix = <double*>checked_data(matrix, cnp.NPY_DOUBLE, size * size, "matrix")
@@ -188,7 +188,7 @@ def tridiagonal_form(matrix):
     job.upper, job.sums = <double*>upper.data, <double*>vectors.data
     job.vectors, job.reflectors = job.sums + 2 * PARTS * job.stride, <double*>reflectors.data
     job.diagonal = <double*>lines.data
-    job.beside, job.factors = job.diagonal + size, job.diagonal + 2 * size
+    job.off_diagonal, job.factors = job.diagonal + size, job.diagonal + 2 * size
     with nogil:
         run(reduce_task, &job, threads, microseconds)
     return reflectors.T, lines[0], lines[1, : size - 1], lines[2, : size - 1]

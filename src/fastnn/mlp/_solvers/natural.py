@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from fastnn._arrays import Array, Floats
-from fastnn._blas import each, one_blas_thread
+from fastnn._blas import blas_map, one_blas_thread
 from fastnn._core.gemm.gemm import matmul
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.elementwise import momentum_step
@@ -216,7 +216,7 @@ class Natural(Solver):
         ]
         dampings = [root * part for part in parts] + [root / part for part in parts]
         jobs = list(zip(moments["inputs"] + moments["deltas"], dampings, strict=True))
-        found = each(lambda job: _inverse(*job), jobs, 0)
+        found = blas_map(lambda job: _inverse(*job), jobs, 0)
         inverses = {
             "means": moments["means"],
             "inputs": found[: len(parts)],
