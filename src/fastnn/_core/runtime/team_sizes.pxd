@@ -13,8 +13,9 @@ cdef enum:
     FIRST_TRIAL = 16  # turns as long as the first one, before any other size is tried
     PATIENCE = 150  # time between a size's trials, over the time that one loses
     # In nanoseconds:
-    TRIAL_CREDIT = 200_000  # enough to wake a thread
-    FIRST_CREDIT = 2_000_000  # and to start one
+    WARM_UP = 1_000_000  # forgiven in a size's first turn: threads wake, and data changes caches
+    TRIAL_CREDIT = 100_000
+    FIRST_CREDIT = 2_000_000
     MOST_CREDIT = 10_000_000
     SHORTEST_TURN = 500_000
     SHORTEST_TENURE = 2_000_000  # before a size may be interrupted for another's trial
@@ -87,14 +88,14 @@ cdef inline void note_turn(
         own.credit = FIRST_CREDIT
         for level in range(top):
             record.sizes[level].due = FIRST_TRIAL * elapsed
-    if record.tenure == 0:
-        own.credit += elapsed / 8  # the data had to change caches
-    record.clock, record.tenure = record.clock + elapsed, record.tenure + elapsed
     own.time, own.work = kept * own.time + elapsed, kept * own.work + work
     for level in range(top + 1):
         other = record.sizes + level
         if level != record.level and work * other.time < rival_time * other.work:
             rival, rival_time = level, work * other.time / other.work
+    if record.tenure == 0:
+        own.credit += min(max(elapsed - rival_time, 0), WARM_UP + elapsed / 8)
+    record.clock, record.tenure = record.clock + elapsed, record.tenure + elapsed
     record.lost += elapsed - rival_time
     own.credit += rival_time - elapsed
     if own.credit > MOST_CREDIT:
