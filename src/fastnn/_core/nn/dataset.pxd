@@ -38,12 +38,17 @@ cdef struct Rows:  # order[first:first + count], or first:first + count if `orde
 
 cdef struct Batch:  # gathered rows: in `dense`, or if that has no data in `by_row`
     MatrixView dense
-    Py_ssize_t middle  # the first feature of the second half; past the last if they are not halved
     Py_ssize_t capacity
-    SparseRows by_row  # a list for each row's first half, then one for each row's second
-    SparseRows by_feature
-    int32_t* touched  # the features whose lists are not empty
-    Py_ssize_t touched_count  # -1 before the first use
+    Py_ssize_t entries
+    Py_ssize_t part_width  # features
+    SparseRows by_row  # a list for each row's first part, then one for each row's second, ...
+    SparseRows by_feature  # its lists are empty except during an update
+    int32_t* touched
+
+
+cdef struct Touched:  # the features that a batch's non-zeros reach, of one thread's share
+    const int32_t* features
+    Py_ssize_t count
 
 
 cdef struct Prefetcher:  # rows of the next batch, fetched a few at a time while this one trains
@@ -62,14 +67,17 @@ cdef class Dataset:
 
 
 cdef Batch take_batch(
-    Arena* arena, const DatasetView* source, Py_ssize_t rows, bint as_lists, bint training
+    Arena* arena, const DatasetView* source, Py_ssize_t rows, bint as_lists, bint training,
+    Py_ssize_t part_width,
 ) noexcept
 # Read a part of the rows into the batch: of CSR rows, all features. False if a value is not finite.
 cdef bint gather(
     const DatasetView* source, Rows rows, Span part, Span features, Dropout dropout, uint64_t key,
     Py_ssize_t position, Batch* batch,
 ) noexcept nogil
-cdef void link_by_feature(Batch* batch, Py_ssize_t rows, Py_ssize_t features) noexcept nogil
+# Transpose the lists of some features. Threads may do so at once, for spans that do not overlap.
+cdef Touched link_by_feature(const Batch* batch, Py_ssize_t rows, Span features) noexcept nogil
+cdef void unlink_by_feature(const Batch* batch, Touched touched) noexcept nogil
 
 
 cdef inline Py_ssize_t row_number(Rows rows, Py_ssize_t i) noexcept nogil:

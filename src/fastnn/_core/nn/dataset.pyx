@@ -2,13 +2,14 @@
 
 cimport numpy as cnp
 from cython cimport floating
-from libc.stdint cimport INT32_MAX, int32_t, uint64_t
+from libc.stdint cimport INT32_MAX, int32_t, uint32_t, uint64_t
 from libc.string cimport memset
 
 from fastnn._core.arrays.blocks cimport BUFFER_VALUES, fits_float, load_wide, store_wide
 from fastnn._core.arrays.matrix_view cimport MatrixView, matrix_view, row_of, take_matrix
 from fastnn._core.arrays.strided cimport Window, read_doubles, read_floats, strided_array
 from fastnn._core.nn.dropout cimport Dropout, drop, drop_span
+from fastnn._core.nn.partition cimport MOST_PARTS
 from fastnn._core.runtime.arena cimport Arena, take
 from fastnn._core.runtime.buffers cimport checked_data
 from fastnn._core.runtime.random cimport fold_in
@@ -150,25 +151,29 @@ cdef tuple read_csr(DatasetView* s, X):
 
 
 cdef Batch take_batch(
-    Arena* arena, const DatasetView* source, Py_ssize_t rows, bint as_lists, bint training
+    Arena* arena, const DatasetView* source, Py_ssize_t rows, bint as_lists, bint training,
+    Py_ssize_t part_width,
 ) noexcept:
     cdef Batch batch
     memset(&batch, 0, sizeof(Batch))
-    batch.touched_count, batch.middle = -1, source.features
+    batch.part_width = part_width
     batch.capacity = min(rows * source.longest_row, source.values.columns, <Py_ssize_t>INT32_MAX)
     cdef Py_ssize_t n_bytes = 4 * batch.capacity
     if not as_lists:
         batch.dense = take_matrix(arena, rows, source.features)
         return batch
-    batch.by_row.heads = <int32_t*>take(arena, 8 * rows)
+    batch.by_row.heads = <int32_t*>take(arena, 4 * rows * ceil_div(source.features, part_width))
     batch.by_row.following = <int32_t*>take(arena, n_bytes)
     batch.by_row.columns = <int32_t*>take(arena, n_bytes)
-    batch.by_row.values = batch.by_feature.values = <float*>take(arena, n_bytes)
+    batch.by_row.values = <float*>take(arena, n_bytes)
     if training:
         batch.by_feature.heads = <int32_t*>take(arena, 4 * source.features)
         batch.by_feature.following = <int32_t*>take(arena, n_bytes)
         batch.by_feature.columns = <int32_t*>take(arena, n_bytes)
+        batch.by_feature.values = <float*>take(arena, n_bytes)
         batch.touched = <int32_t*>take(arena, n_bytes)
+        if batch.by_feature.heads:
+            memset(batch.by_feature.heads, 0xFF, 4 * source.features)
     return batch
 
 
@@ -259,8 +264,9 @@ cdef bint gather_lists(
     cdef Py_ssize_t i, j, column, count, first = 0
     cdef Span entries
     cdef float* values
-    cdef int32_t* links[2]
-    cdef bint half, finite = True
+    cdef int32_t* links[MOST_PARTS]  # where each part's list is to go on
+    cdef uint32_t width = batch.part_width, parts = ceil_div(source.features, width), k
+    cdef bint finite = True
     for i in range(part.stop):
         entries = entries_of(source, row_number(rows, i))
         count, values = entries.stop - entries.start, batch.by_row.values + first
@@ -269,19 +275,23 @@ cdef bint gather_lists(
         if i >= part.start:
             read_entries(source, entries, values)
             finite &= all_finite(values, count)
-            links = [batch.by_row.heads + i, batch.by_row.heads + rows.count + i]
+            for k in range(parts):
+                links[k] = batch.by_row.heads + k * rows.count + i
             for j in range(count):
                 column = entry_of(source, source.indices, entries.start + j)
-                batch.by_row.columns[first + j], half = column, column >= batch.middle
-                links[half][0], links[half] = first + j, batch.by_row.following + first + j
+                batch.by_row.columns[first + j], k = column, <uint32_t>column // width
+                links[k][0], links[k] = first + j, batch.by_row.following + first + j
                 if source.scale:
                     values[j] *= source.scale[column]
                 if dropout.threshold:  # the draw that this element would get in a dense row
                     values[j] = first_lane(
                         drop(dropout, fold_in(key, position + i), column, splat(values[j]))
                     )
-            links[0][0] = links[1][0] = -1
+            for k in range(parts):
+                links[k][0] = -1
         first += count
+    if part.stop == rows.count:
+        batch.entries = first
     return finite
 
 
@@ -322,22 +332,30 @@ cdef bint gather(
     return finite
 
 
-cdef void link_by_feature(Batch* batch, Py_ssize_t rows, Py_ssize_t features) noexcept nogil:
-    """Transpose the lists, in time that follows the entries and not the features."""
-    cdef int32_t* heads = batch.by_feature.heads
-    cdef Py_ssize_t i, row, half, entry, feature, count = 0
-    if batch.touched_count < 0:
-        memset(heads, 0xFF, 4 * features)
-    for i in range(batch.touched_count):
-        heads[batch.touched[i]] = -1
+cdef Touched link_by_feature(const Batch* batch, Py_ssize_t rows, Span features) noexcept nogil:
+    """In time that follows the entries, not the features. Zeros are left out, as in dense rows."""
+    cdef SparseRows old = batch.by_row, new = batch.by_feature
+    cdef Py_ssize_t i, row, part, entry, feature, place = 0, count = 0, width = batch.part_width
+    cdef Span parts = span(features.start // width, ceil_div(features.stop, width))
+    for i in range(batch.entries if features.start else 0):
+        place += old.columns[i] < features.start  # so no two threads write in the same place
+    cdef int32_t* touched = batch.touched + place
     for row in range(rows - 1, -1, -1):
-        for half in range(2):
-            entry = batch.by_row.heads[half * rows + row]
+        for part in range(parts.start, parts.stop):
+            entry = old.heads[part * rows + row]
             while entry >= 0:
-                feature = batch.by_row.columns[entry]
-                batch.touched[count] = feature
-                count += heads[feature] < 0
-                batch.by_feature.columns[entry] = row
-                batch.by_feature.following[entry], heads[feature] = heads[feature], entry
-                entry = batch.by_row.following[entry]
-    batch.touched_count = count
+                feature = old.columns[entry]
+                if features.start <= feature < features.stop and old.values[entry] != 0:
+                    touched[count] = feature
+                    count += new.heads[feature] < 0
+                    new.columns[place], new.values[place] = row, old.values[entry]
+                    new.following[place], new.heads[feature] = new.heads[feature], place
+                    place += 1
+                entry = old.following[entry]
+    return Touched(touched, count)
+
+
+cdef void unlink_by_feature(const Batch* batch, Touched touched) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(touched.count):
+        batch.by_feature.heads[touched.features[i]] = -1

@@ -14,13 +14,14 @@ cdef struct UpdatePlan:  # what becomes of one block's gradient
     bint restarts  # ... which this block is the first part of
     bint applies  # take the step
     bint touched_only  # pass over first-layer rows whose inputs are all zero
-    double* squares  # sums of squared weights, by layer, panel and row; or NULL
+    double* squares  # sums of squared weights, by layer, panel and row; or NULL. See `count_squares`.
     double squares_scale
     Prefetcher* prefetcher  # paced by the rows of weights that are updated
 
 
-cdef Py_ssize_t count_squares(const Net* net) noexcept nogil
-# If the rows are halved, the gradients over each half. A barrier must follow.
-cdef void sum_row_halves(const ThreadContext* ctx) noexcept nogil
+cdef Py_ssize_t count_squares(const Net* net, bint touched_only) noexcept nogil
+# If the rows are split, the gradients over this thread's parts of them. A barrier must follow.
+cdef void partial_gradients(const ThreadContext* ctx) noexcept nogil
 # Compute every parameter's gradient from the deltas, and use each piece while it is in cache.
+# Returns when the whole team has done so.
 cdef void update_parameters(const ThreadContext* ctx, const UpdatePlan* plan) noexcept nogil

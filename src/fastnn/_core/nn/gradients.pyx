@@ -9,41 +9,55 @@ dW is never stored whole. The product hands each finished tile of it to `update_
 the optimiser's step on the same tile of W while both are in cache.
 """
 
-from fastnn._core.arrays.matrix_view cimport MatrixView, add_block, row_of
+from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
 from fastnn._core.gemm.gemm cimport (
-    Gemm, OutputTile, columns_of, count_panels, gemm, gemm_of, operand,
+    Gemm, OutputTile, count_panels, gemm, gemm_of, operand,
 )
-from fastnn._core.nn.dataset cimport Batch, link_by_feature, prefetch_rows
+from fastnn._core.nn.dataset cimport Touched, link_by_feature, prefetch_rows, unlink_by_feature
 from fastnn._core.nn.network cimport Layer, Net
 from fastnn._core.nn.optimizers cimport ADAM, NESTEROV, Step, UpdateRule, count_states, update
-from fastnn._core.nn.partition cimport Block, Subteam, block_of, subteam_of
+from fastnn._core.nn.partition cimport Block, split
 from fastnn._core.nn.passes cimport (
-    SPLIT_FEATURES, SPLIT_ROWS, Buffers, ThreadContext, features_of, inputs_of,
+    Buffers, ThreadContext, column_parts, inputs_for, inputs_of, owners_of,
 )
+from fastnn._core.nn.split_k cimport SPLIT_ROWS, Subteam, gemm_parts, gemm_total, subteam_of
+from fastnn._core.runtime.machine cimport rewrite
 from fastnn._core.runtime.simd cimport (
     LANES, ceil_div, load, prefetch, round_up, splat, store, sum_lanes, vec,
 )
 from fastnn._core.runtime.team cimport Span, barrier, share, span
 
 cdef enum:
-    FEATURES_AHEAD = 8
+    RUN_BITS = 4  # threads divide sparse features in runs of 16
+    FEATURES_AHEAD = 4
     ROWS_AHEAD = 12
     CACHED_FLOATS = 100_000  # a model up to this size stays in L2
+
+cdef float ONE = 1
 
 
 cdef struct Parameters:  # a matrix of parameters that a product's rows are the gradient of
     const UpdatePlan* plan
     Step step
     MatrixView parameters
-    Py_ssize_t rows
-    double* squares
+    bint reads_ahead  # the rows that follow are next, and are not in cache
+    double* squares  # by panel, and then by row >> `row_bits`
+    Py_ssize_t squares_per_panel
+    int row_bits
 
 
-cdef Py_ssize_t count_squares(const Net* net) noexcept nogil:
+cdef inline Py_ssize_t squares_per_panel(const Layer* layer, bint touched_only) noexcept nogil:
+    return ceil_div(layer.inputs, 1 << RUN_BITS) if touched_only else layer.inputs
+
+
+cdef Py_ssize_t count_squares(const Net* net, bint touched_only) noexcept nogil:
+    """The L2 loss is summed in pieces that no two threads share: rows, or runs of sparse ones."""
     cdef Py_ssize_t count = 0
+    cdef const Layer* layer
     cdef int i
     for i in range(net.frozen, net.depth):
-        count += net.layers[i].inputs * count_panels(net.layers[i].units)
+        layer = net.layers + i
+        count += squares_per_panel(layer, touched_only and i == 0) * count_panels(layer.units)
     return count
 
 
@@ -83,11 +97,11 @@ cdef inline void update_tile_by(UpdateRule rule, Parameters target, OutputTile s
     cdef UpdatePlan plan = target.plan[0]
     plan.step.rule = target.step.rule = rule
     cdef Py_ssize_t row, count = round_up(sums.columns.stop - sums.columns.start, LANES)
-    cdef Py_ssize_t first_square = sums.panel * target.rows
+    cdef Py_ssize_t first_square = sums.panel * target.squares_per_panel
     cdef const float* gradient = sums.data
     cdef vec squares
     for row in range(sums.rows.start, sums.rows.stop):
-        if plan.first_state > CACHED_FLOATS:
+        if target.reads_ahead:
             fetch_parameters(
                 &plan, row_of(target.parameters, row + ROWS_AHEAD) + sums.columns.start, count
             )
@@ -95,7 +109,9 @@ cdef inline void update_tile_by(UpdateRule rule, Parameters target, OutputTile s
             &plan, target.step, row_of(target.parameters, row) + sums.columns.start, gradient, count
         )
         if target.squares:
-            target.squares[first_square + row] += plan.squares_scale * sum_lanes(squares)
+            target.squares[first_square + (row >> target.row_bits)] += (
+                plan.squares_scale * sum_lanes(squares)
+            )
         gradient += sums.stride
 
 
@@ -110,12 +126,11 @@ cdef void update_tile(void* context, const OutputTile* sums) noexcept nogil:
     prefetch_rows(target.plan.prefetcher, sums.rows.stop - sums.rows.start)
 
 
-cdef inline Gemm gradient_gemm(const ThreadContext* ctx, int index, Span rows) noexcept nogil:
+cdef inline Gemm gradient_gemm(const ThreadContext* ctx, int index) noexcept nogil:
     cdef MatrixView inputs = inputs_of(ctx, index), deltas = ctx.work.layers[index].deltas
     cdef Gemm args = gemm_of(
-        operand(row_of(inputs, rows.start), 1, inputs.stride),
-        operand(row_of(deltas, rows.start), deltas.stride, 1), rows.stop - rows.start,
-        ctx.net.layers[index].units,
+        operand(inputs.data, 1, inputs.stride), operand(deltas.data, deltas.stride, 1),
+        ctx.rows.count, ctx.net.layers[index].units,
     )
     args.lists = NULL if inputs.data else &ctx.work.batch.by_feature
     args.mixed = ctx.net.layers[index].mixed_gradient
@@ -123,125 +138,160 @@ cdef inline Gemm gradient_gemm(const ThreadContext* ctx, int index, Span rows) n
     return args
 
 
-cdef inline void bias_gemm(const ThreadContext* ctx, Gemm args, Span panels) noexcept nogil:
+cdef inline Gemm bias_gemm(Gemm args) noexcept nogil:
     """The bias is the weight of an input that is always 1."""
-    cdef float one = 1
-    args.a, args.lists, args.skip_zeros = operand(&one, 0, 0), NULL, False
-    gemm(&args, span(0, 1), panels, ctx.scratch)
+    args.a, args.lists, args.skip_zeros = operand(&ONE, 0, 0), NULL, False
+    return args
 
 
-cdef void sum_row_halves(const ThreadContext* ctx) noexcept nogil:
-    cdef Subteam subteam = subteam_of(ctx.team, True)
-    cdef const Layer* layer
+cdef inline Block bias_block(Block block) noexcept nogil:
+    block.rows = span(0, 1)
+    return block
+
+
+cdef void partial_gradients(const ThreadContext* ctx) noexcept nogil:
+    cdef Subteam subteam = subteam_of(ctx.team, ctx.split_k.parts)
+    cdef const Buffers* buffers
     cdef Gemm args
-    cdef Py_ssize_t half
     cdef Block block
-    cdef MatrixView out
     cdef int i
-    if ctx.team.size > 2:
+    if subteam.team.size > 1:  # else this thread wrote its rows' deltas itself
         barrier(ctx.team)
     for i in range(ctx.net.frozen, ctx.net.depth):
-        layer = ctx.net.layers + i
-        block = block_of(&subteam.team, layer.inputs, layer.units)
-        for half in range(subteam.halves.start, subteam.halves.stop):
-            args = gradient_gemm(ctx, i, share(ctx.rows.count, half, 2))
-            out = ctx.work.layers[i].gradients[half]
-            args.c, args.c_stride = out.data, out.stride
-            gemm(&args, block.rows, block.panels, ctx.scratch)
-            if block.leads and not layer.scale:
-                args.c = row_of(out, layer.inputs)
-                bias_gemm(ctx, args, block.panels)
+        buffers, args = ctx.work.layers + i, gradient_gemm(ctx, i)
+        block = split(&subteam.team, ctx.net.layers[i].inputs, args.columns, 1, False)
+        gemm_parts(&args, ctx.split_k, &subteam, &buffers.partials, &block, ctx.scratch)
+        if block.leads and not ctx.net.layers[i].scale:
+            args, block = bias_gemm(args), bias_block(block)
+            gemm_parts(&args, ctx.split_k, &subteam, &buffers.bias_partials, &block, ctx.scratch)
 
 
-cdef void update_from_halves(
-    const ThreadContext* ctx, int index, Py_ssize_t top, Span rows, Span panels, Parameters* target
-) noexcept nogil:
-    """Add the halves' rows from `top` on, in the half that this thread wrote, and use them."""
-    cdef const MatrixView* halves = ctx.work.layers[index].gradients
-    cdef Py_ssize_t panel, own = subteam_of(ctx.team, True).halves.start
-    cdef Span stored = span(top + rows.start, top + rows.stop)
-    cdef OutputTile sums
-    sums.rows, sums.stride = rows, halves[own].stride
-    for panel in range(panels.start, panels.stop):
-        sums.columns = columns_of(span(panel, panel + 1), ctx.net.layers[index].units)
-        sums.data, sums.panel = row_of(halves[own], stored.start) + sums.columns.start, panel
-        add_block(halves[own], halves[1 - own], stored, sums.columns)
-        update_tile(target, &sums)
+cdef inline Span runs_of(Span features, int part, int parts) noexcept nogil:
+    cdef Span runs = share(ceil_div(features.stop - features.start, 1 << RUN_BITS), part, parts)
+    return span(
+        min(features.stop, features.start + (runs.start << RUN_BITS)),
+        min(features.stop, features.start + (runs.stop << RUN_BITS)),
+    )
+
+
+cdef inline Span own_features(const ThreadContext* ctx) noexcept nogil:
+    cdef Subteam owners = owners_of(ctx, 0)
+    return runs_of(inputs_for(ctx, 0, owners), owners.team.rank, owners.team.size)
+
+
+cdef Block block_of_weights(const ThreadContext* ctx, int index, bint touched_only) noexcept nogil:
+    cdef const Layer* layer = ctx.net.layers + index
+    cdef Subteam owners = owners_of(ctx, index)
+    cdef Span inputs = inputs_for(ctx, index, owners)
+    cdef int strips = 1 if touched_only else column_parts(ctx, &owners.team, index)
+    cdef Block block = split(&owners.team, inputs.stop - inputs.start, layer.units, strips, False)
+    block.rows = span(inputs.start + block.rows.start, inputs.start + block.rows.stop)
+    if touched_only:
+        block.rows = own_features(ctx)
+    block.leads &= inputs.stop == layer.inputs
+    return block
+
+
+cdef inline void claim(MatrixView weights, const Block* block) noexcept nogil:
+    """Win back the cache lines that other cores have read. The update would wait for each."""
+    cdef Py_ssize_t row, line, lines = ceil_div(block.columns.stop - block.columns.start, 16)
+    if (block.rows.stop - block.rows.start) * lines * 16 <= CACHED_FLOATS:
+        for row in range(block.rows.start, block.rows.stop):
+            for line in range(lines):
+                rewrite(row_of(weights, row) + block.columns.start + 16 * line)
+
+
+cdef inline bint is_touched(const ThreadContext* ctx, Py_ssize_t feature) noexcept nogil:
+    cdef Py_ssize_t row
+    for row in range(ctx.rows.count):
+        if row_of(ctx.work.batch.dense, row)[feature] != 0:
+            return True
+    return False
 
 
 cdef void update_touched_rows(
-    const ThreadContext* ctx, const Gemm* args, const Layer* layer, Span panels
+    const ThreadContext* ctx, const UpdatePlan* plan, const Gemm* args, const Block* block,
+    Touched touched,
 ) noexcept nogil:
-    """For a thread that works alone."""
-    cdef const Batch* batch = &ctx.work.batch
-    cdef Py_ssize_t i, row, feature, line
+    """Step on the first layer's rows for the features that are not 0 throughout the batch."""
+    cdef MatrixView weights = ctx.net.layers[0].weights
+    cdef Py_ssize_t i, feature, first = block.rows.start
     if args.lists:
-        for i in range(batch.touched_count):
-            feature = batch.touched[min(i + FEATURES_AHEAD, batch.touched_count - 1)]
-            for line in range(ceil_div(layer.units, 16)):
-                prefetch(row_of(layer.weights, feature) + 16 * line)
-            gemm(args, span(batch.touched[i], batch.touched[i] + 1), panels, ctx.scratch)
+        for i in range(touched.count):
+            feature = touched.features[min(i + FEATURES_AHEAD, touched.count - 1)]
+            fetch_parameters(plan, row_of(weights, feature), args.columns)
+            feature = touched.features[i]
+            gemm(args, span(feature, feature + 1), block.panels, ctx.scratch)
         return
-    for feature in range(layer.inputs):
-        for row in range(ctx.rows.count):
-            if row_of(batch.dense, row)[feature] != 0:
-                gemm(args, span(feature, feature + 1), panels, ctx.scratch)
-                break
+    for feature in range(block.rows.start, block.rows.stop + 1):
+        if feature == block.rows.stop or not is_touched(ctx, feature):
+            gemm(args, span(first, feature), block.panels, ctx.scratch)
+            first = feature + 1
 
 
-cdef void update_layer(
-    const ThreadContext* ctx, const UpdatePlan* plan, int index, double* squares
+cdef void update_vectors(
+    const ThreadContext* ctx, int index, Parameters target, Block block
 ) noexcept nogil:
-    """Update this thread's block of W, and if it leads its columns their bias or BatchNorm."""
+    """Some columns of the bias, or of BatchNorm's parameters, which make its gradient exactly 0."""
     cdef const Layer* layer = ctx.net.layers + index
     cdef const Buffers* buffers = ctx.work.layers + index
-    cdef Subteam subteam = subteam_of(ctx.team, index == 0 and ctx.split_k == SPLIT_FEATURES)
-    cdef Span inputs = span(0, layer.inputs) if index else features_of(ctx, subteam.halves)
-    cdef Block block = block_of(&subteam.team, inputs.stop - inputs.start, layer.units)
-    cdef Span rows = span(inputs.start + block.rows.start, inputs.start + block.rows.stop)
+    cdef const UpdatePlan* plan = target.plan
     cdef Py_ssize_t left = block.columns.start, count = round_up(block.columns.stop - left, LANES)
-    cdef Parameters target
-    target.plan, target.step, target.parameters = plan, plan.step, layer.weights
-    target.rows, target.squares = layer.inputs, squares
-    if index:
-        target.step.l1 = 0
-    cdef Gemm args = gradient_gemm(ctx, index, span(0, ctx.rows.count))
-    args.epilogue, args.context = update_tile, &target
-    if index == 0 and plan.touched_only:
-        args.mixed = False  # it would round the deltas again for each row
-        update_touched_rows(ctx, &args, layer, block.panels)
-    elif ctx.split_k == SPLIT_ROWS:
-        update_from_halves(ctx, index, 0, rows, block.panels, &target)
-    else:
-        gemm(&args, rows, block.panels, ctx.scratch)
-    if not block.leads or inputs.stop < layer.inputs:
-        return
-
+    cdef Gemm args = bias_gemm(gradient_gemm(ctx, index))
     target.step.l1 = target.step.l2 = target.step.shrink = 0  # these are for W alone
-    target.squares = NULL
-    if layer.scale:  # BatchNorm cancels the bias, whose gradient is exactly 0
+    target.parameters.data, target.squares, target.reads_ahead = layer.bias, NULL, False
+    args.epilogue, args.context, block = update_tile, &target, bias_block(block)
+    if layer.scale:
         apply_gradient(
             plan, target.step, layer.scale + left, buffers.norm.scale_gradient + left, count
         )
         apply_gradient(
             plan, target.step, layer.offset + left, buffers.norm.offset_gradient + left, count
         )
-        return
-    target.parameters.data = layer.bias
-    if ctx.split_k == SPLIT_ROWS:
-        update_from_halves(ctx, index, layer.inputs, span(0, 1), block.panels, &target)
+    elif ctx.split_k.axis == SPLIT_ROWS:
+        gemm_total(&args, ctx.split_k, ctx.team, &buffers.bias_partials, &block)
     else:
-        bias_gemm(ctx, args, block.panels)
+        gemm(&args, block.rows, block.panels, ctx.scratch)
+
+
+cdef double* update_layer(
+    const ThreadContext* ctx, const UpdatePlan* plan, int index, Touched touched, double* squares
+) noexcept nogil:
+    """Step on this thread's block of dW = A' D. Returns the next layer's `squares`."""
+    cdef const Layer* layer = ctx.net.layers + index
+    cdef bint touched_only = plan.touched_only and index == 0
+    cdef Block block = block_of_weights(ctx, index, touched_only)
+    cdef Gemm args = gradient_gemm(ctx, index)
+    cdef Parameters target = Parameters(
+        plan, plan.step, layer.weights, plan.first_state > CACHED_FLOATS and not touched_only,
+        squares, squares_per_panel(layer, touched_only), RUN_BITS if touched_only else 0,
+    )
+    if index:
+        target.step.l1 = 0
+    args.epilogue, args.context = update_tile, &target
+    if ctx.team.size > 1 and (index or not block.whole_columns) and not touched_only:
+        claim(layer.weights, &block)
+    if ctx.split_k.axis == SPLIT_ROWS:
+        gemm_total(&args, ctx.split_k, ctx.team, &ctx.work.layers[index].partials, &block)
+    elif touched_only:
+        args.mixed = False  # it would round the deltas again for each row
+        update_touched_rows(ctx, plan, &args, &block, touched)
+    else:
+        gemm(&args, block.rows, block.panels, ctx.scratch)
+    if block.leads:
+        update_vectors(ctx, index, target, block)
+    return squares + target.squares_per_panel * count_panels(layer.units) if squares else NULL
 
 
 cdef void update_parameters(const ThreadContext* ctx, const UpdatePlan* plan) noexcept nogil:
     cdef double* squares = plan.squares if plan.applies else NULL
+    cdef Touched touched = Touched(NULL, 0)
     cdef int i
     if not (ctx.work.batch.dense.data or ctx.net.frozen):
-        if ctx.team.rank == 0:
-            link_by_feature(&ctx.work.batch, ctx.rows.count, ctx.net.layers[0].inputs)
-        barrier(ctx.team)
+        touched = link_by_feature(&ctx.work.batch, ctx.rows.count, own_features(ctx))
+        if owners_of(ctx, 0).team.size > 1 and not plan.touched_only:
+            barrier(ctx.team)
     for i in range(ctx.net.frozen, ctx.net.depth):
-        update_layer(ctx, plan, i, squares)
-        if squares:
-            squares += ctx.net.layers[i].inputs * count_panels(ctx.net.layers[i].units)
+        squares = update_layer(ctx, plan, i, touched, squares)
+    barrier(ctx.team)
+    unlink_by_feature(&ctx.work.batch, touched)

@@ -24,7 +24,7 @@ cdef struct NormJob:
 cdef void task(void* context, Team* team) noexcept nogil:
     cdef NormJob* job = <NormJob*>context
     cdef bint few_rows = count_groups(job.rows) < team.size
-    cdef Block block = split(team, job.rows, job.columns, team.size if few_rows else 1)
+    cdef Block block = split(team, job.rows, job.columns, team.size if few_rows else 1, True)
     if job.dy.data:
         batch_norm_backward(&job.norm, job.x, job.dy, job.out, &block, team)
     else:

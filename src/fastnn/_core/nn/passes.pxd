@@ -6,15 +6,13 @@ from fastnn._core.nn.batch_norm cimport Norm
 from fastnn._core.nn.dataset cimport Batch, DatasetView, Rows
 from fastnn._core.nn.losses cimport Band
 from fastnn._core.nn.network cimport Net
+from fastnn._core.nn.partition cimport count_column_parts
+from fastnn._core.nn.split_k cimport (
+    SPLIT_FEATURES, SPLIT_ROWS, Partials, SplitK, Subteam, depth_of, subteam_of,
+)
 from fastnn._core.runtime.arena cimport Arena
 from fastnn._core.runtime.simd cimport LANES
 from fastnn._core.runtime.team cimport Span, Team, span
-
-
-cdef enum SplitK:  # which product's depth is cut in two, so that less passes between cores
-    NO_SPLIT
-    SPLIT_FEATURES  # the first layer's: its inputs and weights then stay with one half of the team
-    SPLIT_ROWS  # the weights' gradients': a row then stays with one thread throughout
 
 
 cdef struct Buffers:  # of one layer; each matrix is (rows, units)
@@ -22,7 +20,8 @@ cdef struct Buffers:  # of one layer; each matrix is (rows, units)
     MatrixView outputs  # A
     MatrixView slopes  # f'
     MatrixView deltas  # D
-    MatrixView gradients[2]  # (inputs + 1, units), over each half of the rows; the bias's is last
+    Partials partials  # of Z if the features are split, or of dW if the rows are
+    Partials bias_partials
     Norm norm
 
 
@@ -45,7 +44,6 @@ cdef struct ThreadContext:  # one thread's part in a pass over a block
     double norm_momentum
 
 
-cdef SplitK split_k_for(const Net* net, Py_ssize_t rows) noexcept nogil
 cdef Workspace* take_workspaces(
     Arena* arena, int count, const Net* net, const DatasetView* source, Py_ssize_t rows,
     bint gradients, SplitK split_k,
@@ -66,9 +64,23 @@ cdef inline MatrixView inputs_of(const ThreadContext* ctx, int index) noexcept n
     return ctx.work.layers[index - 1].outputs if index else ctx.work.batch.dense
 
 
-cdef inline Span features_of(const ThreadContext* ctx, Span halves) noexcept nogil:
-    cdef Py_ssize_t[3] bounds = [0, ctx.work.batch.middle, ctx.net.layers[0].inputs]
-    return span(bounds[halves.start], bounds[halves.stop])
+cdef inline Subteam owners_of(const ThreadContext* ctx, int index) noexcept nogil:
+    """This thread and those who share its rows of a layer's weights: usually the whole team."""
+    cdef bint is_split = index == 0 and ctx.split_k.axis == SPLIT_FEATURES
+    return subteam_of(ctx.team, ctx.split_k.parts if is_split else 1)
+
+
+cdef inline int column_parts(const ThreadContext* ctx, const Team* team, int index) noexcept nogil:
+    """The strips in which a team divides a layer's sums, deltas and weights alike."""
+    if ctx.split_k.axis == SPLIT_ROWS:
+        return 1
+    return count_column_parts(team, ctx.rows.count, ctx.net.layers[index].units)
+
+
+cdef inline Span inputs_for(const ThreadContext* ctx, int index, Subteam owners) noexcept nogil:
+    if owners.count > 1:
+        return depth_of(ctx.split_k, owners.parts)
+    return span(0, ctx.net.layers[index].inputs)
 
 
 cdef inline Band output_band(

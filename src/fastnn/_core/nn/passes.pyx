@@ -14,22 +14,23 @@ works on its own `Block` of each matrix.
 
 from libc.string cimport memset
 
-from fastnn._core.arrays.matrix_view cimport MatrixView, add_block, matrix_view, take_matrix
+from fastnn._core.arrays.matrix_view cimport MatrixView, matrix_view, take_matrix
 from fastnn._core.gemm.gemm cimport Gemm, gemm, gemm_of, operand
-from fastnn._core.gemm.microkernels cimport SparseRows
 from fastnn._core.nn.activations cimport RELU, activation_backward, activation_forward
 from fastnn._core.nn.batch_norm cimport Norm, batch_norm_backward, batch_norm_forward
 from fastnn._core.nn.dataset cimport DatasetView, gather, row_number, take_batch
 from fastnn._core.nn.dropout cimport Dropout, dropout_of
 from fastnn._core.nn.losses cimport SOFTMAX_LOG, Band, elementwise_losses, softmax_losses
-from fastnn._core.nn.network cimport Layer, Net
-from fastnn._core.nn.partition cimport (
-    Block, Subteam, block_of, count_groups, hand_over, split, subteam_of,
+from fastnn._core.nn.network cimport Layer, Net, Network
+from fastnn._core.nn.partition cimport Block, count_groups, hand_over, split
+from fastnn._core.nn.split_k cimport (
+    SPLIT_FEATURES, SPLIT_ROWS, Partials, SplitK, Subteam, features_per_part, gemm_parts,
+    gemm_total, split_k_for, subteam_of, take_partials,
 )
 from fastnn._core.runtime.arena cimport Arena, take
 from fastnn._core.runtime.random cimport fold_in
 from fastnn._core.runtime.simd cimport LANES, round_up, store
-from fastnn._core.runtime.team cimport Span, Team, barrier, span
+from fastnn._core.runtime.team cimport Span, Team, barrier, solo_team, span
 
 
 cdef Norm take_norm(Arena* arena, const Layer* layer, Py_ssize_t rows) noexcept:
@@ -47,18 +48,6 @@ cdef Norm take_norm(Arena* arena, const Layer* layer, Py_ssize_t rows) noexcept:
     return norm
 
 
-cdef SplitK split_k_for(const Net* net, Py_ssize_t rows) noexcept nogil:
-    """From the shapes alone, since it decides the order of sums."""
-    cdef Py_ssize_t weights = 0, units = 0
-    cdef int i
-    if net.layers[0].inputs >= max(512, 3 * net.layers[0].units):
-        return SPLIT_FEATURES
-    for i in range(net.depth):
-        weights += net.layers[i].inputs * net.layers[i].units
-        units += net.layers[i].units
-    return SPLIT_ROWS if rows >= 64 and weights <= rows * units else NO_SPLIT
-
-
 cdef Workspace take_workspace(
     Arena* arena, const Net* net, const DatasetView* source, Py_ssize_t rows, bint gradients,
     SplitK split_k,
@@ -66,14 +55,14 @@ cdef Workspace take_workspace(
     cdef Workspace work
     cdef Buffers buffers
     cdef const Layer* layer
-    cdef int i, half
+    cdef int i
+    cdef bint by_features = split_k.axis == SPLIT_FEATURES
     memset(&buffers, 0, sizeof(Buffers))
     work.rows = rows
     work.batch = take_batch(
-        arena, source, rows, source.as_lists and split_k != SPLIT_ROWS, gradients
+        arena, source, rows, source.as_lists and split_k.axis != SPLIT_ROWS, gradients,
+        features_per_part(split_k) if by_features else source.features,
     )
-    if split_k == SPLIT_FEATURES:
-        work.batch.middle = round_up(source.features // 2, 16)
     work.layers = <Buffers*>take(arena, net.depth * sizeof(Buffers))
     for i in range(net.depth):
         layer = net.layers + i
@@ -86,8 +75,11 @@ cdef Workspace take_workspace(
             buffers.deltas = take_matrix(arena, rows, layer.units)
         if gradients and i < net.hidden and net.activation != RELU:
             buffers.slopes = take_matrix(arena, rows, layer.units)
-        for half in range(2 if split_k == SPLIT_ROWS else 0):
-            buffers.gradients[half] = take_matrix(arena, layer.inputs + 1, layer.units)
+        if i == 0 and by_features:
+            buffers.partials = take_partials(arena, split_k.parts, rows, layer.units)
+        if split_k.axis == SPLIT_ROWS:
+            buffers.partials = take_partials(arena, split_k.parts, layer.inputs, layer.units)
+            buffers.bias_partials = take_partials(arena, split_k.parts, 1, layer.units)
         if work.layers:
             work.layers[i] = buffers
     return work
@@ -107,18 +99,17 @@ cdef Workspace* take_workspaces(
     return workspaces
 
 
-cdef inline Block whole_rows(const ThreadContext* ctx) noexcept nogil:
-    return split(ctx.team, ctx.rows.count, 1, 1)
+cdef inline Block whole_rows(const ThreadContext* ctx, const Team* team) noexcept nogil:
+    return split(team, ctx.rows.count, 1, 1, ctx.net.layers[0].scale != NULL)
 
 
 cdef inline Block block_for(const ThreadContext* ctx, const Team* team, int index) noexcept nogil:
     """In training the padding counts as units, whose parameters and gradients all stay 0."""
     cdef Py_ssize_t units = ctx.net.layers[index].units
+    cdef bint grouped = ctx.net.layers[0].scale != NULL
     if ctx.net.padded:
         units = round_up(units, LANES)
-    if ctx.split_k == SPLIT_ROWS:
-        return split(team, ctx.rows.count, units, 1)
-    return block_of(team, ctx.rows.count, units)
+    return split(team, ctx.rows.count, units, column_parts(ctx, team, index), grouped)
 
 
 cdef inline Norm norm_for(const ThreadContext* ctx, int index) noexcept nogil:
@@ -132,14 +123,13 @@ cdef inline Dropout dropout_before(const ThreadContext* ctx, int index) noexcept
 
 
 cdef bint read_inputs(const ThreadContext* ctx, const DatasetView* source) noexcept nogil:
-    cdef bint halved = ctx.split_k == SPLIT_FEATURES and not source.starts
-    cdef Subteam subteam = subteam_of(ctx.team, halved)
+    cdef Subteam readers = subteam_of(ctx.team, 1) if source.starts else owners_of(ctx, 0)
+    cdef Span rows = whole_rows(ctx, &readers.team).rows, features = inputs_for(ctx, 0, readers)
     cdef bint finite = gather(
-        source, ctx.rows, split(&subteam.team, ctx.rows.count, 1, 1).rows,
-        features_of(ctx, subteam.halves if halved else span(0, 2)), dropout_before(ctx, 0),
-        fold_in(ctx.key, 0), ctx.position, &ctx.work.batch,
+        source, ctx.rows, rows, features, dropout_before(ctx, 0), fold_in(ctx.key, 0),
+        ctx.position, &ctx.work.batch,
     )
-    if ctx.split_k == SPLIT_FEATURES and (ctx.team.size > 2 or not halved):
+    if ctx.split_k.axis == SPLIT_FEATURES and readers.team.size > 1:
         barrier(ctx.team)
     return finite
 
@@ -158,45 +148,33 @@ cdef inline Gemm forward_gemm(const ThreadContext* ctx, int index) noexcept nogi
     return args
 
 
-cdef void sum_feature_halves(const ThreadContext* ctx, const Block* own) noexcept nogil:
-    """The first layer's sums. The second half waits in its deltas, which are not in use yet."""
-    cdef const Buffers* buffers = ctx.work.layers
-    cdef Subteam subteam = subteam_of(ctx.team, True)
-    cdef Block block = block_for(ctx, &subteam.team, 0)
-    cdef SparseRows lists = ctx.work.batch.by_row
-    cdef Gemm args
-    cdef Py_ssize_t half
-    cdef Span features
-    for half in range(subteam.halves.start, subteam.halves.stop):
-        args, features = forward_gemm(ctx, 0), features_of(ctx, span(half, half + 1))
-        if half:
-            args.bias, args.c = NULL, buffers.deltas.data
-        if args.lists:
-            lists.heads = args.lists.heads + half * ctx.rows.count
-            args.lists = &lists
-        else:
-            args.a.data += features.start
-            args.b.data += features.start * args.b.row_step
-            args.depth = features.stop - features.start
+cdef void linear(
+    const ThreadContext* ctx, int index, const Block* previous, const Block* block
+) noexcept nogil:
+    """Z = A W + b, on this thread's block of Z. `previous` is its block of A."""
+    cdef const Partials* partials = &ctx.work.layers[index].partials
+    cdef Gemm args = forward_gemm(ctx, index)
+    cdef Subteam owners
+    cdef Block part
+    if index == 0 and ctx.split_k.axis == SPLIT_FEATURES:
+        owners = owners_of(ctx, 0)
+        part = block_for(ctx, &owners.team, 0)
+        gemm_parts(&args, ctx.split_k, &owners, partials, &part, ctx.scratch)
+        barrier(ctx.team)
+        gemm_total(&args, ctx.split_k, ctx.team, partials, block)
+    else:
+        hand_over(ctx.team, previous, block)
         gemm(&args, block.rows, block.panels, ctx.scratch)
-    barrier(ctx.team)
-    add_block(buffers.sums, buffers.deltas, own.rows, own.columns)
 
 
 cdef void forward(const ThreadContext* ctx) noexcept nogil:
-    cdef Block previous = whole_rows(ctx), block
+    cdef Block previous = whole_rows(ctx, ctx.team), block
     cdef const Buffers* buffers
-    cdef Gemm args
     cdef Norm norm
     cdef int i
     for i in range(ctx.net.depth):
         buffers, block = ctx.work.layers + i, block_for(ctx, ctx.team, i)
-        if i == 0 and ctx.split_k == SPLIT_FEATURES:
-            sum_feature_halves(ctx, &block)
-        else:
-            hand_over(ctx.team, &previous, &block)
-            args = forward_gemm(ctx, i)
-            gemm(&args, block.rows, block.panels, ctx.scratch)
+        linear(ctx, i, &previous, &block)
         if ctx.net.layers[i].scale:
             norm = norm_for(ctx, i)
             batch_norm_forward(&norm, buffers.sums, buffers.outputs, &block, ctx.team)
@@ -206,7 +184,7 @@ cdef void forward(const ThreadContext* ctx) noexcept nogil:
                 ctx.position, buffers.outputs, buffers.slopes, &block,
             )
         previous = block
-    block = whole_rows(ctx)
+    block = whole_rows(ctx, ctx.team)
     hand_over(ctx.team, &previous, &block)
 
 
@@ -214,7 +192,7 @@ cdef void loss_and_gradient(
     const ThreadContext* ctx, const DatasetView* source, double gradient_scale, bint clip,
     double* losses, double loss_scale,
 ) noexcept nogil:
-    cdef Span own = whole_rows(ctx).rows
+    cdef Span own = whole_rows(ctx, ctx.team).rows
     cdef Py_ssize_t labels[LANES]
     cdef const float* targets[LANES]
     cdef double weights[LANES]
@@ -258,7 +236,7 @@ cdef Gemm input_gradient_gemm(const ThreadContext* ctx, int index, MatrixView ou
 
 cdef void backward(const ThreadContext* ctx) noexcept nogil:
     """From the last layer's deltas to those of every layer that is not frozen."""
-    cdef Block previous = whole_rows(ctx), block
+    cdef Block previous = whole_rows(ctx, ctx.team), block
     cdef const Buffers* buffers
     cdef Gemm args
     cdef Norm norm
@@ -281,3 +259,22 @@ cdef void backward(const ThreadContext* ctx) noexcept nogil:
                 &norm, buffers.sums, buffers.deltas, buffers.deltas, &block, ctx.team
             )
         previous = block
+
+
+def division(Network network not None, Py_ssize_t rows, int threads):
+    """For benchmarks: how so many threads would divide a step on a block of rows.
+
+    Returns what is split in parts, the subteams, BatchNorm's groups of rows, each layer's strips,
+    and the first layer's strips within a subteam.
+    """
+    cdef Team team = solo_team()
+    cdef ThreadContext ctx
+    team.size, ctx.rows.count = max(threads, 1), max(rows, 1)
+    ctx.team, ctx.net = &team, &network.net
+    ctx.split_k = split_k_for(ctx.net, ctx.rows.count, True)
+    cdef Subteam owners = owners_of(&ctx, 0)
+    return (
+        (None, "features", "rows")[ctx.split_k.axis], subteam_of(&team, ctx.split_k.parts).count,
+        count_groups(rows), [column_parts(&ctx, &team, i) for i in range(ctx.net.depth)],
+        column_parts(&ctx, &owners.team, 0),
+    )

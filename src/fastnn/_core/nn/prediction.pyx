@@ -15,10 +15,11 @@ from fastnn._core.nn.outputs cimport (
     write_input_gradient, write_outputs,
 )
 from fastnn._core.nn.passes cimport (
-    NO_SPLIT, Buffers, ThreadContext, Workspace, backward, forward, input_gradient_gemm,
+    Buffers, ThreadContext, Workspace, backward, forward, input_gradient_gemm,
     loss_and_gradient, read_inputs, take_workspaces,
 )
 from fastnn._core.nn.passes64 cimport Workspace64, predict_block64, take_workspaces64
+from fastnn._core.nn.split_k cimport no_split
 from fastnn._core.runtime.arena cimport Arena, allocate, take
 from fastnn._core.runtime.machine cimport FLUSH_DENORMALS, atomic_add, float_mode, set_float_mode
 from fastnn._core.runtime.simd cimport ceil_div, round_up
@@ -105,7 +106,7 @@ cdef void predict_task(void* context, Team* team) noexcept nogil:
     cdef Destination out = job.out
     cdef Outcome outcome
     ctx.net, ctx.team, ctx.training = job.net, &solo, False
-    ctx.key, ctx.position, ctx.split_k = 0, 0, NO_SPLIT
+    ctx.key, ctx.position, ctx.split_k = 0, 0, no_split()
     set_float_mode(mode | FLUSH_DENORMALS)
     while True:
         block = next_ticket(team)
@@ -167,7 +168,7 @@ cdef void lay_out(void* context, Arena* arena) noexcept:
         return
     job.scratch = <char*>take(arena, job.threads * scratch_bytes())
     job.workspaces = take_workspaces(
-        arena, job.threads, job.net, job.source, rows, gradients, NO_SPLIT
+        arena, job.threads, job.net, job.source, rows, gradients, no_split()
     )
 
 

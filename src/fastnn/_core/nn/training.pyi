@@ -7,7 +7,7 @@ from fastnn._core.nn.network import Network
 BLOCK_ROWS: int
 
 def plan_batches(
-    rows: int, batch_size: int, batch_norm: bool, lock_free: bool = False
+    rows: int, batch_size: int, batch_norm: bool, whole: bool = False
 ) -> tuple[int, int]: ...
 def count_state_slots(rule: str) -> int: ...
 
@@ -21,6 +21,7 @@ class Optimizer(NamedTuple):
     input_l1: float = 0
     weight_decay: float = 0
     lock_free: bool = False
+    touched_only: bool = False
 
 class Trainer:
     steps: tuple[int, int]

@@ -11,15 +11,17 @@ from libc.string cimport memset
 from fastnn._core.arrays.matrix_view cimport MatrixView
 from fastnn._core.gemm.gemm cimport scratch_bytes
 from fastnn._core.nn.dataset cimport Dataset, DatasetView, Prefetcher, Rows, row_number, some_of
-from fastnn._core.nn.gradients cimport UpdatePlan, count_squares, sum_row_halves, update_parameters
+from fastnn._core.nn.gradients cimport (
+    UpdatePlan, count_squares, partial_gradients, update_parameters,
+)
 from fastnn._core.nn.network cimport Layer, Net, Network, microseconds_per_row
 from fastnn._core.nn.optimizers cimport DESCENT, Hyperparameters, count_states, rule_named, step_of
-from fastnn._core.nn.partition cimport Subteam, subteam_of
 from fastnn._core.nn.passes cimport (
-    NO_SPLIT, SPLIT_FEATURES, SPLIT_ROWS, SplitK, ThreadContext, Workspace, backward, features_of,
-    forward, loss_and_gradient, read_inputs, split_k_for, take_workspaces,
+    ThreadContext, Workspace, backward, forward, inputs_for, loss_and_gradient, owners_of,
+    read_inputs, take_workspaces,
 )
 from fastnn._core.nn.precision cimport choose_kernels
+from fastnn._core.nn.split_k cimport SPLIT_ROWS, SplitK, Subteam, no_split, split_k_for
 from fastnn._core.runtime.arena cimport Arena, allocate, take
 from fastnn._core.runtime.buffers cimport checked_data
 from fastnn._core.runtime.machine cimport (
@@ -36,15 +38,16 @@ cnp.import_array()
 BLOCK_ROWS = 512  # a larger batch is summed over blocks, unless it is needed whole
 cdef double NORM_MOMENTUM = 0.1
 
-# `rule` names one in optimizers.pxd, whose momentum is `beta_1`. `alpha` is the L2 penalty.
+# `rule` names one in optimizers.pxd, whose momentum is `beta_1`. `alpha` is the L2 penalty. With
+# `touched_only`, which `lock_free` implies, a step leaves out the features that are 0 in its batch.
 Optimizer = namedtuple(
     "Optimizer",
-    "rule rate beta_1 beta_2 epsilon alpha input_l1 weight_decay lock_free",
-    defaults=(0, 0, 0, 0, 0, 0, False),
+    "rule rate beta_1 beta_2 epsilon alpha input_l1 weight_decay lock_free touched_only",
+    defaults=(0, 0, 0, 0, 0, 0, False, False),
 )
 
 
-def plan_batches(Py_ssize_t rows, Py_ssize_t batch_size, bint batch_norm, bint lock_free=False):
+def plan_batches(Py_ssize_t rows, Py_ssize_t batch_size, bint batch_norm, bint whole=False):
     """Return the number of batches, and the most rows that a pass takes at one time.
 
     Batch i starts at row i * batch_size, and the last one takes the rest. BatchNorm cannot train
@@ -54,7 +57,7 @@ def plan_batches(Py_ssize_t rows, Py_ssize_t batch_size, bint batch_norm, bint l
     batches = ceil_div(rows, batch_size)
     if batch_norm and batch_size > 1 and rows % batch_size == 1:
         return batches - 1, batch_size + 1
-    return batches, batch_size if batch_norm or lock_free else min(batch_size, BLOCK_ROWS)
+    return batches, batch_size if batch_norm or whole else min(batch_size, BLOCK_ROWS)
 
 
 def count_state_slots(str rule):
@@ -85,6 +88,7 @@ cdef struct TrainJob:
     bint applies  # else the gradient is only stored
     bint clip
     bint lock_free  # each thread steps on batches of its own
+    bint touched_only
     int threads  # the most
     Py_ssize_t slot  # floats from a parameter to its state
     Py_ssize_t slots
@@ -92,6 +96,7 @@ cdef struct TrainJob:
     char* scratch
     double* losses  # for each workspace and row
     double* squares
+    Py_ssize_t n_squares
     Py_ssize_t bad_inputs
 
 
@@ -116,25 +121,25 @@ cdef UpdatePlan plan_for(
     plan.gradient, plan.prefetcher = (job.slots - 1) * job.slot, NULL
     plan.collects = not job.applies or rows > job.block_rows
     plan.restarts = plan.applies = False
-    plan.touched_only, plan.squares = job.lock_free, NULL if job.lock_free else job.squares
+    plan.touched_only, plan.squares = job.touched_only, NULL if job.lock_free else job.squares
     return plan
 
 
 cdef inline SplitK split_k_of(const TrainJob* job, Py_ssize_t rows) noexcept nogil:
-    return NO_SPLIT if job.lock_free else split_k_for(job.net, rows)
+    return no_split() if job.lock_free else split_k_for(job.net, rows, not job.touched_only)
 
 
 cdef Prefetcher prefetcher_for(const TrainJob* job, const ThreadContext* ctx) noexcept nogil:
     """For the rows that this thread will probably read next."""
     cdef Prefetcher prefetcher
-    cdef Subteam subteam = subteam_of(ctx.team, ctx.split_k == SPLIT_FEATURES)
+    cdef Subteam subteam = owners_of(ctx, 0)
     cdef Rows rows = ctx.rows
     rows.first += rows.count
     rows.count = 0 if job.lock_free else min(rows.count, job.rows.count - rows.first)
     prefetcher.source, prefetcher.due = job.source, 0
     prefetcher.rows = some_of(rows, share(rows.count, subteam.team.rank, subteam.team.size))
-    prefetcher.features = features_of(ctx, subteam.halves)
-    prefetcher.pace = <double>prefetcher.rows.count * ctx.team.size / count_squares(job.net)
+    prefetcher.features = inputs_for(ctx, 0, subteam)
+    prefetcher.pace = <double>prefetcher.rows.count * ctx.team.size / count_squares(job.net, False)
     return prefetcher
 
 
@@ -173,16 +178,15 @@ cdef void train_batch(
         forward(ctx)
         loss_and_gradient(ctx, job.source, 1 / weight, job.clip, losses, rows.count / weight)
         backward(ctx)
-        if ctx.split_k == SPLIT_ROWS:
-            sum_row_halves(ctx)
+        if ctx.split_k.axis == SPLIT_ROWS:
+            partial_gradients(ctx)
         barrier(ctx.team)  # every delta is written, and no thread reads the weights any more
-        # No thread writes these between the two barriers, so all see the same.
+        # No thread writes these until the update's barrier, so all see the same.
         at.stopped = atomic_read(&team.shared.stopping) or atomic_read(&job.bad_inputs)
         plan.restarts, at.row = at.row == 0, at.row + ctx.rows.count
         plan.applies = job.applies and at.row == rows.count
         prefetcher = prefetcher_for(job, ctx)
         update_parameters(ctx, &plan)
-        barrier(ctx.team)  # the weights are ready for the next batch
     at.batch, at.row = batch + 1, 0
 
 
@@ -221,7 +225,8 @@ cdef inline Py_ssize_t count_losses(const TrainJob* job) noexcept:
 cdef void lay_out(void* context, Arena* arena) noexcept:
     cdef TrainJob* job = <TrainJob*>context
     job.losses = <double*>take(arena, 8 * count_losses(job))
-    job.squares = <double*>take(arena, 8 * count_squares(job.net))
+    job.n_squares = count_squares(job.net, job.touched_only)
+    job.squares = <double*>take(arena, 8 * job.n_squares)
     job.scratch = <char*>take(arena, job.threads * scratch_bytes(job.net.mixed))
     job.workspaces = take_workspaces(
         arena, count_workspaces(job), job.net, job.source, job.block_rows, True,
@@ -235,7 +240,7 @@ cdef uint64_t shape_of(const TrainJob* job) noexcept:
     return hash((
         tuple([net.layers[i].units for i in range(net.depth)]), net.layers[0].inputs, net.frozen,
         net.activation, net.layers[0].scale != NULL, job.block_rows, job.blocks > 1,
-        job.optimizer.rule, job.lock_free, job.source.as_lists,
+        job.optimizer.rule, job.lock_free, job.touched_only, job.source.as_lists, net.mixed,
     ))
 
 
@@ -305,12 +310,14 @@ cdef class Trainer:
         )
         job.alpha, job.input_l1 = optimizer.alpha, optimizer.input_l1
         job.applies, job.clip, job.lock_free = True, True, optimizer.lock_free
+        job.touched_only = optimizer.touched_only or optimizer.lock_free
         return self.launch(data, order, batch_size)
 
     def gradient(self, Dataset data not None, order, bint clip=False):
         """Put the gradient of the rows' mean loss in the last slot, and return that loss."""
         cdef TrainJob* job = &self.job
         job.optimizer.rule, job.applies, job.clip, job.lock_free = DESCENT, False, clip, False
+        job.touched_only = False
         return self.launch(data, order, len(data if order is None else order))[0] / job.rows.count
 
     def last_block(self, int layer):
@@ -352,7 +359,7 @@ cdef class Trainer:
         )
         self.memory = allocate(lay_out, job, self.memory)
         memset(job.losses, 0, 8 * count_losses(job))
-        memset(job.squares, 0, 8 * count_squares(job.net))
+        memset(job.squares, 0, 8 * job.n_squares)
         job.bad_inputs = 0
         try:
             while blocks.start < blocks.stop:
@@ -364,7 +371,7 @@ cdef class Trainer:
         finally:
             job.steps_before += blocks.start // job.blocks
             job.updates_before += blocks.start // job.blocks
-        return total(job.losses, count_losses(job)), total(job.squares, count_squares(job.net))
+        return total(job.losses, count_losses(job)), total(job.squares, job.n_squares)
 
     cdef set_batches(self, Py_ssize_t batch_size):
         cdef TrainJob* job = &self.job
@@ -377,7 +384,7 @@ cdef class Trainer:
                 if normalizes else "There are no rows to train on."
             )
         job.batches, job.block_rows = plan_batches(
-            job.rows.count, job.batch_size, normalizes, job.lock_free
+            job.rows.count, job.batch_size, normalizes, job.touched_only
         )
         job.blocks = ceil_div(job.batch_size, job.block_rows)
         cdef bint keeps_gradient = not job.applies or job.block_rows < job.batch_size

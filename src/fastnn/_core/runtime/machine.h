@@ -26,6 +26,7 @@ static inline uint64_t float_mode(void) {
 #define spin_pause() __asm__ volatile("yield")
 #endif
 
+#define rewrite(p) (*(volatile char *)(p) = *(volatile char *)(p))
 #define atomic_read(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
 #define atomic_add(p, n) __atomic_fetch_add(p, n, __ATOMIC_ACQ_REL)
 

@@ -12,6 +12,7 @@ cdef extern from "machine.h" nogil:
 
     Py_ssize_t atomic_read(Py_ssize_t* p)
     Py_ssize_t atomic_add(Py_ssize_t* p, Py_ssize_t n)  # returns the value before
+    void rewrite(void* p)  # stores the byte that is there, which makes its cache line this core's
     void spin_pause()
     void yield_core()
 

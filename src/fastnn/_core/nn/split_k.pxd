@@ -1,0 +1,179 @@
+# Split-K: a product whose depth is cut into parts, so that less passes between cores.
+#
+#     C = (A[:, K0] B[K0] + A[:, K1] B[K1]) + (A[:, K2] B[K2] + A[:, K3] B[K3])
+#
+# The shape alone fixes the number of parts, a power of two, and they are always added as this
+# tree. A team divides into subteams that each sum one subtree, so its size changes no bit.
+
+from fastnn._core.arrays.matrix_view cimport MatrixView, add_block, row_of, take_matrix
+from fastnn._core.gemm.gemm cimport Gemm, OutputTile, columns_of, gemm
+from fastnn._core.gemm.microkernels cimport PANEL_VECTORS, SparseRows
+from fastnn._core.nn.network cimport Net
+from fastnn._core.nn.partition cimport MOST_PARTS, Block
+from fastnn._core.runtime.arena cimport Arena
+from fastnn._core.runtime.simd cimport LANES, ceil_div, count_bits, load, round_up, store, vec
+from fastnn._core.runtime.team cimport Span, Team, share, solo_team, span
+
+cdef enum:
+    TILE_HEIGHT = 24
+
+
+cdef enum SplitAxis:
+    NO_SPLIT
+    SPLIT_FEATURES  # the first layer's sums: its inputs and weights then stay with one subteam
+    SPLIT_ROWS  # the weights' gradients: a row then stays with one thread throughout
+
+
+cdef struct SplitK:
+    SplitAxis axis
+    int parts
+    Py_ssize_t depth  # features or rows
+
+
+cdef struct Partials:  # room for a product's parts. A subteam leaves its sum in its first one's.
+    MatrixView parts[MOST_PARTS]
+
+
+cdef struct Subteam:
+    int count  # of subteams
+    Span parts  # that fall to this one
+    Team team  # its members, for dividing a matrix among them. They have no barrier of their own.
+
+
+cdef inline SplitK no_split() noexcept nogil:
+    return SplitK(NO_SPLIT, 1, 0)
+
+
+cdef inline SplitK split_k_for(const Net* net, Py_ssize_t rows, bint by_rows) noexcept nogil:
+    """Parts for as long as each saves more traffic than its sum makes, and is deep enough."""
+    cdef Py_ssize_t features = net.layers[0].inputs, weights = 0, units = 0
+    cdef int i, parts = 1
+    while parts < MOST_PARTS and features >= parts * max(512, 3 * net.layers[0].units):
+        parts *= 2
+    if parts > 1:
+        return SplitK(SPLIT_FEATURES, parts, features)
+    for i in range(net.depth):
+        weights += net.layers[i].inputs * net.layers[i].units
+        units += net.layers[i].units
+    while by_rows and parts < MOST_PARTS and parts * weights <= rows * units and (
+        rows >= (64 if parts == 1 else 128 * parts)
+    ):
+        parts *= 2
+    return SplitK(SPLIT_ROWS, parts, rows) if parts > 1 else no_split()
+
+
+cdef inline Py_ssize_t features_per_part(SplitK split) noexcept nogil:
+    """Whole cache lines. The last part takes what is left."""
+    return round_up(ceil_div(split.depth, split.parts), 16)
+
+
+cdef inline Span depth_of(SplitK split, Span parts) noexcept nogil:
+    if split.axis == SPLIT_ROWS:
+        return span(
+            share(split.depth, parts.start, split.parts).start,
+            share(split.depth, parts.stop, split.parts).start,
+        )
+    return span(
+        parts.start * features_per_part(split),
+        min(split.depth, parts.stop * features_per_part(split)),
+    )
+
+
+cdef inline Subteam subteam_of(const Team* team, int parts) noexcept nogil:
+    """As many subteams as divide the threads evenly."""
+    cdef Subteam subteam
+    subteam.count, subteam.team = min(parts, team.size & -team.size), solo_team()
+    subteam.team.size = team.size // subteam.count
+    subteam.team.rank = team.rank % subteam.team.size
+    subteam.parts = share(parts, team.rank // subteam.team.size, subteam.count)
+    return subteam
+
+
+cdef inline Partials take_partials(
+    Arena* arena, int parts, Py_ssize_t rows, Py_ssize_t columns
+) noexcept nogil:
+    cdef Partials partials
+    cdef int part
+    for part in range(<int>MOST_PARTS):
+        partials.parts[part] = take_matrix(arena, rows if part < parts else 0, columns)
+    return partials
+
+
+cdef inline void gemm_parts(
+    const Gemm* whole, SplitK split, const Subteam* subteam, const Partials* partials,
+    const Block* block, void* scratch,
+) noexcept nogil:
+    """One thread's block of its subteam's sum. `gemm_total` follows, after a barrier."""
+    cdef const MatrixView* stack = partials.parts + subteam.parts.start
+    cdef Py_ssize_t part, top, done
+    cdef SparseRows lists
+    cdef Span depth
+    cdef Gemm args
+    for part in range(subteam.parts.start, subteam.parts.stop):
+        args, depth = whole[0], depth_of(split, span(part, part + 1))
+        done = part - subteam.parts.start
+        top = count_bits(done)  # the stack holds a subtree's sum for each of these bits
+        args.c, args.c_stride = stack[top].data, stack[top].stride
+        if part:
+            args.bias = NULL
+        if args.lists:
+            lists, args.lists = whole.lists[0], &lists
+            lists.heads += part * block.all_rows
+        else:
+            args.a.data += depth.start * args.a.column_step
+            args.b.data += depth.start * args.b.row_step
+            args.depth = depth.stop - depth.start
+        gemm(&args, block.rows, block.panels, scratch)
+        while done & 1:
+            add_block(stack[top - 1], stack[top], block.rows, block.columns)
+            done, top = done >> 1, top - 1
+
+
+cdef inline vec subtree(const float** rows, int count, Py_ssize_t j) noexcept nogil:
+    """Of one row, two, or else the first four."""
+    if count == 1:
+        return load(rows[0] + j)
+    cdef vec total = load(rows[0] + j) + load(rows[1] + j)
+    return total if count == 2 else total + (load(rows[2] + j) + load(rows[3] + j))
+
+
+cdef inline void add_subtrees(
+    const Partials* partials, int count, int step, Span rows, Span columns, float* out,
+    Py_ssize_t stride,
+) noexcept nogil:
+    cdef const float* sums[MOST_PARTS]
+    cdef Py_ssize_t row, j
+    cdef vec total
+    cdef int i
+    for row in range(rows.start, rows.stop):
+        for i in range(<int>MOST_PARTS):
+            sums[i] = row_of(partials.parts[i * step if i < count else 0], row) + columns.start
+        for j in range(ceil_div(columns.stop - columns.start, LANES)):
+            total = subtree(sums, count, j * LANES)
+            store(out + j * LANES, total + subtree(sums + 4, 4, j * LANES) if count > 4 else total)
+        out += stride
+
+
+cdef inline void gemm_total(
+    const Gemm* args, SplitK split, const Team* team, const Partials* partials, const Block* block
+) noexcept nogil:
+    """Add up the subteams' sums, and deliver a block of the result as `gemm` would."""
+    cdef int count = subteam_of(team, split.parts).count, step = split.parts // count
+    cdef float tile[TILE_HEIGHT][PANEL_VECTORS][LANES]
+    cdef float* out = &tile[0][0][0]
+    cdef Py_ssize_t panel, band, top
+    cdef OutputTile sums
+    if args.c:
+        add_subtrees(
+            partials, count, step, block.rows, block.columns,
+            args.c + block.rows.start * args.c_stride + block.columns.start, args.c_stride,
+        )
+        return
+    sums.data, sums.stride = out, PANEL_VECTORS * LANES
+    for band in range(ceil_div(block.rows.stop - block.rows.start, TILE_HEIGHT)):
+        top = block.rows.start + band * TILE_HEIGHT
+        sums.rows = span(top, min(block.rows.stop, top + TILE_HEIGHT))
+        for panel in range(block.panels.start, block.panels.stop):
+            sums.columns, sums.panel = columns_of(span(panel, panel + 1), args.columns), panel
+            add_subtrees(partials, count, step, sums.rows, sums.columns, out, sums.stride)
+            args.epilogue(args.context, &sums)
