@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from fastnn._core.runtime import team
 from fuzz import functions, networks, precisions, transformers
 from fuzz.case import Case
 
@@ -34,7 +35,8 @@ OPENMP = ThreadpoolController().select(user_api="openmp")
 def play(scenario, seed):
     """Run one scenario, and return its calls by (name, kind)."""
     case = Case(seed)
-    threads = case.pick(*[1] * 12, 2, 2, 3, 7)
+    threads = case.pick(*[1] * 12, 2, 2, 3, 7, case.pick(4, 8))
+    team.measure_only(1)  # so the team has just that many
     with warnings.catch_warnings(), np.errstate(all="ignore"), OPENMP.limit(limits=threads):
         warnings.simplefilter("ignore")
         try:

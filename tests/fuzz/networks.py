@@ -16,10 +16,11 @@ from fuzz.functions import bad_images, some_images, some_transform
 from fuzz.transformers import refuse_parameter
 
 LINKS = {"identity": lambda z: z, "exp": np.exp, "logistic": expit}
+BY_BATCHES = ("adam", "sparse_adam", "sgd", "hogwild", "natural")
 TRAINED = ("coefs_", "intercepts_", "bn_scales_", "bn_offsets_")
 
 
-def some_network(case, rows, solvers=("adam", "sgd", "hogwild", "natural", "lbfgs")):
+def some_network(case, rows, solvers=(*BY_BATCHES, "lbfgs")):
     """An unfitted model, with targets for it."""
     solver, batch_norm = case.pick(*solvers), case.chance(0.3)
     options = {
@@ -117,12 +118,12 @@ def assert_descends(case, model, X, y, held):
 
 def tables(case):
     rows, held = case.size(4, 600 if case.chance(0.1) else 70), case.held
-    wide = 510 * case.chance(0.05)  # the first layer is then summed by halves
+    wide = case.pick(510, 1020, 2040) * case.chance(0.1)  # the first layer is then summed in parts
     X = case.numbers(rows, wide + case.size())
     X = X // 3 if X.dtype.kind in "iu" else X
     if case.chance(0.3):
         X = case.floats(rows, wide + case.size(20, 200))
-        X, held = X * (case.rng.random(X.shape) < case.pick(0, 0.03, 0.3)), case.csr
+        X, held = X * (case.rng.random(X.shape) < case.pick(0, 0.003, 0.03, 0.3)), case.csr
     model, y = some_network(case, rows)
     validation = {"X_val": held(X[:3]), "y_val": y[:3]} if case.chance(0.2) else {}
     weights = case.pick(None, np.arange(rows) % 3 + case.pick(0, 0.5))
@@ -130,7 +131,7 @@ def tables(case):
     if model.solver != "lbfgs":
         twin = pickle.loads(pickle.dumps(model))
         case.valid(model.partial_fit, held(X), y)
-        if model.solver in ("adam", "sgd") and held == case.held:
+        if model.solver in ("adam", "sparse_adam", "sgd") and held == case.held:
             assert bits(case.valid(twin.partial_fit, X.astype(np.float32), y)) == bits(model)
         bad = case.pick((case.bad_table(X), y), (X, y[1:]), (X, y * np.nan), (X, y, -np.ones(rows)))
         case.invalid(model.partial_fit, *bad)
@@ -158,7 +159,7 @@ def tables(case):
 def image_stacks(case):
     X = some_images(case, ((), (3,)))
     X = np.concatenate([X, X[:, ::-1], X[:, :, ::-1], X // 2])[:, :8, :8]
-    model, y = some_network(case, len(X), ("adam", "sgd", "hogwild", "natural"))
+    model, y = some_network(case, len(X), BY_BATCHES)
     model.set_params(augment=some_transform(case), preprocess=case.pick(None, PCA(1)))
     case.valid(model.fit, case.held(X), y)
     case.valid(model.partial_fit, case.held(X), y)
@@ -170,7 +171,7 @@ def image_stacks(case):
 
 def damaged_networks(case):
     X = case.floats(case.size(4), case.size())
-    model, y = some_network(case, len(X), ("adam", "sgd", "hogwild", "natural"))
+    model, y = some_network(case, len(X), BY_BATCHES)
     case.valid(case.valid(model.fit, X, y).partial_fit, X, y)
     for _ in range(6):
         state = copy.deepcopy(model.__getstate__())

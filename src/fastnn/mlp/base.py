@@ -17,6 +17,7 @@ from fastnn.augment import Transform
 from fastnn.mlp._data.targets import ClassTotals, Encoder, Targets
 from fastnn.mlp._solvers import SOLVERS, Solver
 from fastnn.mlp._training.loop import train
+from fastnn.mlp._training.narrowing import can_narrow, train_narrowed
 from fastnn.mlp._training.setup import Setup
 from fastnn.mlp._training.state import STORED_RULES, Hooks
 from fastnn.mlp.callbacks import CallbackSupportMixin, Watchers, with_callbacks
@@ -156,9 +157,12 @@ class BaseMLP(CallbackSupportMixin, Estimator):
         watchers = Watchers(call, callback, rows, validation)
         hooks = Hooks(call.score_hook(rows, validation), watchers.after_epoch)
         with call.rewinding():
-            result = train(Setup(call.settings, data, call.state), hooks)
-            watchers.after_fit(result)
-        call.finish(result)
+            if watchers.task is None and can_narrow(call.settings, data, call.state):
+                result = train_narrowed(call.settings, data, call.state, call.finish)
+            else:
+                result = train(Setup(call.settings, data, call.state), hooks)
+                watchers.after_fit(result)
+                call.finish(result)
         if result.interrupt is not None:
             raise result.interrupt
         return self

@@ -1,6 +1,7 @@
 """The working copy of a model's arrays, and their initial values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +11,7 @@ from fastnn import init
 from fastnn._arrays import Array, Floats, require_memory
 from fastnn._core.nn.network import Network, stride_for
 from fastnn._core.runtime.buffers import empty_floats
+from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn.mlp.settings import Settings
 
 Arrays = dict[str, list[Array]]  # by attribute name, then by layer
@@ -17,6 +19,7 @@ Arrays = dict[str, list[Array]]  # by attribute name, then by layer
 NORMS = ("bn_scales_", "bn_offsets_", "bn_means_", "bn_variances_")
 TRAINED = ("coefs_", "intercepts_", *NORMS[:2])
 ARRAYS = ("coefs_", "intercepts_", *NORMS)
+LARGE = 2**24  # weights that are worth threads, and not worth a copy
 
 
 class Weights:
@@ -42,8 +45,9 @@ class Weights:
                 size += stride * (shape[0] if len(shape) == 2 else 1)
             if name == "coefs_":
                 self.coefs_size = size  # L2 applies to this much of a slot
+        self.first_layer_size = units[0] * stride_for(units[1])
         self.slots = empty_floats((n_slots, stride_for(size)))
-        self.slots.fill(0)
+        _in_bands(lambda _, band: band.fill(0), self.slots.reshape(-1, 16))
         self.arrays = self.views(0, tuple(shapes))
 
     def views(self, slot: int, names: Sequence[str] = TRAINED) -> Arrays:
@@ -73,13 +77,24 @@ class Weights:
             settings.frozen_layers,
         )
 
-    def copies(self) -> Arrays:
-        """The model's arrays, unpadded, to keep."""
-        return {name: [_unpadded(view) for view in views] for name, views in self.arrays.items()}
+    def copies(self, is_last_use: bool = False) -> Arrays:
+        """The model's arrays, unpadded, to keep. At the last use, large ones are not copied."""
+        return {
+            name: [a if is_last_use and a.size > LARGE else _unpadded(a) for a in views]
+            for name, views in self.arrays.items()
+        }
 
     def penalty(self, alpha: float, frozen_layers: int) -> float:
         coefs = self.slots[0, self.coefs_from(frozen_layers)]
         return 0.5 * alpha * float(np.einsum("i,i", coefs, coefs, dtype=np.float64))
+
+
+def _in_bands(function: Callable[[int, Floats], object], matrix: Floats) -> None:
+    """Number the bands of rows by the shape alone, and give each to some thread."""
+    if matrix.size <= LARGE:
+        function(0, matrix)
+    else:
+        parallel_map(lambda item: function(*item), enumerate(_bands(matrix, 2**20)))
 
 
 def _unpadded(view: Floats) -> Floats:
@@ -111,12 +126,18 @@ def load(views: Arrays, stored: Mapping[str, Any]) -> None:
             view[...] = array
 
 
-def initialize(arrays: Arrays, settings: Settings, rng: np.random.RandomState) -> None:
+def initialize(
+    arrays: Arrays, settings: Settings, rng: np.random.RandomState, any_draws: bool = False
+) -> None:
+    """With `any_draws`, a large layer takes quicker ones than scikit-learn's, of the same law."""
     draw = getattr(init, settings.init) if isinstance(settings.init, str) else settings.init
     for coefs, intercepts in zip(arrays["coefs_"], arrays["intercepts_"], strict=True):
-        if draw is None:  # scikit-learn's draws, in its order
-            bound = (settings.activation.init_gain / sum(coefs.shape)) ** 0.5
-            for rows in (*_bands(coefs), intercepts):
+        bound = (settings.activation.init_gain / sum(coefs.shape)) ** 0.5
+        if draw is None and any_draws and coefs.size > LARGE:
+            _in_bands(partial(_fill_uniform, bound, rng.randint(2**31, size=4)), coefs)
+            intercepts[...] = rng.uniform(-bound, bound, intercepts.shape)
+        elif draw is None:  # scikit-learn's draws, in its order; as float64, a few stay in cache
+            for rows in (*_bands(coefs, 2**14), intercepts):
                 rows[...] = rng.uniform(-bound, bound, rows.shape)
         else:
             drawn = draw(*coefs.shape, seed=np.random.default_rng(rng.randint(2**31, size=4)))
@@ -132,7 +153,13 @@ def initialize(arrays: Arrays, settings: Settings, rng: np.random.RandomState) -
         ones.fill(1)
 
 
-def _bands(matrix: Floats) -> list[Floats]:
-    """Rows a few at a time, so that their float64 draws stay in cache."""
-    height = max(1, 2**14 // matrix.shape[1])
+def _fill_uniform(bound: float, seed: Array, number: int, band: Floats) -> None:
+    draws = np.random.default_rng([*seed, number]).random(band.shape, np.float32)
+    draws -= 0.5
+    np.multiply(draws, 2 * bound, out=band)
+
+
+def _bands(matrix: Floats, size: int) -> list[Floats]:
+    """Rows, about `size` values at a time."""
+    height = max(1, size // matrix.shape[1])
     return [matrix[top : top + height] for top in range(0, len(matrix), height)]

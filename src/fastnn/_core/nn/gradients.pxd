@@ -14,7 +14,7 @@ cdef struct UpdatePlan:  # what becomes of one block's gradient
     bint restarts  # ... which this block is the first part of
     bint applies  # take the step
     bint touched_only  # pass over first-layer rows whose inputs are all zero
-    double* squares  # sums of squared weights, by layer, panel and row; or NULL. See `count_squares`.
+    double* squares  # sums of squared weights, by layer, panel and row; or NULL
     double squares_scale
     Prefetcher* prefetcher  # paced by the rows of weights that are updated
 

@@ -30,7 +30,7 @@ from fastnn._core.nn.split_k cimport (
 from fastnn._core.runtime.arena cimport Arena, take
 from fastnn._core.runtime.random cimport fold_in
 from fastnn._core.runtime.simd cimport LANES, round_up, store
-from fastnn._core.runtime.team cimport Span, Team, barrier, solo_team, span
+from fastnn._core.runtime.team cimport Span, Team, barrier, solo_team
 
 
 cdef Norm take_norm(Arena* arena, const Layer* layer, Py_ssize_t rows) noexcept:

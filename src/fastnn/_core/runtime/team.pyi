@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from contextvars import ContextVar
 
 OPENMP: bool
@@ -5,3 +6,4 @@ kept_threads: ContextVar[int]
 
 def max_threads() -> int: ...
 def measure_only(threads: int) -> None: ...
+def simulate(threads: int, duration: Callable[[int, int], float], turns: int) -> list[int]: ...

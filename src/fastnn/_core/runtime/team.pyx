@@ -9,7 +9,6 @@ from cpython.time cimport monotonic_ns
 from cython.parallel cimport parallel
 from libc.math cimport ilogb
 from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memset
 
 from fastnn._core.runtime.asan cimport GUARD_BYTES
 from fastnn._core.runtime.machine cimport (
@@ -18,7 +17,9 @@ from fastnn._core.runtime.machine cimport (
     yield_core,
 )
 from fastnn._core.runtime.random cimport fold_in
-from fastnn._core.runtime.team_sizes cimport SHORTEST_TURN, Record, note_turn, top_level
+from fastnn._core.runtime.team_sizes cimport (
+    SHORTEST_TURN, Record, new_record, note_turn, size_of, top_level,
+)
 
 # Microseconds of work; opening a region takes 1 to 3. A sanitized build shares tiny jobs too.
 cdef double WORTH_A_TEAM = 0.01 if GUARD_BYTES else 12
@@ -100,8 +101,7 @@ cdef Record* record_for(Task task, int threads, double microseconds, uint64_t sh
     cdef uint64_t key = fold_in(fold_in(fold_in(<size_t>task, threads), octave), shape)
     cdef Record* record = records + key % RECORDS
     if record.key != key:
-        memset(record, 0, sizeof(Record))
-        record.key, record.level = key, top_level(threads)
+        record[0] = new_record(key, threads)
     return record
 
 
@@ -118,7 +118,7 @@ cdef Py_ssize_t measured_turn(
     if threads > 1:
         deadline = min(deadline, start + max(<int64_t>record.tenure, <int64_t>SHORTEST_TURN))
     cdef TeamShared shared = take_turn(
-        task, job, min(threads, 1 << record.level), threads, pieces.start, deadline
+        task, job, size_of(record, threads), threads, pieces.start, deadline
     )
     cdef Py_ssize_t reached = pieces.stop if whole else min(shared.tickets, pieces.stop)
     if threads > 1:
@@ -144,6 +144,17 @@ cdef Py_ssize_t run_pieces(
         pieces.start = measured_turn(task, job, size, microseconds, shape, pieces, False, deadline)
         if pieces.start >= pieces.stop or monotonic_ns() > deadline:
             return min(pieces.start, pieces.stop)
+
+
+def simulate(int threads, duration, int turns):
+    """For tests: the size of each turn, if one takes `duration(size, turn)` nanoseconds."""
+    cdef Record record = new_record(0, threads)
+    sizes = []
+    for turn in range(turns):
+        sizes.append(size := size_of(&record, threads))
+        elapsed = duration(size, turn)
+        note_turn(&record, top_level(threads), elapsed, size * elapsed, 1)
+    return sizes
 
 
 cdef void barrier(Team* team) noexcept nogil:

@@ -7,6 +7,7 @@
 
 from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
+from libc.string cimport memset
 
 cdef enum:
     LEVELS = 12  # level i has 2**i threads, or all of them
@@ -45,6 +46,17 @@ cdef inline int top_level(int threads) noexcept nogil:
     while 1 << level < threads and level + 1 < LEVELS:
         level += 1
     return level
+
+
+cdef inline Record new_record(uint64_t key, int threads) noexcept nogil:
+    cdef Record record
+    memset(&record, 0, sizeof(Record))
+    record.key, record.level = key, top_level(threads)
+    return record
+
+
+cdef inline int size_of(const Record* record, int threads) noexcept nogil:
+    return min(threads, 1 << record.level)
 
 
 cdef inline void change_size(Record* record, int level, double pause) noexcept nogil:

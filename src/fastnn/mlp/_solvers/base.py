@@ -18,6 +18,7 @@ class Solver:
     name: ClassVar[str]
     takes_batches = True  # else it has no epochs, and `minimize` runs it
     lock_free = False  # threads step on batches of their own, so the bits vary
+    touched_only = False  # a step leaves out the features that are 0 throughout its batch
     finds_default_rate = False  # the default rate is of no use to it, and stands for "auto"
     ignored_schedules: ClassVar[tuple[str, ...]] = ()
     refuses: ClassVar[dict[str, str]] = {}  # parameters that must be off, and why
@@ -48,6 +49,10 @@ class Solver:
     def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> LossSums:
         """Step on each batch of `data`, in that order. `rows` are the feed's numbers for it."""
         raise NotImplementedError
+
+    def watched(self) -> Array:
+        """The weights in which to look for divergence after each epoch."""
+        return self.weights.slots[0]
 
     def state(self) -> list[Arrays]:
         """What `resume` needs, as plain arrays."""

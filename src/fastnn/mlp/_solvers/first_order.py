@@ -27,6 +27,7 @@ class FirstOrder(Solver):
             input_l1=settings.input_l1,
             weight_decay=settings.weight_decay,
             lock_free=self.lock_free,
+            touched_only=self.touched_only,
         )
         return self.trainer.train(data, order, self.batch_size, optimizer)
 
@@ -43,9 +44,25 @@ class Adam(FirstOrder):
         return Optimizer("adam", rate, settings.beta_1, settings.beta_2, epsilon)
 
     def state(self) -> list[Arrays]:
-        if self.weights.slots[2].max() == math.inf:  # such a weight has stopped, for good
+        if not self.weights.slots[2].max() < math.inf:  # such a weight has stopped, for good
             raise ValueError("Adam's squared gradients overflow float32. Scale X and y.")
         return super().state()
+
+
+class SparseAdam(Adam):
+    """Adam for text and other wide, sparse X: it steps only on the features that a batch holds."""
+
+    name = "sparse_adam"
+    touched_only = True
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        if settings.batch_size == "full":
+            raise ValueError("solver='sparse_adam' needs batches. For batch_size='full', use adam.")
+
+    def watched(self) -> Array:
+        """A first-layer weight cannot fail without its bias, or its state, which `state` checks."""
+        return self.weights.slots[0, self.weights.first_layer_size :]
 
 
 class SGD(FirstOrder):
@@ -63,7 +80,7 @@ class Hogwild(FirstOrder):
     """Lock-free parallel SGD for sparse input, without momentum. Its bits vary from run to run."""
 
     name = "hogwild"
-    lock_free = finds_default_rate = True
+    lock_free = touched_only = finds_default_rate = True
 
     @classmethod
     def check(cls, settings: Settings) -> None:

@@ -42,11 +42,11 @@ class Loop:
     def run(self, advance: Callable[[float], None]) -> None:
         raise NotImplementedError
 
-    def state(self) -> TrainingState:
-        return self.setup.state()
+    def state(self, is_final: bool = False) -> TrainingState:
+        return self.setup.state(is_final)
 
     def final_state(self) -> TrainingState:
-        return self.state()
+        return self.state(is_final=True)
 
     def has_finite_weights(self) -> bool:
         return bool(np.isfinite(self.setup.weights.slots[0]).all())
@@ -120,7 +120,7 @@ class Epochs(Loop):
             evaluation = self.evaluate()
             history.losses.append(loss)
             history.rates.append(rate)
-            if has_diverged(loss, self.setup.weights, self.setup.feed.targets) or (
+            if has_diverged(loss, self.setup.solver, self.setup.feed.targets) or (
                 evaluation is not None and math.isnan(evaluation.score.value)
             ):
                 self._give_up(evaluation)
@@ -140,8 +140,8 @@ class Epochs(Loop):
                 ConvergenceWarning,
             )
 
-    def state(self) -> TrainingState:
-        state = super().state()
+    def state(self, is_final: bool = False) -> TrainingState:
+        state = super().state(is_final)
         return state._replace(
             rate_factor=self.schedule.lasting_factor,
             stale_epochs=self.stale_epochs,
@@ -154,7 +154,7 @@ class Epochs(Loop):
     def final_state(self) -> TrainingState:
         if self.early.weights is not None:
             self.setup.weights.slots[0] = self.early.weights
-        return self.state()
+        return super().final_state()
 
     def has_finite_weights(self) -> bool:
         return self.early.weights is not None or super().has_finite_weights()

@@ -43,7 +43,7 @@ class Setup:
 
         self.weights = self._allocate(source, data, n_rows)
         if state.arrays is None:
-            initialize(self.weights.arrays, settings, rng)
+            initialize(self.weights.arrays, settings, rng, self.solver_class.touched_only)
         self.rows, self.held = np.arange(n_rows), None
         if holds_out:
             self.rows, self.held = split or hold_out(settings, data.targets, rng)
@@ -96,9 +96,9 @@ class Setup:
         chunks, targets = self._validation
         return evaluate(self.network, self.settings.loss, chunks(), targets)
 
-    def state(self) -> TrainingState:
+    def state(self, is_final: bool = False) -> TrainingState:
         """The state as it stands, with a copy of the model's arrays."""
-        arrays = self.scaling.folded(self.weights.copies())
+        arrays = self.scaling.folded(self.weights.copies(is_final and self.solver.touched_only))
         frozen = self.settings.frozen_layers
         if frozen and self.start.arrays:  # not even rounded
             old = self.start.arrays
@@ -120,7 +120,7 @@ class Setup:
     def _allocate(self, source: Source, data: Data, n_rows: int) -> Weights:
         settings, kind = self.settings, self.solver_class
         batch_size = settings.batch_rows(n_rows) if kind.takes_batches else n_rows
-        _, block_rows = plan_batches(n_rows, batch_size, settings.normalizes, kind.lock_free)
+        _, block_rows = plan_batches(n_rows, batch_size, settings.normalizes, kind.touched_only)
         check_entries(source.X, block_rows)
         units = [source.n_features, *settings.hidden_layer_sizes, data.n_outputs]
         n_slots = kind.count_slots(settings, sums_blocks=block_rows < batch_size)

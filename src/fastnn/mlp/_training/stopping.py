@@ -6,6 +6,7 @@ import numpy as np
 
 from fastnn._arrays import Floats
 from fastnn.mlp._data.targets import Targets
+from fastnn.mlp._solvers import Solver
 from fastnn.mlp._training.validation import Evaluation
 from fastnn.mlp.weights import Weights
 
@@ -56,8 +57,8 @@ class EarlyStopping:
         return True
 
 
-def has_diverged(loss: float, weights: Weights, targets: Targets) -> bool:
-    values = weights.slots[0]
+def has_diverged(loss: float, solver: Solver, targets: Targets) -> bool:
+    weights, values = solver.weights, solver.watched()
     if not (math.isfinite(loss) and math.isfinite(values.max()) and math.isfinite(values.min())):
         return True
     return bool(
