@@ -8,8 +8,10 @@ from unittest import mock
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from distributed import Client, LocalCluster
 from problems import bits, images, problem
@@ -29,6 +31,7 @@ from fastnn import (
     MLPRegressor,
     StandardScaler,
     distributed,
+    tabular_pipeline,
 )
 from fastnn._core.runtime.team import max_threads
 from fastnn.augment import Shift
@@ -380,3 +383,73 @@ def test_a_killed_worker_changes_nothing(client):
     on_cluster_and_locally(make_pipeline(PCA(10), mlp(dropout=0.1, learning_rate=rate, max_iter=4)))
     assert address not in client.nthreads()
     client.wait_for_workers(2)  # so that the cluster does not close on one that is starting
+
+
+def test_standardize_counts_all_training_rows_and_gives_raw_weights():
+    X, y = problem("number", rows=2000)
+    X, y, weights = 100 * X.astype(float) + 1e7, 1e3 * y + 5e4, np.arange(2000) % 3
+    model = MLPRegressor(batch_size=20, max_iter=5, learning_rate_init=0.01, random_state=0)
+    model = distributed.fit(model, in_blocks(X), y, sample_weight=weights, replicas=2)
+    alone = clone(model).fit(X, y, weights)
+    for name, values in alone._scaling.items():
+        np.testing.assert_allclose(model._scaling[name], values, rtol=1e-9)
+    assert model.score(X, y) > 0.95
+
+
+@pytest.mark.parametrize("scoring", [None, "loss", "neg_mean_absolute_error"])
+@pytest.mark.parametrize("loss", ["huber", "quantile", "gamma", "tweedie"])
+def test_each_loss_with_early_stopping(loss, scoring):
+    X, score = problem("number", rows=1000, features=4)
+    model = MLPRegressor(loss, batch_size=20, max_iter=3, early_stopping=True, scoring=scoring)
+    model.set_params(learning_rate_init=0.02, random_state=0, weight_decay=0.01)
+    distributed.fit(model, in_blocks(X), 50 * np.exp(score / 2), replicas=2, rounds_per_epoch=2)
+    assert model.score(X, 50 * np.exp(score / 2)) > 0.85
+    assert (model.best_validation_score_ > 0.8) == (scoring is None)
+
+
+def test_ctrl_c_keeps_the_epochs_and_their_scaler():
+    def rate(epoch):
+        if epoch == 2:
+            raise KeyboardInterrupt
+        return 0.01
+
+    X, y = problem(rows=1000)
+    model = make_pipeline(StandardScaler(), mlp(learning_rate=rate, max_iter=9))
+    with pytest.raises(KeyboardInterrupt):
+        distributed.fit(model, in_blocks(X), y)
+    assert model[-1].n_iter_ == 2 and model.score(X, y) > 0.7
+
+
+def as_dask(frame):
+    return dd.from_pandas(frame, npartitions=3)
+
+
+@pytest.mark.filterwarnings("error:X .* feature names")
+@pytest.mark.parametrize("held", [pd.DataFrame, as_dask, pl.from_pandas])
+@pytest.mark.parametrize(
+    "model",
+    [mlp(warm_start=True), mlp(preprocess=PCA(9)), make_pipeline(StandardScaler(), mlp())],
+)
+def test_frames_keep_their_column_names(model, held):
+    X, y = problem(rows=600)
+    frame = pd.DataFrame(X).add_prefix("c").astype({"c0": "Float32"})
+    model = distributed.fit(clone(model), held(frame), as_dask(pd.Series(y, dtype="Int64")))
+    assert model.feature_names_in_.tolist() == list(frame) and model.classes_.dtype == np.int64
+    found = distributed.predict_proba(model, held(frame)).compute()
+    np.testing.assert_allclose(found, model.predict_proba(frame), atol=1e-6)
+    with pytest.raises(ValueError, match="same order"):
+        distributed.predict(model, held(frame.iloc[:, ::-1]))
+    if getattr(model, "warm_start", False):
+        with pytest.raises(ValueError, match="same order"):
+            distributed.fit(model, held(frame.iloc[:, ::-1]), y)
+        assert distributed.fit(model, held(frame), y).feature_names_in_.tolist() == list(frame)
+
+
+@pytest.mark.parametrize("held", [pd.DataFrame, as_dask])
+def test_a_table_model_predicts_on_dates_and_strings(held):
+    days = pd.date_range("2020-01-01", periods=60, freq="5D")
+    frame = pd.DataFrame({"day": days, "word": ["a", "b", None] * 20, "size": np.arange(60.0)})
+    model = tabular_pipeline("classifier", random_state=0).fit(frame, days.month > 6)
+    np.testing.assert_array_equal(
+        distributed.predict(model, held(frame)).compute(), model.predict(frame)
+    )

@@ -8,6 +8,7 @@ Each function takes no arguments, sets its case up and returns a `timing.Row`, u
 SECTIONS = (
     "main_job",
     "training",
+    "options",
     "kernels",
     "preprocessing",
     "prediction",

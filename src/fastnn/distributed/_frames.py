@@ -23,11 +23,15 @@ def is_frame(X: Any) -> bool:
 
 def as_array(values: Any) -> Any:
     """A Dask array of an array, a frame or a series."""
-    if not hasattr(values, "to_dask_array"):
+    if not hasattr(values, "iloc") and not hasattr(values, "to_dask_array"):
         return da.asarray(np.asarray(values) if is_frame(values) else values)
-    if values.ndim == 1:
-        return values.astype(_numpy_dtype(values.dtype)).to_dask_array()
-    return values.astype(np.result_type(*map(_numpy_dtype, values.dtypes))).to_dask_array()
+    dtypes = values.dtypes if values.ndim == 2 else [values.dtype]
+    values = values.astype(np.result_type(*map(_numpy_dtype, dtypes)))
+    if dask.is_dask_collection(values):
+        return values.to_dask_array()
+    return da.from_array(
+        values.to_numpy(), chunks=(BLOCK_VALUES // len(dtypes) + 1, -1)[: values.ndim]
+    )
 
 
 def _numpy_dtype(dtype: Any) -> np.dtype:

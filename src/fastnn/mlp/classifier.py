@@ -174,6 +174,10 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             return log_expit(logits)
         return log_softmax(logits, axis=1)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy. `y` may be held in any way that `fit` takes."""
+        return super().score(X, check_targets(y, self, numeric=False), sample_weight)
+
     def with_classes(self, classes: Any) -> Self:
         """Return a fitted copy for another set of classes, to be trained on.
 

@@ -11,9 +11,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from sklearn.metrics import check_scoring
 
-from fastnn._arrays import Array
+from fastnn._arrays import Array, check_weights
 from fastnn.mlp._data.inputs import count_rows, take_rows
 from fastnn.mlp._data.targets import ClassTotals, Encoder, check_rows, require_targets
 from fastnn.mlp._solvers import SOLVERS
@@ -90,7 +91,11 @@ class FitCall:
             return None
 
         def score(result: Result, held: Any) -> float:
-            rows = validation or [None if a is None else take_rows(a, held) for a in training]
+            if validation is not None:
+                return scorer(self.model_after(result), *validation)
+            X, y, weights = training
+            weights = check_weights(weights, count_rows(X), np.float64)
+            rows = [None if part is None else take_rows(part, held) for part in (X, y, weights)]
             return scorer(self.model_after(result), *rows)
 
         return score

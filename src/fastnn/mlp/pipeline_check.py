@@ -68,7 +68,6 @@ def _steps_before(model: Any) -> list[Any]:
 def _sample(X: Any) -> Array | None:
     """Some rows as flat float64, or None if they are not numbers."""
     try:
-        X = X.tocsr() if sparse.issparse(X) else X
         step = count_rows(X) * int(np.prod(np.shape(X)[1:])) // SAMPLE_VALUES + 1
         rows = take_rows(X, np.arange(0, count_rows(X), step))
         rows = np.asarray(rows.toarray() if sparse.issparse(rows) else rows, np.float64)

@@ -130,6 +130,8 @@ def count_rows(X: Any) -> int:
 
 def take_rows(X: Any, rows: Array) -> Any:
     """Of an array, a sparse matrix, lazy rows, a frame, a series or a list."""
+    if sparse.issparse(X):
+        return X.tocsr()[rows]
     if hasattr(X, "take") and not isinstance(X, np.ndarray):
         return X.take(rows)
     return X[rows] if hasattr(X, "shape") else [X[row] for row in rows]

@@ -102,6 +102,7 @@ def state_of(attributes: Mapping[str, Any], settings: Settings, random_state: An
     """`fit` keeps only what a model has learnt. `partial_fit` also keeps how it was training."""
     stored, incremental = attributes.get("_training"), settings.incremental
     setting: dict[str, Any] = {"solver": settings.solver, "frozen_layers": settings.frozen_layers}
+    same_solver = stored is None or stored["solver"] == settings.solver
     if stored is None or not incremental:
         steps = stored["steps"] if stored else 0
         state = TrainingState(check_random_state(random_state), steps=steps, **setting)
@@ -115,7 +116,7 @@ def state_of(attributes: Mapping[str, Any], settings: Settings, random_state: An
     return state._replace(
         arrays={name: attributes[name] for name in ARRAYS if name in attributes},
         scaling=scaling_of(attributes),
-        initial_rate=attributes.get("learning_rate_init_") if incremental else None,
+        initial_rate=attributes.get("learning_rate_init_") if incremental and same_solver else None,
         best_loss=math.inf if best_loss is None else best_loss,
         epochs=len(attributes.get("loss_curve_", ())),
         rows_seen=attributes.get("t_", 0),
