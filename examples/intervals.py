@@ -29,7 +29,7 @@ def main(picture: str = "docs/images/intervals.png") -> None:
     ax.fill_between(places, low[order] / 1000, high[order] / 1000, alpha=0.3, label="5% to 95%")
     ax.plot(places, middle[order] / 1000, label="Median")
     ax.plot(places, y_test.iloc[order] / 1000, "k.", markersize=2, label="Price")
-    ax.set(xlabel="Unseen houses, by predicted median", ylabel="Thousand dollars")
+    ax.set(xlabel="Unseen houses, by predicted median", ylabel="Thousand dollars", ylim=(0, 650))
     ax.legend()
     ax.figure.savefig(picture, dpi=80)
 

@@ -19,10 +19,11 @@ class Estimator(BaseEstimator):
     _rules: ClassVar[dict[str, Rule]] = {}
 
     def _check_parameters(self) -> None:
-        defaults = defaults_of(type(self))  # to check them would take as long as a small step
+        kind: type = type(self)
+        defaults = defaults_of(kind)  # to check them would take as long as a small step
         for name, rule in self._rules.items():
             if (value := getattr(self, name)) is not defaults.get(name, rule):
-                rule.check(value, name, type(self).__name__)
+                rule.check(value, name, kind.__name__)
 
     @contextmanager
     def _fitting(self) -> Iterator[None]:

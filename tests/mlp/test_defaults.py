@@ -134,6 +134,7 @@ def test_a_target_of_objects(cells):
     small().partial_fit(X, boxed, classes=boxed.unique())
 
 
+@pytest.mark.filterwarnings("ignore:X has feature names")
 @pytest.mark.parametrize("held", [pd.DataFrame, pl.DataFrame, lambda d: pd.DataFrame(d).to_numpy()])
 @pytest.mark.parametrize(
     "column", [["red", "blue"], [1.0, None], np.array(["2020-01-01", "2021-01-01"], "M8[ms]")]
@@ -144,8 +145,7 @@ def test_a_raw_table_is_pointed_to_tabular_pipeline(column, held):
         return  # polars gives its dates as numbers
     for call in (lambda X: small().fit(X, [0, 1]), small().fit(np.eye(2), [0, 1]).predict):
         with pytest.raises((ValueError, TypeError), match="tabular_pipeline"):
-            with warnings.catch_warnings(action="ignore"):
-                call(table)
+            call(table)
 
 
 @pytest.mark.parametrize("series", [pd.Series, pl.Series, pd.Index])

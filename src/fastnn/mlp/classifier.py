@@ -109,6 +109,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         scoring: Any = None,
         weight_decay: float = 0.0,
         frozen_layers: int = 0,
+        precision: str = "float32",
     ) -> None:
         self._keep_arguments(locals())
 

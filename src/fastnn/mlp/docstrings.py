@@ -89,7 +89,11 @@ PARAMETERS = """hidden_layer_sizes : int or sequence of int, default=(100,)
     weight_decay : float, default=0.0
         Each step shrinks `coefs_` by this times the learning rate, as AdamW does. Not for "lbfgs".
     frozen_layers : int, default=0
-        So many first layers stay as they are, with their BatchNorm, and cost no backward pass."""
+        So many first layers stay as they are, with their BatchNorm, and cost no backward pass.
+    precision : {{"float32", "mixed"}}, default="float32"
+        "mixed" lets training's dense products round their operands to 16 bits, if this CPU is
+        faster for it, as `fastnn.show_config` tells. Sums, weights and prediction keep their
+        types. Not for "lbfgs"."""
 
 ATTRIBUTES = """coefs_, intercepts_ : list of ndarray
         Each layer's weights and biases, from raw X to raw y. Changes to them take effect. They are

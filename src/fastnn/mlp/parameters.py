@@ -57,4 +57,5 @@ RULES = {
     "scoring": NONE | Rule("'loss' or a scorer's name", lambda s: isinstance(s, str)) | CALLABLE,
     "weight_decay": real(0, 1e38),
     "frozen_layers": integer(0),
+    "precision": one_of("float32", "mixed"),
 }

@@ -99,6 +99,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         scoring: Any = None,
         weight_decay: float = 0.0,
         frozen_layers: int = 0,
+        precision: str = "float32",
         quantile: Any = 0.5,
         huber_delta: float = 1.0,
         tweedie_power: float = 1.5,

@@ -24,6 +24,7 @@ class Settings(NamedTuple):
     frozen_layers: int
 
     solver: str
+    precision: str
     alpha: float
     input_l1: float
     weight_decay: float

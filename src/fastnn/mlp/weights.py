@@ -75,6 +75,7 @@ class Weights:
             settings.loss.kernel_parameters(self.units[-1]),
             settings.dropout_rates,
             settings.frozen_layers,
+            mixed=settings.precision == "mixed",
         )
 
     def copies(self, is_last_use: bool = False) -> Arrays:

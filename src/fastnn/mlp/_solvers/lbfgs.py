@@ -29,6 +29,14 @@ class LBFGS(Solver):
     }
 
     @classmethod
+    def check(cls, settings: Settings) -> None:
+        super().check(settings)
+        if settings.precision == "mixed":
+            raise ValueError(
+                "solver='lbfgs' cannot take precision='mixed': it needs a smooth loss."
+            )
+
+    @classmethod
     def count_slots(cls, settings: Settings, sums_blocks: bool) -> int:
         return 2  # the weights and their gradient
 

@@ -102,7 +102,10 @@ class Setup:
         frozen = self.settings.frozen_layers
         if frozen and self.start.arrays:  # not even rounded
             old = self.start.arrays
-            arrays = {name: [*old[name][:frozen], *new[frozen:]] for name, new in arrays.items()}
+            arrays = {
+                name: [*map(np.array, old[name][:frozen]), *new[frozen:]]
+                for name, new in arrays.items()
+            }
         steps, updates = self.solver.trainer.steps if self.solver.takes_batches else (0, 0)
         order = None
         if self.settings.incremental:
