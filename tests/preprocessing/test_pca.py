@@ -190,11 +190,15 @@ def only_iteration(monkeypatch):
 
 @pytest.mark.parametrize("held", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("large", [[1e4], [1e9], [1e9, 3e8, 1e4], np.logspace(1, 8, 8)], ids=str)
+@pytest.mark.parametrize(
+    "large", [[1e4], [1e9], [1e9, 3e8, 1e4], [1e7] * 3, np.logspace(1, 8, 8)], ids=str
+)
 def test_iteration_beside_columns_in_large_units(held, dtype, large, only_iteration):
     rng = np.random.default_rng(0)
     X = rng.poisson(0.3 / np.arange(1, 801), (500, 800)).astype(dtype)
     X[:, -len(large) :] = rng.normal(large, large, (500, len(large)))
+    if len(set(large)) < len(large):  # two of them nearly repeat each other
+        X[:, -1] = X[:, -2] + 1e-4 * X[:, -1]
     pca, exact = PCA(12, whiten=True), PCA(12, svd_solver="full").fit(X)
     assert_whitens(pca, held(X), 12)
     assert_allclose(pca.explained_variance_, exact.explained_variance_, rtol=1e-3)

@@ -22,7 +22,7 @@ from fastnn.preprocessing._lapack import eigenpairs
 from fastnn.preprocessing._spectrum import RESOLVED, Request, Spectrum
 
 ACCURACY = 1e-3  # of each variance, relative
-GAP_SHARE = 0.03
+GAP_SHARE = 0.03  # of the gap below an eigenvalue, that its residual may reach
 MAX_ITER = 300
 MAX_STAGES = 8
 # Shares of the largest eigenvalue:
@@ -57,33 +57,53 @@ def iterate(
         times = _products.sparse_scatter_product(X, moments)
     elif allow_float32 and options.tolerance >= ACCURACY:
         in_float32 = partial(_products.scatter_times, X, moments.mean, dtype=np.float32)
-    squares, axes = np.zeros(0), np.zeros((0, width))
-    missing, rest = request.wanted, moments.squares.sum()
-    workspace = 4 * width * (missing + options.n_oversamples)
-    with one_blas_thread(is_very_sparse or fits_each_thread(workspace)):
+    count, n_oversamples = request.wanted, options.n_oversamples
+
+    def next_pairs(known: Array, missing: int, rest: float) -> Pairs | None:
+        deflated = _deflated(times, known)
+        if is_very_sparse:
+            found = _lanczos(deflated, width, missing, rest, options)
+        else:
+            start = options.random_state.standard_normal((width, missing + n_oversamples))
+            cheaper = None if known.size else in_float32
+            found = _lobpcg(deflated, cheaper, _without(known, start), missing, options)
+        if found is None:
+            return None
+        values, vectors = found[0], _without(known, found[1])  # a solver lets traces back in
+        if values[-1] > RESOLVED * values[0]:
+            return values, vectors
+        return _polished(deflated, vectors[:, values > SET_ASIDE * values[0]])
+
+    with one_blas_thread(is_very_sparse or fits_each_thread(4 * width * (count + n_oversamples))):
+        squares, vectors = _of_dominant_columns(times, moments.squares, count)
         for _ in range(MAX_STAGES):
-            deflated = _deflated(times, axes.T)
-            if is_very_sparse:
-                found = _lanczos(deflated, width, missing, rest, options)
-            else:
-                start = options.random_state.standard_normal(
-                    (width, missing + options.n_oversamples)
-                )
-                found = _lobpcg(deflated, in_float32, _without(axes.T, start), missing, options)
-            if found is None:
-                return None
-            values, vectors = found
-            if values[-1] <= RESOLVED * values[0]:
-                values, vectors = _polished(deflated, vectors[:, values > SET_ASIDE * values[0]])
-            squares, axes = np.append(squares, values), np.vstack([axes, vectors.T])
-            if not len(values) or squares.min() < DEFLATED_RESOLVED * squares[0]:
-                return None
-            order = np.argsort(-squares, kind="stable")
-            spectrum = request.select(squares[order], axes[order], moments.squares)
-            missing, rest, in_float32 = request.wanted - len(spectrum.axes), spectrum.rest, None
-            if not (missing and rest):
+            spectrum = request.select(squares, vectors.T, moments.squares)
+            if len(spectrum.axes) == count or not spectrum.rest:
                 return spectrum
+            found = next_pairs(vectors, count - len(spectrum.axes), spectrum.rest)
+            if found is None or not len(found[0]):
+                return None
+            squares, vectors = np.append(squares, found[0]), np.hstack([vectors, found[1]])
+            order = np.argsort(-squares, kind="stable")
+            squares, vectors = squares[order], np.asfortranarray(vectors[:, order])
+            if squares[-1] < DEFLATED_RESOLVED * squares[0]:
+                return None
     return None
+
+
+def _of_dominant_columns(times: Product, diagonal: Array, most: int) -> Pairs:
+    """Find the axes of a few columns that dwarf all others together, which saves a run."""
+    order = np.argsort(-diagonal)
+    others = np.cumsum(diagonal[order][::-1])[-2::-1]  # the sum of the columns after each
+    gaps = np.flatnonzero(SET_ASIDE * diagonal[order[:most]] > others[:most])
+    if not len(gaps):
+        return np.zeros(0), np.zeros((len(diagonal), 0))
+    columns = order[: gaps[0] + 1]
+    units = np.zeros((len(columns), len(diagonal)))
+    units[np.arange(len(columns)), columns] = 1
+    values, rotation = eigenpairs(np.array([times(unit)[columns] for unit in units]))
+    is_clear = (SET_ASIDE * values > others[gaps[0]]) & (values > SET_ASIDE * values[0])
+    return _polished(times, (rotation[is_clear] @ units).T)
 
 
 def _without(basis: Array, vectors: Array) -> Array:
@@ -96,6 +116,8 @@ def _deflated(times: Product, basis: Array) -> Product:
 
 def _polished(times: Product, vectors: Array) -> Pairs:
     """Take two steps of the power method. Each gains five digits, by the gap below these axes."""
+    if not vectors.size:
+        return np.zeros(0), vectors
     for _ in range(2):
         products = np.column_stack([times(vector) for vector in vectors.T])
         values = np.einsum("ij,ij->j", vectors, products)
@@ -143,7 +165,7 @@ def _tight_tolerance(width: int) -> float:
 
 
 def _is_upper_bound(bound: float, times: Product, start: Array) -> bool:
-    """Whether no eigenvalue is above `bound`, at a third of the cost of finding the largest.
+    """Whether no eigenvalue is above `bound`, at less cost than finding the largest.
 
     Lanczos's vectors are q_j = p_j(A) q_0, for polynomials p_j. While all p_j(bound) are positive,
     the eigenvectors above the bound hold at most 1 / Σ p_j(bound)² of q_0's square. A random q_0

@@ -79,9 +79,14 @@ def require_square_fits(side: int, items: str) -> None:
     require_32_bit_sizes(side, side)
 
 
+def _is_far_from_zero(moments: Moments) -> Array:
+    """Which columns would lose digits, were they centred after a product."""
+    return moments.rows * moments.mean**2 > 16 * moments.squares
+
+
 def keeps_zeros(X: Any, moments: Moments) -> bool:
     """Whether X has many zeros to skip, and means so small that centring can wait."""
-    if (moments.rows * moments.mean**2 > 16 * moments.squares).any():
+    if _is_far_from_zero(moments).any():
         return False
     sample = dense(X[:: X.shape[0] // 16 + 1])
     return bool(np.count_nonzero(sample) < 0.7 * sample.size)
@@ -178,8 +183,10 @@ def sparse_scatter_product(X: Any, moments: Moments) -> Callable[[Array], Array]
     X = without_duplicates(X)
     data = np.ascontiguousarray(X.data, np.float32 if moments.fits_float32 else np.float64)
     indices, indptr = np.ascontiguousarray(X.indices), X.indptr.astype(np.int64)
-    offset = np.where((moments.low > 0) | (moments.high < 0), moments.mean, 0)  # full columns
-    rest = moments.mean - offset
+    is_full = (moments.low > 0) | (moments.high < 0)
+    is_far = is_full & _is_far_from_zero(moments)
+    offset = np.where(is_far, moments.mean, 0) if is_far.any() else None
+    rest = np.where(is_far, 0, moments.mean)
     parts = min(max_threads(), X.nnz // 50_000 + 1)
     edges = list(pairwise(X.shape[0] * part // parts for part in range(parts + 1)))
 

@@ -141,10 +141,11 @@ cdef void add_block(
 ) noexcept nogil:
     cdef const BlockReader* s = &job.source
     cdef real* buffer = <real*>(scratch + scratch_bytes())
+    cdef Py_ssize_t depth = rows.stop - rows.start
     cdef Operand a = block_of(s, rows, buffer)
     if job.columns:
-        a = reordered(s[0], a, rows.stop - rows.start, job.columns, buffer + s.block_rows * s.stride)
-    cdef Operand b = centred(s[0], a, rows.stop - rows.start, buffer)
+        a = reordered(s[0], a, depth, job.columns, buffer + s.block_rows * s.stride)
+    cdef Operand b = centred(s[0], a, depth, buffer)
     cdef Py_ssize_t strip, top, left, turn, width = s.x.columns
     cdef Gemm args
     cdef Destination target
@@ -157,7 +158,7 @@ cdef void add_block(
             continue
         args = gemm_of(
             operand(a.data + top, 1, a.row_step), operand(b.data + left, b.row_step, 1),
-            rows.stop - rows.start, width - left,
+            depth, width - left,
         )
         target.corner, target.stride = sums + top * width + left, width
         args.skip_zeros = job.columns != NULL

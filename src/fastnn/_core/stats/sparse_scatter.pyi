@@ -1,5 +1,5 @@
 from fastnn._arrays import Array
 
 def scatter_times_vector(
-    data: Array, indices: Array, indptr: Array, offset: Array, vector: Array, baseline: float
+    data: Array, indices: Array, indptr: Array, offset: Array | None, vector: Array, baseline: float
 ) -> tuple[Array, float]: ...

@@ -14,15 +14,19 @@ def scatter_times_vector(
     const floating[::1] data not None,
     const Index[::1] indices not None,
     const int64_t[::1] indptr not None,
-    const double[::1] offset not None,
+    const double[::1] offset,
     const double[::1] vector not None,
     double baseline,
 ):
-    """Return Aᵀs and the sum of s = A @ vector - baseline, where A is the entries less `offset`."""
+    """Return Aᵀs and the sum of s = A @ vector - baseline, where A is the entries less `offset`.
+
+    That may be None, which saves two reads from scattered places for each entry.
+    """
     cdef Py_ssize_t row, entry, column, width = vector.shape[0]
     cdef double[::1] total = np.zeros(width)
     cdef double score, scores = 0
-    if indices.shape[0] != data.shape[0] or offset.shape[0] != width:
+    cdef bint centres = offset is not None
+    if indices.shape[0] != data.shape[0] or (centres and offset.shape[0] != width):
         raise ValueError("The arrays differ in length.")
     with nogil:
         for row in range(indptr.shape[0] - 1):
@@ -33,9 +37,9 @@ def scatter_times_vector(
                 column = indices[entry]
                 if not 0 <= column < width:
                     raise ValueError("The sparse matrix has a column that points outside it.")
-                score += (data[entry] - offset[column]) * vector[column]
+                score += (data[entry] - (offset[column] if centres else 0)) * vector[column]
             for entry in range(indptr[row], indptr[row + 1]):
                 column = indices[entry]
-                total[column] += (data[entry] - offset[column]) * score
+                total[column] += (data[entry] - (offset[column] if centres else 0)) * score
             scores += score
     return total.base, scores
