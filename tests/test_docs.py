@@ -1,6 +1,9 @@
 """The manual's code runs, a page at a time, and its links lead somewhere."""
 
+import contextlib
 import re
+import runpy
+import textwrap
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -28,3 +31,25 @@ def test_code_runs(page, blocks, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("page", "links"), pages_with(r"\]\((?!https?:)([^)#]+)"))
 def test_links_exist(page, links):
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+JOBS = re.findall(
+    r"examples/(\w+)\.py\).*?```py\n(.*?)```.*?```text\n(.*?)```",
+    (ROOT / "docs" / "examples.md").read_text(encoding="utf-8"),
+    re.DOTALL,
+)
+
+
+@pytest.mark.parametrize(("name", "lines", "result"), JOBS, ids=[job[0] for job in JOBS])
+def test_an_example_has_the_lines_and_the_result_shown(name, lines, result, tmp_path, capsys):
+    path, number = ROOT / "examples" / f"{name}.py", re.compile(r"\d+(?:\.\d+)?")
+    assert textwrap.indent(lines, "    ") in path.read_text(encoding="utf-8")
+    plt.switch_backend("agg")
+    (tmp_path / "docs" / "images").mkdir(parents=True)
+    with contextlib.chdir(tmp_path):
+        runpy.run_path(path, run_name="__main__")
+    plt.close("all")
+    printed = capsys.readouterr().out
+    assert number.sub("", printed) == number.sub("", result)
+    found, shown = ([*map(float, number.findall(text))] for text in (printed, result))
+    assert found == pytest.approx(shown, rel=0.1)  # each instruction set rounds in its own way

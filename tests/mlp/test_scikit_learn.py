@@ -99,7 +99,7 @@ def expected_failures(model):
     reason = (
         "mini-batch statistics and dropout masks count rows, not weights"
         if model.batch_norm
-        else "compares float32 results at a relative tolerance of 1e-7"
+        else "compares at a relative tolerance of 1e-7, and training is float32"
     )
     kinds = ("dense", "sparse")
     return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in kinds}
