@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.time cimport monotonic_ns
+from cpython.time cimport perf_counter_ns
 from libc.stdint cimport uint64_t
 
 from fastnn._core.arrays.matrix_view cimport matrix_view
@@ -128,7 +128,7 @@ cdef void predict_task(void* context, Team* team) noexcept nogil:
             break
         if outcome == BAD_OUTPUT:
             atomic_add(&job.bad_outputs, 1)
-        if monotonic_ns() > team.deadline:
+        if perf_counter_ns() > team.deadline:
             break
     set_float_mode(mode)
 

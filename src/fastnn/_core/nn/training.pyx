@@ -4,7 +4,7 @@ from collections import namedtuple
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.time cimport monotonic_ns
+from cpython.time cimport perf_counter_ns
 from libc.stdint cimport uint64_t
 from libc.string cimport memset
 
@@ -173,7 +173,7 @@ cdef void train_batch(
         ctx.position, ctx.split_k = at.row, split_k_of(job, ctx.rows.count)
         if not read_inputs(ctx, job.source):
             atomic_add(&job.bad_inputs, 1)
-        if ctx.team.rank == 0 and monotonic_ns() > team.deadline:
+        if ctx.team.rank == 0 and perf_counter_ns() > team.deadline:
             atomic_add(&team.shared.stopping, 1)
         forward(ctx)
         loss_and_gradient(ctx, job.source, 1 / weight, job.clip, losses, rows.count / weight)

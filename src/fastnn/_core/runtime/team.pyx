@@ -5,7 +5,7 @@ from contextvars import ContextVar
 
 from fastnn._core.runtime.cores import usable_cores
 
-from cpython.time cimport monotonic_ns
+from cpython.time cimport perf_counter_ns  # on Windows, monotonic_ns can tick every 15.6 ms
 from cython.parallel cimport parallel
 from libc.math cimport ilogb
 from libc.stdint cimport int64_t, uint64_t
@@ -70,11 +70,11 @@ cdef int team_size(double microseconds) except -1:
 
 
 cdef void join(Task task, void* job, Team team, int rank, int size) noexcept nogil:
-    cdef int64_t start = monotonic_ns()
+    cdef int64_t start = perf_counter_ns()
     team.rank, team.size = rank, min(team.size, size)
     if rank < team.size:
         task(job, &team)
-        atomic_add(&team.shared.busy, monotonic_ns() - start - team.waited)
+        atomic_add(&team.shared.busy, perf_counter_ns() - start - team.waited)
 
 
 cdef TeamShared take_turn(
@@ -114,7 +114,7 @@ cdef Py_ssize_t measured_turn(
         return take_turn(task, job, size, size, pieces.start, deadline).tickets
     cdef int threads = max(1, size // (1 + atomic_add(&callers, 1)))
     cdef Record* record = record_for(task, threads, microseconds * pieces.stop, shape)
-    cdef int64_t start = monotonic_ns()
+    cdef int64_t start = perf_counter_ns()
     if threads > 1:
         deadline = min(deadline, start + max(<int64_t>record.tenure, <int64_t>SHORTEST_TURN))
     cdef TeamShared shared = take_turn(
@@ -123,7 +123,7 @@ cdef Py_ssize_t measured_turn(
     cdef Py_ssize_t reached = pieces.stop if whole else min(shared.tickets, pieces.stop)
     if threads > 1:
         note_turn(
-            record, top_level(threads), monotonic_ns() - start, shared.busy,
+            record, top_level(threads), perf_counter_ns() - start, shared.busy,
             microseconds * (reached - pieces.start),
         )
     atomic_add(&callers, -1)
@@ -139,10 +139,10 @@ cdef void run(
 cdef Py_ssize_t run_pieces(
     Task task, void* job, int size, double microseconds, uint64_t shape, Span pieces
 ) noexcept nogil:
-    cdef int64_t deadline = monotonic_ns() + SIGNAL_POLL
+    cdef int64_t deadline = perf_counter_ns() + SIGNAL_POLL
     while True:
         pieces.start = measured_turn(task, job, size, microseconds, shape, pieces, False, deadline)
-        if pieces.start >= pieces.stop or monotonic_ns() > deadline:
+        if pieces.start >= pieces.stop or perf_counter_ns() > deadline:
             return min(pieces.start, pieces.stop)
 
 
@@ -167,12 +167,12 @@ cdef void barrier(Team* team) noexcept nogil:
         if atomic_read(&team.shared.arrivals) >= team.awaited:
             return
         spin_pause()
-    cdef int64_t start = monotonic_ns(), waited = 0
+    cdef int64_t start = perf_counter_ns(), waited = 0
     while atomic_read(&team.shared.arrivals) < team.awaited:
         if waited > LONGEST_SPIN:
             yield_core()
         spin_pause()
-        waited = monotonic_ns() - start
+        waited = perf_counter_ns() - start
     team.waited += waited
 
 
