@@ -1,7 +1,6 @@
 import importlib
 import os
 import pickle
-import signal
 import sys
 import time
 from unittest import mock
@@ -12,6 +11,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
+import psutil
 import pytest
 from distributed import Client, LocalCluster
 from problems import bits, images, problem
@@ -373,7 +373,7 @@ def test_a_killed_worker_changes_nothing(client):
 
     def rate(epoch):
         if epoch == 2:
-            os.kill(pid, signal.SIGKILL)
+            psutil.Process(pid).kill()
             # Until the scheduler knows, a task could spend 30 s on a call to the dead worker.
             deadline = time.monotonic() + PATIENCE
             while address in client.nthreads() and time.monotonic() < deadline:
