@@ -49,7 +49,10 @@ def floats(*columns):
             for t in ("f4", "Int8", "UInt64", "Float32", "O", "int8[pyarrow]")
         ),
         pd.Series(NUMBERS, dtype="Sparse[float]"),
-        *(pl.Series(NUMBERS).cast(t) for t in (pl.Int16, pl.Int128, pl.Decimal(9, 2), pl.String)),
+        *(
+            pl.Series(NUMBERS).cast(t)
+            for t in (pl.Int16, getattr(pl, "Int128", pl.Int64), pl.Decimal(9, 2), pl.String)
+        ),
         [pd.NA if n is None else Decimal(n) for n in NUMBERS],
         [" " if n is None else f"{n}.0" for n in NUMBERS],
         [n and time(0, 0, n) for n in NUMBERS],

@@ -23,7 +23,10 @@ def session_of(exported: Any) -> Any:
 
 
 def check_agreement(exported: Any, graph: Graph, expected: list[Any]) -> None:
-    results = session_of(exported).run(None, graph.examples)
+    try:
+        results = session_of(exported).run(None, graph.examples)
+    except Exception as error:  # the runtime's errors share no base
+        raise _refusal(graph, f"ONNX Runtime cannot run the graph. {error}") from error
     for output, result, wanted in zip(exported.graph.output, results, expected, strict=False):
         if isinstance(wanted, list):  # the probabilities of each of several targets
             result, wanted = np.hstack(result), np.hstack(wanted)
@@ -31,12 +34,17 @@ def check_agreement(exported: Any, graph: Graph, expected: list[Any]) -> None:
         odd = _odd_rows(result, wanted.reshape(len(wanted), -1))
         odd[list(graph.unchecked)] = False
         if odd.mean() > ODD_ROWS:
-            suspects = ", ".join(dict.fromkeys(graph.borrowed))
-            raise ValueError(
-                f"The model cannot be exported to ONNX: the graph's {output.name!r} differs from "
-                f"the model's on {odd.sum()} of the example's first {len(odd)} rows."
-                + (f" skl2onnx converted these steps: {suspects}." if suspects else "")
+            raise _refusal(
+                graph,
+                f"the graph's {output.name!r} differs from the model's on {odd.sum()} of the "
+                f"example's first {len(odd)} rows.",
             )
+
+
+def _refusal(graph: Graph, cause: str) -> ValueError:
+    suspects = ", ".join(dict.fromkeys(graph.borrowed))
+    hint = f" skl2onnx converted these steps: {suspects}." if suspects else ""
+    return ValueError(f"The model cannot be exported to ONNX: {cause}{hint}")
 
 
 def _odd_rows(result: Array, wanted: Array) -> Array:

@@ -1,5 +1,6 @@
 """The columns of a pandas or polars frame or an array. Imports neither library."""
 
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -143,18 +144,18 @@ class PolarsFrame(Frame):
 
     def __init__(self, X: Any) -> None:
         super().__init__(X)
-        self.labels = X.columns
+        self.labels, self.polars = X.columns, sys.modules["polars"]
 
     def are_numbers(self) -> Array:
         return np.array(
-            [dtype.is_numeric() or dtype.to_python() is bool for dtype in self.X.dtypes]
+            [dtype.is_numeric() or dtype == self.polars.Boolean for dtype in self.X.dtypes]
         )
 
     def numbers(self, positions: Array) -> Array:
         if self.n_rows <= FEW_ROWS:
             places = positions.tolist()
             return np.array([[row[i] for i in places] for row in self.X.rows()], np.float64)
-        return self.take(positions).cast(float).to_numpy()
+        return self.take(positions).cast(self.polars.Float64).to_numpy()
 
     def column(self, i: int) -> Column:
         return _from_polars(self.labels[i], self.X.to_series(i))
@@ -247,5 +248,5 @@ def _from_polars(name: Any, series: Any) -> Column:
         return _from_list(name, series.to_list())
     series = series.cast(str).fill_null("")
     distinct = series.unique()
-    rows = series.replace_strict(distinct, np.arange(len(distinct)), return_dtype=int).to_numpy()
+    rows = series.replace_strict(distinct, np.arange(len(distinct))).to_numpy()
     return Column(name, distinct.to_list(), rows, is_categorical)
