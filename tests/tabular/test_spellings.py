@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from fastnn import tabular_pipeline
 from fastnn.tabular._reader import TableReader
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -143,6 +144,13 @@ def test_bounds_and_common_words_are_categories_beside_the_number():
     assert labels(reader, [1.0, 90.0]) == [None, None]
 
 
+def test_a_model_tells_bounds_from_numbers():
+    ages = RNG.choice([*map(str, range(1, 90)), *["<1", "90+"] * 11], 600)
+    y = np.array([{"<1": 120, "90+": -30}.get(age) or int(age) for age in ages])
+    model = tabular_pipeline("regressor", random_state=0).fit(frame(ages[:400]), y[:400])
+    assert model.score(frame(ages[400:]), y[400:]) > 0.98
+
+
 def test_a_second_unit_is_a_category_beside_the_number():
     reader = fitted([f"{n} kg" for n in range(40)] + [f"{n} lb" for n in range(30)])
     assert numbers(["5 kg", "7 LB"], reader).tolist() == [[5], [7]]
@@ -221,6 +229,7 @@ def test_dates_in_several_spellings_with_gaps():
         (["25/03/2020"], ["03/25/2020"], "another order"),
         (["04.03.2020"], ["03/25/2020"], "order of day and month"),
         (["red", "green"], ["2020-03-25"], "green"),
+        ([f"3/25/2020 8:{'9' * 40}"], ["2020-03-25"], "8:999"),
         ([43915], ["2020-03-25"], "43915"),
         (TIMES, NEW_YORK, "no time zone"),
         (TIMES.astype(str), NEW_YORK.astype(str), "no time zone"),

@@ -226,10 +226,13 @@ def _from_pandas(name: Any, series: Any) -> Column:
         values = series.to_numpy("M8[us]", na_value=np.datetime64("NaT"))
         return _from_array(name, values, series.dt.tz)
     try:
-        rows, distinct = series.array.factorize(use_na_sentinel=False)
+        rows, distinct = series.array.factorize()
     except (TypeError, NotImplementedError):  # lists and the like
         return _from_list(name, series.tolist())
-    return Column(name, np.asarray(distinct.astype(object)).tolist(), rows, _is_categorical(dtype))
+    values = np.asarray(distinct.astype(object)).tolist()
+    if (gaps := rows < 0).any():
+        rows, values = np.where(gaps, len(values), rows), [*values, None]
+    return Column(name, values, rows, _is_categorical(dtype))
 
 
 def _is_categorical(dtype: Any) -> bool:

@@ -65,7 +65,7 @@ def parse_dates(column: Column, known: dict[str, Any] | None = None) -> Parsed:
         zones = [m.tzinfo for m in moments if m and m.tzinfo]
 
     seen = np.unique(offsets[~np.isnan(seconds)])
-    spelling = known or _zone_of(seen, zones) | learnt
+    spelling = _zone_of(seen, zones) | learnt if known is None else known
     if zone := zone_of(spelling):
         offsets = utc_offsets(seconds, zone)
     parts = date_parts(seconds, seconds + np.nan_to_num(offsets))
@@ -252,7 +252,7 @@ def _ordered_day(text: str, separator: str, order: str) -> date | None:
 def _plain_day(text: str) -> date | None:
     from dateutil.parser import parse
 
-    with suppress(ValueError, OverflowError):
+    with suppress(ValueError, ArithmeticError):
         day = parse(text, default=datetime(4, 1, 1)).date()
         return day if day.year > 4 else None
     return None
@@ -267,7 +267,7 @@ def clock_of(text: str) -> time | None:
         return datetime.strptime(text, "%I:%M:%S %p").time()
     from dateutil.parser import parse
 
-    with suppress(ValueError, OverflowError):
+    with suppress(ValueError, ArithmeticError):
         moment = parse(text, default=_EPOCH, tzinfos=_named_offset)
         if moment.date() == _EPOCH.date():
             zone = moment.tzinfo and timezone(moment.utcoffset())

@@ -43,7 +43,7 @@ def decide(column: Column) -> tuple[str, Parsed | None]:
 def parse_as(kind: str, column: Column, spelling: dict[str, Any]) -> Parsed:
     """Read a column as its training values were read."""
     noun = kind.split()[0]
-    return _trust(column, _parse(_PARSERS[noun], column, {"kind": kind} | spelling), noun)
+    return _trust(column, _parse(_PARSERS[noun], column, spelling), noun)
 
 
 def words_of(column: Column, parsed: Parsed) -> dict[int, str]:

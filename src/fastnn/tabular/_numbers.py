@@ -75,7 +75,7 @@ def parse_numbers(column: Column, known: dict[str, Any] | None = None) -> Parsed
 
     unread = units.pop(_UNREAD, [])
     units = {unit: places for unit, places in units.items() if places}
-    allowed = known.get("units", [""]) if known else _units_of(units)
+    allowed = _units_of(units) if known is None else known.get("units", [""])
     notes = {i: column.cells[i] for i in bounds}
     for unit, places in units.items():
         if not accepts(allowed, unit):
@@ -251,9 +251,9 @@ def _decimal_mark(
     if any(numeral.strip("0") for numeral in bare):
         if mark == "," or any(numeral.endswith("0") for numeral in open_):
             return {"mark": _OTHER_MARK[mark]}, ""
-        return {}, "" if known else doubt
+        return {}, doubt if known is None else ""
     # All have the mark, so the readings differ by a factor alone, until another spelling comes.
-    return {"mark": ".", "open": mark}, doubt if known and mark == "," else ""
+    return {"mark": ".", "open": mark}, doubt if known is not None and mark == "," else ""
 
 
 def _contradiction(numbers: Array, mark: str) -> str:
