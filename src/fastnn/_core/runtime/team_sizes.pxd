@@ -14,9 +14,8 @@ cdef enum:
     FIRST_TRIAL = 16  # turns as long as the first one, before any other size is tried
     PATIENCE = 150  # time between a size's trials, over the time that one loses
     # In nanoseconds:
-    WARM_UP = 1_000_000  # forgiven in a size's first turn: threads wake, and data changes caches
-    TRIAL_CREDIT = 100_000
-    FIRST_CREDIT = 2_000_000
+    WARM_UP = 1_000_000  # forgiven in a size's first turn, when data changes caches
+    TRIAL_CREDIT = 200_000
     MOST_CREDIT = 10_000_000
     SHORTEST_TURN = 500_000
     SHORTEST_TENURE = 2_000_000  # before a size may be interrupted for another's trial
@@ -35,6 +34,7 @@ cdef struct Candidate:
 cdef struct Record:  # of one kind and shape of job
     uint64_t key
     int level
+    bint waking  # the next turn wakes threads, which can take a time slice, so it is not judged
     double clock  # the time that these jobs have taken
     double tenure  # of the present size
     double lost  # in that tenure
@@ -51,7 +51,7 @@ cdef inline int top_level(int threads) noexcept nogil:
 cdef inline Record new_record(uint64_t key, int threads) noexcept nogil:
     cdef Record record
     memset(&record, 0, sizeof(Record))
-    record.key, record.level = key, top_level(threads)
+    record.key, record.level, record.waking = key, top_level(threads), True
     return record
 
 
@@ -61,6 +61,7 @@ cdef inline int size_of(const Record* record, int threads) noexcept nogil:
 
 cdef inline void change_size(Record* record, int level, double pause) noexcept nogil:
     record.sizes[record.level].due = record.clock + pause
+    record.waking = level > record.level
     record.level, record.tenure, record.lost = level, 0, 0
     record.sizes[level].credit = max(record.sizes[level].credit, <double>TRIAL_CREDIT)
 
@@ -69,7 +70,7 @@ cdef inline void give_way(Record* record, int rival) noexcept nogil:
     cdef Candidate* own = record.sizes + record.level
     cdef double pause = PATIENCE * max(record.lost, <double>TRIAL_CREDIT)
     if rival < record.level:  # a large team may have been unlucky, so its pauses start short
-        pause = min(pause, max(4 * own.pause, <double>SHORTEST_PAUSE))
+        pause = min(pause, max(4 * own.pause, 8 * record.lost, <double>SHORTEST_PAUSE))
     own.pause = pause
     change_size(record, rival, pause)
 
@@ -96,19 +97,22 @@ cdef inline void note_turn(
     cdef const Candidate* other
     cdef int level, rival = 0
     work = work or busy
-    if record.clock == 0:
-        own.credit = FIRST_CREDIT
-        for level in range(top):
-            record.sizes[level].due = FIRST_TRIAL * elapsed
-    own.time, own.work = kept * own.time + elapsed, kept * own.work + work
     for level in range(top + 1):
         other = record.sizes + level
         if level != record.level and work * other.time < rival_time * other.work:
             rival, rival_time = level, work * other.time / other.work
+    record.lost += elapsed - rival_time
+    if record.waking:
+        record.waking = False
+        return
+    if record.clock == 0:
+        own.credit = MOST_CREDIT
+        for level in range(top):
+            record.sizes[level].due = FIRST_TRIAL * min(elapsed, busy)
     if record.tenure == 0:
         own.credit += min(max(elapsed - rival_time, 0), WARM_UP + elapsed / 8)
     record.clock, record.tenure = record.clock + elapsed, record.tenure + elapsed
-    record.lost += elapsed - rival_time
+    own.time, own.work = kept * own.time + elapsed, kept * own.work + work
     own.credit += rival_time - elapsed
     if own.credit > MOST_CREDIT:
         own.credit, own.pause = MOST_CREDIT, 0
