@@ -9,6 +9,8 @@ SECTIONS = (
     "main_job",
     "training",
     "options",
+    "threads",
+    "text",
     "kernels",
     "preprocessing",
     "prediction",

@@ -28,13 +28,19 @@ def best_rate(work: Callable[[int], int]) -> float:
 
 
 @cache
+def compiled(name: str) -> ctypes.CDLL:
+    """A C file of this folder."""
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    source, library = Path(__file__).with_name(name), RESULTS.resolve() / f"{name}.so"
+    flags = ["-O3", "-march=native", "-shared", "-fPIC", "-Isrc/fastnn/_core/runtime"]
+    subprocess.run(["cc", *flags, source, "-o", library], check=True)
+    return ctypes.CDLL(library)
+
+
+@cache
 def flops_per_second() -> float:
     """The dense limit: float32 fused multiply-adds in the CPU's widest vectors."""
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    source, library = Path(__file__).with_name("fma_limit.c"), RESULTS.resolve() / "fma_limit.so"
-    flags = ["-O3", "-march=native", "-shared", "-fPIC", "-Isrc/fastnn/_core"]
-    subprocess.run(["cc", *flags, source, "-o", library], check=True)
-    multiply_add = ctypes.CDLL(library).multiply_add
+    multiply_add = compiled("fma_limit.c").multiply_add
     multiply_add.argtypes, multiply_add.restype = [ctypes.c_int64], ctypes.c_int64
     return best_rate(lambda rank: multiply_add(20_000_000))
 

@@ -5,7 +5,7 @@
 # The shape alone fixes the number of parts, a power of two, and they are always added as this
 # tree. A team divides into subteams that each sum one subtree, so its size changes no bit.
 
-from fastnn._core.arrays.matrix_view cimport MatrixView, add_block, row_of, take_matrix
+from fastnn._core.arrays.matrix_view cimport MatrixView, add_block, take_matrix
 from fastnn._core.gemm.gemm cimport Gemm, OutputTile, columns_of, gemm
 from fastnn._core.gemm.microkernels cimport PANEL_VECTORS, SparseRows
 from fastnn._core.nn.network cimport Net
@@ -30,12 +30,13 @@ cdef struct SplitK:
     Py_ssize_t depth  # features or rows
 
 
-cdef struct Partials:  # room for a product's parts. A subteam leaves its sum in its first one's.
+cdef struct Partials:  # room for a product's parts. A subtree's sum is left in its first one's.
     MatrixView parts[MOST_PARTS]
 
 
 cdef struct Subteam:
     int count  # of subteams
+    int step  # parts in a subtree. A lone subteam leaves two, which saves a pass over the sums.
     Span parts  # that fall to this one
     Team team  # its members, for dividing a matrix among them. They have no barrier of their own.
 
@@ -83,6 +84,7 @@ cdef inline Subteam subteam_of(const Team* team, int parts) noexcept nogil:
     """As many subteams as divide the threads evenly."""
     cdef Subteam subteam
     subteam.count, subteam.team = min(parts, team.size & -team.size), solo_team()
+    subteam.step = parts // max(subteam.count, 2)
     subteam.team.size = team.size // subteam.count
     subteam.team.rank = team.rank % subteam.team.size
     subteam.parts = share(parts, team.rank // subteam.team.size, subteam.count)
@@ -104,14 +106,15 @@ cdef inline void gemm_parts(
     const Block* block, void* scratch,
 ) noexcept nogil:
     """One thread's block of its subteam's sum. `gemm_total` follows, after a barrier."""
-    cdef const MatrixView* stack = partials.parts + subteam.parts.start
+    cdef const MatrixView* stack
     cdef Py_ssize_t part, top, done
     cdef SparseRows lists
     cdef Span depth
     cdef Gemm args
     for part in range(subteam.parts.start, subteam.parts.stop):
         args, depth = whole[0], depth_of(split, span(part, part + 1))
-        done = part - subteam.parts.start
+        done = part % subteam.step
+        stack = partials.parts + part - done
         top = count_bits(done)  # the stack holds a subtree's sum for each of these bits
         args.c, args.c_stride = stack[top].data, stack[top].stride
         if part:
@@ -130,9 +133,7 @@ cdef inline void gemm_parts(
 
 
 cdef inline vec subtree(const float** rows, int count, Py_ssize_t j) noexcept nogil:
-    """Of one row, two, or else the first four."""
-    if count == 1:
-        return load(rows[0] + j)
+    """Of two rows, or else of the first four."""
     cdef vec total = load(rows[0] + j) + load(rows[1] + j)
     return total if count == 2 else total + (load(rows[2] + j) + load(rows[3] + j))
 
@@ -142,15 +143,16 @@ cdef inline void add_subtrees(
     Py_ssize_t stride,
 ) noexcept nogil:
     cdef const float* sums[MOST_PARTS]
-    cdef Py_ssize_t row, j
+    cdef Py_ssize_t row, j, at, their_stride = partials.parts[0].stride
     cdef vec total
     cdef int i
+    for i in range(<int>MOST_PARTS):
+        sums[i] = partials.parts[i * step if i < count else 0].data + columns.start
     for row in range(rows.start, rows.stop):
-        for i in range(<int>MOST_PARTS):
-            sums[i] = row_of(partials.parts[i * step if i < count else 0], row) + columns.start
         for j in range(ceil_div(columns.stop - columns.start, LANES)):
-            total = subtree(sums, count, j * LANES)
-            store(out + j * LANES, total + subtree(sums + 4, 4, j * LANES) if count > 4 else total)
+            at = row * their_stride + j * LANES
+            total = subtree(sums, count, at)
+            store(out + j * LANES, total + subtree(sums + 4, 4, at) if count > 4 else total)
         out += stride
 
 
@@ -158,7 +160,7 @@ cdef inline void gemm_total(
     const Gemm* args, SplitK split, const Team* team, const Partials* partials, const Block* block
 ) noexcept nogil:
     """Add up the subteams' sums, and deliver a block of the result as `gemm` would."""
-    cdef int count = subteam_of(team, split.parts).count, step = split.parts // count
+    cdef int step = subteam_of(team, split.parts).step, count = split.parts // step
     cdef float tile[TILE_HEIGHT][PANEL_VECTORS][LANES]
     cdef float* out = &tile[0][0][0]
     cdef Py_ssize_t panel, band, top

@@ -71,6 +71,8 @@ cdef inline void give_way(Record* record, int rival) noexcept nogil:
     cdef double pause = PATIENCE * max(record.lost, <double>TRIAL_CREDIT)
     if rival < record.level:  # a large team may have been unlucky, so its pauses start short
         pause = min(pause, max(4 * own.pause, 8 * record.lost, <double>SHORTEST_PAUSE))
+    else:  # a small team's speed is steady, and the large one is always held against it
+        pause *= 4
     own.pause = pause
     change_size(record, rival, pause)
 
