@@ -159,3 +159,13 @@ def test_the_product(orders, density):
         a = np.asarray(inputs(rows, depth, density), order=orders[0])
         b = np.asarray(inputs(depth, columns, 1), order=orders[1])
         assert_allclose(matmul(a, b), a @ b, **CLOSE)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("density", [0, 0.5, 1])
+def test_a_lone_row_of_a_large_network_keeps_its_bits(dtype, density):
+    arrays, _ = model((201, 259, 131, 3))
+    network = Network(*arrays.values(), [], "relu", "squared_error", dtype=dtype)
+    X = inputs(9, 201, density)
+    rows = [predict(network, Dataset(row[None]), "logits")[0] for row in X]
+    assert_array_equal(rows, predict(network, Dataset(X), "logits"))

@@ -11,18 +11,19 @@ It blocks the operands for the cache, and picks a microkernel for each block:
 cimport numpy as cnp
 from libc.stdint cimport uint64_t
 
+from fastnn._core.gemm.gemv cimport Gemv, gemv
 from fastnn._core.gemm.microkernels cimport (
-    BLOCK_ROWS, DEPTH, NARROW_TILE_ROWS, TILE_ROWS, WIDEST_PANEL, Operand, PanelPass, SparseRows,
-    advanced, compressed_tile, corner_of, dense_tile, itemsize, load_b,
+    BLOCK_ROWS, DEPTH, NARROW_TILE_ROWS, PANEL_VECTORS, TILE_ROWS, WIDEST_PANEL, Operand, PanelPass,
+    SparseRows, advanced, compressed_tile, corner_of, dense_tile, itemsize,
 )
 from fastnn._core.gemm.mixed cimport KEPT_PASSES, MIXED_DEPTH, Rounded, mixed_rows, round_a, round_b
+from fastnn._core.gemm.packing cimport pack, pack_transposed
 from fastnn._core.gemm.sparsity cimport (
     DENSE, MIXED, PAIRED, SINGLE, Microkernel, Nonzeros, fastest_kernel, find_nonzeros,
 )
 from fastnn._core.runtime.buffers cimport aligned_empty
 from fastnn._core.runtime.simd cimport (
-    FLOAT64, LANES, REGISTERS, ceil_div, load_upto, real, round_up, splat, store, store_upto,
-    transpose, vec,
+    FLOAT64, LANES, REGISTERS, ceil_div, load_upto, real, round_up, splat, store, store_upto, vec,
 )
 from fastnn._core.runtime.team cimport Span, Team, next_ticket, run, share, span, team_size
 
@@ -30,6 +31,7 @@ cnp.import_array()
 
 cdef enum:
     MASK_BLOCKS = 64  # depth blocks whose masks are kept from one panel to the next
+    LEAST_GEMV = 16384  # elements of b
     FEW_ROWS = 5  # so few do not repay a copy of b
     # Rows of b so far apart take more pages than the first TLB holds. Many rows then repay a copy.
     FAR_ROWS = 768
@@ -46,34 +48,6 @@ cdef struct Scratch:
 
 cdef Py_ssize_t scratch_bytes(bint mixed=False) noexcept nogil:
     return round_up(sizeof(Scratch) - (0 if mixed else sizeof(Rounded)), 64)
-
-
-cdef void pack(
-    const real* b, bint is_float32, Py_ssize_t stride, Py_ssize_t depth, Py_ssize_t width, real* out
-) noexcept nogil:
-    cdef Py_ssize_t k, j, vectors = ceil_div(width, LANES)
-    for k in range(depth):
-        for j in range(vectors):
-            store(out, load_b(b, k * stride + j * LANES, width - j * LANES, is_float32))
-            out += LANES
-
-
-cdef void pack_transposed(
-    const real* b, bint is_float32, Py_ssize_t stride, Py_ssize_t depth, Py_ssize_t width, real* out
-) noexcept nogil:
-    cdef vec square[LANES]
-    cdef Py_ssize_t i, j, k, band, vectors = ceil_div(width, LANES)
-    for j in range(vectors):
-        for band in range(ceil_div(depth, LANES)):
-            k = band * LANES
-            for i in range(<int>LANES):
-                square[i] = (
-                    load_b(b, (j * LANES + i) * stride + k, depth - k, is_float32)
-                    if j * LANES + i < width else splat(0)
-                )
-            transpose(square)
-            for i in range(<int>LANES):
-                store(out + ((k + i) * vectors + j) * LANES, square[i])
 
 
 cdef inline void compressed_rows(
@@ -181,7 +155,7 @@ cdef void dense_rows(const PanelPass* p, Span rows, int vectors) noexcept nogil:
     unmasked_rows(p, span(row, rows.stop), vectors)
 
 
-cdef inline void point_at_b(
+cdef void point_at_b(
     const Gemm* args, Py_ssize_t k, Span columns, bint copy, PanelPass* p, Scratch* scratch
 ) noexcept nogil:
     cdef Operand b = args.b
@@ -201,6 +175,13 @@ cdef inline void point_at_b(
             p.last_lanes = (width - 1) % LANES + 1
         return
     p.b, p.b_stride, p.b_is_float32 = scratch.packed, round_up(width, LANES), False
+
+
+cdef inline void copy_bias(const Gemm* args, Span columns, real* out) noexcept nogil:
+    cdef Py_ssize_t j = columns.start
+    while j < columns.stop:
+        store(out, load_upto(args.bias + j, columns.stop - j) if args.bias else splat(0))
+        out, j = out + LANES, j + LANES
 
 
 cdef void gemm_panel(
@@ -225,7 +206,7 @@ cdef void gemm_panel(
     cdef Py_ssize_t passes = (
         1 if args.lists else ceil_div(args.depth, MIXED_DEPTH if mixed else DEPTH)
     )
-    cdef Py_ssize_t block_depth = DEPTH, index, j, k, slot, row, step
+    cdef Py_ssize_t block_depth = DEPTH, index, k, slot, row, step
     cdef Microkernel kernel
     cdef SparseRows lists
     cdef PanelPass p
@@ -233,12 +214,7 @@ cdef void gemm_panel(
 
     if args.lists or mixed or args.a.column_step != 1:  # no need to start on a whole vector
         block_depth = ceil_div(args.depth, passes)
-    for j in range(vectors):
-        store(
-            scratch.start + j * LANES,
-            load_upto(args.bias + columns.start + j * LANES, width - j * LANES)
-            if args.bias else splat(0),
-        )
+    copy_bias(args, columns, scratch.start)
     p.a, p.source, p.source_stride = args.a, scratch.start, 0
     p.target, p.target_stride = scratch.sums, vectors * LANES
     if args.lists:
@@ -296,9 +272,31 @@ cdef void gemm_panel(
         p.source, p.source_stride = p.target, p.target_stride
 
 
+cdef bint took_gemv(const Gemm* args, Py_ssize_t row, Span columns) noexcept nogil:
+    """Compute one row, if `gemv` can and would be faster."""
+    cdef Py_ssize_t width = columns.stop - columns.start
+    if not (args.c and args.skip_zeros) or args.lists or args.mixed:
+        return False
+    if args.a.column_step != 1 or args.b.column_step != 1:
+        return False
+    if width <= PANEL_VECTORS * LANES or args.depth * width < LEAST_GEMV:
+        return False
+    cdef Gemv one = Gemv(
+        args.a.data + row * args.a.row_step,
+        advanced(args.b.data, columns.start * itemsize(args.b_is_float32)), args.b.row_step,
+        args.depth, width, args.c + row * args.c_stride + columns.start,
+    )
+    copy_bias(args, columns, one.c)
+    if FLOAT64 and args.b_is_float32:
+        gemv(one, True)
+    else:
+        gemv(one, False)
+    return True
+
+
 cdef void gemm(const Gemm* args, Span rows, Span panels, void* scratch) noexcept nogil:
     cdef Py_ssize_t count = rows.stop - rows.start, panel, top = rows.start, height
-    if count <= 0:
+    if count <= 0 or count == 1 and took_gemv(args, top, columns_of(panels, args.columns)):
         return
     height = round_up(ceil_div(count, ceil_div(count, BLOCK_ROWS)), 48)
     while top < rows.stop:

@@ -152,10 +152,21 @@ cdef void batch_norm(const Layer* layer, const Buffers64* buffers, Py_ssize_t ro
             z[j] = (z[j] - layer.running_mean[j]) * buffers.gain[j] + layer.offset[j]
 
 
-cdef void forward(
+cdef bint are_finite(
+    MatrixView inputs, MatrixView sums, Py_ssize_t rows, Py_ssize_t features
+) noexcept nogil:
+    """A value that is not finite spoils all sums of its row, so other rows need no second read."""
+    cdef Py_ssize_t i
+    for i in range(rows):
+        if not (all_finite(row_of(sums, i), 1) or all_finite(row_of(inputs, i), features)):
+            return False
+    return True
+
+
+cdef bint forward(
     const Net* net, MatrixView inputs, Py_ssize_t rows, const Workspace64* work
 ) noexcept nogil:
-    """Inputs without data stand for the lists."""
+    """Inputs without data stand for the lists. False if a dense input is not finite."""
     cdef SparseRows lists = work.lists
     cdef const Buffers64* buffers
     cdef Block block
@@ -166,6 +177,8 @@ cdef void forward(
         args = layer_gemm(net.layers + i, inputs, False, buffers.outputs)
         args.lists, args.bias = NULL if inputs.data else &lists, net.layers[i].bias
         gemm(&args, block.rows, span(0, count_panels(args.columns)), work.scratch)
+        if i == 0 and inputs.data and not are_finite(inputs, buffers.outputs, rows, args.depth):
+            return False
         if buffers.gain:
             batch_norm(net.layers + i, buffers, rows)
         if i < net.hidden:
@@ -173,6 +186,7 @@ cdef void forward(
                 net.activation, dropout_of(0), 0, 0, buffers.outputs, buffers.slopes, &block
             )
         inputs = buffers.outputs
+    return True
 
 
 cdef void backward(const Net* net, Py_ssize_t rows, const Workspace64* work) noexcept nogil:
@@ -200,16 +214,14 @@ cdef Outcome predict_block64(
     const Net* net, const DatasetView* source, Rows rows, const Workspace64* work, Destination out
 ) noexcept nogil:
     cdef const Buffers64* last = work.layers + net.depth - 1
-    cdef Py_ssize_t i, unit, units = net.layers[net.depth - 1].units
+    cdef Py_ssize_t unit, units = net.layers[net.depth - 1].units
     cdef MatrixView inputs = matrix_view(NULL, 0)
     if not source.starts:
         inputs = read_dense(source, rows, work.inputs)
     elif not read_lists(source, rows, work):
         return BAD_INPUT
-    forward(net, inputs, rows.count, work)
-    for i in range(rows.count if inputs.data else 0):  # last: the product hides the wait for memory
-        if not all_finite(row_of(inputs, i), source.features):
-            return BAD_INPUT
+    if not forward(net, inputs, rows.count, work):
+        return BAD_INPUT
     cdef Outcome outcome = write_outputs(
         net.loss, last.outputs, last.deltas, rows.count, units, out
     )
