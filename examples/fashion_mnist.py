@@ -44,17 +44,17 @@ def _read(kind: str, header: int) -> np.ndarray:
 
 def make_model() -> Pipeline:
     return make_pipeline(
-        PCA(128, whiten=True),
+        PCA(192, whiten=True, eps=0.3),
         MLPClassifier(
-            (256, 128),
+            (512, 256),
             batch_norm=True,
             dropout=0.2,
             solver="sgd",
             learning_rate="cosine",
-            learning_rate_init=0.1,
-            alpha=0.0128,  # divided by the batch size, as in scikit-learn: an L2 of 1e-4
-            batch_size=128,
-            max_iter=20,
+            learning_rate_init=0.2,
+            alpha=0.0512,  # divided by the batch size, as in scikit-learn: an L2 of 2e-4
+            batch_size=256,
+            max_iter=10,
             random_state=0,
         ),
     )

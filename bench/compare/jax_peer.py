@@ -1,6 +1,7 @@
 """Training and prediction in JAX. A whole epoch is one compiled scan."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import jax
@@ -50,58 +51,87 @@ def initial_state(recipe: Recipe) -> Tree:
     return {name: (w, *[jnp.zeros_like(w)] * slots) for name, w in parameters.items()}, running
 
 
-def trainer(recipe: Recipe, X: np.ndarray, y: np.ndarray) -> Callable[[], float]:
-    """A call that trains one epoch, without its last short batch, and returns the mean loss."""
-    activation = getattr(jax.nn, recipe.activation)
-    last = len(recipe.shapes) - 1
+def forward(recipe: Recipe, p: Tree, running: Tree, x: jax.Array, keys: jax.Array | None) -> Tree:
+    """The logits and the new running statistics. Without dropout's keys, as in prediction."""
+    running, last = list(running), len(recipe.shapes) - 1
+    for layer in range(last):
+        x, bias = x @ p[f"w{layer}"], p[f"b{layer}"]
+        if not recipe.batch_norm:
+            x = x + bias
+        elif keys is None:
+            mean, variance = running[layer]
+            x = (x - mean) * (p[f"gamma{layer}"] * jax.lax.rsqrt(variance + 1e-5)) + bias
+        else:
+            x, running[layer] = batch_norm(x, p[f"gamma{layer}"], bias, running[layer])
+        x = getattr(jax.nn, recipe.activation)(x)
+        if recipe.dropout and keys is not None:
+            x = dropout(x, recipe.dropout, keys[layer])
+    return x @ p[f"w{last}"] + p[f"b{last}"], running
+
+
+def parameters_of(state: Tree) -> Tree:
+    return {name: slots[0] for name, slots in state.items()}
+
+
+def fitter(recipe: Recipe) -> Callable[[Any, Any, Iterable[float]], tuple[Tree, float]]:
+    """A call that trains from the first weights, for one epoch at each given rate.
+
+    It leaves out each epoch's last short batch, and returns the model and its last mean loss.
+    """
 
     def loss(p: Tree, running: Tree, x: jax.Array, labels: jax.Array, keys: jax.Array) -> Tree:
-        running = list(running)
-        for layer in range(last):
-            x, bias = x @ p[f"w{layer}"], p[f"b{layer}"]
-            if recipe.batch_norm:
-                x, running[layer] = batch_norm(x, p[f"gamma{layer}"], bias, running[layer])
-            else:
-                x = x + bias
-            x = activation(x)
-            if recipe.dropout:
-                x = dropout(x, recipe.dropout, keys[layer])
-        log_proba = jax.nn.log_softmax(x @ p[f"w{last}"] + p[f"b{last}"])
-        return -jnp.sum(log_proba * jax.nn.one_hot(labels, recipe.widths[-1])) / len(x), running
+        logits, running = forward(recipe, p, running, x, keys)
+        hits = jax.nn.one_hot(labels, recipe.widths[-1])
+        return -jnp.sum(jax.nn.log_softmax(logits) * hits) / len(x), running
 
-    def update(name: str, state: Tree, g: jax.Array, step: jax.Array) -> Tree:
+    def update(name: str, state: Tree, g: jax.Array, step: jax.Array, rate: float) -> Tree:
         w = state[0]
         if name.startswith("w"):
             g = g + recipe.l2 * w
         if recipe.solver == "adam":
-            return adam(w, g, *state[1:], step, recipe.rate)
-        return nesterov(w, g, state[1], recipe.rate)
+            return adam(w, g, *state[1:], step, rate)
+        return nesterov(w, g, state[1], rate)
 
     @jax.jit
-    def epoch(start: Tree, X: jax.Array, y: jax.Array, batches: jax.Array, key: jax.Array) -> Tree:
+    def epoch(
+        start: Tree, X: jax.Array, y: jax.Array, batches: jax.Array, done: int, rate: float
+    ) -> Tree:
         def train_step(carry: Tree, inputs: Tree) -> Tree:
             (state, running), (rows, step, keys) = carry, inputs
-            parameters = {name: slots[0] for name, slots in state.items()}
             (value, running), grads = jax.value_and_grad(loss, has_aux=True)(
-                parameters, running, X[rows], y[rows], keys
+                parameters_of(state), running, X[rows], y[rows], keys
             )
-            state = {name: update(name, state[name], grads[name], step) for name in state}
+            state = {name: update(name, state[name], grads[name], step, rate) for name in state}
             return (state, running), value
 
-        steps = jnp.arange(1.0, len(batches) + 1)
-        keys = jax.random.split(key, (len(batches), last))
+        steps = done * len(batches) + jnp.arange(1.0, len(batches) + 1)
+        key = jax.random.key(done)  # "rbg" keys are slower on a CPU
+        keys = jax.random.split(key, (len(batches), len(recipe.shapes) - 1))
         end, losses = jax.lax.scan(train_step, start, (batches, steps, keys))
         return end, losses.mean()
 
-    inputs = initial_state(recipe), jnp.asarray(X), jnp.asarray(y)
-    rng, first_key = np.random.default_rng(0), jax.random.key(0)  # "rbg" keys are slower on a CPU
-    used = len(X) - len(X) % recipe.batch_size
+    start, rng = initial_state(recipe), np.random.default_rng(0)
 
-    def train() -> float:
-        batches = rng.permutation(len(X))[:used].reshape(-1, recipe.batch_size)
-        return float(jax.block_until_ready(epoch(*inputs, batches, first_key))[1])
+    def fit(X: Any, y: Any, rates: Iterable[float]) -> tuple[Tree, float]:
+        model, X, y = start, jnp.asarray(X), jnp.asarray(y)
+        used = len(X) - len(X) % recipe.batch_size
+        for done, rate in enumerate(rates):
+            batches = rng.permutation(len(X))[:used].reshape(-1, recipe.batch_size)
+            model, mean_loss = epoch(model, X, y, batches, done, rate)
+        return jax.block_until_ready(model), float(mean_loss)
 
-    return train
+    return fit
+
+
+def trainer(recipe: Recipe, X: np.ndarray, y: np.ndarray) -> Callable[[], float]:
+    """A call that trains one epoch, on arrays that JAX already holds, and returns its loss."""
+    fit, inputs = fitter(recipe), (jnp.asarray(X), jnp.asarray(y))
+    return lambda: fit(*inputs, [recipe.rate])[1]
+
+
+@partial(jax.jit, static_argnums=0)
+def logits(recipe: Recipe, model: Tree, x: jax.Array) -> jax.Array:
+    return forward(recipe, parameters_of(model[0]), model[1], x, None)[0]
 
 
 def predictor(coefs: list[np.ndarray], intercepts: list[np.ndarray]) -> Callable:

@@ -41,31 +41,35 @@ def with_jax(model: neural_network.MLPClassifier, X: np.ndarray) -> Call:
     return lambda: predict_proba(x).block_until_ready()
 
 
-def predict_proba(widths: tuple[int, ...], rows: int) -> Row:
+def predict_proba(widths: tuple[int, ...], rows: int, dtype: type = np.float32) -> Row:
     recipe = Recipe(widths, batch_size=128, solver="adam", rate=1e-3)
     X, y = inputs(recipe, 60_000)
     ours = fastnn.MLPClassifier(max_iter=3, **recipe.fastnn_parameters()).fit(X, y)
     theirs = neural_network.MLPClassifier(max_iter=1, **recipe.sklearn_parameters())
     theirs.fit(X[:1000], y[:1000])
-    theirs.coefs_, theirs.intercepts_ = ours.coefs_, ours.intercepts_
-    X = X[:rows]
-    peers = {
-        "scikit-learn": partial(theirs.predict_proba, X),
-        "PyTorch": with_torch(theirs, X),
-        "JAX": with_jax(theirs, X),
-        "ONNX Runtime": with_onnx_runtime(theirs, X),
-    }
+    theirs.coefs_ = [w.astype(dtype) for w in ours.coefs_]
+    theirs.intercepts_ = [b.astype(dtype) for b in ours.intercepts_]
+    X = X[:rows].astype(dtype, copy=False)
+    peers = {"scikit-learn": partial(theirs.predict_proba, X)}
+    if dtype == np.float32:
+        peers |= {
+            "PyTorch": with_torch(theirs, X),
+            "JAX": with_jax(theirs, X),
+            "ONNX Runtime": with_onnx_runtime(theirs, X),
+        }
+    tolerance = 1e-4 if dtype == np.float32 else 1e-13
     return race(
         partial(ours.predict_proba, X),
         peers,
-        lambda result: assert_allclose(result, theirs.predict_proba(X), atol=1e-4),
+        lambda result: assert_allclose(result, theirs.predict_proba(X), rtol=0, atol=tolerance),
         finals=6,
     )
 
 
 TABLES = {
-    f"Prediction, {'-'.join(map(str, widths))}": {
-        case: partial(predict_proba, widths, rows) for case, rows in ROWS.items()
+    f"{title}, {'-'.join(map(str, widths))}": {
+        case: partial(predict_proba, widths, rows, dtype) for case, rows in ROWS.items()
     }
+    for title, dtype in {"Prediction": np.float32, "Float64 prediction": np.float64}.items()
     for widths in NETWORKS
 }

@@ -6,9 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 from statistics import geometric_mean
 
-from bench.compare.timing import Row
+from bench.compare.timing import MIXED, OURS, Row
 
 RESULTS = Path("build/compare")
+SPEED_UPS = {OURS: "Speed-up", MIXED: "Mixed speed-up"}  # the column of each
 
 Table = dict[str, Row]  # by case
 
@@ -27,8 +28,8 @@ def save(section: str, tables: dict[str, Table]) -> None:
     (RESULTS / f"{section}.json").write_text(json.dumps(tables, default=asdict, indent=1))
 
 
-def ratios(table: Table) -> list[float]:
-    return [row.ratio for row in table.values() if row.ratio]
+def ratios(table: Table, name: str = OURS) -> list[float]:
+    return [ratio for row in table.values() if (ratio := row.speed_up(name))]
 
 
 def duration(seconds: float) -> str:
@@ -40,15 +41,21 @@ def duration(seconds: float) -> str:
 def cells(row: Row) -> dict[str, str]:
     """A row's text by column."""
     text = {name: duration(seconds) for name, seconds in row.seconds.items()}
-    if row.ratio:
-        text["Speed-up"] = f"**{row.ratio:.2f}x**"
+    for name, column in SPEED_UPS.items():
+        if ratio := row.speed_up(name):
+            text[column] = f"**{ratio:.2f}x**"
     return text | row.notes | ({"Failure": row.failure} if row.failure else {})
 
 
 def markdown(title: str, table: Table) -> str:
     rows = [{"Case": case} | cells(row) for case, row in table.items()]
-    if len(speed_ups := ratios(table)) > 1:
-        rows.append({"Case": "Geometric mean", "Speed-up": f"**{geometric_mean(speed_ups):.2f}x**"})
+    means = {
+        column: f"**{geometric_mean(speed_ups):.2f}x**"
+        for name, column in SPEED_UPS.items()
+        if len(speed_ups := ratios(table, name)) > 1
+    }
+    if means:
+        rows.append({"Case": "Geometric mean"} | means)
     contenders = [name for row in table.values() for name in row.seconds]
     columns = list(dict.fromkeys(["Case", *contenders, *(name for row in rows for name in row)]))
 

@@ -9,6 +9,7 @@ from typing import Any
 from fastnn._core.runtime import team
 
 OURS = "fastnn"
+MIXED = "fastnn, mixed"  # a second contender of ours, with precision="mixed"
 THREADS = team.max_threads()  # every contender gets as many; OMP_NUM_THREADS changes it
 ROUNDS = 3
 NEAR_FASTEST = 1.3  # a peer within this factor of the fastest goes on to the final rounds
@@ -30,8 +31,15 @@ class Row:
     @property
     def ratio(self) -> float | None:
         """The fastest peer's time over ours."""
-        peers = [seconds for name, seconds in self.seconds.items() if name != OURS]
-        return min(peers) / self.seconds[OURS] if peers else None
+        return self.speed_up(OURS)
+
+    def speed_up(self, name: str) -> float | None:
+        peers = peers_of(self.seconds)
+        return min(peers.values()) / self.seconds[name] if peers and name in self.seconds else None
+
+
+def peers_of(seconds: Mapping[str, float]) -> dict[str, float]:
+    return {name: value for name, value in seconds.items() if name not in (OURS, MIXED)}
 
 
 def race(
@@ -59,10 +67,9 @@ def alternate(calls: Mapping[str, Call], finals: int = 0) -> dict[str, float]:
             seconds[name].append(turn(calls[name]))
         return {name: median(times) for name, times in seconds.items()}
 
-    medians = play(list(calls), ROUNDS)
-    peers = {name: value for name, value in medians.items() if name != OURS}
-    fastest = [name for name, value in peers.items() if value < NEAR_FASTEST * min(peers.values())]
-    return play([OURS, *fastest], finals)
+    peers = peers_of(play(list(calls), ROUNDS))
+    slow = [name for name, value in peers.items() if value >= NEAR_FASTEST * min(peers.values())]
+    return play([name for name in calls if name not in slow], finals)
 
 
 def turn(call: Call) -> float:

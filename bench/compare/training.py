@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from sklearn import neural_network
+from sklearn import clone, neural_network
 
 import fastnn
 from bench.benchmarks import data
 from bench.compare import jax_peer, limits, torch_peer
 from bench.compare.recipe import Recipe
-from bench.compare.timing import OURS, Row, alternate, race
+from bench.compare.timing import MIXED, OURS, Row, alternate, race
 from examples.fashion_mnist import load_fashion_mnist
 from fastnn.augment import Compose, Flip, Shift
 
@@ -25,7 +25,12 @@ CASES = {  # the recipe, and its rows
     "E": (Recipe((54, 100, 7), 200), 60_000),
     "F": (Recipe((784, 1024, 1024, 10), 256, **BN), 15_360),
 }
-NO_ZEROS = Recipe((512, 1024, 1024, 10), 256, activation="tanh")
+DENSE = [  # on centred inputs, which have no zeros to skip
+    (Recipe((768, 100, 20), 200), 60_000),
+    (Recipe((384, 256, 20), 200), 60_000),
+    (Recipe((784, 300, 100, 10), 100), 60_000),
+    (Recipe((512, 1024, 1024, 10), 256, activation="tanh"), 15_360),
+]
 SOLVERS = {"SGD": {"solver": "sgd", "rate": 0.01}, "Adam": {"solver": "adam", "rate": 0.001}}
 
 
@@ -37,8 +42,9 @@ def inputs(recipe: Recipe, rows: int) -> tuple[np.ndarray, np.ndarray]:
     return X[:rows], y[:rows]
 
 
-def epoch(recipe: Recipe, rows: int) -> Row:
+def epoch(recipe: Recipe, rows: int, dense: bool = False) -> Row:
     X, y = inputs(recipe, rows)
+    X = X - X.mean(axis=0) if dense else X
     ours = fastnn.MLPClassifier(max_iter=1, **recipe.fastnn_parameters())
     theirs = neural_network.MLPClassifier(max_iter=1, **recipe.sklearn_parameters())
     peers = {
@@ -47,11 +53,16 @@ def epoch(recipe: Recipe, rows: int) -> Row:
         "torch.compile": partial(torch_peer.trainer(recipe, compiled=True), X, y, [recipe.rate]),
         "JAX": jax_peer.trainer(recipe, X, y),
     }
+    mixed = clone(ours).set_params(precision="mixed")
+    if dense:
+        peers = {MIXED: partial(mixed.fit, X, y)} | peers
 
     def check(model: fastnn.MLPClassifier) -> None:
         # JAX trains the same network from other random draws, and reports no L2 term.
         penalty = recipe.l2 / 2 * sum(np.sum(w**2) for w in model.coefs_)
         np.testing.assert_allclose(model.loss_ - penalty, peers["JAX"](), rtol=0.1)
+        if dense:
+            np.testing.assert_allclose(peers[MIXED]().loss_, model.loss_, rtol=0.01)
 
     row = race(partial(ours.fit, X, y), peers, check, finals=6)
     limit = limits.flops_per_second()
@@ -89,11 +100,14 @@ TABLES = {
         for letter, (recipe, rows) in CASES.items()
     }
     for name, solver in SOLVERS.items()
+}
+TABLES |= {
+    f"Dense training with {name}": {
+        str(recipe): partial(epoch, replace(recipe, **solver), rows, dense=True)
+        for recipe, rows in DENSE
+    }
+    for name, solver in SOLVERS.items()
 } | {
-    "Training with no zeros to skip": {
-        f"{NO_ZEROS}, {name}": partial(epoch, replace(NO_ZEROS, **solver), 15_360)
-        for name, solver in SOLVERS.items()
-    },
     "Case B with Shift and Flip": {
         dtype: partial(augmented_epoch, dtype) for dtype in ("uint8", "float32")
     },
