@@ -119,3 +119,24 @@ def test_show_config_says_which_applies(monkeypatch, capsys, speedup, applies):
     monkeypatch.setattr(precision, "mixed_speedup", lambda: speedup)
     fastnn.show_config()
     assert f"mixed precision: {applies} (" in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("solver", ["adam", "sgd", "sparse_adam", "natural"])
+def test_the_estimators_parameter(solver):
+    X, y = problem(1000, (100, 5))
+    exact, mixed = (
+        fastnn.MLPClassifier(solver=solver, precision=name, max_iter=5, random_state=0).fit(X, y)
+        for name in ("float32", "mixed")
+    )
+    assert mixed.loss_curve_ != exact.loss_curve_
+    assert_allclose(mixed.loss_curve_, exact.loss_curve_, rtol=0.01)
+    assert mixed.coefs_[0].dtype == mixed.predict_proba(X).dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    "options", [{"precision": "half"}, {"precision": "mixed", "solver": "lbfgs"}]
+)
+def test_a_precision_that_cannot_apply_is_refused(options):
+    with pytest.raises(ValueError, match="precision"):
+        fastnn.MLPRegressor(**options).fit(*problem(10, (3, 2)))

@@ -1,10 +1,11 @@
-"""Scenarios for the core's other precisions, at sizes that the estimators' rarely reach."""
+"""Scenarios for mixed precision and float64, at sizes that the other scenarios rarely reach."""
 
 from itertools import pairwise
 
 import numpy as np
 import reference
 
+from fastnn import MLPClassifier
 from fastnn._core.gemm import gemm, gemm64
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.network import Network
@@ -22,6 +23,25 @@ def products(case):
     case.invalid(gemm.matmul, a, case.pick(b[1:], b.astype(float), b[0]), mixed=True)
     a, b = a.astype(float), b.astype(float)
     assert_close(case.valid(gemm64.matmul, a, b), a @ b, 1e-14 * depth)
+
+
+def mixed_fits(case):
+    X = case.floats(case.random.randint(64, 400), case.random.randint(40, 600))
+    y = case.rng.permutation(len(X)) % case.pick(2, 60)
+    model = MLPClassifier(
+        [case.random.randint(40, 200) for _ in range(case.pick(1, 2))],
+        case.pick(*reference.ACTIVATIONS),
+        solver=case.pick("adam", "sgd", "sparse_adam"),
+        batch_norm=case.chance(),
+        batch_size=case.pick("auto", len(X), 77),
+        learning_rate_init=1e-4,
+        max_iter=1,
+        random_state=0,
+    )
+    exact = model.fit(X, y).loss_
+    case.valid(model.set_params(precision="mixed").fit, case.held(X), y)
+    assert_close(model.loss_, exact, 0.01 * exact)
+    case.invalid(model.partial_fit, case.bad_table(X), y)
 
 
 def float64_predictions(case):
