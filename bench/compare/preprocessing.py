@@ -36,7 +36,7 @@ def true_variances(case: str) -> np.ndarray:
 
 
 def faiss_whitening(X: np.ndarray, components: int | None, all_rows: bool = False) -> np.ndarray:
-    pca = faiss.PCAMatrix(X.shape[1], components or min(X.shape), eigen_power=-0.5)
+    pca = faiss.PCAMatrix(X.shape[1], components or min(X.shape), -0.5)  # the power that whitens
     if all_rows:
         pca.max_points_per_d = len(X)
     pca.train(X)
