@@ -20,6 +20,7 @@ from fastnn.preprocessing._spectrum import Request, Spectrum
 LARGEST_DIRECT_SIDE = 1200  # beyond it, iterating for a few axes takes less time and memory
 FLOAT32_WORK = 4e6  # multiplications; fewer cost next to nothing in float64
 FLOAT32_SHARE = 1e-5  # an axis that keeps less of its columns' variance is projected in float64
+UNCENTRED_SHARE = 1e-2  # axes that keep so much of their columns' raw squares need no centred copy
 
 
 class Decomposition(Transformer):
@@ -49,11 +50,14 @@ class Decomposition(Transformer):
         self.explained_variance_ = np.zeros(spectrum.wanted)
         self.explained_variance_[: len(spectrum.axes)] = spectrum.squares / max(moments.rows - 1, 1)
         self._fits_float32 = moments.fits_float32
-        share = _spectrum.least_share(spectrum, moments)
+        share = _spectrum.least_share(spectrum, moments.squares)
         self._needs_float64 = share < FLOAT32_SHARE or not has_float32_range(moments)
-        self._keeps_zeros = (
-            rows is not None and share > 16 * FLOAT32_SHARE and _products.keeps_zeros(rows, moments)
-        )
+        self._keeps_zeros = False
+        if not self._needs_float64 and share > 16 * FLOAT32_SHARE:
+            raw_squares = moments.squares + moments.rows * moments.mean**2
+            self._keeps_zeros = _spectrum.least_share(spectrum, raw_squares) > UNCENTRED_SHARE or (
+                rows is not None and _products.keeps_zeros(rows, moments)
+            )
 
     def _axes(self) -> tuple[Array, Array, Array]:
         """Return the mean, the components and their variances, checked against each other."""

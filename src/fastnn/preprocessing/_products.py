@@ -163,7 +163,11 @@ def left_product(X: Any, mean: Array, weights: Array) -> Array:
 
 
 def _column_slices(X: Any) -> list[slice]:
-    return block_slices(X.shape[1], X.shape[0], least=min(X.shape[0], 1024))
+    """These blocks are few and slow, so each thread gets the same number."""
+    count = len(block_slices(X.shape[1], X.shape[0], least=min(X.shape[0], 1024)))
+    if count > 1:
+        count += -count % min(count, max_threads())
+    return [slice(*ends) for ends in pairwise(X.shape[1] * i // count for i in range(count + 1))]
 
 
 def scatter_times(X: Any, mean: Array, vectors: Array, dtype: DTypeLike = np.float64) -> Array:

@@ -76,10 +76,10 @@ def uncorrelated_squares(axes: Array, per_column: Array) -> Array:
     return weighted_squares(np.ascontiguousarray(axes), np.ascontiguousarray(per_column))
 
 
-def least_share(spectrum: Spectrum, moments: Moments) -> float:
-    """Return the least part of its columns' variance that an axis keeps. The rest cancels."""
+def least_share(spectrum: Spectrum, per_column: Array) -> float:
+    """Return the least part of its columns' squares that an axis keeps. The rest cancels."""
     return float(
-        (spectrum.squares / uncorrelated_squares(spectrum.axes, moments.squares)).min(initial=1)
+        (spectrum.squares / uncorrelated_squares(spectrum.axes, per_column)).min(initial=1)
     )
 
 
