@@ -159,6 +159,14 @@ def test_trials_end_where_they_stop_helping():
     assert np.isfinite(errors[0]) and np.isinf(errors[-1])
 
 
+def test_without_refit_the_trials_are_the_networks():
+    network = MLPRegressor(learning_rate="cosine", max_iter=2)
+    model = EnsembleRegressor(network, [{"alpha": 1e4}, {}], n_networks=2, random_state=0)
+    for refit, rows in (("auto", 3000), (False, 2400)):
+        model.set_params(refit=refit).fit(X[["x"]], X.x)
+        assert [each.t_ for each in model.estimators_] == [2 * rows] * 2
+
+
 def test_one_progress_bar(capsys):
     tabular_pipeline("classifier", 0, progress=True, **SMALL).fit(X[:50], X.x[:50] > 0)
     shown = capsys.readouterr().err

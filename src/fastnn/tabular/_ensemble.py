@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastnn._arrays import Array, LazyRows, check_weights, result_dtype
 from fastnn._core.runtime.team import max_threads
 from fastnn._estimator import Estimator, check_parameters
-from fastnn._rules import BOOLEAN, RANDOM_STATE, Rule, integer, sequence_of
+from fastnn._rules import BOOLEAN, RANDOM_STATE, Rule, integer, one_of, sequence_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
 from fastnn.mlp._data.targets import class_weights, renumber
 from fastnn.mlp._training.progress import progress_bar
@@ -27,7 +27,7 @@ from fastnn.tabular._trainer import Rows, each, network_for, train
 FOLDS = 5
 ENOUGH_HELD_OUT = 600  # rows; further folds are tried until there are so many
 MOST_HELD_OUT = 10_000
-NEARLY_ALL = 0.9  # of the rows; a trial that saw so many need not be repeated
+ROWS_WITHOUT_REFIT = 100_000  # a trial then sees at least nine tenths of them
 
 Split = tuple[Rows, Rows]  # to train on, and held out
 
@@ -42,12 +42,14 @@ class Ensemble(MetaEstimatorMixin, Estimator):
         *,
         n_networks: int = 4,
         ordered: bool = False,
+        refit: bool | str = "auto",
         random_state: Any = None,
     ) -> None:
         self.estimator = estimator
         self.candidates = candidates
         self.n_networks = n_networks
         self.ordered = ordered
+        self.refit = refit
         self.random_state = random_state
 
     def _learn_targets(self, y: Any, sample_weight: Any) -> tuple[Array, Any]:
@@ -120,7 +122,9 @@ class Ensemble(MetaEstimatorMixin, Estimator):
             candidates = list(self.candidates) or [{}]
             trials = list(splits) if len(candidates) > 1 else []
             seeds = rng.randint(2**31, size=len(candidates) + self.n_networks).tolist()
-            total = len(trials) * len(candidates) + self.n_networks
+            refits = len(y) < ROWS_WITHOUT_REFIT if self.refit == "auto" else self.refit
+            refits = refits or not trials
+            total = len(trials) * len(candidates) + self.n_networks * bool(refits)
             one_at_a_time = threading.Lock()
             with progress_bar(estimator, total, "network") as advance:
 
@@ -131,10 +135,11 @@ class Ensemble(MetaEstimatorMixin, Estimator):
                     return network
 
                 ready = self._choose(estimator, len(candidates), trials, trained, seeds)
-                if trials and len(trials[0][0].y) < NEARLY_ALL * len(y):
-                    ready = {}
-                jobs = [(ready.pop(i, None), (i, seeds.pop(), data)) for i in self.choices_]
-                self.estimators_ = each(lambda job: job[0] or trained(*job[1]), jobs, data)
+                if refits:
+                    jobs = [(i, seeds.pop(), data) for i in self.choices_]
+                    self.estimators_ = each(lambda job: trained(*job), jobs, data)
+                else:
+                    self.estimators_ = [ready[i] for i in self.choices_]
         return self
 
     def _rows(self, X: Any, *, reset: bool) -> Any:
@@ -237,6 +242,7 @@ def _rules_for(network: type) -> dict[str, Rule]:
         "candidates": _CANDIDATES,
         "n_networks": integer(1),
         "ordered": BOOLEAN,
+        "refit": BOOLEAN | one_of("auto"),
         "random_state": RANDOM_STATE,
     }
 
@@ -246,7 +252,7 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
 
     Each candidate is trained on four fifths of the rows, and on further folds while fewer than
     600 rows have been held out. Candidates are then picked one at a time, repeats allowed, to
-    give their average the least loss. Each pick is trained on all rows.
+    give their average the least loss. Each pick is trained anew on all rows.
 
     Parameters
     ----------
@@ -262,6 +268,9 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
     ordered : bool, default=False
         Whether the candidates go from simple to flexible. The trials then end at the first that
         is worse than the best and adds nothing to the average.
+    refit : bool or "auto", default="auto"
+        Whether each pick is trained anew, rather than being its trial's network. "auto" does so
+        below 100,000 rows.
     random_state : int, RandomState or None, default=None
         Seeds the folds and the networks.
 

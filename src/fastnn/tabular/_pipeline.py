@@ -28,9 +28,9 @@ CLASSIFIERS: tuple[dict[str, Any], ...] = (
 REGRESSORS: tuple[dict[str, Any], ...] = (
     {"input_l1": 2e-3, "max_iter": 20},
     {"input_l1": 5e-4, "max_iter": 30},
-    {"input_l1": 1e-4, "max_iter": 80, "hidden_layer_sizes": (64, 64, 64), "activation": "silu"},
+    {"input_l1": 1e-4, "max_iter": 64, "hidden_layer_sizes": (64, 64, 64), "activation": "silu"},
     {"input_l1": 2e-5, "max_iter": 60, "hidden_layer_sizes": (64, 192)},
-    {"input_l1": 5e-6, "max_iter": 100, "hidden_layer_sizes": (96, 256)},
+    {"input_l1": 5e-6, "max_iter": 90, "hidden_layer_sizes": (64, 256)},
 )
 
 
@@ -192,7 +192,7 @@ def tabular_pipeline(task: str, random_state: Any = None, **network: Any) -> Pip
     else:
         # Dropout before a ReLU shifts the mean prediction, so only the last layer has it.
         regressor = MLPRegressor(learning_rate_init=0.003, dropout=(0, 0.1), **shared)
-        ensemble = EnsembleRegressor(regressor, list(map(dict, REGRESSORS)), n_networks=6)
+        ensemble = EnsembleRegressor(regressor, list(map(dict, REGRESSORS)), n_networks=5)
     network = {f"estimator__{name}": value for name, value in network.items()}
     ensemble.set_params(ordered=True, random_state=random_state, **network)
     encoder = TableEncoder(

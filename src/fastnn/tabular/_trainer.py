@@ -39,7 +39,7 @@ def network_for(estimator: Any, candidate: dict[str, Any], n_rows: int, seed: in
         if "max_iter" in candidate:
             # Past the largest batch, the steps in all grow with the square root of the rows.
             rows = math.sqrt(STEPS * network.batch_size * min(n_rows, MANY_ROWS))
-            network.max_iter = math.ceil(network.max_iter * rows / n_rows)
+            network.max_iter = max(round(network.max_iter * rows / n_rows), 1)
     return network
 
 
