@@ -1,5 +1,6 @@
 """How much each column of a table tells about the target, by analysis of variance."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ MOST_CLASSES = 8  # the commonest, which stand for the target
 TAIL = 0.005  # of a numeric target at each end, which is clipped
 BINS = 8
 FALSE_DISCOVERIES = 0.05
+NOISE_DEVIATIONS = 4
 MOST_PAIR_WORK = 2 * 10**11  # multiplications
 PAIR_BLOCK = 512  # columns
 
@@ -65,27 +67,26 @@ def relevant_columns(numbers: Array, groups: list[Array], targets: Array) -> Arr
     better than noise, since many weak columns can add up to a strong signal.
     """
     z = standardized(numbers, *moments(numbers)).clip(-4, 4)
-    chances = np.array([_chance(each, targets) for each in (*map(_bins, numbers.T), *groups)])
+    tests = [variances(each, targets) for each in chain(map(_bins, numbers.T), groups)]
+    between, within, n_groups = np.transpose(tests)
+    k = max(targets.shape[1] - 1, 1)  # the classes' indicators add up to 1
+    ratios, freedom = between / within, k * (n_groups - 1)
+    chances = stats.f.sf(ratios, freedom, k * (len(targets) - n_groups))  # NaN for a constant
     kept = stats.false_discovery_control(np.nan_to_num(chances, nan=1)) < FALSE_DISCOVERIES
     kept[: z.shape[1]] |= _in_a_product(z, targets)
-    scores = stats.norm.isf(chances[~kept & ~np.isnan(chances)].clip(1e-9, 1 - 1e-3))
-    is_noise = scores.sum() < 3 * np.sqrt(len(scores))
+    # Noise gives each F ratio a mean of about 1 and a variance of 2 / freedom.
+    rest = ~kept & ~np.isnan(chances)
+    scores = (ratios[rest] - 1) * np.sqrt(freedom[rest] / 2)
+    is_noise = scores.sum() <= NOISE_DEVIATIONS * np.sqrt(len(scores))
     return kept if kept.any() and is_noise else np.ones_like(kept)
 
 
 def _bins(column: Array) -> Array:
-    """Each value's quantile bin. NaN, which sorts last, has its own."""
+    """Each value's quantile bin: for a value that fills several, the middle one. NaN comes last."""
     ordered = np.sort(column)
     n_known = ordered.searchsorted(np.nan)
     edges = np.append(ordered[np.arange(1, BINS) * n_known // BINS], np.inf)
-    return edges.searchsorted(column) + edges.searchsorted(column, "right")
-
-
-def _chance(groups: Array, targets: Array) -> float:
-    """The p-value of the F test, or NaN for a constant column."""
-    between, within, n_groups = variances(groups, targets)
-    k = max(targets.shape[1] - 1, 1)  # the classes' indicators add up to 1
-    return float(stats.f.sf(between / within, k * (n_groups - 1), k * (len(groups) - n_groups)))
+    return (edges.searchsorted(column) + edges.searchsorted(column, "right") + 1) // 2
 
 
 def _in_a_product(z: Array, targets: Array) -> Array:
