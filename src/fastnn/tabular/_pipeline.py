@@ -12,7 +12,8 @@ from fastnn.mlp import MLPClassifier, MLPRegressor
 from fastnn.tabular._columns import target_columns
 from fastnn.tabular._display import ShowsColumns
 from fastnn.tabular._encoder import TableEncoder
-from fastnn.tabular._ensemble import Ensemble, EnsembleClassifier, EnsembleRegressor
+from fastnn.tabular._ensemble import EnsembleClassifier, EnsembleRegressor
+from fastnn.tabular._ensemble_base import Ensemble
 from fastnn.tabular._kinds import has_missing
 from fastnn.tabular._piecewise import PiecewiseLinearEncoder
 from fastnn.tabular._scaled_target import ScaledTargetRegressor
