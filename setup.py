@@ -3,6 +3,7 @@
 import copy
 import io
 import os
+import platform
 import subprocess
 import sys
 import sysconfig
@@ -16,13 +17,26 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
 
+
+def target_platform() -> str:
+    """A universal2 Python builds for this Mac alone, since AVX and libomp suit one of its CPUs."""
+    name = sysconfig.get_platform()
+    if name.endswith("universal2"):
+        match os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}").split():
+            case ["-arch", cpu]:  # the variable gives the wheel its name
+                name = os.environ["_PYTHON_HOST_PLATFORM"] = name.replace("universal2", cpu)
+    return name
+
+
+PLATFORM = target_platform()
 CORE = Path("src/fastnn/_core")
 RUNTIME = CORE / "runtime"
-WINDOWS = sys.platform == "win32"
+WINDOWS = PLATFORM.startswith("win")
 AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mpopcnt", "-mtune=znver2"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+OPTIMIZE = "-O" + os.environ.get("FASTNN_OPT_LEVEL", "3")
 # Contraction is off so that the source alone decides what is fused, and so the bits.
-FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
+FLAGS = [OPTIMIZE, "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
 FLAGS += ["-Wno-unused-function"]  # Clang would list every kernel that a module does not call
 SANITIZE = bool(os.environ.get("FASTNN_SANITIZE"))  # see `make sanitize`
 if SANITIZE:
@@ -33,9 +47,9 @@ MACROS = [
     ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
 ]
 OPENMP_COMPILE, OPENMP_LINK = {
-    "darwin": (["-Xpreprocessor", "-fopenmp"], ["-lomp"]),
-    "win32": (["/clang:-fopenmp"], ["libomp.lib"]),
-}.get(sys.platform, (["-fopenmp"], ["-fopenmp"]))
+    "macosx": (["-Xpreprocessor", "-fopenmp"], ["-lomp"]),
+    "win": (["/clang:-fopenmp"], ["libomp.lib"]),
+}.get(PLATFORM.split("-")[0], (["-fopenmp"], ["-fopenmp"]))
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": SANITIZE,
@@ -48,7 +62,7 @@ DIRECTIVES = {
 def variants() -> dict[str, list[str]]:
     """Compiler flags by variant. FASTNN_BUILD_ONLY names one, for a quicker rebuild."""
     flags: dict[str, list[str]] = {"baseline": []}
-    if sysconfig.get_platform().endswith(("x86_64", "amd64")):
+    if PLATFORM.endswith(("x86_64", "amd64")):
         flags |= {"avx2": AVX2, "avx512": AVX512}
     only = os.environ.get("FASTNN_BUILD_ONLY")
     return {only: flags[only]} if only else flags
@@ -141,7 +155,8 @@ class BuildVariants(build_ext):
             probe.write_text("#include <omp.h>\nint main(void) { return !omp_get_max_threads(); }")
             try:
                 objects = self.compiler.compile([str(probe)], folder, extra_postargs=OPENMP_COMPILE)
-                self.compiler.link_executable(objects, "probe", folder, extra_postargs=OPENMP_LINK)
+                # As a module is linked: the command for an executable leaves out LDFLAGS.
+                self.compiler.link_shared_object(objects, "out", folder, extra_postargs=OPENMP_LINK)
             except (CompileError, LinkError):
                 self.warn("this compiler has no OpenMP, so fastnn will run on one thread")
                 return False
