@@ -453,3 +453,11 @@ def test_a_table_model_predicts_on_dates_and_strings(held):
     np.testing.assert_array_equal(
         distributed.predict(model, held(frame)).compute(), model.predict(frame)
     )
+
+
+def test_scikit_learns_callbacks_are_called():
+    monitor = pytest.importorskip("sklearn.callback").ScoringMonitor(scoring="accuracy")
+    X, y = problem(rows=500)
+    model = fit(mlp(max_iter=2).set_callbacks(monitor), X, y)
+    scores = [row["accuracy"] for row in monitor.get_logs().data]
+    assert len(scores) == 3 and model.score(X, y) in scores

@@ -58,7 +58,7 @@ def freezing() -> Row:
     rng = np.random.default_rng(0)
     X, y = rng.random((20_000, 784), np.float32), rng.integers(10, size=20_000)
     plain, other = (
-        MLPClassifier((256, 128), frozen_layers=frozen, max_iter=EPOCHS, random_state=0)
+        MLPClassifier((256, 128), frozen_layers=frozen, max_iter=EPOCHS, warm_start=True)
         for frozen in (0, 1)
     )
     return relative(partial(plain.fit, X, y), partial(other.fit, X, y), 0.75)

@@ -11,9 +11,11 @@ import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import bits, images, problem, small
 from scipy import optimize, sparse
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.impute import SimpleImputer
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from fastnn import PCA, MinMaxScaler, MLPClassifier, MLPRegressor, StandardScaler
@@ -75,6 +77,10 @@ GAPS = np.where(X > 2, np.nan, X)
         (X, [MinMaxScaler()]),
         (X, [PCA(5)]),
         (X, [PCA()]),
+        (
+            X + 8 * np.eye(20)[0],
+            [ColumnTransformer([("first", StandardScaler(), [0])], remainder="passthrough")],
+        ),
         (GAPS, [SimpleImputer()]),
         (pd.DataFrame(50 * X), [make_pipeline(StandardScaler()), "passthrough"]),
     ],
@@ -100,10 +106,26 @@ def test_an_x_val_that_needs_nothing_more_is_taken(step):
     assert model[-1].best_validation_score_ == model.score(rows[200:], y[200:])
 
 
+def test_an_untransformed_validation_set_is_refused_in_other_wrappers():
+    search = make_pipeline(
+        StandardScaler(), GridSearchCV(small(), {"alpha": [0]}, error_score="raise")
+    )
+    with pytest.raises(ValueError, match="transform_input"):
+        search.fit(9 * X, y, gridsearchcv__X_val=9 * X[:50], gridsearchcv__y_val=y[:50])
+    prices = 100 + 10 * X[:, 0]
+    wrapper = TransformedTargetRegressor(small("number"), func=np.log, inverse_func=np.exp)
+    with pytest.raises(ValueError, match="not y_val"):
+        wrapper.fit(X, prices, X_val=X, y_val=prices)
+    wrapper.fit(X, prices, X_val=X, y_val=np.log(prices))
+
+
 def test_pixels_keep_their_units():
     pixels, labels = images()
     on_bytes, on_floats = small().fit(pixels, labels), small().fit(np.float32(pixels), labels)
-    for bright in (np.float32(pixels), np.int64(pixels), pixels.reshape(120, -1) * 1.0):
+    flat = pixels.reshape(120, -1) * 1.0
+    with pytest.raises(ValueError, match="divide X by 255"):
+        small(preprocess=StandardScaler()).fit(pixels, labels).predict(flat.tolist())
+    for bright in (np.float32(pixels), np.int64(pixels), flat, sparse.csr_array(flat)):
         for call in (on_bytes.predict, lambda X: on_bytes.partial_fit(X, labels)):
             with pytest.raises(ValueError, match="divide X by 255"):
                 call(bright)

@@ -155,3 +155,8 @@ def test_warm_start_takes_data_that_lacks_classes(class_weight):
     some = (y == 1) | (y == 3)
     assert model.fit(X, y).fit(X[some], y[some]).score(X[some], y[some]) > 0.95
     assert model.predict_proba(X).shape == (300, 4)
+
+
+def test_freezing_without_warm_start_gets_a_warning():
+    with pytest.warns(UserWarning, match="warm_start.*random weights"):
+        small().fit(X, y).set_params(frozen_layers=1).fit(X, y)

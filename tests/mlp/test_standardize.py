@@ -2,6 +2,7 @@
 
 import pickle
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -100,7 +101,7 @@ def test_partial_fit_and_warm_start_carry_on_in_the_first_calls_units():
 def test_sparse_rows_are_scaled_and_not_centred(density):
     X, y = problem(features=200, density=density)
     X[:, 0] = 1000 + X[:, 1]  # a full column
-    model = small().fit(sparse.csr_array(500 * X), y)
+    model = small(standardize=True).fit(sparse.csr_array(500 * X), y)
     spread = np.maximum(X.std(axis=0), np.abs(X.mean(axis=0)) / 2)
     want = small(standardize=False).fit(X / np.where(spread > 0, spread, 1), y)
     assert_allclose(model.loss_curve_, want.loss_curve_, rtol=1e-4)
@@ -170,3 +171,34 @@ def test_pixels_as_floats_to_255():
     rows = np.float32(pixels.reshape(len(pixels), -1))
     want = small().fit(standardised(rows.astype(float)), labels).predict(standardised(rows))
     assert_array_equal(small().fit(rows, labels).predict(rows), want)
+
+
+def test_one_large_column_does_not_magnify_rare_words():
+    words, labels = problem(features=400, density=0.01)
+    words, age = np.float32(words != 0), np.random.default_rng(0).normal(25, 5, (300, 1))
+    model = small().fit(sparse.csr_array(np.hstack([words, age])), labels)
+    want = small().fit(np.hstack([words, 2 * age / age.mean()]), labels)
+    assert_allclose(model.loss_curve_, want.loss_curve_, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("count", "weight"), [(2, 1), (50, 0)])
+def test_a_poor_first_call_does_not_spoil_a_stream(count, weight):
+    rows = 50 + 10 * UNIT
+    model = small("number", learning_rate_init=0.002, batch_size=2, hidden_layer_sizes=())
+    model.partial_fit(rows[:count], 30 + NUMBER[:count], weight)
+    assert model._scaling["x_scale"].min() > 5  # the true deviations are 10
+    for _ in range(60):
+        model.set_params(batch_size=10).partial_fit(rows, 30 + NUMBER)
+    assert model.standardized_ == ("X", "y") and model.score(rows, 30 + NUMBER) > 0.8
+
+
+def test_a_memory_mapped_model_trains_on(tmp_path):
+    model = small("number").fit(X, y)
+    mapped = joblib.load(joblib.dump(model, tmp_path / "model")[0], mmap_mode="r")
+    assert bits(mapped.partial_fit(X, y)) == bits(model.partial_fit(X, y))
+
+
+def test_predictions_are_float64_where_float32_could_not_tell_them_apart():
+    model = MLPRegressor(random_state=0).fit(UNIT, 1.7e9 + NUMBER.astype(float))
+    assert model.score(UNIT, 1.7e9 + NUMBER.astype(float)) > 0.99
+    assert small("number").fit(UNIT, y).predict(UNIT).dtype == np.float32

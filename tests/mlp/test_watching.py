@@ -12,6 +12,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from fastnn import PCA, MLPClassifier, StandardScaler
+from fastnn.mlp._training.setup import Setup
 
 X, y = problem()
 X_VAL, Y_VAL = problem(rows=400)[0][300:], np.arange(100) % 4
@@ -168,3 +169,26 @@ def test_ctrl_c_stops_a_search():
     with pytest.raises(KeyboardInterrupt):
         search.fit(X, y)
     assert not hasattr(search, "best_params_")
+
+
+def test_ctrl_c_within_an_epoch_drops_its_steps(monkeypatch):
+    train_epoch = Setup.train_epoch
+
+    def interrupted(setup, rate, epoch):
+        loss = train_epoch(setup, rate, epoch)
+        if epoch == 2:
+            raise KeyboardInterrupt
+        return loss
+
+    want, model = small(max_iter=2).fit(X, y), small(max_iter=9)
+    monkeypatch.setattr(Setup, "train_epoch", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y)
+    assert bits(model) == bits(want)
+
+
+def test_a_scorer_in_tiny_units_does_not_stop_training_early():
+    X, y = problem("number")
+    model = small("number", early_stopping=True, scoring="neg_mean_squared_error", max_iter=40)
+    assert model.fit(X, 1e-3 * y).n_iter_ == 40
+    assert model.set_params(scoring=lambda *_: 0).fit(X, y).n_iter_ == 12

@@ -43,6 +43,7 @@ from fastnn.mlp._training.setup import Setup, decide_scaling, scaling_statistics
 from fastnn.mlp._training.state import Data, Hooks, Result, TrainingState
 from fastnn.mlp._training.validation import OVERFLOWED, Evaluation, evaluate
 from fastnn.mlp.base import BaseMLP
+from fastnn.mlp.callbacks import Watchers, with_callbacks
 from fastnn.mlp.fitting import FitCall
 from fastnn.mlp.losses import Score
 from fastnn.mlp.settings import Settings
@@ -122,6 +123,7 @@ class Job:
         return Data(X, y, self.encoder(y, weights), self.encoder.n_outputs, self.inputs)
 
 
+@with_callbacks
 def fit(
     model: BaseMLP,
     X: Any,
@@ -171,8 +173,10 @@ def fit(
 
         by_round = [shards[i : i + len(places)] for i in range(0, len(shards), len(places))]
         setup = Rounds(settings, data, state, lazy_job, by_round, held, sum(sizes))
-        scorer = call.scorer()
-        result = train(setup, Hooks(scorer and partial(setup.score, scorer, call.model_after)))
+        scorer, watchers = call.scorer(), Watchers(call, None, (X, y, weights), None)
+        score = scorer and partial(setup.score, scorer, call.model_after)
+        result = train(setup, Hooks(score, watchers.after_epoch))
+        watchers.after_fit(result)
     call.finish(result)
     return result.interrupt
 
@@ -223,7 +227,9 @@ def _plan(
 
     most = max(*X.chunks[0], SHARD_BYTES * len(X) / X.nbytes, least)
     rounds = max(min(rounds, n_rows // (replicas * least)), math.ceil(n_rows / (replicas * most)))
-    held_shards = max(math.ceil(n_held / most), min(replicas, n_held // least))
+    held_shards = math.ceil(n_held / most)
+    if call.scorer() is None:  # a scorer such as AUC needs many rows together
+        held_shards = max(held_shards, min(replicas, n_held // least))
     seed = int(call.state.rng.randint(2**31))
     return places[:replicas], ShardLayout(len(X), n_held, replicas * rounds, held_shards, seed)
 

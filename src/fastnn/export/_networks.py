@@ -10,7 +10,7 @@ from fastnn._arrays import Array
 from fastnn.export._graph import Tensor, concat, convert, convert_step, erf
 from fastnn.export._inputs import Columns, floats_of, numbers_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
-from fastnn.mlp.fitted import compute_dtype, input_format
+from fastnn.mlp.fitted import compute_dtype, input_format, output_dtype
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": lambda z: z,
@@ -30,7 +30,7 @@ def _regressor(model: MLPRegressor, x: Any) -> list[Tensor]:
     y = _ACTIVATIONS[model.out_activation_](_last_layer(model, rows))
     if isinstance(levels := getattr(model, "quantiles_", None), np.ndarray):  # never crossing
         y = y.sorted().take(np.argsort(np.argsort(levels)))
-    return [y.astype(rows.dtype)]
+    return [y.astype(output_dtype(model, rows.dtype))]
 
 
 @convert.register

@@ -61,7 +61,7 @@ class BaseMLP(CallbackSupportMixin, Estimator):
     _byte_divisor: int | None = None
     _fitted_on_byte_images = False
     _preprocesses_images = False
-    _needs_float64 = False
+    _needs_float64 = _needs_float64_results = False
 
     def _keep_arguments(self, arguments: dict[str, Any]) -> None:
         for name in self._rules:
@@ -152,7 +152,7 @@ class BaseMLP(CallbackSupportMixin, Estimator):
     ) -> Self:
         data = call.read(*rows, totals)
         if validation is not None:
-            refuse_untransformed(self, rows[0], validation[0])
+            refuse_untransformed(rows, validation)
             data = call.with_validation(data, *validation)
         watchers = Watchers(call, callback, rows, validation)
         hooks = Hooks(call.score_hook(rows, validation), watchers.after_epoch)

@@ -45,6 +45,11 @@ def compute_dtype(model: "BaseMLP", dtype: DTypeLike) -> DTypeLike:
     return _PLAIN_DTYPES[1] if model._needs_float64 else dtype
 
 
+def output_dtype(model: "BaseMLP", dtype: DTypeLike) -> DTypeLike:
+    """That of X's results, unless float32 could not tell the model's predictions apart."""
+    return _PLAIN_DTYPES[1] if model._needs_float64_results else dtype
+
+
 def check_inputs(model: "BaseMLP", X: Any, *, reset: bool = False) -> Any:
     """Return a table, an image stack, lazy rows, or whatever `preprocess` is to make a table of.
 
@@ -75,8 +80,8 @@ def check_inputs(model: "BaseMLP", X: Any, *, reset: bool = False) -> Any:
         model._fitted_on_byte_images = is_stack(X) and holds_bytes(X)
     elif model._fitted_on_byte_images and not holds_bytes(X) and outshines_unit_pixels(X):
         raise ValueError(
-            f"The model was fitted on uint8 images, which it divides by 255, but X is {X.dtype} "
-            "with values far above 1. Pass uint8, or divide X by 255."
+            "The model was fitted on uint8 images, which it divides by 255, but X has another "
+            "dtype and values far above 1. Pass uint8, or divide X by 255."
         )
     return X
 
@@ -129,9 +134,10 @@ def run(model: "BaseMLP", X: Any, output: str, depth: int | None = None) -> Arra
 def run_on_table(
     model: "BaseMLP", table: Any, divisor: int, output: str, depth: int | None = None
 ) -> Array:
-    dtype = table.dtype if table.dtype in _PLAIN_DTYPES else result_dtype(table)
+    dtype: Any = table.dtype if table.dtype in _PLAIN_DTYPES else result_dtype(table)
     network = network_of(model, compute_dtype(model, dtype), depth)
     result = predict(network, Dataset(table, None, None, divisor), output)
+    dtype = output_dtype(model, dtype) if output == "linked" else dtype
     if result.dtype == dtype or output == "argmax":
         return result
     try:

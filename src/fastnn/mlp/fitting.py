@@ -15,6 +15,7 @@ import numpy as np
 from sklearn.metrics import check_scoring
 
 from fastnn._arrays import Array, check_weights
+from fastnn._warnings import warn
 from fastnn.mlp._data.inputs import count_rows, take_rows
 from fastnn.mlp._data.targets import ClassTotals, Encoder, check_rows, require_targets
 from fastnn.mlp._solvers import SOLVERS
@@ -34,7 +35,7 @@ LEARNED = {
     *("n_features_in_", "feature_names_in_", "preprocess_", "learning_rate_init_"),
     *("n_iter_", "t_", "loss_", "best_loss_", "best_validation_score_", "best_epoch_"),
     *("_training", "_scaling", "_needs_float64", "_sparse_targets", "_image_shape"),
-    *("_byte_divisor", "_fitted_on_byte_images", "_preprocesses_images"),
+    *("_byte_divisor", "_fitted_on_byte_images", "_preprocesses_images", "_needs_float64_results"),
 }
 CALLBACKS = ("_skl_callbacks", "_parent_callback_ctx")  # scikit-learn's, which may not pickle
 
@@ -50,6 +51,8 @@ class FitCall:
         self.settings = settings_of(vars(estimator), estimator._loss(), incremental)
         SOLVERS[self.settings.solver].check(self.settings)
         goes_on = estimator.__sklearn_is_fitted__() and (incremental or estimator.warm_start)
+        if self.settings.frozen_layers and estimator.__sklearn_is_fitted__() and not goes_on:
+            warn("Without warm_start, fit starts afresh, so frozen_layers freezes random weights.")
         attributes = vars(estimator).copy()
         for name in () if goes_on else LEARNED:
             attributes.pop(name, None)

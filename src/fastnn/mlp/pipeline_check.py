@@ -1,76 +1,77 @@
-"""A Pipeline hands `X_val` to its last step untransformed, unless it has `transform_input`."""
+"""Refuses a validation set that has missed the transformation of the training rows.
 
+A Pipeline hands `X_val` on as it is, unless it has `transform_input`. TransformedTargetRegressor
+does the same with `y_val`. Only the call stack tells an estimator of these callers.
+"""
+
+import inspect
 import sys
 import traceback
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
 
 from fastnn._arrays import Array
 from fastnn._pipelines import steps_of
-from fastnn.mlp._data.inputs import count_rows, take_rows
+from fastnn.mlp._data.inputs import sample_of
 
 SAMPLE_VALUES = 1 << 22
-NEGLIGIBLE = 0.1  # in deviations, averaged over the columns
+NEGLIGIBLE = 0.2  # of a column's deviation
 
 
-def refuse_untransformed(model: Any, X: Any, X_val: Any) -> None:
-    """Refuse an X_val that still needs the steps which made X.
+def refuse_untransformed(training: tuple, validation: tuple) -> None:
+    """Each starts with X and y."""
+    (X, y, *_), (X_val, y_val, *_) = training, validation
+    for pipeline in _callers(Pipeline, X_val):
+        if _still_needs([step for _, step in steps_of(pipeline)[:-1]], X_val, X):
+            raise ValueError(
+                "The Pipeline has transformed X but not X_val. Enable scikit-learn's metadata "
+                "routing and give the Pipeline transform_input=['X_val'], or pass its earlier "
+                "steps to the MLP as preprocess."
+            )
+    for wrapper in _callers(TransformedTargetRegressor, y_val):
+        if _still_needs([wrapper.transformer_], np.reshape(y_val, (len(y_val), -1)), y):
+            raise ValueError(
+                "TransformedTargetRegressor has transformed y but not y_val. Transform y_val "
+                "yourself, or drop the wrapper: the MLP standardises y by itself."
+            )
 
-    It passes if they cannot take it, hardly change it, or move it away from X: then the user has
-    transformed it.
+
+def _callers(kind: type, argument: Any) -> Iterator[Any]:
+    """The estimators of this kind whose running `fit` was given this very object, to hand on."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "fit" and isinstance(frame.f_locals.get("self"), kind):
+            keywords = frame.f_locals.get(inspect.getargvalues(frame).keywords or "", {})
+            if any(value is argument for value in keywords.values()):
+                yield frame.f_locals["self"]
+
+
+def _still_needs(steps: list[Any], values: Any, training: Any) -> bool:
+    """Whether the values have yet to go through the steps.
+
+    They have been through, if the steps cannot take them or move them away from the training rows.
     """
-    if not (steps := _steps_before(model)):
-        return
-    transformed = X_val
+    transformed = values
     try:
         with warnings.catch_warnings(action="ignore"):
             for step in steps:
                 transformed = step.transform(transformed)
     except Exception:  # of any kind that a transformer raises for input that is not its own
-        return
-    rows, given, made = _sample(X), _sample(X_val), _sample(transformed)
-    if rows is None or made is None:
-        return
-    if given is not None and given.shape == made.shape:
-        spread = np.where(rows.std(axis=0) > 0, rows.std(axis=0), np.inf)
+        return False
+    rows, given, made = (sample_of(part, SAMPLE_VALUES) for part in (training, values, transformed))
+    if rows is None or made is None or not np.isfinite(made).all():
+        return False
+    if given is None or given.shape != made.shape:
+        return True
+    spread = np.where(rows.std(axis=0) > 0, rows.std(axis=0), np.inf)
 
-        def distance(other: Array) -> float:
-            gaps = abs(other.mean(0) - rows.mean(0)) + abs(other.std(0) - rows.std(0))
-            return float((gaps / spread).mean())
+    def distance(other: Array) -> float:
+        gaps = abs(other.mean(0) - rows.mean(0)) + abs(other.std(0) - rows.std(0))
+        return float((gaps / spread).max())
 
-        if (abs(given - made) / spread).mean() < NEGLIGIBLE or distance(given) < distance(made) / 2:
-            return
-    raise ValueError(
-        "The Pipeline has transformed X but not X_val. Enable scikit-learn's metadata routing and "
-        "give the Pipeline transform_input=['X_val'], or pass its earlier steps to the MLP as "
-        "preprocess."
-    )
-
-
-def _steps_before(model: Any) -> list[Any]:
-    """Of the Pipeline that is fitting the model, which only the call stack tells of."""
-    steps: list[Any] = []
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        caller = frame.f_locals.get("self") if frame.f_code.co_name == "fit" else None
-        if isinstance(caller, Pipeline):
-            *before, last = [step for _, step in steps_of(caller)]
-            if last is model and "X_val" not in (caller.transform_input or ()):
-                steps = before
-            else:
-                break
-    return steps
-
-
-def _sample(X: Any) -> Array | None:
-    """Some rows as flat float64, or None if they are not numbers."""
-    try:
-        step = count_rows(X) * int(np.prod(np.shape(X)[1:])) // SAMPLE_VALUES + 1
-        rows = take_rows(X, np.arange(0, count_rows(X), step))
-        rows = np.asarray(rows.toarray() if sparse.issparse(rows) else rows, np.float64)
-        return rows.reshape(len(rows), -1)
-    except (TypeError, ValueError):
-        return None
+    change = (abs(given - made).mean(axis=0) / spread).max()
+    return not (change < NEGLIGIBLE or distance(given) < distance(made) / 2)

@@ -1,5 +1,6 @@
 """From the X that users pass to the table that the network sees."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -87,17 +88,29 @@ def holds_bytes(X: Any) -> bool:
     return isinstance(X, np.ndarray) and X.dtype == np.uint8
 
 
+def sample_of(X: Any, n_values: int) -> Array | None:
+    """About so many values, in evenly spaced flat rows. None if they are not numbers."""
+    try:
+        X = X if hasattr(X, "shape") else np.asarray(X)
+        rows = take_rows(X, np.arange(0, X.shape[0], math.prod(X.shape) // n_values + 1))
+        rows = np.asarray(rows.toarray() if sparse.issparse(rows) else rows, np.float64)
+        return rows.reshape(len(rows), -1)
+    except (TypeError, ValueError):
+        return None
+
+
 def outshines_unit_pixels(X: Any) -> bool:
-    """Whether an array's values go well past 1. Of images, a few rows are enough to tell."""
-    is_numbers = isinstance(X, np.ndarray) and X.dtype.kind in "iuf" and X.size > 0
-    return is_numbers and bool(X[:: len(X) // 64 + 1].max() > BRIGHTEST_UNIT_PIXEL)
+    """Whether X's values go well past 1. Of images, a few rows are enough to tell."""
+    sample = sample_of(X, 1 << 15)
+    return sample is not None and bool(sample.max(initial=0) > BRIGHTEST_UNIT_PIXEL)
 
 
 def byte_divisor_for(X: Any) -> int | None:
     """What later uint8 input must be divided by, to be in the units of these training rows."""
     if holds_bytes(X):
         return 255 if is_stack(X) else 1
-    return 1 if outshines_unit_pixels(X) else 255 if is_stack(X) else None
+    is_numbers = isinstance(X, np.ndarray) and X.dtype.kind in "iuf"
+    return 1 if is_numbers and outshines_unit_pixels(X) else 255 if is_stack(X) else None
 
 
 def check_stack(X: Any, augment: Transform | None) -> Array:

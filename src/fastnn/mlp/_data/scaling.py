@@ -24,7 +24,9 @@ from fastnn.preprocessing._moments import EPS, Moments, moments_of
 
 LARGE = 20  # a root mean square above which "auto" standardises
 NARROW = 0.05  # and a target's deviation below which it does
-FLOAT32_OFFSET = 32  # in deviations; a larger one costs float32 too many of its digits
+# Offsets, in deviations, past which float32 loses too many digits ...
+FLOAT32_OFFSET = 32  # ... to sum in
+FLOAT32_RESULT_OFFSET = 10_000  # ... to hold a prediction
 
 
 class Scaling(NamedTuple):
@@ -46,12 +48,18 @@ class Scaling(NamedTuple):
             if offset is not None and scale is not None
         )
 
+    @property
+    def needs_float64_results(self) -> bool:
+        if self.y_offset is None or self.y_scale is None:
+            return False
+        return bool((np.abs(self.y_offset) > FLOAT32_RESULT_OFFSET * self.y_scale).any())
+
     def fits(self, n_features: int, n_outputs: int) -> bool:
         """Whether stored parts are whole."""
         sizes = n_features, n_features, n_outputs, n_outputs
         return all(
             part is None
-            or (type(part) is np.ndarray and part.dtype == float and part.shape == (size,))
+            or (isinstance(part, np.ndarray) and part.dtype == float and part.shape == (size,))
             for part, size in zip(self, sizes, strict=True)
         ) and all(part is None or (part > 0).all() for part in (self.x_scale, self.y_scale))
 
@@ -130,20 +138,33 @@ def without_outliers(targets: Targets) -> Array:
     return values.clip(low - reach, high + reach)
 
 
-def scaling_for(statistics: Statistics, always: bool, has_log_link: bool) -> Scaling:
-    """Unless `always`, X and y are each standardised only if they are far from it."""
+def scaling_for(
+    statistics: Statistics, always: bool, has_log_link: bool, is_sample: bool
+) -> Scaling:
+    """Unless `always`, X and y are each standardised only if they are far from it.
+
+    `is_sample` says that later calls will bring more rows.
+    """
+
+    def divisors(mean: Array, deviation: Array, moments: Moments) -> Array:
+        """One value, or a few, say little of the spread. It may be on the scale of their size."""
+        least = np.hypot(mean, deviation) * 0.5 ** (moments.rows - 1) if is_sample else 0
+        return np.where(deviation > 0, np.maximum(deviation, least), np.maximum(np.abs(mean), 1))
+
     x_offset = x_scale = y_offset = y_scale = None
     if statistics.x is not None:
         mean, deviation = _mean_and_deviation(statistics.x, "X")
         if always or np.hypot(mean, deviation).max() > LARGE:
-            x_offset, x_scale = mean, _divisors(mean, deviation)
+            x_offset, x_scale = mean, divisors(mean, deviation, statistics.x)
             if statistics.is_sparse:  # a nearly full column must be brought down with its mean
                 x_offset, x_scale = None, np.maximum(x_scale, np.abs(mean) / 2)
+                if not always:  # a rare word's tiny deviation would make it outshout the rest
+                    x_scale = np.maximum(x_scale, 1)
     if statistics.y is not None:
         mean, deviation = _mean_and_deviation(statistics.y, "y")
         is_narrow = (deviation > 0) & (deviation < NARROW)
         if always or np.hypot(mean, deviation).max() > LARGE or is_narrow.any():
-            y_offset, y_scale = mean, _divisors(mean, deviation)
+            y_offset, y_scale = mean, divisors(mean, deviation, statistics.y)
             if has_log_link:  # the initial predictions, near 1, are then near the mean
                 y_offset, y_scale = None, np.where(mean > 0, mean, y_scale)
     return Scaling(x_offset, x_scale, y_offset, y_scale)
@@ -154,8 +175,3 @@ def _mean_and_deviation(moments: Moments, name: str) -> tuple[Array, Array]:
         raise ValueError(f"The variance of {name} overflows float64. Scale {name} down first.")
     deviation = np.sqrt(moments.squares / np.where(moments.count > 0, moments.count, 1))
     return moments.mean, np.where(deviation > 2 * EPS * np.abs(moments.mean), deviation, 0)
-
-
-def _divisors(mean: Array, deviation: Array) -> Array:
-    """A constant column may vary in later calls, and then probably on the scale of its value."""
-    return np.where(deviation > 0, deviation, np.maximum(np.abs(mean), 1))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from fastnn._arrays import Floats
 from fastnn._warnings import warn
 from fastnn.mlp._solvers import LBFGS
 from fastnn.mlp._training.diagnostics import warn_of_batches
@@ -28,7 +29,7 @@ def train(setup: Setup, hooks: Hooks) -> Result:
         with progress_bar(settings, 1 if settings.incremental else settings.max_iter) as advance:
             loop.run(advance)
     except KeyboardInterrupt as error:
-        if not loop.history.n_iter or not loop.has_finite_weights():
+        if not (loop.history.n_iter and loop.drop_unfinished_epoch()):
             raise
         interrupt = error
     return Result(loop.final_state(), setup.inputs, loop.history, interrupt)
@@ -48,7 +49,8 @@ class Loop:
     def final_state(self) -> TrainingState:
         return self.state(is_final=True)
 
-    def has_finite_weights(self) -> bool:
+    def drop_unfinished_epoch(self) -> bool:
+        """After Ctrl-C. Say whether the weights are then fit to keep."""
         return bool(np.isfinite(self.setup.weights.slots[0]).all())
 
     def snapshot(self) -> Result:
@@ -108,6 +110,7 @@ class Epochs(Loop):
         self.schedule = Schedule(settings, initial_rate(setup), start.rate_factor)
         self.best_loss, self.stale_epochs = Best(settings.tol, start.best_loss), start.stale_epochs
         self.early = EarlyStopping(settings.tol, by_score_alone=settings.scoring is not None)
+        self.finished: tuple[int, Floats] | None = None  # the weights after so many epochs
 
     def run(self, advance: Callable[[float], None]) -> None:
         settings, history = self.settings, self.history
@@ -115,6 +118,9 @@ class Epochs(Loop):
         for epoch in (
             [self.setup.start.epochs] if settings.incremental else range(settings.max_iter)
         ):
+            # A sparse solver's epoch can take less time than this copy.
+            if history.n_iter and not (self.setup.stops_early or self.setup.solver.touched_only):
+                self.finished = history.n_iter, self.setup.weights.slots[0].copy()
             rate = self.schedule.rate(epoch)
             loss = self.setup.train_epoch(rate, self.setup.start.epochs + history.n_iter)
             evaluation = self.evaluate()
@@ -156,8 +162,10 @@ class Epochs(Loop):
             self.setup.weights.slots[0] = self.early.weights
         return super().final_state()
 
-    def has_finite_weights(self) -> bool:
-        return self.early.weights is not None or super().has_finite_weights()
+    def drop_unfinished_epoch(self) -> bool:
+        if self.finished is not None and self.finished[0] == self.history.n_iter:
+            self.setup.weights.slots[0] = self.finished[1]
+        return self.early.weights is not None or super().drop_unfinished_epoch()
 
     def _rows_seen(self) -> int:
         return self.setup.start.rows_seen + self.history.n_iter * self.setup.n_rows

@@ -132,6 +132,8 @@ class Setup:
     def _new_scaling(self, source: Source, targets: Targets) -> Scaling:
         if not self.settings.standardize:
             return Scaling()
+        if targets.weights is not None and not targets.weights.any():  # of a first `partial_fit`
+            targets = targets._replace(weights=None)
         if self.held is not None:  # only the training rows count
             weights = np.ones(len(targets.values), np.float32)
             weights = weights if targets.weights is None else targets.weights.copy()
@@ -187,7 +189,8 @@ def scaling_statistics(settings: Settings, source: Source, targets: Targets) -> 
 
 
 def decide_scaling(settings: Settings, statistics: Statistics) -> Scaling:
-    return scaling_for(statistics, settings.standardize != "auto", settings.loss.link == "exp")
+    always, has_log_link = settings.standardize != "auto", settings.loss.link == "exp"
+    return scaling_for(statistics, always, has_log_link, is_sample=settings.incremental)
 
 
 def _with_fitted_preprocess(settings: Settings, data: Data, rows: Array | None) -> InputFormat:

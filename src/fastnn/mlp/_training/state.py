@@ -135,6 +135,7 @@ def attributes_of(state: TrainingState) -> dict[str, Any]:
         "_training": {name: getattr(state, name) for name in STORED_RULES},
         "_scaling": state.scaling._asdict(),
         "_needs_float64": state.scaling.needs_float64,
+        "_needs_float64_results": state.scaling.needs_float64_results,
         "standardized_": state.scaling.names,
         "n_layers_": len(state.arrays["coefs_"]) + 1,
         "t_": state.rows_seen,

@@ -17,12 +17,15 @@ RUNAWAY = 1e4  # a loss so many times the targets' size, with a weight this larg
 class Best:
     """The least of some losses so far."""
 
-    def __init__(self, tol: float, value: float = math.inf) -> None:
-        self.tol, self.value = tol, value
+    def __init__(self, tol: float, value: float = math.inf, has_units: bool = False) -> None:
+        """A loss that `has_units` may be tiny throughout, so below 1 its `tol` is relative."""
+        self.tol, self.value, self.has_units = tol, value, has_units
 
     def gains(self, loss: float) -> bool:
         """Record a loss, and say whether it beats all before it by `tol`."""
         gained = loss <= self.value - self.tol
+        if self.has_units:
+            gained |= loss < self.value - self.tol * abs(self.value)
         self.value = min(self.value, loss)
         return gained
 
@@ -34,7 +37,8 @@ class EarlyStopping:
     """
 
     def __init__(self, tol: float, by_score_alone: bool) -> None:
-        self.least_error, self.least_loss = Best(tol), Best(tol)  # an error is minus a score
+        self.least_error = Best(tol, has_units=by_score_alone)  # an error is minus a score
+        self.least_loss = Best(tol)
         self.by_score_alone = by_score_alone
         self.kept: Evaluation | None = None
         self.weights: Floats | None = None
