@@ -39,7 +39,7 @@ cdef Workspace64 take_workspace(
     if gradients or not source.starts:
         work.inputs = take_matrix(arena, rows, source.features)
     if source.starts:
-        work.capacity = min(rows * source.longest_row, <Py_ssize_t>INT32_MAX)
+        work.capacity = min(rows * source.longest_row, source.values.columns, <Py_ssize_t>INT32_MAX)
         work.lists.heads = <int32_t*>take(arena, 4 * rows)
         work.lists.following = <int32_t*>take(arena, 4 * work.capacity)
         work.lists.columns = <int32_t*>take(arena, 4 * work.capacity)
@@ -103,7 +103,7 @@ cdef bint read_lists(const DatasetView* source, Rows rows, const Workspace64* wo
     for i in range(rows.count):
         entries = entries_of(source, row_number(rows, i))
         count = entries.stop - entries.start
-        if first + count > work.capacity:
+        if first + count > work.capacity:  # past 2**31 entries, or rows repeat
             return False
         read_doubles(
             &source.values, Window(NULL, 0, 1, entries.start, count),
