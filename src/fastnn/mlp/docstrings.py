@@ -50,7 +50,7 @@ PARAMETERS = """hidden_layer_sizes : int or sequence of int, default=(100,)
     validation_fraction : float, default=0.1
         The share of rows that `early_stopping` holds out, unless `fit` gets `X_val`.
     beta_1, beta_2, epsilon : float, default=0.9, 0.999, 1e-8
-        For "adam".
+        For Adam and its kin.
     n_iter_no_change : int, default=10
         The epochs without a gain to put up with.
     max_fun : int, default=15000

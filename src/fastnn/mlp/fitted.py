@@ -107,8 +107,8 @@ def network_of(model: "BaseMLP", dtype: DTypeLike, depth: int | None = None) -> 
         return Network(
             coefs[:depth], intercepts[:depth], norms, model.activation, None, dtype=dtype
         )
-    kernel = loss_with_link(model.out_activation_).kernel
-    network = Network(coefs, intercepts, norms, model.activation, kernel, dtype=dtype)
+    loss = loss_with_link(model.out_activation_).core_name
+    network = Network(coefs, intercepts, norms, model.activation, loss, dtype=dtype)
     if len(intercepts[-1]) != model.n_outputs_:
         raise ValueError(
             f"coefs_ give {len(intercepts[-1])} outputs, but n_outputs_ is {model.n_outputs_}."

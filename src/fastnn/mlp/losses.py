@@ -1,6 +1,7 @@
-"""One record for each loss. Its formula is in _core/nn/losses.pxd, under the name `kernel`."""
+"""One record for each loss. Its formula is in _core/nn/losses.pxd, under its `core_name`."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.special import expit, softmax
 from sklearn.metrics import d2_pinball_score
 
 from fastnn._arrays import Array, Floats
+from fastnn._core.nn.network import link_of
 from fastnn._rules import Rule, real, sequence_of
 
 
@@ -34,19 +36,23 @@ class Loss:
     value: Any = None  # of the loss's parameter
 
     name: ClassVar[str]
-    link: ClassVar[str] = "identity"  # from logits to predictions; a model's `out_activation_`
     resists_outliers: ClassVar[bool] = False  # so they must not set the target's scale either
     parameter: ClassVar[tuple[str, Rule] | None] = None  # the regressor's name for it, and its rule
 
     @property
-    def kernel(self) -> str:
+    def core_name(self) -> str:
         return self.name
+
+    @cached_property
+    def link(self) -> str:
+        """From logits to predictions: a model's `out_activation_`."""
+        return link_of(self.core_name)
 
     @property
     def classifies(self) -> bool:
         return self.link in ("softmax", "logistic")
 
-    def kernel_parameters(self, n_outputs: int) -> Floats | None:
+    def core_parameters(self, n_outputs: int) -> Floats | None:
         return None if self.value is None else np.full(n_outputs, self.value, np.float32)
 
     def reported_share(self, n_outputs: int) -> float:
@@ -81,7 +87,7 @@ class Loss:
 
 
 class SoftmaxLog(Loss):
-    name, link = "softmax_log", "softmax"
+    name = "softmax_log"
 
     def score(self, truth: Array, predicted: Array, weights: Array | None) -> Score:
         return _mean_score(predicted == truth, weights)
@@ -92,7 +98,7 @@ class SoftmaxLog(Loss):
 
 
 class LogisticLog(Loss):
-    name, link = "logistic_log", "logistic"
+    name = "logistic_log"
 
     def score(self, truth: Array, predicted: Array, weights: Array | None) -> Score:
         return _mean_score(((predicted > 0.5) == truth).all(axis=1), weights)
@@ -170,7 +176,7 @@ def uncrossing(outputs: Array, levels: Any) -> Array:
 class Poisson(Loss):
     """For counts. Like the next two it predicts through an exponential."""
 
-    name, link = "poisson", "exp"
+    name = "poisson"
 
     def targets(self, y: Array) -> Array:
         return self._require(y.min() >= 0, "not negative", y)
@@ -183,7 +189,7 @@ class Poisson(Loss):
 class Gamma(Loss):
     """For positive amounts, whose errors grow with their size."""
 
-    name, link = "gamma", "exp"
+    name = "gamma"
 
     def targets(self, y: Array) -> Array:
         return self._require(y.min() > 0, "positive", y)
@@ -192,11 +198,11 @@ class Gamma(Loss):
 class Tweedie(Loss):
     """For amounts that are often 0. Its variance follows the mean to the `tweedie_power`."""
 
-    name, link = "tweedie", "exp"
+    name = "tweedie"
     parameter = "tweedie_power", real(1, 10, "[]") | real(-10, 0, "[]")
 
     @property
-    def kernel(self) -> str:
+    def core_name(self) -> str:
         return {1: Poisson.name, 2: Gamma.name}.get(self.value, self.name)
 
     def targets(self, y: Array) -> Array:
@@ -209,7 +215,7 @@ REGRESSION_LOSSES: dict[str, type[Loss]] = {
     loss.name: loss
     for loss in (SquaredError, AbsoluteError, Huber, Quantile, Poisson, Gamma, Tweedie)
 }
-_BY_LINK = {loss.link: loss() for loss in (SoftmaxLog, LogisticLog, SquaredError, Poisson)}
+_BY_LINK = {loss.link: loss for loss in (SoftmaxLog(), LogisticLog(), SquaredError(), Poisson())}
 
 
 def loss_with_link(link: Any) -> Loss:

@@ -77,6 +77,7 @@ def settings_of(parameters: Mapping[str, Any], loss: Loss, incremental: bool) ->
         "hidden_layer_sizes": sizes,
         "dropout": tuple(dropout) if np.iterable(dropout) else (dropout,) * len(sizes),
         "activation": ACTIVATIONS[parameters["activation"]],
+        "epsilon": max(parameters["epsilon"], 1e-37),  # anything smaller is 0 in float32
         "loss": loss,
         "incremental": incremental,
     }

@@ -100,9 +100,9 @@ class ScaledTargetRegressor(RegressorMixin, MetaEstimatorMixin, Estimator):
 def _center_and_scale(y: Array, loss: Any) -> tuple[Array, Array]:
     center, scale = moments(y)
     kind = REGRESSION_LOSSES.get(loss) if isinstance(loss, str) else None  # the network refuses
-    if kind and kind.link == "exp":
+    if kind and kind().link == "exp":
         center, scale = np.zeros_like(center), np.abs(y).mean(axis=0)
-    elif loss != "squared_error":
+    elif kind and kind.resists_outliers:
         lower, center, upper = np.quantile(y, [0.25, 0.5, 0.75], axis=0)
         scale = np.where(upper > lower, (upper - lower) / NORMAL_IQR, _typical_distance(y, center))
     return center, np.where((scale > 0) & (scale < np.inf), scale, 1)

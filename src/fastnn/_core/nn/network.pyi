@@ -6,6 +6,7 @@ from fastnn._arrays import Array
 
 BATCH_NORM_EPS: float
 
+def link_of(loss: str) -> str: ...
 def stride_for(columns: int) -> int: ...
 
 class Network:

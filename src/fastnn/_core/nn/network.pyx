@@ -9,7 +9,7 @@ from fastnn._core.arrays.matrix_view cimport matrix_view, padded_stride
 from fastnn._core.nn.activations cimport activations_by_name
 from fastnn._core.nn.dataset cimport DatasetView
 from fastnn._core.nn.dropout cimport dropout_of
-from fastnn._core.nn.losses cimport SOFTMAX_LOG, losses_by_name
+from fastnn._core.nn.losses cimport LOGISTIC_LOG, SOFTMAX_LOG, Loss, has_log_link, losses_by_name
 from fastnn._core.runtime.simd cimport LANES, round_up
 
 cnp.import_array()
@@ -21,6 +21,14 @@ cdef dict ACTIVATIONS = activations_by_name(), LOSSES = losses_by_name()
 def stride_for(Py_ssize_t columns):
     """The row stride, in floats, of a matrix that is to be trained."""
     return padded_stride(columns)
+
+
+def link_of(loss):
+    """The function from logits to predictions under this loss."""
+    cdef Loss kind = named(LOSSES, loss, "loss")
+    if kind == SOFTMAX_LOG or kind == LOGISTIC_LOG:
+        return "softmax" if kind == SOFTMAX_LOG else "logistic"
+    return "exp" if has_log_link(kind) else "identity"
 
 
 cdef class Network:

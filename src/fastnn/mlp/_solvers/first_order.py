@@ -31,6 +31,14 @@ class FirstOrder(Solver):
         )
         return self.trainer.train(data, order, self.batch_size, optimizer)
 
+    def state(self) -> list[Arrays]:
+        state = super().state()
+        # An adaptive rule, which has an epsilon, keeps squared gradients last and divides by them.
+        is_adaptive = self.optimizer(self.settings, 0).epsilon
+        if is_adaptive and not self.weights.slots[len(state)].max() < math.inf:
+            raise ValueError(f"{self.name}'s squared gradients overflow float32. Scale X and y.")
+        return state
+
 
 class Adam(FirstOrder):
     """Kingma and Ba's, in scikit-learn's form."""
@@ -40,13 +48,7 @@ class Adam(FirstOrder):
 
     @classmethod
     def optimizer(cls, settings: Settings, rate: float) -> Optimizer:
-        epsilon = max(settings.epsilon, 1e-37)  # anything smaller is 0 in the step
-        return Optimizer("adam", rate, settings.beta_1, settings.beta_2, epsilon)
-
-    def state(self) -> list[Arrays]:
-        if not self.weights.slots[2].max() < math.inf:  # such a weight has stopped, for good
-            raise ValueError("Adam's squared gradients overflow float32. Scale X and y.")
-        return super().state()
+        return Optimizer("adam", rate, settings.beta_1, settings.beta_2, settings.epsilon)
 
 
 class SparseAdam(Adam):
