@@ -15,7 +15,7 @@ from bench.compare.recipe import Recipe
 from bench.compare.timing import MIXED, OURS, Row, race
 from examples.fashion_mnist import load_fashion_mnist, make_model
 
-LEAST_ACCURACY = 0.9
+LEAST_ACCURACY = 0.903
 
 
 def main_job() -> Row:
