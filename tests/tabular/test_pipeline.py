@@ -35,7 +35,7 @@ def messy(rows, task, seed=0):
             "id": [f"{seed}-row{i}" for i in range(rows)],
             "amount": rng.lognormal(0, 4, rows),
             "colour": rng.choice(["red", "green", "blue"], rows),
-            "day": np.datetime64("2020-01-01") + rng.integers(0, 999, rows),
+            "day": np.datetime64("2020-01-01") + rng.integers(0, 999, rows).astype("m8[D]"),
             "age": np.where(rng.random(rows) < 0.3, np.nan, rng.integers(18, 80, rows)),
             "constant": 5,
             "empty": np.nan,

@@ -223,7 +223,7 @@ def _from_pandas(name: Any, series: Any) -> Column:
     if isinstance(dtype, np.dtype) and dtype.kind in "Mm":
         return _from_array(name, series.to_numpy())
     if dtype.name.startswith(("datetime64", "timestamp")):
-        values = series.to_numpy("M8[us]", na_value=np.datetime64("NaT"))
+        values = series.to_numpy("M8[us]", na_value=np.datetime64("NaT", "us"))
         return _from_array(name, values, series.dt.tz)
     try:
         rows, distinct = series.array.factorize()
