@@ -59,7 +59,7 @@ asv-quick: build $(VENV)/has-dev $(VENV)/has-test
 	    $(BIN)/asv run --python=same --quick --dry-run --show-stderr --launch-method=forkserver
 
 # The other builds. Each has a folder in build/. TESTS picks the tests.
-.PHONY: test-clang test-aarch64 test-oldest
+.PHONY: test-clang test-aarch64 test-windows build-macos test-oldest
 
 # Where Clang's libomp is not installed, this is also the build without OpenMP.
 test-clang: $(VENV)/has-test
@@ -77,6 +77,12 @@ EMULATED_TESTS := tests/core/test_network.py tests/test_ops.py tests/augment/tes
 
 test-aarch64: $(VENV)/has-base
 	.ci/aarch64 $(BIN)/python $(or $(TESTS),$(EMULATED_TESTS))
+
+test-windows: $(VENV)/has-base
+	.ci/windows $(BIN)/python $(or $(TESTS),$(KERNEL_TESTS))
+
+build-macos: $(VENV)/has-base
+	.ci/macos $(BIN)/python
 
 # The usual build, run on the lowest version of each dependency that pyproject.toml allows.
 test-oldest: build
