@@ -153,6 +153,7 @@ def test_unknown_chunk_sizes():
         ("classes", {"batch_norm": True, "dropout": 0.1}),
         ("classes", {"solver": "sgd", "learning_rate": "cosine", "learning_rate_init": "auto"}),
         ("classes", {"solver": "natural"}),
+        ("classes", {"solver": "sparse_adam"}),
         ("classes", {"solver": "hogwild", "learning_rate_init": 0.3}),
         ("classes", {"preprocess": StandardScaler(), "early_stopping": True}),
         ("classes", {"shuffle": False}),

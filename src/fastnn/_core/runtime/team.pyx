@@ -33,7 +33,8 @@ cdef enum:
 # Python threads share these without a lock. A race can at worst choose a slow size.
 cdef Record records[RECORDS]
 cdef Py_ssize_t callers = 0  # threads of this process that are in a job worth a team
-cdef int measured_count = 0
+cdef int measured_count = 0, processors = 0
+cdef int64_t counted_at = 0
 cdef bint COUNT_IN_ENVIRONMENT = "OMP_NUM_THREADS" in os.environ
 
 OPENMP = HAS_OPENMP
@@ -42,12 +43,21 @@ OPENMP = HAS_OPENMP
 kept_threads = ContextVar("kept_threads", default=0)
 
 
+cdef int count_processors() noexcept:
+    """It takes a system call, which a small job would feel, so the answer is kept a moment."""
+    global processors, counted_at
+    cdef int64_t now = perf_counter_ns()
+    if not processors or now > counted_at + SIGNAL_POLL:
+        processors, counted_at = omp_get_num_procs(), now
+    return processors
+
+
 def max_threads():
     """The count that the user set, else the physical cores within the container's quota."""
     if kept := kept_threads.get():
         return kept
     cdef int threads = omp_get_max_threads()
-    if threads == 1 or threads != omp_get_num_procs() or COUNT_IN_ENVIRONMENT:
+    if threads == 1 or threads != count_processors() or COUNT_IN_ENVIRONMENT:
         return threads
     return min(threads, usable_cores())
 
@@ -66,7 +76,7 @@ cdef int team_size(double microseconds) except -1:
     if microseconds < WORTH_A_TEAM or omp_in_parallel():
         return 1
     cdef int size = max_threads()
-    return size if size == 1 or is_exact(size) else min(size, omp_get_num_procs())
+    return size if size == 1 or is_exact(size) else min(size, count_processors())
 
 
 cdef void join(Task task, void* job, Team team, int rank, int size) noexcept nogil:
