@@ -51,6 +51,10 @@ def eigenpairs(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
 def _orthogonalise(rows: Array) -> bool:
     """Mend the unit vectors of close eigenvalues in place, unless they are too far gone."""
     errors = np.abs(np.einsum("ij,j->i", rows, rows.sum(axis=0)) - 1)  # wakes no BLAS
+    # That sums each row's overlaps, and those with its two neighbours may cancel.
+    neighbours = np.abs(np.einsum("ij,ij->i", rows[1:], rows[:-1]))
+    errors[1:] += neighbours
+    errors[:-1] += neighbours
     if not errors.max() < 1e-3:
         return False
     if (is_off := errors > 1e-12).any():
