@@ -20,7 +20,7 @@ from bench.compare.timing import OURS, Row
 from fastnn import tabular_pipeline
 
 LEAST_PROBABILITY = 1e-7
-MOST_CATEGORIES = 255  # that HistGradientBoosting takes
+MOST_CATEGORIES = 254  # that HistGradientBoosting takes beside "missing"
 
 
 class Result(NamedTuple):

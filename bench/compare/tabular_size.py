@@ -76,7 +76,7 @@ def large(make, task: str, peer: str) -> Row:
 
 
 def one_row(width: int) -> Row:
-    X, y = numbers(2000, width)
+    X, y = numbers(1000, width)
     calls = {}
     for name in (OURS, "CatBoost", "Boosting"):
         model = CONTENDERS[name]("regressor", X)[0]
