@@ -59,7 +59,7 @@ def test_candidates_are_judged_by_the_loss_on_the_validation_set():
     x, y = X[["x"]].to_numpy(), np.random.default_rng(0).poisson(np.exp(X.x))
     network = MLPRegressor("poisson", (8,), learning_rate="cosine", max_iter=5)
     model = EnsembleRegressor(network, [{"alpha": 1e3}, {}], n_networks=1, random_state=0)
-    model.fit(x[:2000], y[:2000], X_val=x[2000:], y_val=y[2000:])
+    model.set_params(refit=False).fit(x[:2000], y[:2000], X_val=x[2000:], y_val=y[2000:])
     expected = mean_poisson_deviance(y[2000:], model.estimators_[0].predict(x[2000:]))
     assert model.validation_errors_[model.choices_[0]] == pytest.approx(expected, rel=1e-5)
 
