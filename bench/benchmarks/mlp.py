@@ -15,7 +15,10 @@ from .data import classification, gaussian, regression
 
 NETWORKS = {"54-64-64-7": (54, 64, 64, 7), "784-256-128-10": (784, 256, 128, 10)}
 OPTIONS = {
-    **{name: {"solver": name} for name in ("sgd", "adam", "sparse_adam", "lbfgs", "hogwild", "natural")},
+    **{
+        name: {"solver": name}
+        for name in ("sgd", "adam", "sparse_adam", "lbfgs", "hogwild", "natural")
+    },
     "BatchNorm and dropout": {"batch_norm": True, "dropout": 0.2},
     **{name: {"activation": name} for name in ("tanh", "gelu")},
     "automatic rate": {"learning_rate_init": "auto", "learning_rate": "cosine"},
