@@ -64,6 +64,13 @@ def models():
             model.fit(X, y)
             yield f"{name}_{solver}", model if solver == "lbfgs" else model.partial_fit(X, y), X, y
 
+    options = shared | {"batch_size": 8, "frozen_layers": 1, "weight_decay": 0.1}
+    model = MLPClassifier(solver="sparse_adam", **options).partial_fit(X, labels, classes=labels)
+    yield "classifier_sparse_adam", model, X, labels
+    for name, loss in (("quantile", {"quantile": [0.9, 0.1]}), ("tweedie", {"tweedie_power": 1.2})):
+        model, y = MLPRegressor(name, standardize=True, **loss, **shared), np.abs(numbers[:, 0])
+        yield f"regressor_{name}", model.partial_fit(X + 1000, y), X + 1000, y
+
     steps = [
         *(augment.Flip(), augment.Shift(x=(-1, 1), y=0), augment.RandomCrop(3, 3, padding=1)),
         *(augment.Zoom(), augment.GaussianBlur(), augment.ColorJitter()),

@@ -7,7 +7,7 @@ from libc.stdint cimport uint64_t
 
 from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
 from fastnn._core.nn.dropout cimport Dropout, drop
-from fastnn._core.nn.partition cimport Block
+from fastnn._core.nn.partition cimport ThreadBlock
 from fastnn._core.runtime.random cimport fold_in
 from fastnn._core.runtime.simd cimport LANES, load, muladd, splat, store, vec, vmax, where_less
 from fastnn._core.runtime.vmath cimport normal_cdf, vlogistic, vtanh
@@ -59,7 +59,7 @@ cdef inline vec activate(Activation kind, vec x, vec* slope) noexcept nogil:
 
 cdef inline void activate_rows(
     Activation kind, Dropout dropout, uint64_t key, Py_ssize_t first_row, MatrixView values,
-    MatrixView slopes, Block block,
+    MatrixView slopes, ThreadBlock block,
 ) noexcept nogil:
     cdef Py_ssize_t row, j
     cdef uint64_t row_key
@@ -79,7 +79,7 @@ cdef inline void activate_rows(
 
 cdef inline void activation_forward(
     Activation kind, Dropout dropout, uint64_t key, Py_ssize_t first_row, MatrixView values,
-    MatrixView slopes, const Block* block,
+    MatrixView slopes, const ThreadBlock* block,
 ) noexcept nogil:
     """In place, on padded rows. Prediction passes slopes without data."""
     if kind == RELU:  # so cheap that choosing it for each vector would show
@@ -90,7 +90,7 @@ cdef inline void activation_forward(
 
 cdef inline void activation_backward(
     Activation kind, Dropout dropout, MatrixView deltas, MatrixView values, MatrixView slopes,
-    Block block,
+    ThreadBlock block,
 ) noexcept nogil:
     cdef Py_ssize_t row, j
     cdef vec slope

@@ -1,5 +1,5 @@
 from fastnn._core.arrays.matrix_view cimport MatrixView
-from fastnn._core.nn.partition cimport Block
+from fastnn._core.nn.partition cimport ThreadBlock
 from fastnn._core.runtime.team cimport Team
 
 
@@ -25,8 +25,9 @@ cdef struct Norm:  # one BatchNorm layer; each array has a value per column
 
 # Each member of the team calls these with its own block. `y` must not be `x`, but `dx` may be `dy`.
 cdef void batch_norm_forward(
-    const Norm* norm, MatrixView x, MatrixView y, const Block* block, Team* team
+    const Norm* norm, MatrixView x, MatrixView y, const ThreadBlock* block, Team* team
 ) noexcept nogil
 cdef void batch_norm_backward(
-    const Norm* norm, MatrixView x, MatrixView dy, MatrixView dx, const Block* block, Team* team
+    const Norm* norm, MatrixView x, MatrixView dy, MatrixView dx, const ThreadBlock* block,
+    Team* team,
 ) noexcept nogil

@@ -6,7 +6,7 @@ normalises to exactly 0.
 """
 
 from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
-from fastnn._core.nn.partition cimport MOST_GROUPS, Block, rows_of
+from fastnn._core.nn.partition cimport MOST_GROUPS, ThreadBlock, rows_of
 from fastnn._core.runtime.simd cimport (
     LANES, REGISTERS, ceil_div, dload, dmuladd, dsplat, dsqrt, dstore, dvec, load, load_upto,
     muladd, narrow, splat, store, store_upto, vec, widen_high, widen_low,
@@ -110,7 +110,7 @@ cdef inline void add_run(
         means += LANES // HALF
 
 
-cdef void measure_groups(const Norm* norm, MatrixView x, const Block* block) noexcept nogil:
+cdef void measure_groups(const Norm* norm, MatrixView x, const ThreadBlock* block) noexcept nogil:
     """Leave each group's moments in the partials."""
     cdef Py_ssize_t group, i, j, stop = block.columns.stop, stride = norm.partials_stride
     cdef Span rows, run
@@ -131,7 +131,7 @@ cdef void measure_groups(const Norm* norm, MatrixView x, const Block* block) noe
 
 
 cdef inline void merge_groups(
-    const Norm* norm, const Block* block, const Merger* mergers, Py_ssize_t j, dvec* mean,
+    const Norm* norm, const ThreadBlock* block, const Merger* mergers, Py_ssize_t j, dvec* mean,
     dvec* variance,
 ) noexcept nogil:
     cdef Py_ssize_t group, stride = norm.partials_stride
@@ -182,7 +182,7 @@ cdef inline vec apply_affine(const Coefficients* affine, Py_ssize_t i, vec x) no
 
 
 cdef void prepare_forward(
-    const Norm* norm, const Block* block, Span strip, Coefficients* affine
+    const Norm* norm, const ThreadBlock* block, Span strip, Coefficients* affine
 ) noexcept nogil:
     cdef dvec mean[HALF]
     cdef dvec variance[HALF]
@@ -261,17 +261,17 @@ cdef inline void write_strip(
         write_rows(affine, gain, x, dy, out, top, 1, strip, is_backward)
 
 
-cdef inline Py_ssize_t count_strips(const Block* block) noexcept nogil:
+cdef inline Py_ssize_t count_strips(const ThreadBlock* block) noexcept nogil:
     return ceil_div(block.columns.stop - block.columns.start, STRIP)
 
 
-cdef inline Span strip_of(const Block* block, Py_ssize_t i) noexcept nogil:
+cdef inline Span strip_of(const ThreadBlock* block, Py_ssize_t i) noexcept nogil:
     cdef Py_ssize_t left = block.columns.start + i * STRIP
     return span(left, min(left + STRIP, block.columns.stop))
 
 
 cdef void batch_norm_forward(
-    const Norm* norm, MatrixView x, MatrixView y, const Block* block, Team* team
+    const Norm* norm, MatrixView x, MatrixView y, const ThreadBlock* block, Team* team
 ) noexcept nogil:
     cdef Coefficients affine
     cdef Py_ssize_t i
@@ -326,7 +326,7 @@ cdef inline void sum_products(
 
 
 cdef void sum_gradients(
-    const Norm* norm, MatrixView x, MatrixView dy, const Block* block, Span strip,
+    const Norm* norm, MatrixView x, MatrixView dy, const ThreadBlock* block, Span strip,
     const Coefficients* standardizer,
 ) noexcept nogil:
     """For each group, the sums of dy, and of dy times the standardised x."""
@@ -346,7 +346,7 @@ cdef void sum_gradients(
 
 
 cdef inline vec merge_gradients(
-    const Norm* norm, const Block* block, int kind, Py_ssize_t j, float* out
+    const Norm* norm, const ThreadBlock* block, int kind, Py_ssize_t j, float* out
 ) noexcept nogil:
     """Store a sum over all rows in `out`, and return the mean that dx subtracts."""
     cdef dvec total[HALF]
@@ -363,7 +363,7 @@ cdef inline vec merge_gradients(
 
 
 cdef void prepare_backward(
-    const Norm* norm, const Block* block, Span strip, Coefficients* affine, float* gain
+    const Norm* norm, const ThreadBlock* block, Span strip, Coefficients* affine, float* gain
 ) noexcept nogil:
     """Turn a standardizer into the part of dy that the batch's statistics take back."""
     cdef Py_ssize_t i, j = strip.start
@@ -380,7 +380,8 @@ cdef void prepare_backward(
 
 
 cdef void batch_norm_backward(
-    const Norm* norm, MatrixView x, MatrixView dy, MatrixView dx, const Block* block, Team* team
+    const Norm* norm, MatrixView x, MatrixView dy, MatrixView dx, const ThreadBlock* block,
+    Team* team,
 ) noexcept nogil:
     cdef Coefficients affine
     cdef float gain[STRIP]

@@ -27,7 +27,7 @@ cdef struct DatasetView:
     Py_ssize_t classes  # above every label
     const float* targets  # for the other losses
     Py_ssize_t outputs
-    const float* weights  # or NULL
+    const float* row_weights  # or NULL
 
 
 cdef struct Rows:  # order[first:first + count], or first:first + count if `order` is NULL

@@ -52,7 +52,7 @@ cdef class Dataset:
             s.outputs = targets.shape[1]
             s.targets = <float*>checked_data(targets, cnp.NPY_FLOAT32, s.rows * s.outputs, "y")
         if weights is not None:
-            s.weights = <float*>checked_data(weights, cnp.NPY_FLOAT32, s.rows, "The weights")
+            s.row_weights = <float*>checked_data(weights, cnp.NPY_FLOAT32, s.rows, "The weights")
 
     def __len__(self):
         return self.source.rows

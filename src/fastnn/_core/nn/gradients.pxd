@@ -10,8 +10,8 @@ cdef struct UpdatePlan:  # what becomes of one block's gradient
     Py_ssize_t first_state
     Py_ssize_t second_state
     Py_ssize_t gradient
-    bint collects  # add it to the summed gradient
-    bint restarts  # ... which this block is the first part of
+    bint accumulates  # add it to the summed gradient
+    bint zeroes_gradient  # ... which this block is the first part of
     bint applies  # take the step
     bint touched_only  # pass over first-layer rows whose inputs are all zero
     double* squares  # sums of squared weights, by layer, panel and row; or NULL

@@ -10,13 +10,11 @@ the optimiser's step on the same tile of W while both are in cache.
 """
 
 from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
-from fastnn._core.gemm.gemm cimport (
-    Gemm, OutputTile, count_panels, gemm, gemm_of, operand,
-)
+from fastnn._core.gemm.gemm cimport Gemm, OutputTile, count_panels, gemm, gemm_of, operand
 from fastnn._core.nn.dataset cimport Touched, link_by_feature, prefetch_rows, unlink_by_feature
 from fastnn._core.nn.network cimport Layer, Net
 from fastnn._core.nn.optimizers cimport ADAM, NESTEROV, Step, UpdateRule, count_states, update
-from fastnn._core.nn.partition cimport Block, split
+from fastnn._core.nn.partition cimport ThreadBlock, split
 from fastnn._core.nn.passes cimport (
     Buffers, ThreadContext, column_parts, inputs_for, inputs_of, owners_of,
 )
@@ -55,7 +53,7 @@ cdef Py_ssize_t count_squares(const Net* net, bint touched_only) noexcept nogil:
     cdef Py_ssize_t count = 0
     cdef const Layer* layer
     cdef int i
-    for i in range(net.frozen, net.depth):
+    for i in range(net.frozen, net.n_layers):
         layer = net.layers + i
         count += squares_per_panel(layer, touched_only and i == 0) * count_panels(layer.units)
     return count
@@ -68,9 +66,9 @@ cdef inline vec apply_gradient(
     cdef float* total = parameters + plan.gradient
     cdef Py_ssize_t j
     cdef vec before
-    if plan.collects:
+    if plan.accumulates:
         for j in range(count // LANES):
-            before = splat(0) if plan.restarts else load(total + j * LANES)
+            before = splat(0) if plan.zeroes_gradient else load(total + j * LANES)
             store(total + j * LANES, before + load(gradient + j * LANES))
         gradient = total
     if not plan.applies:
@@ -144,7 +142,7 @@ cdef inline Gemm bias_gemm(Gemm args) noexcept nogil:
     return args
 
 
-cdef inline Block bias_block(Block block) noexcept nogil:
+cdef inline ThreadBlock bias_block(ThreadBlock block) noexcept nogil:
     block.rows = span(0, 1)
     return block
 
@@ -153,11 +151,11 @@ cdef void partial_gradients(const ThreadContext* ctx) noexcept nogil:
     cdef Subteam subteam = subteam_of(ctx.team, ctx.split_k.parts)
     cdef const Buffers* buffers
     cdef Gemm args
-    cdef Block block
+    cdef ThreadBlock block
     cdef int i
     if subteam.team.size > 1:  # else this thread wrote its rows' deltas itself
         barrier(ctx.team)
-    for i in range(ctx.net.frozen, ctx.net.depth):
+    for i in range(ctx.net.frozen, ctx.net.n_layers):
         buffers, args = ctx.work.layers + i, gradient_gemm(ctx, i)
         block = split(&subteam.team, ctx.net.layers[i].inputs, args.columns, 1, False)
         gemm_parts(&args, ctx.split_k, &subteam, &buffers.partials, &block, ctx.scratch)
@@ -179,12 +177,16 @@ cdef inline Span own_features(const ThreadContext* ctx) noexcept nogil:
     return runs_of(inputs_for(ctx, 0, owners), owners.team.rank, owners.team.size)
 
 
-cdef Block block_of_weights(const ThreadContext* ctx, int index, bint touched_only) noexcept nogil:
+cdef ThreadBlock block_of_weights(
+    const ThreadContext* ctx, int index, bint touched_only
+) noexcept nogil:
     cdef const Layer* layer = ctx.net.layers + index
     cdef Subteam owners = owners_of(ctx, index)
     cdef Span inputs = inputs_for(ctx, index, owners)
     cdef int strips = 1 if touched_only else column_parts(ctx, &owners.team, index)
-    cdef Block block = split(&owners.team, inputs.stop - inputs.start, layer.units, strips, False)
+    cdef ThreadBlock block = split(
+        &owners.team, inputs.stop - inputs.start, layer.units, strips, False
+    )
     block.rows = span(inputs.start + block.rows.start, inputs.start + block.rows.stop)
     if touched_only:
         block.rows = own_features(ctx)
@@ -192,7 +194,7 @@ cdef Block block_of_weights(const ThreadContext* ctx, int index, bint touched_on
     return block
 
 
-cdef inline void claim(MatrixView weights, const Block* block) noexcept nogil:
+cdef inline void claim(MatrixView weights, const ThreadBlock* block) noexcept nogil:
     """Win back the cache lines that other cores have read. The update would wait for each."""
     cdef Py_ssize_t row, line, lines = ceil_div(block.columns.stop - block.columns.start, 16)
     if (block.rows.stop - block.rows.start) * lines * 16 <= CACHED_FLOATS:
@@ -210,7 +212,7 @@ cdef inline bint is_touched(const ThreadContext* ctx, Py_ssize_t feature) noexce
 
 
 cdef void update_touched_rows(
-    const ThreadContext* ctx, const UpdatePlan* plan, const Gemm* args, const Block* block,
+    const ThreadContext* ctx, const UpdatePlan* plan, const Gemm* args, const ThreadBlock* block,
     Touched touched,
 ) noexcept nogil:
     """Step on the first layer's rows for the features that are not 0 throughout the batch."""
@@ -230,7 +232,7 @@ cdef void update_touched_rows(
 
 
 cdef void update_vectors(
-    const ThreadContext* ctx, int index, Parameters target, Block block
+    const ThreadContext* ctx, int index, Parameters target, ThreadBlock block
 ) noexcept nogil:
     """Some columns of the bias, or of BatchNorm's parameters, which make its gradient exactly 0."""
     cdef const Layer* layer = ctx.net.layers + index
@@ -260,7 +262,7 @@ cdef double* update_layer(
     """Step on this thread's block of dW = A' D. Returns the next layer's `squares`."""
     cdef const Layer* layer = ctx.net.layers + index
     cdef bint touched_only = plan.touched_only and index == 0
-    cdef Block block = block_of_weights(ctx, index, touched_only)
+    cdef ThreadBlock block = block_of_weights(ctx, index, touched_only)
     cdef Gemm args = gradient_gemm(ctx, index)
     cdef Parameters target = Parameters(
         plan, plan.step, layer.weights, plan.first_state > CACHED_FLOATS and not touched_only,
@@ -291,7 +293,7 @@ cdef void update_parameters(const ThreadContext* ctx, const UpdatePlan* plan) no
         touched = link_by_feature(&ctx.work.batch, ctx.rows.count, own_features(ctx))
         if owners_of(ctx, 0).team.size > 1 and not plan.touched_only:
             barrier(ctx.team)
-    for i in range(ctx.net.frozen, ctx.net.depth):
+    for i in range(ctx.net.frozen, ctx.net.n_layers):
         squares = update_layer(ctx, plan, i, touched, squares)
     barrier(ctx.team)
     unlink_by_feature(&ctx.work.batch, touched)

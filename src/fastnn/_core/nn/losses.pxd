@@ -99,7 +99,7 @@ cdef inline vec exponentiate(Band band, real* largest) noexcept nogil:
 
 
 cdef inline vec softmax_losses(
-    Band band, const Py_ssize_t* labels, const real* weights, bint clip
+    Band band, const Py_ssize_t* labels, const real* row_weights, bint clip
 ) noexcept nogil:
     """Store the weighted gradients in `out`, and return each row's loss."""
     cdef real largest[LANES]
@@ -108,12 +108,12 @@ cdef inline vec softmax_losses(
     cdef vec hit, totals = exponentiate(band, largest)
     cdef Py_ssize_t i, j
     cdef real* out
-    store(shares, load_upto(weights, band.rows) / totals)
+    store(shares, load_upto(row_weights, band.rows) / totals)
     for i in range(band.rows):
         margins[i], out = largest[i] - row_of(band.logits, i)[labels[i]], row_of(band.out, i)
         for j in range(ceil_div(band.units, LANES)):
             hit = where_below(
-                lane_numbers() ^ usplat(labels[i] - j * LANES), usplat(1), splat(-weights[i]),
+                lane_numbers() ^ usplat(labels[i] - j * LANES), usplat(1), splat(-row_weights[i]),
                 splat(0),
             )
             store(out + j * LANES, muladd(load(out + j * LANES), splat(shares[i]), hit))
@@ -139,7 +139,10 @@ cdef inline vec elementwise_loss(
     if loss == QUANTILE:  # the pinball loss; the parameter is the level
         slope[0] = where_less(error, zero, -parameter, one - parameter)
         return slope[0] * error
-    # The rest are half deviances, with a mean of exp(z).
+    # The rest are half deviances, for the mean m = exp(z):
+    #     Poisson   y log(y / m) - y + m
+    #     gamma     log(m / y) + y / m - 1
+    #     Tweedie   y^(2-p) / ((1-p) (2-p)) - y m^(1-p) / (1-p) + m^(2-p) / (2-p)
     cdef vec log_y = vlog(vmax(splat(1e-37), y))
     if loss == POISSON:
         return muladd(y, log_y - z, error)
@@ -158,7 +161,7 @@ cdef inline vec elementwise_loss(
 
 
 cdef inline vec elementwise_losses(
-    Loss loss, const real* parameters, Band band, const real** targets, const real* weights,
+    Loss loss, const real* parameters, Band band, const real** targets, const real* row_weights,
     bint clip,
 ) noexcept nogil:
     """As `softmax_losses`, for the losses that treat each output alone."""
@@ -175,7 +178,7 @@ cdef inline vec elementwise_losses(
                 load(row_of(band.logits, i) + j * LANES), load_upto(targets[i] + j * LANES, left),
                 clip, &slope,
             )
-            slope = first_lanes(left, splat(weights[i]) * slope, splat(0))
+            slope = first_lanes(left, splat(row_weights[i]) * slope, splat(0))
             store(row_of(band.out, i) + j * LANES, slope)
             rows[i] += first_lanes(left, term, splat(0))
     return fold_rows(rows, False)

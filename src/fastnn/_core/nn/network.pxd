@@ -26,7 +26,7 @@ cdef struct Layer:
 
 cdef struct Net:
     Layer* layers
-    int depth
+    int n_layers
     int hidden  # the layers with an activation: all but the last, or all if there is no loss
     int frozen  # the first layers, which training leaves as they are
     Activation activation

@@ -46,16 +46,16 @@ cdef class Network:
         self, coefs, intercepts, norms, activation, loss, loss_parameters=None, dropout=(),
         int frozen=0, dtype=None, bint mixed=False,
     ):
-        cdef int i, depth = len(coefs), hidden = depth - (loss is not None)
+        cdef int i, n_layers = len(coefs), hidden = n_layers - (loss is not None)
         cdef Layer* layer
         cdef cnp.ndarray weights
-        if depth == 0 or len(intercepts) != depth:
+        if n_layers == 0 or len(intercepts) != n_layers:
             raise ValueError("coefs_ and intercepts_ must each have one array for each layer.")
         for arrays in norms:
             if len(arrays) != hidden:
                 raise ValueError("BatchNorm's attributes must have an array for each hidden layer.")
-        if not 0 <= frozen < depth:
-            raise ValueError(f"{frozen} of {depth} layers cannot be frozen.")
+        if not 0 <= frozen < n_layers:
+            raise ValueError(f"{frozen} of {n_layers} layers cannot be frozen.")
         cdef int typenum = cnp.NPY_FLOAT32 if dtype is None else np.dtype(dtype).num
         if typenum != cnp.NPY_FLOAT32 and typenum != cnp.NPY_FLOAT64:
             raise ValueError(f"dtype must be float32 or float64, got {dtype!r}.")
@@ -64,10 +64,10 @@ cdef class Network:
         self.net.activation = named(ACTIVATIONS, activation, "activation")
         if loss is not None:
             self.net.loss = named(LOSSES, loss, "loss")
-        self.net.layers, self.net.depth = <Layer*>PyMem_Calloc(depth, sizeof(Layer)), depth
+        self.net.layers, self.net.n_layers = <Layer*>PyMem_Calloc(n_layers, sizeof(Layer)), n_layers
         if not self.net.layers:
             raise MemoryError
-        for i in range(depth):
+        for i in range(n_layers):
             layer = self.net.layers + i
             layer.float32_weights = not self.net.float64 or has_type(coefs[i], cnp.NPY_FLOAT32)
             weights = as_rows(self, coefs[i], cnp.NPY_FLOAT32 if layer.float32_weights else typenum)
@@ -89,7 +89,7 @@ cdef class Network:
                 layer.norm_eps = BATCH_NORM_EPS
         if loss_parameters is not None:
             self.net.loss_parameters = vector(
-                self, [loss_parameters], 0, self.net.layers[depth - 1].units, "loss_parameters"
+                self, [loss_parameters], 0, self.net.layers[n_layers - 1].units, "loss_parameters"
             )
 
     def __dealloc__(self):
@@ -97,12 +97,12 @@ cdef class Network:
 
     cdef check(self, const DatasetView* source, bint needs_targets):
         cdef Py_ssize_t inputs = self.net.layers[0].inputs
-        cdef Py_ssize_t outputs = self.net.layers[self.net.depth - 1].units
+        cdef Py_ssize_t outputs = self.net.layers[self.net.n_layers - 1].units
         if source.features != inputs:
             raise ValueError(f"X has {source.features} features, but coefs_[0] has {inputs} rows.")
         if self.net.float64 and (needs_targets or source.scale):
             raise ValueError("A float64 network takes no targets, offset or scale.")
-        if needs_targets and self.net.hidden == self.net.depth:
+        if needs_targets and self.net.hidden == self.net.n_layers:
             raise ValueError("A network without a loss takes no targets.")
         if needs_targets and not (
             source.labels != NULL and source.classes <= outputs if self.net.loss == SOFTMAX_LOG
@@ -148,7 +148,7 @@ cdef double microseconds_per_row(const Net* net, const DatasetView* source) noex
     """At 6,000 vector operations a microsecond."""
     cdef double operations = 0, inputs
     cdef int i
-    for i in range(net.depth):
+    for i in range(net.n_layers):
         inputs = net.layers[i].inputs
         if i == 0 and source.as_lists:
             inputs = 4.0 * source.values.columns / source.rows

@@ -4,7 +4,7 @@ cimport numpy as cnp
 
 from fastnn._core.arrays.matrix_view cimport MatrixView, matrix_view, padded_stride
 from fastnn._core.nn.batch_norm cimport Norm, batch_norm_backward, batch_norm_forward
-from fastnn._core.nn.partition cimport Block, count_groups, split
+from fastnn._core.nn.partition cimport ThreadBlock, count_groups, split
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.simd cimport LANES
 from fastnn._core.runtime.team cimport Team, run, team_size
@@ -24,7 +24,7 @@ cdef struct NormJob:
 cdef void task(void* context, Team* team) noexcept nogil:
     cdef NormJob* job = <NormJob*>context
     cdef bint few_rows = count_groups(job.rows) < team.size
-    cdef Block block = split(team, job.rows, job.columns, team.size if few_rows else 1, True)
+    cdef ThreadBlock block = split(team, job.rows, job.columns, team.size if few_rows else 1, True)
     if job.dy.data:
         batch_norm_backward(&job.norm, job.x, job.dy, job.out, &block, team)
     else:

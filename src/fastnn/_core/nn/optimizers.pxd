@@ -1,5 +1,5 @@
-# The update rules, for `ops` and the training step alike. A new rule is added in this file alone:
-# to UpdateRule, `rule_named`, `count_states` and `change_of`.
+# The update rules, for `ops` and the training step alike. The core learns a new rule from
+# UpdateRule, `rule_named`, `count_states` and `change_of`.
 
 from libc.math cimport NAN, pow, sqrt
 

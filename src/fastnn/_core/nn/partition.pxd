@@ -13,7 +13,7 @@ cdef enum:
     GROUP_ROWS = 16  # at least, unless there is only one group
 
 
-cdef struct Block:  # one thread's part
+cdef struct ThreadBlock:  # one thread's part
     Py_ssize_t all_rows
     Py_ssize_t all_groups
     Span groups
@@ -33,15 +33,15 @@ cdef inline Py_ssize_t count_groups(Py_ssize_t rows) noexcept nogil:
     return groups
 
 
-cdef inline Span rows_of(const Block* block, Py_ssize_t group) noexcept nogil:
+cdef inline Span rows_of(const ThreadBlock* block, Py_ssize_t group) noexcept nogil:
     return share(block.all_rows, group, block.all_groups)
 
 
-cdef inline Block split(
+cdef inline ThreadBlock split(
     const Team* team, Py_ssize_t rows, Py_ssize_t columns, int column_parts, bint grouped
 ) noexcept nogil:
     """Rows are `grouped` where BatchNorm sums over them. Otherwise each is a group of its own."""
-    cdef Block block
+    cdef ThreadBlock block
     cdef int row_parts = team.size // column_parts, row_part = team.rank // column_parts
     block.all_rows = block.all_groups = rows
     block.rows = block.groups = share(rows, row_part, row_parts)
@@ -69,12 +69,15 @@ cdef inline int count_column_parts(
     cdef Py_ssize_t panels = count_panels(units)
     cdef Py_ssize_t wanted = max(units // STRIP_COLUMNS, ceil_div(team.size * FEWEST_ROWS, rows))
     cdef int parts = min(<Py_ssize_t>team.size, panels, wanted)
+    # The strips must divide the team, and the widest may be at most 8/7 of an even share.
     while parts > 1 and (team.size % parts or 7 * ceil_div(panels, parts) * parts > 8 * panels):
         parts -= 1
     return parts
 
 
-cdef inline void hand_over(Team* team, const Block* writer, const Block* reader) noexcept nogil:
+cdef inline void barrier_unless_same_rows(
+    Team* team, const ThreadBlock* writer, const ThreadBlock* reader
+) noexcept nogil:
     """Wait for the team, unless each thread goes on with the very rows that it wrote."""
     if not (writer.whole_rows and reader.whole_rows):
         barrier(team)

@@ -87,10 +87,10 @@ cdef inline Band output_band(
     const ThreadContext* ctx, Py_ssize_t top, Py_ssize_t stop
 ) noexcept nogil:
     """The logits from row `top` on, with the last layer's deltas as `out`."""
-    cdef const Buffers* last = ctx.work.layers + ctx.net.depth - 1
+    cdef const Buffers* last = ctx.work.layers + ctx.net.n_layers - 1
     cdef Band band
     band.logits = matrix_view(row_of(last.outputs, top), last.outputs.stride)
     band.out = matrix_view(row_of(last.deltas, top), last.deltas.stride)
     band.rows = min(<Py_ssize_t>LANES, stop - top)
-    band.units = ctx.net.layers[ctx.net.depth - 1].units
+    band.units = ctx.net.layers[ctx.net.n_layers - 1].units
     return band

@@ -9,7 +9,7 @@ the logits. Every other matrix has shape (rows, units).
     backward            D[i] = batch_norm_backward((D[i+1] W[i+1]') * f')
 
 gradients.pyx then makes A[i-1]' D[i] of them. Every thread of the team calls each function, and
-works on its own `Block` of each matrix.
+works on its own `ThreadBlock` of each matrix.
 """
 
 from libc.string cimport memset
@@ -22,7 +22,7 @@ from fastnn._core.nn.dataset cimport DatasetView, gather, row_number, take_batch
 from fastnn._core.nn.dropout cimport Dropout, dropout_of
 from fastnn._core.nn.losses cimport SOFTMAX_LOG, Band, elementwise_losses, softmax_losses
 from fastnn._core.nn.network cimport Layer, Net, Network
-from fastnn._core.nn.partition cimport Block, count_groups, hand_over, split
+from fastnn._core.nn.partition cimport ThreadBlock, barrier_unless_same_rows, count_groups, split
 from fastnn._core.nn.split_k cimport (
     SPLIT_FEATURES, SPLIT_ROWS, Partials, SplitK, Subteam, features_per_part, gemm_parts,
     gemm_total, split_k_for, subteam_of, take_partials,
@@ -63,15 +63,15 @@ cdef Workspace take_workspace(
         arena, source, rows, source.as_lists and split_k.axis != SPLIT_ROWS, gradients,
         features_per_part(split_k) if by_features else source.features,
     )
-    work.layers = <Buffers*>take(arena, net.depth * sizeof(Buffers))
-    for i in range(net.depth):
+    work.layers = <Buffers*>take(arena, net.n_layers * sizeof(Buffers))
+    for i in range(net.n_layers):
         layer = net.layers + i
         buffers.sums = buffers.outputs = take_matrix(arena, rows, layer.units)
         buffers.slopes = buffers.deltas = matrix_view(NULL, 0)
         if layer.scale:
             buffers.sums = take_matrix(arena, rows, layer.units)
             buffers.norm = take_norm(arena, layer, rows)
-        if gradients or i == net.depth - 1:
+        if gradients or i == net.n_layers - 1:
             buffers.deltas = take_matrix(arena, rows, layer.units)
         if gradients and i < net.hidden and net.activation != RELU:
             buffers.slopes = take_matrix(arena, rows, layer.units)
@@ -99,11 +99,13 @@ cdef Workspace* take_workspaces(
     return workspaces
 
 
-cdef inline Block whole_rows(const ThreadContext* ctx, const Team* team) noexcept nogil:
+cdef inline ThreadBlock whole_rows(const ThreadContext* ctx, const Team* team) noexcept nogil:
     return split(team, ctx.rows.count, 1, 1, ctx.net.layers[0].scale != NULL)
 
 
-cdef inline Block block_for(const ThreadContext* ctx, const Team* team, int index) noexcept nogil:
+cdef inline ThreadBlock block_for(
+    const ThreadContext* ctx, const Team* team, int index
+) noexcept nogil:
     """In training the padding counts as units, whose parameters and gradients all stay 0."""
     cdef Py_ssize_t units = ctx.net.layers[index].units
     cdef bint grouped = ctx.net.layers[0].scale != NULL
@@ -149,13 +151,13 @@ cdef inline Gemm forward_gemm(const ThreadContext* ctx, int index) noexcept nogi
 
 
 cdef void linear(
-    const ThreadContext* ctx, int index, const Block* previous, const Block* block
+    const ThreadContext* ctx, int index, const ThreadBlock* previous, const ThreadBlock* block
 ) noexcept nogil:
     """Z = A W + b, on this thread's block of Z. `previous` is its block of A."""
     cdef const Partials* partials = &ctx.work.layers[index].partials
     cdef Gemm args = forward_gemm(ctx, index)
     cdef Subteam owners
-    cdef Block part
+    cdef ThreadBlock part
     if index == 0 and ctx.split_k.axis == SPLIT_FEATURES:
         owners = owners_of(ctx, 0)
         part = block_for(ctx, &owners.team, 0)
@@ -163,16 +165,16 @@ cdef void linear(
         barrier(ctx.team)
         gemm_total(&args, ctx.split_k, ctx.team, partials, block)
     else:
-        hand_over(ctx.team, previous, block)
+        barrier_unless_same_rows(ctx.team, previous, block)
         gemm(&args, block.rows, block.panels, ctx.scratch)
 
 
 cdef void forward(const ThreadContext* ctx) noexcept nogil:
-    cdef Block previous = whole_rows(ctx, ctx.team), block
+    cdef ThreadBlock previous = whole_rows(ctx, ctx.team), block
     cdef const Buffers* buffers
     cdef Norm norm
     cdef int i
-    for i in range(ctx.net.depth):
+    for i in range(ctx.net.n_layers):
         buffers, block = ctx.work.layers + i, block_for(ctx, ctx.team, i)
         linear(ctx, i, &previous, &block)
         if ctx.net.layers[i].scale:
@@ -185,7 +187,7 @@ cdef void forward(const ThreadContext* ctx) noexcept nogil:
             )
         previous = block
     block = whole_rows(ctx, ctx.team)
-    hand_over(ctx.team, &previous, &block)
+    barrier_unless_same_rows(ctx.team, &previous, &block)
 
 
 cdef void loss_and_gradient(
@@ -195,7 +197,7 @@ cdef void loss_and_gradient(
     cdef Span own = whole_rows(ctx, ctx.team).rows
     cdef Py_ssize_t labels[LANES]
     cdef const float* targets[LANES]
-    cdef double weights[LANES]
+    cdef double row_weights[LANES]
     cdef float scaled_weights[LANES]
     cdef float band_losses[LANES]
     cdef Py_ssize_t i, row, top = own.start
@@ -204,8 +206,8 @@ cdef void loss_and_gradient(
         band = output_band(ctx, top, own.stop)
         for i in range(band.rows):
             row = row_number(ctx.rows, top + i)
-            weights[i] = source.weights[row] if source.weights else 1
-            scaled_weights[i] = weights[i] * gradient_scale
+            row_weights[i] = source.row_weights[row] if source.row_weights else 1
+            scaled_weights[i] = row_weights[i] * gradient_scale
             if ctx.net.loss == SOFTMAX_LOG:
                 labels[i] = source.labels[row]
             else:
@@ -218,7 +220,7 @@ cdef void loss_and_gradient(
             ),
         )
         for i in range(band.rows):
-            losses[top + i] += band_losses[i] * weights[i] * loss_scale
+            losses[top + i] += band_losses[i] * row_weights[i] * loss_scale
         top += LANES
 
 
@@ -236,17 +238,17 @@ cdef Gemm input_gradient_gemm(const ThreadContext* ctx, int index, MatrixView ou
 
 cdef void backward(const ThreadContext* ctx) noexcept nogil:
     """From the last layer's deltas to those of every layer that is not frozen."""
-    cdef Block previous = whole_rows(ctx, ctx.team), block
+    cdef ThreadBlock previous = whole_rows(ctx, ctx.team), block
     cdef const Buffers* buffers
     cdef Gemm args
     cdef Norm norm
     cdef int i
     if ctx.net.layers[0].scale:
         barrier(ctx.team)  # BatchNorm's sums are about to be reused, and its statistics read
-    for i in range(ctx.net.depth - 2, ctx.net.frozen - 1, -1):
+    for i in range(ctx.net.n_layers - 2, ctx.net.frozen - 1, -1):
         buffers = ctx.work.layers + i
         block = block_for(ctx, ctx.team, i)
-        hand_over(ctx.team, &previous, &block)
+        barrier_unless_same_rows(ctx.team, &previous, &block)
         args = input_gradient_gemm(ctx, i + 1, buffers.deltas)
         gemm(&args, block.rows, block.panels, ctx.scratch)
         activation_backward(
@@ -275,6 +277,6 @@ def division(Network network not None, Py_ssize_t rows, int threads):
     cdef Subteam owners = owners_of(&ctx, 0)
     return (
         (None, "features", "rows")[ctx.split_k.axis], subteam_of(&team, ctx.split_k.parts).count,
-        count_groups(rows), [column_parts(&ctx, &team, i) for i in range(ctx.net.depth)],
+        count_groups(rows), [column_parts(&ctx, &team, i) for i in range(ctx.net.n_layers)],
         column_parts(&ctx, &owners.team, 0),
     )

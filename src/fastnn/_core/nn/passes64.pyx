@@ -13,16 +13,14 @@ from fastnn._core.arrays.strided cimport Window, has_plain_rows, read_doubles
 from fastnn._core.gemm.gemm64 cimport Gemm, count_panels, gemm, gemm_of, operand, scratch_bytes
 from fastnn._core.gemm.microkernels cimport SparseRows
 from fastnn._core.nn.activations cimport RELU, activation_backward, activation_forward
-from fastnn._core.nn.dataset cimport (
-    DatasetView, Rows, all_finite, entries_of, entry_of, row_number,
-)
+from fastnn._core.nn.dataset cimport DatasetView, Rows, all_finite, entries_of, entry_of, row_number
 from fastnn._core.nn.dropout cimport dropout_of
 from fastnn._core.nn.network cimport Layer, Net
 from fastnn._core.nn.outputs cimport (
     BAD_INPUT, INPUT_GRADIENT, Destination, Outcome, seed_deltas, write_input_gradient,
     write_outputs,
 )
-from fastnn._core.nn.partition cimport Block
+from fastnn._core.nn.partition cimport ThreadBlock
 from fastnn._core.runtime.arena cimport Arena, take
 from fastnn._core.runtime.simd cimport real
 from fastnn._core.runtime.team cimport Span, span
@@ -44,14 +42,14 @@ cdef Workspace64 take_workspace(
         work.lists.following = <int32_t*>take(arena, 4 * work.capacity)
         work.lists.columns = <int32_t*>take(arena, 4 * work.capacity)
         work.lists.values = <real*>take(arena, 8 * work.capacity)
-    work.layers = <Buffers64*>take(arena, net.depth * sizeof(Buffers64))
-    for i in range(net.depth):
+    work.layers = <Buffers64*>take(arena, net.n_layers * sizeof(Buffers64))
+    for i in range(net.n_layers):
         memset(&buffers, 0, sizeof(buffers))
         units = net.layers[i].units
         buffers.outputs = take_matrix(arena, rows, units)
         if net.layers[i].scale:
             buffers.gain = <double*>take(arena, 8 * units)
-        if gradients or i == net.depth - 1:
+        if gradients or i == net.n_layers - 1:
             buffers.deltas = take_matrix(arena, rows, units)
         if gradients and i < net.hidden and net.activation != RELU:
             buffers.slopes = take_matrix(arena, rows, units)
@@ -118,8 +116,8 @@ cdef bint read_lists(const DatasetView* source, Rows rows, const Workspace64* wo
     return all_finite(work.lists.values, first)
 
 
-cdef inline Block all_of(Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
-    cdef Block block
+cdef inline ThreadBlock all_of(Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
+    cdef ThreadBlock block
     memset(&block, 0, sizeof(block))
     block.rows, block.columns = span(0, rows), span(0, columns)
     return block
@@ -169,10 +167,10 @@ cdef bint forward(
     """Inputs without data stand for the lists. False if a dense input is not finite."""
     cdef SparseRows lists = work.lists
     cdef const Buffers64* buffers
-    cdef Block block
+    cdef ThreadBlock block
     cdef Gemm args
     cdef int i
-    for i in range(net.depth):
+    for i in range(net.n_layers):
         buffers, block = work.layers + i, all_of(rows, net.layers[i].units)
         args = layer_gemm(net.layers + i, inputs, False, buffers.outputs)
         args.lists, args.bias = NULL if inputs.data else &lists, net.layers[i].bias
@@ -194,7 +192,7 @@ cdef void backward(const Net* net, Py_ssize_t rows, const Workspace64* work) noe
     cdef const Buffers64* buffers
     cdef Gemm args
     cdef Py_ssize_t i, row, j
-    for i in range(net.depth - 1, -1, -1):
+    for i in range(net.n_layers - 1, -1, -1):
         buffers = work.layers + i
         if i < net.hidden:
             activation_backward(
@@ -213,8 +211,8 @@ cdef void backward(const Net* net, Py_ssize_t rows, const Workspace64* work) noe
 cdef Outcome predict_block64(
     const Net* net, const DatasetView* source, Rows rows, const Workspace64* work, Destination out
 ) noexcept nogil:
-    cdef const Buffers64* last = work.layers + net.depth - 1
-    cdef Py_ssize_t unit, units = net.layers[net.depth - 1].units
+    cdef const Buffers64* last = work.layers + net.n_layers - 1
+    cdef Py_ssize_t unit, units = net.layers[net.n_layers - 1].units
     cdef MatrixView inputs = matrix_view(NULL, 0)
     if not source.starts:
         inputs = read_dense(source, rows, work.inputs)

@@ -85,10 +85,10 @@ cdef choose_kernels(Net* net, const DatasetView* source, Py_ssize_t rows):
     cdef int i
     if not (net.mixed and mixed_pays()):
         return
-    for i in range(net.depth):
+    for i in range(net.n_layers):
         layer = net.layers + i
         inputs = after_dropout(layer, active if i else density_of(source))
-        deltas = 1 if layer.scale or i == net.depth - 1 else after_dropout(layer + 1, active)
+        deltas = 1 if layer.scale or i == net.n_layers - 1 else after_dropout(layer + 1, active)
         layer.mixed_forward = repays(inputs, rows, layer.inputs, layer.units)
         layer.mixed_backward = repays(deltas, rows, layer.units, layer.inputs)
         layer.mixed_gradient = repays(inputs, layer.inputs, rows, layer.units)

@@ -15,8 +15,8 @@ from fastnn._core.nn.outputs cimport (
     write_input_gradient, write_outputs,
 )
 from fastnn._core.nn.passes cimport (
-    Buffers, ThreadContext, Workspace, backward, forward, input_gradient_gemm,
-    loss_and_gradient, read_inputs, take_workspaces,
+    Buffers, ThreadContext, Workspace, backward, forward, input_gradient_gemm, loss_and_gradient,
+    read_inputs, take_workspaces,
 )
 from fastnn._core.nn.passes64 cimport Workspace64, predict_block64, take_workspaces64
 from fastnn._core.nn.split_k cimport no_split
@@ -70,8 +70,8 @@ cdef bint forward_block(const PredictJob* job, ThreadContext* ctx) noexcept nogi
 cdef Outcome predict_block(
     const PredictJob* job, ThreadContext* ctx, Destination out, double* losses
 ) noexcept nogil:
-    cdef const Buffers* last = ctx.work.layers + ctx.net.depth - 1
-    cdef Py_ssize_t unit, units = ctx.net.layers[ctx.net.depth - 1].units, rows = ctx.rows.count
+    cdef const Buffers* last = ctx.work.layers + ctx.net.n_layers - 1
+    cdef Py_ssize_t unit, units = ctx.net.layers[ctx.net.n_layers - 1].units, rows = ctx.rows.count
     cdef Gemm args
     if not forward_block(job, ctx):
         return BAD_INPUT
@@ -134,7 +134,7 @@ cdef void predict_task(void* context, Team* team) noexcept nogil:
 
 
 cdef cnp.ndarray new_output(PredictJob* job):
-    cdef Py_ssize_t units = job.net.layers[job.net.depth - 1].units
+    cdef Py_ssize_t units = job.net.layers[job.net.n_layers - 1].units
     cdef Output output = job.out.output
     cdef int typenum = cnp.NPY_FLOAT64 if job.net.float64 else cnp.NPY_FLOAT32
     cdef cnp.npy_intp[3] shape = [
@@ -151,7 +151,7 @@ cdef cnp.ndarray new_output(PredictJob* job):
 cdef Py_ssize_t count_blocks(const PredictJob* job) noexcept:
     cdef Py_ssize_t width = 0 if job.source.as_lists else job.source.features, rows
     cdef int i
-    for i in range(job.net.depth):
+    for i in range(job.net.n_layers):
         width += job.net.layers[i].units
     rows = max(1, min(<Py_ssize_t>MOST_ROWS, BLOCK_FLOATS // width))
     return min(job.rows.count, round_up(ceil_div(job.rows.count, rows), job.threads))
@@ -186,7 +186,7 @@ def predict(
     job.out.output, job.losses, job.bad_inputs, job.bad_outputs = OUTPUTS.index(output), NULL, 0, 0
     if job.out.output == INPUT_GRADIENT and job.source.as_lists:
         raise ValueError("The input gradient needs dense rows.")
-    if job.out.output == INPUT_GRADIENT and job.net.hidden == job.net.depth:
+    if job.out.output == INPUT_GRADIENT and job.net.hidden == job.net.n_layers:
         raise ValueError("The input gradient needs an output layer.")
     job.in_place = order is None and job.out.output != INPUT_GRADIENT and is_packed(job.source)
     if with_losses:

@@ -9,7 +9,7 @@ from fastnn._core.arrays.matrix_view cimport MatrixView, add_block, take_matrix
 from fastnn._core.gemm.gemm cimport Gemm, OutputTile, columns_of, gemm
 from fastnn._core.gemm.microkernels cimport PANEL_VECTORS, SparseRows
 from fastnn._core.nn.network cimport Net
-from fastnn._core.nn.partition cimport MOST_PARTS, Block
+from fastnn._core.nn.partition cimport MOST_PARTS, ThreadBlock
 from fastnn._core.runtime.arena cimport Arena
 from fastnn._core.runtime.simd cimport LANES, ceil_div, count_bits, load, round_up, store, vec
 from fastnn._core.runtime.team cimport Span, Team, share, solo_team, span
@@ -46,14 +46,18 @@ cdef inline SplitK no_split() noexcept nogil:
 
 
 cdef inline SplitK split_k_for(const Net* net, Py_ssize_t rows, bint by_rows) noexcept nogil:
-    """Parts for as long as each saves more traffic than its sum makes, and is deep enough."""
+    """Parts for as long as each saves more traffic than its sum makes, and is deep enough.
+
+    By features, a part sends its (rows, units) sums in place of reading (rows, features / parts)
+    inputs. By rows, it sends a gradient of every weight in place of (rows, units) activations.
+    """
     cdef Py_ssize_t features = net.layers[0].inputs, weights = 0, units = 0
     cdef int i, parts = 1
     while parts < MOST_PARTS and features >= parts * max(512, 3 * net.layers[0].units):
         parts *= 2
     if parts > 1:
         return SplitK(SPLIT_FEATURES, parts, features)
-    for i in range(net.depth):
+    for i in range(net.n_layers):
         weights += net.layers[i].inputs * net.layers[i].units
         units += net.layers[i].units
     while by_rows and parts < MOST_PARTS and parts * weights <= rows * units and (
@@ -103,7 +107,7 @@ cdef inline Partials take_partials(
 
 cdef inline void gemm_parts(
     const Gemm* whole, SplitK split, const Subteam* subteam, const Partials* partials,
-    const Block* block, void* scratch,
+    const ThreadBlock* block, void* scratch,
 ) noexcept nogil:
     """One thread's block of its subteam's sum. `gemm_total` follows, after a barrier."""
     cdef const MatrixView* stack
@@ -157,7 +161,8 @@ cdef inline void add_subtrees(
 
 
 cdef inline void gemm_total(
-    const Gemm* args, SplitK split, const Team* team, const Partials* partials, const Block* block
+    const Gemm* args, SplitK split, const Team* team, const Partials* partials,
+    const ThreadBlock* block,
 ) noexcept nogil:
     """Add up the subteams' sums, and deliver a block of the result as `gemm` would."""
     cdef int step = subteam_of(team, split.parts).step, count = split.parts // step

@@ -90,8 +90,8 @@ cdef struct TrainJob:
     bint lock_free  # each thread steps on batches of its own
     bint touched_only
     int threads  # the most
-    Py_ssize_t slot  # floats from a parameter to its state
-    Py_ssize_t slots
+    Py_ssize_t slot_stride  # floats from a parameter to its state
+    Py_ssize_t n_slots
     Workspace* workspaces  # one; or if lock-free, one for each thread
     char* scratch
     double* losses  # for each workspace and row
@@ -103,10 +103,10 @@ cdef struct TrainJob:
 cdef double total_weight(const DatasetView* source, Rows rows) noexcept nogil:
     cdef double total = 0
     cdef Py_ssize_t i
-    if not source.weights:
+    if not source.row_weights:
         return rows.count
     for i in range(rows.count):
-        total += source.weights[row_number(rows, i)]
+        total += source.row_weights[row_number(rows, i)]
     return total
 
 
@@ -117,10 +117,10 @@ cdef UpdatePlan plan_for(
     plan.step = step_of(job.optimizer, job.updates_before + batch + 1)
     plan.step.l2, plan.squares_scale = job.alpha / weight, 0.5 * job.alpha * rows / weight
     plan.step.l1 = job.input_l1
-    plan.first_state, plan.second_state = job.slot, 2 * job.slot
-    plan.gradient, plan.prefetcher = (job.slots - 1) * job.slot, NULL
-    plan.collects = not job.applies or rows > job.block_rows
-    plan.restarts = plan.applies = False
+    plan.first_state, plan.second_state = job.slot_stride, 2 * job.slot_stride
+    plan.gradient, plan.prefetcher = (job.n_slots - 1) * job.slot_stride, NULL
+    plan.accumulates = not job.applies or rows > job.block_rows
+    plan.zeroes_gradient = plan.applies = False
     plan.touched_only, plan.squares = job.touched_only, NULL if job.lock_free else job.squares
     return plan
 
@@ -183,7 +183,7 @@ cdef void train_batch(
         barrier(ctx.team)  # every delta is written, and no thread reads the weights any more
         # No thread writes these until the update's barrier, so all see the same.
         at.stopped = atomic_read(&team.shared.stopping) or atomic_read(&job.bad_inputs)
-        plan.restarts, at.row = at.row == 0, at.row + ctx.rows.count
+        plan.zeroes_gradient, at.row = at.row == 0, at.row + ctx.rows.count
         plan.applies = job.applies and at.row == rows.count
         prefetcher = prefetcher_for(job, ctx)
         update_parameters(ctx, &plan)
@@ -238,7 +238,7 @@ cdef uint64_t shape_of(const TrainJob* job) noexcept:
     """Jobs that agree in all this share the timings of their teams."""
     cdef const Net* net = job.net
     return hash((
-        tuple([net.layers[i].units for i in range(net.depth)]), net.layers[0].inputs, net.frozen,
+        tuple([net.layers[i].units for i in range(net.n_layers)]), net.layers[0].inputs, net.frozen,
         net.activation, net.layers[0].scale != NULL, job.block_rows, job.blocks > 1,
         job.optimizer.rule, job.lock_free, job.touched_only, job.source.as_lists, net.mixed,
     ))
@@ -269,8 +269,8 @@ cdef class Trainer:
         cdef const Layer* layer
         cdef float* vectors[5]
         cdef int i, j
-        self.job.slots, self.job.slot = (<object>slots).shape
-        for i in range(network.net.depth):
+        self.job.n_slots, self.job.slot_stride = (<object>slots).shape
+        for i in range(network.net.n_layers):
             layer = network.net.layers + i
             self.check_inside(
                 start, layer.weights.data, layer.inputs, layer.weights.stride, layer.units
@@ -288,7 +288,8 @@ cdef class Trainer:
         self, float* start, float* array, Py_ssize_t rows, Py_ssize_t stride, Py_ssize_t columns
     ):
         if not (
-            stride >= round_up(columns, 16) and 0 <= array - start <= self.job.slot - rows * stride
+            stride >= round_up(columns, 16)
+            and 0 <= array - start <= self.job.slot_stride - rows * stride
         ):
             raise ValueError("The network's arrays must be padded views of the first slot.")
 
@@ -326,7 +327,7 @@ cdef class Trainer:
         Inputs that are kept sparse come as their stored values alone, in one dimension.
         """
         cdef const TrainJob* job = &self.job
-        if self.memory is None or not 0 <= layer < job.net.depth:
+        if self.memory is None or not 0 <= layer < job.net.n_layers:
             raise ValueError("There is no such block.")
         cdef const Workspace* work = job.workspaces
         cdef MatrixView inputs = work.layers[layer - 1].outputs if layer else work.batch.dense
@@ -350,12 +351,15 @@ cdef class Trainer:
         job.source, job.rows = &data.source, data.select(order)
         self.set_batches(batch_size)
         choose_kernels(&self.network.net, job.source, job.block_rows)
-        cdef double block = 3 * job.block_rows * microseconds_per_row(job.net, job.source)
+        # A block takes three products for each of the forward pass's.
+        cdef double microseconds = 3 * job.block_rows * microseconds_per_row(job.net, job.source)
         cdef uint64_t shape = shape_of(job)
         cdef Span blocks = span(0, job.batches * job.blocks)
-        # Threads that share a step have several barriers to pay for.
+        # Threads that share a step, whose update takes a microsecond for 6,000 weights, must gain
+        # enough in each third of it to pay for a barrier.
         job.threads = team_size(
-            block * (job.batches - 1) if job.lock_free else (block + job.slot / 6000.0) / 3
+            microseconds * (job.batches - 1) if job.lock_free
+            else (microseconds + job.slot_stride / 6000.0) / 3
         )
         self.memory = allocate(lay_out, job, self.memory)
         memset(job.losses, 0, 8 * count_losses(job))
@@ -364,7 +368,9 @@ cdef class Trainer:
         try:
             while blocks.start < blocks.stop:
                 with nogil:
-                    blocks.start = run_pieces(train_task, job, job.threads, block, shape, blocks)
+                    blocks.start = run_pieces(
+                        train_task, job, job.threads, microseconds, shape, blocks
+                    )
                 if job.bad_inputs:
                     data.refuse_values()
                 PyErr_CheckSignals()
@@ -388,5 +394,5 @@ cdef class Trainer:
         )
         job.blocks = ceil_div(job.batch_size, job.block_rows)
         cdef bint keeps_gradient = not job.applies or job.block_rows < job.batch_size
-        if job.slots < 1 + count_states(job.optimizer.rule) + keeps_gradient:
+        if job.n_slots < 1 + count_states(job.optimizer.rule) + keeps_gradient:
             raise ValueError("There are too few slots for the optimiser's state and the gradient.")

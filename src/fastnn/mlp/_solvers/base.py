@@ -28,6 +28,7 @@ class Solver:
     ) -> None:
         self.settings, self.weights, self.trainer = settings, weights, trainer
         self.feed, self.batch_size = feed, batch_size
+        self.states = [weights.views(1 + i) for i in range(self.count_states(settings))]
 
     @classmethod
     def check(cls, settings: Settings) -> None:
@@ -56,8 +57,8 @@ class Solver:
 
     def state(self) -> list[Arrays]:
         """What `resume` needs, as plain arrays."""
-        return [self.weights.views(1 + i) for i in range(self.count_states(self.settings))]
+        return list(self.states)
 
     def resume(self, state: list[Arrays]) -> None:
-        for i, stored in enumerate(state[: self.count_states(self.settings)]):
-            load(self.weights.views(1 + i), stored)
+        for views, stored in zip(self.states, state, strict=False):
+            load(views, stored)

@@ -1,6 +1,7 @@
 """The solvers whose whole step is an update rule of the core, in _core/nn/optimizers.pxd."""
 
 import math
+from functools import cached_property
 
 from fastnn._arrays import Array
 from fastnn._core.nn.dataset import Dataset
@@ -13,29 +14,33 @@ from fastnn.mlp.weights import Arrays
 class FirstOrder(Solver):
     @classmethod
     def optimizer(cls, settings: Settings, rate: float) -> Optimizer:
-        """The rule and its own settings. `train` adds the penalties."""
+        """The rule and its own settings. `record` adds the penalties."""
         raise NotImplementedError
 
     @classmethod
     def count_states(cls, settings: Settings) -> int:
         return count_state_slots(cls.optimizer(settings, 0).rule)
 
-    def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> LossSums:
+    @cached_property
+    def record(self) -> Optimizer:
         settings = self.settings
-        optimizer = self.optimizer(settings, rate)._replace(
+        return self.optimizer(settings, 0)._replace(
             alpha=settings.alpha,
             input_l1=settings.input_l1,
             weight_decay=settings.weight_decay,
             lock_free=self.lock_free,
             touched_only=self.touched_only,
         )
-        return self.trainer.train(data, order, self.batch_size, optimizer)
+
+    def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> LossSums:
+        if rate != self.record.rate:
+            self.record = self.record._replace(rate=rate)
+        return self.trainer.train(data, order, self.batch_size, self.record)
 
     def state(self) -> list[Arrays]:
         state = super().state()
         # An adaptive rule, which has an epsilon, keeps squared gradients last and divides by them.
-        is_adaptive = self.optimizer(self.settings, 0).epsilon
-        if is_adaptive and not self.weights.slots[len(state)].max() < math.inf:
+        if self.record.epsilon and not self.weights.slots[len(state)].max() < math.inf:
             raise ValueError(f"{self.name}'s squared gradients overflow float32. Scale X and y.")
         return state
 
