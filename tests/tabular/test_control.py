@@ -171,3 +171,39 @@ def test_one_progress_bar(capsys):
     tabular_pipeline("classifier", 0, progress=True, **SMALL).fit(X[:50], X.x[:50] > 0)
     shown = capsys.readouterr().err
     assert "network" in shown and "epoch" not in shown
+
+
+QUICK_RECIPE = {
+    "model__regressor__candidates": [{"max_iter": 30}],
+    "model__regressor__n_networks": 1,
+}
+
+
+def test_screening_serves_every_target():
+    X = np.random.default_rng(0).normal(size=(700, 130))
+    encoder = tabular_pipeline("regressor")["encoder"].fit(X, X[:, :10])
+    assert set(range(10)) <= set(encoder.kept_numbers_)
+    band = tabular_pipeline("regressor", loss="quantile")["encoder"]
+    assert 1 in band.fit(X, 2 * X[:, 0] + np.exp(X[:, 1] / 2) * X[::-1, 2]).kept_numbers_
+
+
+def test_predicted_claims_add_up():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 4))
+    y = rng.poisson(0.03 * np.exp(X[:, 0] / 2)) * rng.gamma(1, 1000, 4000)
+    model = tabular_pipeline("regressor", 0, loss="tweedie")
+    model.fit(X[:2000], y[:2000])
+    assert model.predict(X[:2000]).mean() == pytest.approx(y[:2000].mean())
+    assert model.predict(X[2000:]).mean() == pytest.approx(y[:2000].mean(), rel=0.2)
+    with pytest.raises(ValueError, match=r"y has -1\b"):
+        model.fit(X[:100], [-1] + [500] * 99)
+
+
+def test_a_weights_unit_and_a_weightless_target_change_nothing():
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    weights = np.arange(200) % 3
+    model = tabular_pipeline("regressor").set_params(**QUICK_RECIPE)
+    model.set_params(model__regressor__estimator__random_state=3)
+    want = model.fit(X, X[:, 0], weights).predict(X)
+    model.fit(X, np.where(weights, X[:, 0], -1e20), weights * 2.0**-20)
+    np.testing.assert_array_equal(model.predict(X), want)

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+from fastnn.tabular import TableEncoder
 from fastnn.tabular._reader import Table, TableReader, reader_of_format_1
 
 NUMBERS = [3, 1, None, 20, 1, 7]
@@ -243,3 +244,14 @@ def test_format_1_reads_as_it_did():
         table.numbers[:, [0, 1, 8]], floats([None, 2.5, None], [None, 86400, None], [3, None, None])
     )
     assert table.codes.tolist() == [[-1], [2], [-1]]
+
+
+def test_codes_too_long_for_float64_stay_apart():
+    codes = [[str(8944500000000000000 + k % 30)] for k in range(120)]
+    encoded = TableEncoder().fit_transform(codes)
+    assert encoded.shape[1] == 30 and (encoded.sum(axis=0) == 4).all()
+
+
+def test_an_amount_may_have_a_currency_and_a_factor():
+    amounts = TableEncoder().fit_transform([[f"${n}K"] for n in range(100, 200)])
+    assert (amounts == TableEncoder().fit_transform([[n] for n in range(100, 200)])).all()

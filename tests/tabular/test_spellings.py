@@ -115,6 +115,8 @@ def test_other_numbers(texts, clean):
     [
         (["1.5", "2,5", "1,234"], None, "decimal mark"),
         (["1.234", "5"], None, "decimal mark"),
+        (["1.250", "2.718", "-1"], None, "decimal mark"),
+        (["1.250", "2.718", "999"], None, "decimal mark"),
         (["1,234"], AMOUNTS, "decimal mark"),
         ([12.5], ["12,500", "99,000"], "other scale"),
         ([12500], ["12.500", "99.000"], "other scale"),

@@ -21,7 +21,7 @@ from fastnn.mlp._data.inputs import (
     is_stack,
     outshines_unit_pixels,
 )
-from fastnn.mlp.losses import loss_with_link
+from fastnn.mlp.losses import Loss, loss_with_link
 from fastnn.mlp.weights import norms_of
 
 if TYPE_CHECKING:
@@ -38,6 +38,12 @@ def input_format(model: "BaseMLP") -> InputFormat:
         model._byte_divisor,
         model._image_shape,
     )
+
+
+def loss_of(model: "BaseMLP") -> Loss:
+    """The record of the loss that a regressor's parameters ask for."""
+    model._check_parameters()
+    return model._loss()
 
 
 def compute_dtype(model: "BaseMLP", dtype: DTypeLike) -> DTypeLike:

@@ -17,7 +17,7 @@ from fastnn.tabular._category_encoder import FEW_CATEGORIES, FOLDS, CategoryEnco
 from fastnn.tabular._display import ShowsColumns
 from fastnn.tabular._piecewise import PiecewiseLinearEncoder
 from fastnn.tabular._reader import Table, TableReader, reader_of_format_1
-from fastnn.tabular._relevance import class_targets, number_targets, relevant_columns
+from fastnn.tabular._relevance import MOST_CLASSES, class_targets, number_targets, relevant_columns
 from fastnn.tabular._rows import ComputedRows, as_sparse, row_blocks, write_dense
 from fastnn.tabular._targets import read_classes, read_numbers
 from fastnn.tabular._whitening import Whitener
@@ -189,7 +189,9 @@ class TableEncoder(ShowsColumns, TransformerMixin, Estimator):
             means, folds = self.categories_.means_[None], np.zeros(n_rows, np.intp)
             if targets is not None:
                 folds = np.random.default_rng(0).permutation(n_rows) % FOLDS
-                means = self.categories_.fit_means(codes[rows], targets, folds[rows], used)
+                means = self.categories_.fit_means(
+                    codes[rows], targets[:, :MOST_CLASSES], folds[rows], used
+                )
             source = Source(numbers, codes, means, folds)
             widths = [part.shape[1] for part in self._parts(source, slice(1))[0]]
             self.n_features_out_ = sum(widths) + self.categories_.n_outputs_

@@ -109,9 +109,13 @@ class Ensemble(MetaEstimatorMixin, Estimator):
         with self._fitting():
             check_parameters(self.estimator)
             y, estimator = self._learn_targets(y, sample_weight)
-            data = Rows(self._rows(X, reset=True), y, check_weights(sample_weight, len(y)))
+            weights = check_weights(sample_weight, len(y))
+            if weights is not None and weights.any():  # their unit must not change the L2 penalty
+                weights = weights / weights[weights > 0].mean()
+            data = Rows(self._rows(X, reset=True), y, weights)
             check_consistent_length(np.empty((data.X.shape[0], 0)), y)
-            rng = check_random_state(self.random_state)
+            seed = estimator.random_state if self.random_state is None else self.random_state
+            rng = check_random_state(seed)
             if X_val is None and y_val is None:
                 splits = self._splits(data, rng)
             else:

@@ -97,6 +97,10 @@ def _are_few(n_strays: int, n_others: int) -> bool:
 def _are_codes(column: Column, parsed: Parsed, n_values: int) -> bool:
     """Whether the numbers are parts of names: "24D" and "89A", "<40" and "≥40", or "02100"."""
     repeats = column.counts.sum() / n_values
+    if np.nanmax(np.abs(parsed.parts[0])) >= 2**53:  # float64 would merge such runs of digits
+        runs = [cell for cell in column.cells if type(cell) is str and cell.isdecimal()]
+        if len(runs) > n_values:
+            return True
     if len(parsed.spelling.get("units", ())) > 1:
         return n_values <= FEW_VALUES or repeats >= 8
     if n_values <= min(FEW_VALUES, 2 * len(set(parsed.notes.values()))):

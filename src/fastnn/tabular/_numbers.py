@@ -181,12 +181,13 @@ def _layout(match: re.Match[str]) -> Layout | None:
     prefix, suffix = before.strip("+-( "), after.strip("+-) ")
     bracketed = "(" in before
     if prefix:  # "$5" and "USD 5" are amounts, and "A5" and "USD5" are names
-        has_unit = not suffix and _is_currency(prefix) and not before[-1].isalpha()
+        is_amount = _is_currency(prefix) and not before[-1].isalpha()
+        has_unit = is_amount and (not suffix or (suffix.isalpha() and suffix in FACTORS))
     else:
         has_unit = bool(_UNIT.fullmatch(suffix)) and not (suffix and after.startswith("-"))
     if not (has_unit and bracketed == (")" in after) and (marks := _marks(numeral))):
         return None
-    unit = (prefix or suffix).removesuffix(".")
+    unit = (suffix or prefix).removesuffix(".")
     return Layout(
         slice(*match.span("numeral")),
         marks,
@@ -247,9 +248,10 @@ def _decimal_mark(
     if known and "mark" in known:
         return {"mark": known["mark"]}, ""
     # Beside "999", the writer of "1.200" is not one who keeps three decimals.
-    bare = (cells[i][a.numeral] for a, group in amounts if not a.has_mark for i in group)
+    bare = [cells[i][a.numeral] for a, group in amounts if not a.has_mark for i in group]
     if any(numeral.strip("0") for numeral in bare):
-        if mark == "," or any(numeral.endswith("0") for numeral in open_):
+        hundreds = {numeral for numeral in bare if len(numeral) == 3}  # one may be a placeholder
+        if mark == "," or (len(hundreds) > 1 and any(numeral.endswith("0") for numeral in open_)):
             return {"mark": _OTHER_MARK[mark]}, ""
         return {}, doubt if known is None else ""
     # All have the mark, so the readings differ by a factor alone, until another spelling comes.

@@ -204,5 +204,7 @@ def tabular_pipeline(task: str, random_state: Any = None, **network: Any) -> Pip
         whiten=True,
         target="classes" if task == "classifier" else "numbers",
     )
+    if network.get("estimator__loss") == "quantile":  # a column may set the spread, not the mean
+        encoder.target = None
     model = ensemble if task == "classifier" else ScaledTargetRegressor(ensemble)
     return TablePipeline([("encoder", encoder), ("model", model)])

@@ -28,7 +28,7 @@ def class_targets(numbers: Array) -> Array:
 
 def number_targets(y: Array) -> Array:
     """Return the targets, standardised, with no outlier to dwarf the rest."""
-    y = y.reshape(len(y), -1)[:, :MOST_CLASSES]
+    y = y.reshape(len(y), -1)
     return _standard(y.clip(*np.quantile(y, [TAIL, 1 - TAIL], axis=0)))
 
 

@@ -8,10 +8,11 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._arrays import Array, check_weights
-from fastnn._estimator import Estimator
+from fastnn._estimator import Estimator, check_parameters
 from fastnn._rules import Rule
 from fastnn._warnings import warn
-from fastnn.mlp.losses import REGRESSION_LOSSES
+from fastnn.mlp.fitted import loss_of
+from fastnn.mlp.losses import Loss
 from fastnn.tabular._ensemble import EnsembleRegressor
 from fastnn.tabular._targets import read_numbers
 from fastnn.tabular._whitening import moments
@@ -25,7 +26,8 @@ class ScaledTargetRegressor(RegressorMixin, MetaEstimatorMixin, Estimator):
     """Train an ensemble on ``(y - center_) / scale_``, in the way that suits its loss.
 
     Squared error takes the mean and the standard deviation. A loss with a log link only divides
-    by the mean. The others, which outliers should not move, take the median and the deviation
+    by the mean, and `scale_` is then set so that the training predictions add up to the targets.
+    The others, which outliers should not move, take the median and the deviation
     that a normal distribution with the same quartiles has.
 
     Parameters
@@ -59,14 +61,26 @@ class ScaledTargetRegressor(RegressorMixin, MetaEstimatorMixin, Estimator):
             rows = np.arange(len(values))
             rows = rows if weights is None or not weights.any() else rows[weights > 0]
             counted = values.reshape(len(values), -1)[rows]
-            loss = getattr(self.regressor.estimator, "loss", None)
+            check_parameters(self.regressor)
+            loss = loss_of(self.regressor.estimator)
+            loss.targets(counted)  # refuses in the user's own units
+            given, values = values, np.repeat(values[rows[:1]], len(values), axis=0)
+            values[rows] = given[rows]  # a weightless row may hold any placeholder
             self.center_, self.scale_ = _center_and_scale(counted, loss)
-            if loss == "squared_error":
+            if loss.name == "squared_error":
                 _warn_of_outliers(counted, y.index[rows] if hasattr(y, "iloc") else rows)
             y_val = None if y_val is None else self._scaled(self._read(y_val))
             self.regressor_ = clone(self.regressor).fit(
                 X, self._scaled(values), weights, X_val=X_val, y_val=y_val
             )
+            if loss.link == "exp":  # on amounts that are mostly 0, the networks fall short in total
+                predicted = self.regressor_.predict(X).reshape(len(values), -1) * self.scale_
+                wanted, found = (
+                    np.average(a.reshape(len(a), -1), 0, weights) for a in (values, predicted)
+                )
+                self.scale_ *= np.divide(
+                    wanted, found, out=np.ones_like(found), where=wanted * found > 0
+                )
         return self
 
     def predict(self, X: Any) -> Array:
@@ -97,12 +111,11 @@ class ScaledTargetRegressor(RegressorMixin, MetaEstimatorMixin, Estimator):
         return get_tags(self.regressor)
 
 
-def _center_and_scale(y: Array, loss: Any) -> tuple[Array, Array]:
+def _center_and_scale(y: Array, loss: Loss) -> tuple[Array, Array]:
     center, scale = moments(y)
-    kind = REGRESSION_LOSSES.get(loss) if isinstance(loss, str) else None  # the network refuses
-    if kind and kind().link == "exp":
+    if loss.link == "exp":
         center, scale = np.zeros_like(center), np.abs(y).mean(axis=0)
-    elif kind and kind.resists_outliers:
+    elif loss.resists_outliers:
         lower, center, upper = np.quantile(y, [0.25, 0.5, 0.75], axis=0)
         scale = np.where(upper > lower, (upper - lower) / NORMAL_IQR, _typical_distance(y, center))
     return center, np.where((scale > 0) & (scale < np.inf), scale, 1)
