@@ -40,7 +40,7 @@ def test_learning_curve():
     assert lines["Training"].tolist() == [[i, v] for i, v in enumerate(mlp.loss_curve_, 1)]
     assert_array_equal(lines["Validation"][:, 1], mlp.validation_loss_curve_)
     assert_array_equal(lines["Learning rate"][:, 1], mlp.learning_rate_curve_)
-    assert lines["Epoch kept"][0, 0] == 1 + np.argmax(mlp.validation_scores_)
+    assert lines["Epoch kept"][0, 0] == mlp.best_epoch_
 
 
 def test_learning_curve_with_validation_from_a_later_call():

@@ -18,16 +18,14 @@ import fastnn
 from fastnn import MLPClassifier, MLPRegressor, StandardScaler
 
 
-def follow(kind, csr=None, weighted=False, **parameters):
+def follow(kind, csr=None, weighted=False, scoring=None, **parameters):
     name = "MLPClassifier" if kind in ("classes", "binary", "multilabel") else "MLPRegressor"
     X, y = problem(kind, rows=1300, features=60, density=csr or 1)
     X = sparse.csr_matrix(X) if csr else X
     weights = np.random.default_rng(0).random(len(y), np.float32) if weighted else None
     parameters = {"hidden_layer_sizes": (33, 9), "max_iter": 5, "random_state": 0} | parameters
-    ours, theirs = (
-        getattr(module, name)(**parameters).fit(X, y, weights)
-        for module in (fastnn, neural_network)
-    )
+    ours = getattr(fastnn, name)(**parameters, scoring=scoring).fit(X, y, weights)
+    theirs = getattr(neural_network, name)(**parameters).fit(X, y, weights)
     assert_allclose(ours.loss_curve_, theirs.loss_curve_, rtol=1e-4, atol=1e-5)
     for attribute in ("n_iter_", "t_", "n_layers_", "n_outputs_", "out_activation_"):
         assert getattr(ours, attribute) == getattr(theirs, attribute)
@@ -66,8 +64,9 @@ class TestLossCurve:
         follow("classes", solver=solver, batch_size=size, **options)
 
     @pytest.mark.parametrize("kind", ["classes", "binary", "multilabel", "numbers"])
-    def test_early_stopping(self, solver, kind):
-        ours, theirs = follow(kind, weighted=True, solver=solver, early_stopping=True)
+    def test_early_stopping_by_the_score_alone(self, solver, kind):
+        options = {"early_stopping": True, "scoring": "r2" if kind == "numbers" else "accuracy"}
+        ours, theirs = follow(kind, weighted=True, solver=solver, **options)
         assert_allclose(ours.validation_scores_, theirs.validation_scores_, atol=1e-4)
         assert ours.best_loss_ is None
 

@@ -47,8 +47,9 @@ def test_early_stopping_keeps_the_best_epoch_with_its_running_statistics(kind):
     options = {"batch_norm": True, "dropout": 0.2, "learning_rate_init": 0.05, "tol": 0}
     model = small(kind, early_stopping=True, max_iter=200, **options)
     model.fit(X[:60], y[:60], X_val=X[60:], y_val=y[60:])
-    best = np.argmax(model.validation_scores_) + 1
+    best = model.best_epoch_
     assert best < model.n_iter_
+    assert model.best_validation_score_ == model.validation_scores_[best - 1]
     assert model.score(X[60:], y[60:]) == pytest.approx(model.best_validation_score_, abs=1e-6)
     stopped = small(kind, max_iter=best, n_iter_no_change=np.inf, **options).fit(X[:60], y[:60])
     assert bits(stopped) == bits(model)

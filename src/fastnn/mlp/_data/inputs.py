@@ -15,6 +15,7 @@ from fastnn._estimator import check_structure
 from fastnn.augment import Transform, check_images
 
 MOST_ENTRIES = 2**31 - 1  # of sparse rows read at one time, which the core numbers in 32 bits
+MOST_FEATURES = 2**31 - 1  # of sparse X, likewise
 LAZY_BYTES = 1 << 22  # of lazy rows, made at one time
 BRIGHTEST_UNIT_PIXEL = 2  # resampling and noise may take a pixel in [0, 1] a little past it
 
@@ -126,8 +127,12 @@ def check_stack(X: Any, augment: Transform | None) -> Array:
 
 
 def check_entries(X: Any, block_rows: int = BLOCK_ROWS) -> None:
-    """Refuse sparse rows that could hold too many entries for one block, in any order."""
-    if not sparse.issparse(X) or X.nnz <= MOST_ENTRIES:
+    """Refuse sparse rows too wide, or too full for one block in any order, before any set-up."""
+    if not sparse.issparse(X):
+        return
+    if X.shape[1] > MOST_FEATURES:
+        raise ValueError(f"X has {X.shape[1]} features, and the limit is {MOST_FEATURES}.")
+    if X.nnz <= MOST_ENTRIES:
         return
     longest = np.sort(np.diff(X.indptr))[-max(block_rows, BLOCK_ROWS) :]
     if longest.sum() > MOST_ENTRIES:
