@@ -54,9 +54,9 @@ def twin_curve(model, arrays, X, y, weights):
 @pytest.mark.parametrize(("features", "density"), [(150, 0.1), (150, 0.01), (2100, 0.002)])
 @pytest.mark.parametrize(("units", "batch_size"), [(20, 1), (70, 8), (131, 600)])
 def test_it_follows_its_twin(form, features, density, units, batch_size):
-    X, y = problem(
-        rows=40 * batch_size if batch_size < 9 else 701, features=features, density=density
-    )
+    # With this seed no ReLU's input is within rounding of 0, where the two paths would part.
+    rows = 40 * batch_size if batch_size < 9 else 701
+    X, y = problem(rows=rows, features=features, density=density, seed=3)
     weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
     model = sparse_adam(hidden_layer_sizes=(units,), batch_size=batch_size, shuffle=False)
     model.set_params(alpha=0.01, weight_decay=0.1, epsilon=1e-5, learning_rate=lambda _: 0)
