@@ -56,7 +56,7 @@ def boosting(task: str, X: pd.DataFrame):
     """A column with more categories than it takes keeps its commonest."""
     kind = getattr(import_module("sklearn.ensemble"), f"HistGradientBoosting{task.title()}")
     common = {
-        name: column.cat.set_categories(column.value_counts().index[:MOST_CATEGORIES])
+        name: column.cat.set_categories(list(column.value_counts().index[:MOST_CATEGORIES]))
         for name, column in X.select_dtypes("category").items()
     }
     return kind(random_state=0), X.assign(**common)
