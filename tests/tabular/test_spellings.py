@@ -215,6 +215,57 @@ def test_quarters():
     )
 
 
+MONTHS = pd.Series(pd.date_range("2015-03-01", periods=80, freq="MS"))
+
+
+@pytest.mark.parametrize(
+    ("clean", "form"),
+    [
+        (MONTHS, "%b-%y"),
+        (MONTHS.sample(60, random_state=0), "%B-%y"),
+        (MONTHS[::7], "%b '%y"),
+        (pd.Series(pd.date_range("1968-01-01", periods=30, freq="19MS")), "%b-%y"),
+    ],
+)
+def test_months_with_short_years(clean, form):
+    assert_as_clean(clean.dt.strftime(form).tolist(), clean)
+
+
+def test_a_month_that_may_end_in_a_day_is_refused():
+    year = pd.date_range("2020-01-01", "2020-12-31").strftime("%b-%d")
+    for days in (year, year[4:20], year[3::7], ["Jan-31", "Feb-28", "Mar-31"]):
+        assert_refused(days, cause="a year or a day")
+    assert_refused(["Jan-20"], MONTHS, "a year or a day")
+    assert fitted(pd.Categorical(year.repeat(2))).kinds_ == ["category"]
+    assert fitted(["Marketing-20", "Junior-21"] * 2).kinds_ == ["category"]
+
+
+def test_a_clock_with_dotted_letters():
+    texts = TIMES.dt.strftime("%m/%d/%Y %I:%M %p").str.replace("AM", "a.m.")
+    assert_as_clean(texts.str.replace("PM", "p.m.").tolist(), TIMES)
+
+
+def through_csv(values):
+    return pd.read_csv(io.StringIO(frame(values).to_csv()))["culprit"].tolist()
+
+
+DURATIONS = pd.Series(pd.to_timedelta(np.arange(-30, 60) * 12_345_250, unit="ms"))
+
+
+def test_durations():
+    assert_as_clean(through_csv(DURATIONS), DURATIONS)
+    assert_as_clean([str(each.to_pytimedelta()) for each in DURATIONS], DURATIONS)
+    assert_as_clean(["-0:30", "−1:00:05", "2 days", "1 Day 0:01"], [-1800, -3605, 172800, 86460])
+
+
+def test_durations_of_whole_days_keep_the_training_unit():
+    days = pd.Series(pd.to_timedelta(range(-3, 200), unit="D"))
+    assert_array_equal(numbers(through_csv(days), fitted(DURATIONS)), numbers(days))
+    reader = fitted(through_csv(days))
+    assert_array_equal(numbers(days, reader)[:, 0], range(-3, 200))
+    assert numbers(["1 days 12:00:00"], reader).tolist() == [[1.5]]
+
+
 def test_dates_in_several_spellings_with_gaps():
     texts = ["3/25/2020 1:05 pm", "2020-03-26", "27 MARCH 2020", "4/1/2020", "n/a", "Apr 2020"]
     clean = ["2020-03-25 13:05", "2020-03-26", "2020-03-27", "2020-04-01", None, "2020-04-01"]

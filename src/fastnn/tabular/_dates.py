@@ -39,6 +39,7 @@ _PLAIN_DAY = re.compile(
     re.IGNORECASE,
 )
 _QUARTER = re.compile(rf"({_YEAR})[ -]?[Qq]([1-4])|[Qq]([1-4])[ /-]({_YEAR})")
+_SHORT_MONTH = re.compile(rf"((?:{_MONTH})[a-z]*)(?:-| ?['’])(\d\d)", re.IGNORECASE)
 _DAY_IN_ANY_ORDER = re.compile(
     r"\d\d?([-/.])\d\d?\1\d{4}|\d\d?([-/])\d\d?\2\d\d|\d\d(\.)\d\d\.\d\d"
 )
@@ -54,7 +55,7 @@ def parse_dates(column: Column, known: dict[str, Any] | None = None) -> Parsed:
         zones, doubt = [column.zone], ""
         offsets = utc_offsets(seconds, column.zone) if column.zone else seconds * np.nan
     else:
-        moments, learnt, doubt = _moments(column.cells, known or {})
+        moments, learnt, doubt = _moments(column.cells, known)
         unread = [
             i
             for i, (moment, cell) in enumerate(zip(moments, column.cells, strict=True))
@@ -157,8 +158,11 @@ def _zone_doubt(offsets: Array, spelling: dict[str, Any]) -> str:
     return ""
 
 
-def _moments(cells: list[Any], known: dict[str, Any]) -> tuple[list[Any], dict[str, Any], str]:
+def _moments(
+    cells: list[Any], known: dict[str, Any] | None
+) -> tuple[list[Any], dict[str, Any], str]:
     """Each cell's datetime or None, what was learnt of their spelling, and any doubt."""
+    is_training, known = known is None, known or {}
     moments = list(map(moment_of, cells))
     pieces = {
         i: _day_and_clock(cell)
@@ -166,7 +170,7 @@ def _moments(cells: list[Any], known: dict[str, Any]) -> tuple[list[Any], dict[s
         if type(cell) is str and not moments[i] and len(cell) < 64
     }
     days: dict[str, date | None] = {}
-    by_separator = defaultdict(list)
+    by_separator, months = defaultdict(list), {}
     for text in {day for day, _ in pieces.values()}:
         if match := _DAY_IN_ANY_ORDER.fullmatch(text):
             by_separator[match[match.lastindex or 0]].append(text)
@@ -175,8 +179,17 @@ def _moments(cells: list[Any], known: dict[str, Any]) -> tuple[list[Any], dict[s
         elif match := _QUARTER.fullmatch(text):
             year, quarter = int(match[1] or match[4]), int(match[2] or match[3])
             days[text] = date(year, 3 * quarter - 2, 1)
+        elif (match := _SHORT_MONTH.fullmatch(text)) and (
+            month := _plain_day(f"{match[1]} 20{match[2]}")
+        ):
+            days[text] = months[text] = month
 
     orders, doubt = {}, ""
+    if months and "short_months" not in known and not _show_years(months, is_training):
+        doubt = (
+            f"no value shows whether {min(months)!r} ends in a year or a day. Convert the column, "
+            "as with pd.to_datetime(..., format='%b-%y') or astype('category')"
+        )
     for separator, texts in sorted(by_separator.items()):
         orders[separator], why = _order(
             sorted(texts), separator, known.get("orders", {}).get(separator)
@@ -186,6 +199,7 @@ def _moments(cells: list[Any], known: dict[str, Any]) -> tuple[list[Any], dict[s
             days |= {text: day for text in texts if (day := _ordered_day(text, separator, order))}
         doubt = doubt or why
     learnt: dict[str, Any] = {"orders": orders} if orders else {}
+    learnt |= {"short_months": True} if months else {}
     if short := {text: day for text, day in days.items() if day and not re.search(r"\d{4}", text)}:
         years = {day.year % 100 for day in short.values()}
         first = learnt["first_year"] = known.get("first_year") or _first_year(years)
@@ -196,6 +210,16 @@ def _moments(cells: list[Any], known: dict[str, Any]) -> tuple[list[Any], dict[s
         if (day := days.get(text)) and (time_of_day := clocks(clock)):
             moments[i] = datetime.combine(day, time_of_day)
     return moments, learnt, doubt
+
+
+def _show_years(months: dict[str, date], is_whole_column: bool) -> bool:
+    """Whether texts such as "Jan-20" cannot be days of the year."""
+    years = {month.year % 100 for month in months.values()}
+    if not years <= set(range(1, 32)) or any("-" not in text for text in months):
+        return True
+    # Days that filled half of such a run of months would have a first of the month among them.
+    run = {12 * month.year + month.month for month in months.values()}
+    return is_whole_column and 1 not in years and 2 * len(run) > max(run) - min(run)
 
 
 def _first_year(years: set[int]) -> int:
@@ -261,6 +285,7 @@ def _plain_day(text: str) -> date | None:
 def clock_of(text: str) -> time | None:
     """A time of day, with its zone if it has one."""
     text = re.sub(r" ?(?:UTC|GMT)(?=[+-])", "", text.upper())  # dateutil would turn the sign
+    text = text.replace(".M.", "M")  # and take the M of "a.m." for a zone
     with suppress(ValueError):
         return time.fromisoformat(text.replace(" UTC", "Z"))
     with suppress(ValueError):  # a day has 86,400 of these, and dateutil takes seven times as long

@@ -16,7 +16,7 @@ import numpy as np
 
 from fastnn._arrays import Array
 from fastnn.tabular._columns import Column, Parsed
-from fastnn.tabular._dates import clock_of
+from fastnn.tabular._dates import DAY, clock_of
 from fastnn.tabular._text import MARKERS, NUMBERS
 
 SECONDS = "hh:mm"  # the unit of durations and times of day
@@ -32,7 +32,8 @@ _LOCALES = {".": ("en_US", "en_IN"), ",": ("de_DE",)}  # by decimal mark
 _OTHER_MARK = {".": ",", ",": "."}
 _SPACERS = " '’"  # between thousands
 _LEADING_ZERO = re.compile(r"0(?<![\d.,'’]0)(?<!\d 0)")
-_MASK = str.maketrans("0123456789\0−–", "11111111110--")
+_MINUS = str.maketrans("−–", "--")
+_MASK = str.maketrans("0123456789\0", "11111111110") | _MINUS
 _AMOUNT = re.compile(
     r"(?P<bound>[<>≤≥~≈]=?)?(?P<before>[^\d.,]{0,8}+(?:(?<=rs|kr)\. ?)?)"
     r"(?P<numeral>[.,]?\d++(?:[.,'’ ]\d++)*+\.?(?:e[+-]?\d++)?)"
@@ -44,7 +45,8 @@ _CURRENCY = re.compile(
     r"|usd|eur|gbp|jpy|chf|cny|cad|aud|nzd|inr|sek|nok|dkk|pln|czk|brl|mxn|zar|krw|sgd|hkd"
 )
 _UNIT = re.compile(rf"[%‰]|°?(?:(?:[^\W\d]|{_SIGN})++[/ ]?){{0,2}}[1.]?")  # 1: as in m²
-_CLOCK = re.compile(r"\d{1,3}:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?")
+# pandas writes "-1 days +02:00:00" and Python "-1 day, 2:00:00": only the days are negative.
+_CLOCK = re.compile(r"(-|-?\d{1,6} days?,? \+?)?\d{1,3}:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?")
 
 
 class Layout(NamedTuple):
@@ -75,6 +77,7 @@ def parse_numbers(column: Column, known: dict[str, Any] | None = None) -> Parsed
 
     unread = units.pop(_UNREAD, [])
     units = {unit: places for unit, places in units.items() if places}
+    _join_days(numbers, units, known)
     allowed = _units_of(units) if known is None else known.get("units", [""])
     notes = {i: column.cells[i] for i in bounds}
     for unit, places in units.items():
@@ -88,6 +91,17 @@ def parse_numbers(column: Column, known: dict[str, Any] | None = None) -> Parsed
     if known and "open" in known:
         doubt = doubt or _contradiction(numbers, known["open"])
     return Parsed([numbers], spelling, unread, notes, doubt)
+
+
+def _join_days(numbers: Array, units: dict[str, list[int]], known: dict[str, Any] | None) -> None:
+    """Give durations one unit. pandas writes those of a batch as "3 days" if all are whole days."""
+    wanted = units if known is None else known.get("units", ())
+    if SECONDS in wanted and (places := units.pop("day", None)):
+        numbers[places] *= DAY
+        units[SECONDS] = units.get(SECONDS, []) + places
+    elif SECONDS not in wanted and "day" in wanted and (places := units.pop(SECONDS, None)):
+        numbers[places] /= DAY
+        units["day"] = units.get("day", []) + places
 
 
 def accepts(allowed: list[str], unit: str) -> bool:
@@ -145,9 +159,9 @@ def _convert_texts(
         elif word in _WORDS:
             numbers[group] = _WORDS[word]
             units[""] += group
-        elif _CLOCK.fullmatch(word):
+        elif match := _CLOCK.fullmatch(word):
             for i in group:
-                clock = _duration_or_time(cells[i])
+                clock = _duration_or_time(cells[i], len(match[1] or ""))
                 numbers[i] = math.nan if clock is None else seconds_of(clock)
                 units[_UNREAD if clock is None else SECONDS].append(i)
         elif word not in MARKERS:
@@ -169,11 +183,15 @@ def _convert_texts(
     return bounds, spelling, doubt
 
 
-def _duration_or_time(text: str) -> timedelta | time | None:
+def _duration_or_time(text: str, start: int) -> timedelta | time | None:
+    """Before `start` is a minus sign, a count of days, or nothing."""
     if text[-1].isalpha():  # AM or PM
-        return clock_of(text)
-    hours, minutes, *seconds = map(float, text.split(":"))
-    return timedelta(hours=hours, minutes=minutes, seconds=sum(seconds))
+        return None if start else clock_of(text)
+    hours, minutes, *seconds = map(float, text[start:].split(":"))
+    clock = timedelta(hours=hours, minutes=minutes, seconds=sum(seconds))
+    if start > 1:
+        return timedelta(int(text.split()[0].translate(_MINUS))) + clock
+    return -clock if start else clock
 
 
 def _layout(match: re.Match[str]) -> Layout | None:

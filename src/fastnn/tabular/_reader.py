@@ -52,8 +52,8 @@ class TableReader(Estimator):
         For each of the q categories, the code of each known spelling.
     spellings_ : dict
         By a column's position, what was learnt of its numbers or dates: the decimal "mark", the
-        "units", the "orders" of day and month, the "first_year" that two digits name, and the
-        time "zone" or the "offsets" from UTC.
+        "units", the "orders" of day and month, the "first_year" that two digits name, whether
+        it has "short_months" such as Jan-20, and the time "zone" or the "offsets" from UTC.
     columns_ : list of str or None
         The frame's labels.
     is_of_format_1_ : bool
