@@ -7,7 +7,6 @@ estimators with it, and `_skl2onnx` takes the rest.
 import json
 from typing import Any
 
-import numpy as np
 from sklearn.base import is_classifier
 
 from fastnn._extras import require
@@ -74,7 +73,7 @@ def to_onnx(model: Any, X_example: Any) -> Any:
         names = ["label", "scores"]
     exported = graph.model(dict(zip(names, outputs, strict=False)))
     if not by_column and hasattr(rows, "columns"):
-        columns = json.dumps(list(map(str, np.asarray(rows.columns))))
+        columns = json.dumps(list(map(str, frame_of(rows).labels or ())))
         require("onnx.helper", "onnx").set_model_props(exported, {"columns": columns})
     check_agreement(exported, graph, expected)
     return exported

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._arrays import result_dtype
 from fastnn.export._graph import Graph, Tensor, concat
-from fastnn.tabular._columns import Frame
+from fastnn.tabular._columns import Frame, frame_of
 from fastnn.tabular._text import is_missing, label
 
 _KEPT_DTYPES = ("float64", "uint8", "int32", "int64")
@@ -14,6 +15,9 @@ _KEPT_DTYPES = ("float64", "uint8", "int32", "int64")
 
 def whole_input(graph: Graph, rows: Any) -> Tensor:
     example = np.asarray(rows)
+    if example.dtype == object and hasattr(rows, "columns"):  # booleans or nullable numbers
+        frame = frame_of(rows)
+        example = frame.numbers(np.arange(frame.n_columns))
     if example.dtype.kind not in "biuf" or example.ndim < 2:
         raise ValueError(
             f"X_example must be dense rows of numbers, got {type(rows).__name__} of dtype "
@@ -77,4 +81,4 @@ def numbers_of(x: Tensor | Columns) -> Tensor:
 def floats_of(x: Tensor | Columns) -> Tensor:
     """In the dtype that the estimators give for such input."""
     x = numbers_of(x)
-    return x.astype(np.result_type(x.dtype, np.float32))
+    return x.astype(result_dtype(x))
