@@ -1,10 +1,12 @@
 """The columns of a pandas or polars frame or an array. Imports neither library."""
 
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import tzinfo
 from functools import cached_property
+from os import PathLike
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -169,6 +171,12 @@ def frame_of(X: Any) -> Frame:
         raise TypeError(
             "X is sparse, not a table. MLPClassifier and MLPRegressor take it as it is."
         )
+    if _is_no_table(X):
+        raise TypeError(
+            "X must be a pandas or polars DataFrame, an Arrow table or a 2-D array, got "
+            f"{type(X).__name__}. Load or collect it first. Rows that are dicts go in "
+            "pd.DataFrame(rows)."
+        )
     frame: Frame
     if hasattr(type(X), "get_columns"):
         frame = PolarsFrame(X)
@@ -182,6 +190,13 @@ def frame_of(X: Any) -> Frame:
     if not (frame.n_rows and frame.n_columns):
         raise ValueError(f"X has shape {X.shape}, but needs at least one row and one column.")
     return frame
+
+
+def _is_no_table(X: Any) -> bool:
+    """Whether it is a path, a record, a list of records, or a lazy frame of polars or Dask."""
+    first = X[0] if isinstance(X, list) and X else None
+    is_lazy = hasattr(type(X), "collect") or hasattr(type(X), "to_dask_array")
+    return is_lazy or isinstance(X, str | PathLike | Mapping) or isinstance(first, Mapping)
 
 
 def target_columns(y: Any) -> list[Column]:
@@ -249,7 +264,7 @@ def _from_polars(name: Any, series: Any) -> Column:
         return Column(name, series.to_list(), ..., is_categorical)
     if not (is_categorical or dtype == "String"):
         return _from_list(name, series.to_list())
-    series = series.cast(str).fill_null("")
+    series = series.cast(str)
     distinct = series.unique()
     rows = series.replace_strict(distinct, np.arange(len(distinct))).to_numpy()
     return Column(name, distinct.to_list(), rows, is_categorical)

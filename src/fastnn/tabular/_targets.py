@@ -19,6 +19,14 @@ def read_classes(y: Any, owner: object) -> tuple[Array, Array]:
 
 def read_numbers(y: Any, owner: object) -> Array:
     """Return finite float64 targets."""
-    y = readable(check_targets(y, owner, numeric=True), "y").astype(np.float64, copy=False)
+    try:
+        y = readable(check_targets(y, owner, numeric=True), "y").astype(np.float64, copy=False)
+    except ValueError as error:
+        if "string" not in str(error):
+            raise
+        raise ValueError(
+            f"A regressor's target must be numbers, but y holds text ({error}). Convert it, or "
+            "for classes use tabular_pipeline('classifier')."
+        ) from None
     assert_all_finite(y, input_name="y")
     return y
