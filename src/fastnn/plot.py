@@ -217,7 +217,8 @@ def _part_with(model: Any, attributes: list[str], wanted: str) -> Any:
     for part in _parts(model):
         if any(hasattr(part, name) for name in attributes):
             return part
-    raise ValueError(f"This plot needs {wanted}, but {model!r} has no {attributes[0]}.")
+    name = type(model).__name__
+    raise ValueError(f"This plot needs {wanted}, but this {name} has no {attributes[0]}.")
 
 
 def _axes(ax: "Axes | None", size: tuple[float, float] = (6.4, 4)) -> "Axes":

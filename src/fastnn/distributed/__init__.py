@@ -28,7 +28,7 @@ from fastnn._pipelines import steps_of
 from fastnn._rules import NONE, integer
 from fastnn.distributed import _local_sgd
 from fastnn.distributed._frames import apply_to_frame, as_array, is_frame, named_columns
-from fastnn.distributed._tasks import apply_to_block, da, dask, merged, on_one_thread
+from fastnn.distributed._tasks import apply_to_block, as_block, da, dask, merged, on_one_thread
 from fastnn.mlp._data.inputs import InputFormat
 from fastnn.mlp._solvers import SOLVERS
 from fastnn.mlp.base import BaseMLP
@@ -221,8 +221,7 @@ def _blockwise(function: Any, X: Any) -> Any:
     X = _by_rows(X)
     # A row of zeros shows the result's shape and type, and any mistake, with no block computed.
     row = np.zeros((1, *X.shape[1:]), X.dtype)
-    empty = function(sparse.csr_array(row) if sparse.issparse(X._meta) else row)[:0]
-    empty = empty if sparse.issparse(empty) else np.asarray(empty)
+    empty = as_block(function(sparse.csr_array(row) if sparse.issparse(X._meta) else row))[:0]
     axes = tuple(range(X.ndim, X.ndim + empty.ndim - 1))
     return da.blockwise(
         partial(apply_to_block, function, empty),

@@ -7,12 +7,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils.validation import validate_data
 
 from fastnn._pipelines import steps_of
-from fastnn.distributed._tasks import apply_to_block, da, dask
+from fastnn.distributed._tasks import apply_to_block, as_block, da, dask
 
 BLOCK_VALUES = 1 << 22  # of a frame that is not Dask's own
 
@@ -46,8 +45,7 @@ def _first_row(frame: Any) -> Any:
 
 def apply_to_frame(function: Callable[[Any], Any], frame: Any) -> Any:
     """A lazy array of the function's results, where it gets each block as a frame."""
-    empty = function(copy.deepcopy(_first_row(frame)))[:0]
-    empty = empty if sparse.issparse(empty) else np.asarray(empty)
+    empty = as_block(function(copy.deepcopy(_first_row(frame))))[:0]
     if dask.is_dask_collection(frame):
         blocks = [(part, np.nan) for part in frame.to_delayed()]
     else:

@@ -40,9 +40,11 @@ def on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def apply_to_block(function: Callable[[Any], Any], empty: Any, block: Any) -> Any:
     """`empty` is the result for no rows."""
-    if not block.shape[0]:
-        return empty
-    result = on_one_thread(function, protected(block))
+    return as_block(on_one_thread(function, protected(block))) if block.shape[0] else empty
+
+
+def as_block(result: Any) -> Any:
+    """A Dask array holds no frames, which `set_output` may ask for."""
     return result if sparse.issparse(result) else np.asarray(result)
 
 
