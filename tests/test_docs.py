@@ -10,7 +10,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -31,6 +31,14 @@ def test_code_runs(page, blocks, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("page", "links"), pages_with(r"\]\((?!https?:)([^)#]+)"))
 def test_links_exist(page, links):
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize(("page", "links"), pages_with(r"\]\((?!https?:)([^)#]*)#([^)]+)"))
+def test_linked_sections_exist(page, links):
+    for name, anchor in links:
+        text = (page.parent / (name or page.name)).read_text(encoding="utf-8").lower()
+        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 JOBS = re.findall(
