@@ -53,7 +53,7 @@ def test_skipping_zeros_keeps_the_bits(rows, depth, columns, density, orders):
 
 
 @pytest.mark.parametrize("orders", ORDERS)
-@pytest.mark.parametrize("columns", [65, 80, 96, 100, 128, 190])
+@pytest.mark.parametrize("columns", [44, 48, 52, 65, 80, 88, 96, 100, 128, 190])
 def test_neighbouring_rows_with_the_same_zeros(orders, columns):
     check(101, 150, columns, 0.3, orders, repeats=4)
 

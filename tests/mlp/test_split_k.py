@@ -12,6 +12,7 @@ from fastnn._core.runtime import team
 TRAINED = ("coefs_", "intercepts_")
 SHAPES = {  # features, hidden layers, batch size
     "features": (525, (100,), 150),
+    "few features, a small batch": (261, (90, 20), 100),
     "features, two panels": (700, (200, 20), 70),
     "features in four, no hidden layer": (2000, (), 200),
     "features in eight": (2053, (30,), 250),

@@ -1,5 +1,5 @@
-from fastnn._core.gemm.microkernels cimport PANEL_VECTORS, Operand, SparseRows
-from fastnn._core.runtime.simd cimport LANES, ceil_div, real
+from fastnn._core.gemm.microkernels cimport LONE_PANEL_VECTORS, PANEL_VECTORS, Operand, SparseRows
+from fastnn._core.runtime.simd cimport LANES, REGISTERS, ceil_div, real
 from fastnn._core.runtime.team cimport Span, share, span
 
 
@@ -58,6 +58,9 @@ cdef inline Gemm gemm_of(
 
 
 cdef inline Py_ssize_t count_panels(Py_ssize_t columns) noexcept nogil:
+    """In place of two narrow panels, one wide one. Of AVX-512's vectors it would overflow L1."""
+    if REGISTERS == 16 and columns <= LONE_PANEL_VECTORS * LANES:
+        return 1
     return ceil_div(columns, PANEL_VECTORS * LANES)
 
 

@@ -3,7 +3,7 @@
 It blocks the operands for the cache, and picks a microkernel for each block:
 
     for each block I of up to BLOCK_ROWS rows           gemm           C[I, J] stays in L2
-        for each panel J of up to eight vectors
+        for each panel J of about eight vectors
             for each block K of up to DEPTH terms       gemm_panel     B[K, J] stays in L1
                 C[I, J] += A[I, K] B[K, J]              a microkernel  a few rows in registers
 """
@@ -13,8 +13,8 @@ from libc.stdint cimport uint64_t
 
 from fastnn._core.gemm.gemv cimport Gemv, gemv
 from fastnn._core.gemm.microkernels cimport (
-    BLOCK_ROWS, DEPTH, NARROW_TILE_ROWS, PANEL_VECTORS, TILE_ROWS, WIDEST_PANEL, Operand, PanelPass,
-    SparseRows, advanced, compressed_tile, corner_of, dense_tile, itemsize,
+    BLOCK_ROWS, DEPTH, NARROW_TILE_ROWS, TILE_ROWS, WIDEST_PANEL, Operand, PanelPass, SparseRows,
+    advanced, compressed_tile, corner_of, dense_tile, itemsize,
 )
 from fastnn._core.gemm.mixed cimport KEPT_PASSES, MIXED_DEPTH, Rounded, mixed_rows, round_a, round_b
 from fastnn._core.gemm.packing cimport pack, pack_transposed
@@ -53,7 +53,18 @@ cdef Py_ssize_t scratch_bytes(bint mixed=False) noexcept nogil:
 cdef inline void compressed_rows(
     PanelPass p, Span rows, const uint64_t* masks, const SparseRows* lists, int height, int vectors
 ) noexcept nogil:
-    if vectors == 8:
+    cdef bint may_be_wide = REGISTERS == 16 and height == 1
+    if may_be_wide and vectors == 13:
+        compressed_tile(p, rows, masks, lists, 1, 13)
+    elif may_be_wide and vectors == 12:
+        compressed_tile(p, rows, masks, lists, 1, 12)
+    elif may_be_wide and vectors == 11:
+        compressed_tile(p, rows, masks, lists, 1, 11)
+    elif may_be_wide and vectors == 10:
+        compressed_tile(p, rows, masks, lists, 1, 10)
+    elif may_be_wide and vectors == 9:
+        compressed_tile(p, rows, masks, lists, 1, 9)
+    elif vectors == 8:
         compressed_tile(p, rows, masks, lists, height, 8)
     elif vectors == 7:
         compressed_tile(p, rows, masks, lists, height, 7)
@@ -279,7 +290,7 @@ cdef bint took_gemv(const Gemm* args, Py_ssize_t row, Span columns) noexcept nog
         return False
     if args.a.column_step != 1 or args.b.column_step != 1:
         return False
-    if width <= PANEL_VECTORS * LANES or args.depth * width < LEAST_GEMV:
+    if count_panels(width) == 1 or args.depth * width < LEAST_GEMV:
         return False
     cdef Gemv one = Gemv(
         args.a.data + row * args.a.row_step,

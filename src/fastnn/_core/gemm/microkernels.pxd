@@ -16,6 +16,7 @@ cdef enum:
     TILE_ROWS = 6
     NARROW_TILE_ROWS = 8  # of a tile that is one vector wide
     PANEL_VECTORS = 8  # enough independent sums to hide the latency of two FMA units
+    LONE_PANEL_VECTORS = 13  # as many sums as 16 registers hold; see `count_panels`
 
 
 cdef struct Operand:

@@ -273,7 +273,7 @@ def division(Network network not None, Py_ssize_t rows, int threads):
     cdef ThreadContext ctx
     team.size, ctx.rows.count = max(threads, 1), max(rows, 1)
     ctx.team, ctx.net = &team, &network.net
-    ctx.split_k = split_k_for(ctx.net, ctx.rows.count, True)
+    ctx.split_k = split_k_for(ctx.net, ctx.rows.count, ctx.rows.count, True)
     cdef Subteam owners = owners_of(&ctx, 0)
     return (
         (None, "features", "rows")[ctx.split_k.axis], subteam_of(&team, ctx.split_k.parts).count,

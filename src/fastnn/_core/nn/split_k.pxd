@@ -7,9 +7,9 @@
 
 from fastnn._core.arrays.matrix_view cimport MatrixView, add_block, take_matrix
 from fastnn._core.gemm.gemm cimport Gemm, OutputTile, columns_of, gemm
-from fastnn._core.gemm.microkernels cimport PANEL_VECTORS, SparseRows
+from fastnn._core.gemm.microkernels cimport WIDEST_PANEL, SparseRows
 from fastnn._core.nn.network cimport Net
-from fastnn._core.nn.partition cimport MOST_PARTS, ThreadBlock
+from fastnn._core.nn.partition cimport MOST_PARTS, STRIP_COLUMNS, ThreadBlock
 from fastnn._core.runtime.arena cimport Arena
 from fastnn._core.runtime.simd cimport LANES, ceil_div, count_bits, load, round_up, store, vec
 from fastnn._core.runtime.team cimport Span, Team, share, solo_team, span
@@ -45,15 +45,23 @@ cdef inline SplitK no_split() noexcept nogil:
     return SplitK(NO_SPLIT, 1, 0)
 
 
-cdef inline SplitK split_k_for(const Net* net, Py_ssize_t rows, bint by_rows) noexcept nogil:
+cdef inline SplitK split_k_for(
+    const Net* net, Py_ssize_t rows, Py_ssize_t most_rows, bint by_rows
+) noexcept nogil:
     """Parts for as long as each saves more traffic than its sum makes, and is deep enough.
 
-    By features, a part sends its (rows, units) sums in place of reading (rows, features / parts)
-    inputs. By rows, it sends a gradient of every weight in place of (rows, units) activations.
+    By features, a part sends its (rows, units) sums. That is in place of reading (rows, features /
+    parts) inputs, or in a layer too narrow for strips, the other threads' weights. By rows, it
+    sends a gradient of every weight in place of (rows, units) activations.
+
+    A short last block has its features split as a full one of `most_rows` has.
     """
-    cdef Py_ssize_t features = net.layers[0].inputs, weights = 0, units = 0
+    cdef Py_ssize_t features = net.layers[0].inputs, width = net.layers[0].units
+    cdef Py_ssize_t weights = 0, units = 0
     cdef int i, parts = 1
-    while parts < MOST_PARTS and features >= parts * max(512, 3 * net.layers[0].units):
+    if width < 2 * STRIP_COLUMNS and features >= max(256, 3 * most_rows // 2):
+        parts = 2
+    while parts < MOST_PARTS and features >= parts * max(512, 3 * width):
         parts *= 2
     if parts > 1:
         return SplitK(SPLIT_FEATURES, parts, features)
@@ -166,8 +174,7 @@ cdef inline void gemm_total(
 ) noexcept nogil:
     """Add up the subteams' sums, and deliver a block of the result as `gemm` would."""
     cdef int step = subteam_of(team, split.parts).step, count = split.parts // step
-    cdef float tile[TILE_HEIGHT][PANEL_VECTORS][LANES]
-    cdef float* out = &tile[0][0][0]
+    cdef float tile[TILE_HEIGHT * WIDEST_PANEL]
     cdef Py_ssize_t panel, band, top
     cdef OutputTile sums
     if args.c:
@@ -176,11 +183,11 @@ cdef inline void gemm_total(
             args.c + block.rows.start * args.c_stride + block.columns.start, args.c_stride,
         )
         return
-    sums.data, sums.stride = out, PANEL_VECTORS * LANES
+    sums.data, sums.stride = tile, WIDEST_PANEL
     for band in range(ceil_div(block.rows.stop - block.rows.start, TILE_HEIGHT)):
         top = block.rows.start + band * TILE_HEIGHT
         sums.rows = span(top, min(block.rows.stop, top + TILE_HEIGHT))
         for panel in range(block.panels.start, block.panels.stop):
             sums.columns, sums.panel = columns_of(span(panel, panel + 1), args.columns), panel
-            add_subtrees(partials, count, step, sums.rows, sums.columns, out, sums.stride)
+            add_subtrees(partials, count, step, sums.rows, sums.columns, tile, sums.stride)
             args.epilogue(args.context, &sums)

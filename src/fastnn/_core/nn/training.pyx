@@ -126,7 +126,9 @@ cdef UpdatePlan plan_for(
 
 
 cdef inline SplitK split_k_of(const TrainJob* job, Py_ssize_t rows) noexcept nogil:
-    return no_split() if job.lock_free else split_k_for(job.net, rows, not job.touched_only)
+    if job.lock_free:
+        return no_split()
+    return split_k_for(job.net, rows, job.block_rows, not job.touched_only)
 
 
 cdef Prefetcher prefetcher_for(const TrainJob* job, const ThreadContext* ctx) noexcept nogil:
