@@ -17,6 +17,7 @@ from fastnn.mlp._data.inputs import (
     InputFormat,
     byte_divisor_for,
     check_stack,
+    fits_core,
     holds_bytes,
     is_stack,
     outshines_unit_pixels,
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from fastnn.mlp.base import BaseMLP
 
 _PLAIN_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+_CSR = (sparse.csr_array, sparse.csr_matrix)
 
 
 def input_format(model: "BaseMLP") -> InputFormat:
@@ -154,15 +156,17 @@ def run_on_table(
 
 
 def _is_plain(model: "BaseMLP", X: Any) -> bool:
-    """Whether no check would change or refuse X. The checks take longer than a row does."""
+    """Whether no check would change or refuse X. The checks take longer than a row does.
+
+    The core checks a CSR matrix's indices itself.
+    """
     attributes = vars(model)
     return (
-        type(X) is np.ndarray
+        (X.flags.aligned if type(X) is np.ndarray else type(X) in _CSR and fits_core(X))
         and X.dtype in _PLAIN_DTYPES
         and X.shape[1:] == (attributes.get("n_features_in_"),)
         and "coefs_" in attributes
         and X.size > 0
-        and X.flags.aligned
         and model.augment is None
         and not model._fitted_on_byte_images
         and "preprocess_" not in attributes

@@ -1,5 +1,6 @@
 """The working copy of a model's arrays, and their initial values."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
@@ -102,6 +103,11 @@ def _unpadded(view: Floats) -> Floats:
     array = empty_floats(view.shape)
     array[...] = view
     return array
+
+
+def is_finite(values: Floats) -> bool:
+    """These two stop at NaN, need no copy, and start much quicker than `max` and `min` do."""
+    return math.isfinite(values[values.argmax()]) and math.isfinite(values[values.argmin()])
 
 
 def norms_of(arrays: Mapping[str, Any]) -> list[Any]:

@@ -126,14 +126,17 @@ def check_stack(X: Any, augment: Transform | None) -> Array:
     return images
 
 
+def fits_core(X: Any) -> bool:
+    """Whether the core can number all features and entries of a sparse matrix at once."""
+    return X.shape[-1] <= MOST_FEATURES and X.nnz <= MOST_ENTRIES
+
+
 def check_entries(X: Any, block_rows: int = BLOCK_ROWS) -> None:
     """Refuse sparse rows too wide, or too full for one block in any order, before any set-up."""
-    if not sparse.issparse(X):
+    if not sparse.issparse(X) or fits_core(X):
         return
     if X.shape[1] > MOST_FEATURES:
         raise ValueError(f"X has {X.shape[1]} features, and the limit is {MOST_FEATURES}.")
-    if X.nnz <= MOST_ENTRIES:
-        return
     longest = np.sort(np.diff(X.indptr))[-max(block_rows, BLOCK_ROWS) :]
     if longest.sum() > MOST_ENTRIES:
         raise ValueError(

@@ -1,6 +1,5 @@
 """The solvers whose whole step is an update rule of the core, in _core/nn/optimizers.pxd."""
 
-import math
 from functools import cached_property
 
 from fastnn._arrays import Array
@@ -8,7 +7,7 @@ from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.training import Optimizer, count_state_slots
 from fastnn.mlp._solvers.base import LossSums, Solver
 from fastnn.mlp.settings import Settings
-from fastnn.mlp.weights import Arrays
+from fastnn.mlp.weights import Arrays, is_finite
 
 
 class FirstOrder(Solver):
@@ -40,7 +39,7 @@ class FirstOrder(Solver):
     def state(self) -> list[Arrays]:
         state = super().state()
         # An adaptive rule, which has an epsilon, keeps squared gradients last and divides by them.
-        if self.record.epsilon and not self.weights.slots[len(state)].max() < math.inf:
+        if self.record.epsilon and not is_finite(self.weights.slots[len(state)]):
             raise ValueError(f"{self.name}'s squared gradients overflow float32. Scale X and y.")
         return state
 

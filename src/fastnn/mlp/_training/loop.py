@@ -4,7 +4,6 @@ import copy
 import math
 from collections.abc import Callable
 
-import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastnn._arrays import Floats
@@ -19,6 +18,7 @@ from fastnn.mlp._training.state import History, Hooks, Result, TrainingState
 from fastnn.mlp._training.stopping import Best, EarlyStopping, has_diverged
 from fastnn.mlp._training.validation import Evaluation
 from fastnn.mlp.losses import Score
+from fastnn.mlp.weights import is_finite
 
 
 def train(setup: Setup, hooks: Hooks) -> Result:
@@ -51,7 +51,7 @@ class Loop:
 
     def drop_unfinished_epoch(self) -> bool:
         """After Ctrl-C. Say whether the weights are then fit to keep."""
-        return bool(np.isfinite(self.setup.weights.slots[0]).all())
+        return is_finite(self.setup.weights.slots[0])
 
     def snapshot(self) -> Result:
         """The result so far, sharing nothing that training goes on to change."""

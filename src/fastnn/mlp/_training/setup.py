@@ -15,7 +15,7 @@ from fastnn.mlp._solvers import SOLVERS, Solver
 from fastnn.mlp._training.state import Data, TrainingState
 from fastnn.mlp._training.validation import Evaluation, evaluate, hold_out
 from fastnn.mlp.settings import Settings
-from fastnn.mlp.weights import Weights, check_shapes, initialize, load
+from fastnn.mlp.weights import Weights, check_shapes, initialize, is_finite, load
 
 
 class Setup:
@@ -153,7 +153,7 @@ class Setup:
             check_shapes(self.weights.arrays, arrays)
             arrays = self.scaling.unfolded(arrays)
         load(self.weights.arrays, arrays)
-        if not np.isfinite(self.weights.slots[0]).all():
+        if not is_finite(self.weights.slots[0]):
             raise ValueError("The model's fitted arrays contain NaN or infinity.")
 
     def _validation_rows(self, data: Data) -> tuple[Callable[[], Iterable[Rows]], Targets] | None:

@@ -8,7 +8,7 @@ from fastnn._arrays import Floats
 from fastnn.mlp._data.targets import Targets
 from fastnn.mlp._solvers import Solver
 from fastnn.mlp._training.validation import Evaluation
-from fastnn.mlp.weights import Weights
+from fastnn.mlp.weights import Weights, is_finite
 
 TIE = 0.5  # scores within so many standard errors cannot be told apart
 RUNAWAY = 1e4  # a loss so many times the targets' size, with a weight this large, has diverged
@@ -62,8 +62,8 @@ class EarlyStopping:
 
 
 def has_diverged(loss: float, solver: Solver, targets: Targets) -> bool:
-    weights, values = solver.weights, solver.watched()
-    if not (math.isfinite(loss) and math.isfinite(values.max()) and math.isfinite(values.min())):
+    weights = solver.weights
+    if not (math.isfinite(loss) and is_finite(solver.watched())):
         return True
     return bool(
         loss > RUNAWAY
