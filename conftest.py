@@ -19,6 +19,11 @@ settings.load_profile("repeatable")
 THREADS = team.max_threads()
 
 
+def pytest_configure(config):
+    # Fits are cut short on purpose. A test's own mark still overrides this.
+    config.addinivalue_line("filterwarnings", "ignore::sklearn.exceptions.ConvergenceWarning")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup():
     team.measure_only(THREADS)  # a test that asks for another count gets just that team

@@ -88,6 +88,17 @@ def logits(arrays, X, activation, training=False, masks=None, frozen=0):
         z = ACTIVATIONS[activation](z)
 
 
+def relu_classifier(arrays, X, y, weights):
+    """The mean loss of a network with one hidden layer, and its gradients in the `arrays`."""
+    first, second, first_bias, second_bias = arrays
+    hidden, shares = np.maximum(X @ first + first_bias, 0), weights[:, None] / weights.sum()
+    logs, hits = log_softmax(hidden @ second + second_bias, axis=1), np.eye(len(second_bias))[y]
+    errors = shares * (np.exp(logs) - hits)
+    deltas = errors @ second.T * (hidden > 0)
+    gradients = X.T @ deltas, hidden.T @ errors, deltas.sum(axis=0), errors.sum(axis=0)
+    return -(shares * hits * logs).sum(), gradients
+
+
 def mixed_matmul(a, b, most_terms=128, levels=4095):
     """a @ b, with each row of a and column of b rounded to a scale of its own in each pass."""
 

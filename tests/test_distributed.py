@@ -38,7 +38,6 @@ from fastnn.augment import Shift
 from fastnn.distributed import _local_sgd, _shuffle
 from fastnn.preprocessing._moments import moments_of
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 ANY_PORT = {"dashboard_address": "127.0.0.1:0"}  # for the scheduler's health routes
 PATIENCE = 300  # seconds
 
@@ -383,7 +382,6 @@ def test_a_killed_worker_changes_nothing(client):
 
     on_cluster_and_locally(make_pipeline(PCA(10), mlp(dropout=0.1, learning_rate=rate, max_iter=4)))
     assert address not in client.nthreads()
-    client.wait_for_workers(2)  # so that the cluster does not close on one that is starting
 
 
 def test_standardize_counts_all_training_rows_and_gives_raw_weights():

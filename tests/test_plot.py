@@ -12,7 +12,6 @@ from sklearn.pipeline import make_pipeline
 from fastnn import PCA, ZCA, StandardScaler, plot
 from fastnn.augment import Flip, GaussianNoise, RandomCrop
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 X, y = problem()
 
 

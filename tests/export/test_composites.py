@@ -28,7 +28,6 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 from fastnn import PCA, ZCA, MinMaxScaler, StandardScaler
 from fastnn.export import register_converters, to_onnx
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 X, y = problem()
 FAR = 5 * X + 10  # so that a lost scaler shows
 CLASSIFIER = small(preprocess=make_pipeline(preprocessing.MaxAbsScaler(), StandardScaler()))

@@ -24,7 +24,6 @@ from fastnn.augment import Compose, Flip, RandomCrop
 from fastnn.export import to_onnx
 from fastnn.mlp.activations import ACTIVATIONS
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 X, y = problem()
 
 

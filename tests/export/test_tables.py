@@ -24,7 +24,6 @@ from fastnn.tabular import (
 )
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::sklearn.exceptions.ConvergenceWarning",
     "ignore::sklearn.exceptions.InconsistentVersionWarning",
 )
 

@@ -39,7 +39,7 @@ def test_an_optimiser_finds_the_optimum_of_a_surrogate():
 @pytest.mark.parametrize("held", [np.asarray, pd.DataFrame, sparse.csr_array])
 def test_results_take_the_inputs_precision(dtype, held):
     if (dtype, held) == ("f2", sparse.csr_array):
-        return
+        pytest.skip("SciPy has no sparse float16")
     rows, want = held(np.abs(3 * X).astype(dtype)), np.result_type(dtype, np.float32)
     classifier, regressor = small().fit(X, y), small("number").fit(X, y)
     methods = classifier.predict_proba, classifier.predict_log_proba, classifier.hidden_activations
@@ -164,7 +164,7 @@ def test_a_target_of_objects(cells):
 def test_a_raw_table_is_pointed_to_tabular_pipeline(column, held):
     table = held({"size": [1.0, 2.0], "other": column})
     if isinstance(table, pl.DataFrame) and isinstance(column, np.ndarray):
-        return  # polars gives its dates as numbers
+        pytest.skip("polars gives its dates as numbers")
     for call in (lambda X: small().fit(X, [0, 1]), small().fit(np.eye(2), [0, 1]).predict):
         with pytest.raises((ValueError, TypeError), match="tabular_pipeline"):
             call(table)

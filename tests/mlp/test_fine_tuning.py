@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import reference
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import bits, problem, small
+from problems import ARRAYS, bits, problem, small
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
@@ -67,14 +67,7 @@ def test_frozen_layers_keep_their_bits(solver, frozen, rows):
 def test_training_above_a_frozen_layer_is_training_on_its_outputs(solver):
     model = small(batch_norm=True, activation="tanh").fit(X, y)
     head, features = copy.deepcopy(model), model.hidden_activations(X, 0)
-    for name in (
-        "coefs_",
-        "intercepts_",
-        "bn_scales_",
-        "bn_offsets_",
-        "bn_means_",
-        "bn_variances_",
-    ):
+    for name in ARRAYS:
         setattr(head, name, getattr(head, name)[1:])
     head.n_features_in_ = 17
     options = {"warm_start": True, "solver": solver, "alpha": 0.5}

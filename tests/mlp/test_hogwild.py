@@ -2,18 +2,16 @@ import pickle
 
 import numpy as np
 import pytest
-from problems import bits, problem
+import reference
+from problems import bits, problem, small
 from scipy import sparse
-from scipy.special import log_softmax
 from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
-from fastnn import MLPClassifier, MLPRegressor
 
-
-def hogwild(kind=MLPClassifier, **options):
+def hogwild(kind="classes", **options):
     defaults = {"hidden_layer_sizes": (20,), "batch_size": 8, "learning_rate_init": 0.1}
-    return kind(solver="hogwild", **defaults | {"max_iter": 2, "random_state": 0} | options)
+    return small(kind, solver="hogwild", **defaults | {"max_iter": 2} | options)
 
 
 def at_the_start(model, X, y):
@@ -22,19 +20,14 @@ def at_the_start(model, X, y):
 
 def twin_epoch(model, X, y, weights):
     """Train a float64 copy of a ReLU classifier's arrays in place, and return the mean loss."""
-    (first, second), (first_bias, second_bias) = model.coefs_, model.intercepts_
+    arrays, (first, second) = model.coefs_ + model.intercepts_, model.coefs_
     total, size, rate = 0, model.batch_size, model.learning_rate_init
     for rows in np.split(np.arange(len(y)), range(size, len(y), size)):
-        hidden = np.maximum(X[rows] @ first + first_bias, 0)
-        logs, hits = log_softmax(hidden @ second + second_bias, axis=1), np.eye(4)[y[rows]]
-        shares, l2 = weights[rows, None] / weights[rows].sum(), model.alpha / weights[rows].sum()
-        total -= len(rows) * (shares * hits * logs).sum()
-        errors = shares * (np.exp(logs) - hits)
-        deltas = errors @ second.T * (hidden > 0)
-        first -= rate * (X[rows].T @ deltas + l2 * first * X[rows].any(axis=0)[:, None])
-        second -= rate * (hidden.T @ errors + l2 * second)
-        first_bias -= rate * deltas.sum(axis=0)
-        second_bias -= rate * errors.sum(axis=0)
+        loss, gradients = reference.relu_classifier(arrays, X[rows], y[rows], weights[rows])
+        total += len(rows) * loss
+        l2, touched = model.alpha / weights[rows].sum(), X[rows].any(axis=0)[:, None]
+        for array, gradient, decay in zip(arrays, gradients, (l2 * touched, l2, 0, 0), strict=True):
+            array -= rate * (gradient + decay * array)
     return total / len(y) + model.alpha / size / 2 * ((first**2).sum() + (second**2).sum())
 
 
@@ -74,7 +67,7 @@ def test_only_touched_rows_move(form, threads):
 )
 def test_threads_learn_as_one_does(kind, options):
     X, y = problem(kind, rows=8000, features=200, density=0.03)
-    model = hogwild(MLPClassifier if kind == "classes" else MLPRegressor, **options)
+    model = hogwild(kind, **options)
     model.set_params(batch_size=16, max_iter=10, learning_rate="cosine")
     scores = []
     for threads in (1, 3):
@@ -86,7 +79,7 @@ def test_threads_learn_as_one_does(kind, options):
 def test_threads_take_each_batch_once():
     # With no hidden layer and a feature for each row, a step is all that its rows ever get.
     X, y = sparse.eye_array(20_000, format="csr"), np.full(20_000, 1e3)
-    model = hogwild(MLPRegressor, hidden_layer_sizes=(), alpha=0, max_iter=1)
+    model = hogwild("number", hidden_layer_sizes=(), alpha=0, max_iter=1)
     model.set_params(learning_rate_init=8e-7, init=lambda *shape, seed: np.zeros(shape))
     with threadpool_limits(3):
         np.testing.assert_allclose(

@@ -1,13 +1,11 @@
 """Every way to hold the same numbers gives the same model."""
 
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import bits, problem, small
+from problems import bits, peak_bytes, problem, small
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
@@ -84,11 +82,7 @@ def test_x_is_never_copied_whole(held, monkeypatch):
     monkeypatch.setattr(feed, "COPY_BYTES", 1 << 20)
     X, y = held(np.eye(4000, 2000)), np.arange(4000) % 3
     model = small(early_stopping=True, max_iter=1)
-    tracemalloc.start()
-    model.fit(X, y).predict(X)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 4000 * 2000 * 4 / 2
+    assert peak_bytes(lambda: model.fit(X, y).predict(X)) < 4000 * 2000 * 4 / 2
 
 
 @pytest.mark.parametrize("solver", ["sgd", "adam"])
@@ -194,11 +188,6 @@ def test_a_memory_map_is_read_where_it_is(tmp_path):
     X[:, 0] = 2 * y - 1
     X = np.memmap(tmp_path / "X", X.dtype, "r", shape=X.shape)
     model = small(early_stopping=True)
-    tracemalloc.start()  # the core's memory is NumPy's, which reports here
-    try:
-        with threadpool_limits(2):
-            score = model.fit(X, y).score(X, y)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert score > 0.99 and peak < X.nbytes / 4
+    with threadpool_limits(2):
+        assert peak_bytes(lambda: model.fit(X, y).score(X, y)) < X.nbytes / 4
+    assert model.score(X, y) > 0.99

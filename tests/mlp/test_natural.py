@@ -5,14 +5,13 @@ import pickle
 import numpy as np
 import pytest
 import reference
-from problems import bits, problem
+from problems import bits, problem, small
 from reference import LOSSES, batch_norm, batch_norm_backward
 from scipy import sparse
 from scipy.special import expit, softmax
 from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
-from fastnn import MLPClassifier, MLPRegressor
 from fastnn.augment import Shift
 from fastnn.mlp._solvers import natural
 from fastnn.mlp.losses import REGRESSION_LOSSES, LogisticLog, SoftmaxLog
@@ -28,11 +27,8 @@ ERRORS = {  # the gradient of a row's loss in its logits
 
 
 def model_for(kind="classes", **options):
-    regresses = kind in ("number", "numbers", "counts")
-    options = {"hidden_layer_sizes": (12, 7), "max_iter": 3, "batch_size": 50} | options
-    return (MLPRegressor if regresses else MLPClassifier)(
-        solver="natural", random_state=0, **options
-    )
+    defaults = {"hidden_layer_sizes": (12, 7), "batch_size": 50}
+    return small(kind, solver="natural", **defaults | options)
 
 
 def draw_targets(logits, loss, seed):

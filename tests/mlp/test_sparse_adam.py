@@ -6,7 +6,6 @@ import pytest
 import reference
 from problems import bits, problem, small
 from scipy import sparse
-from scipy.special import log_softmax
 from threadpoolctl import threadpool_limits
 
 from fastnn._core.runtime import team
@@ -24,21 +23,16 @@ def sparse_adam(kind="classes", **options):
 
 def twin_curve(model, arrays, X, y, weights):
     """Train float64 arrays of a ReLU classifier in place, and return each epoch's loss."""
-    first, second, first_bias, second_bias = arrays
+    first, second = arrays[:2]
     means, squares = ([np.zeros_like(a) for a in arrays] for _ in range(2))
     curve, step, rate, size = [], 0, model.learning_rate_init, model.batch_size
     for _ in range(model.max_iter):
         total = 0
         for rows in np.split(np.arange(len(y)), range(size, len(y), size)):
-            hidden = np.maximum(X[rows] @ first + first_bias, 0)
-            logs, hits = log_softmax(hidden @ second + second_bias, axis=1), np.eye(4)[y[rows]]
-            weight, touched, step = weights[rows].sum(), X[rows].any(axis=0), step + 1
-            shares, l2 = weights[rows, None] / weight, model.alpha / weight
+            loss, gradients = reference.relu_classifier(arrays, X[rows], y[rows], weights[rows])
+            l2, touched, step = model.alpha / weights[rows].sum(), X[rows].any(axis=0), step + 1
             penalty = l2 / 2 * ((first[touched] ** 2).sum() + (second**2).sum())
-            total += len(rows) * (penalty - (shares * hits * logs).sum())
-            errors = shares * (np.exp(logs) - hits)
-            deltas = errors @ second.T * (hidden > 0)
-            gradients = X[rows].T @ deltas, hidden.T @ errors, deltas.sum(0), errors.sum(0)
+            total += len(rows) * (penalty + loss)
             for i, (w, g, m, v) in enumerate(zip(arrays, gradients, means, squares, strict=True)):
                 at = touched if i == 0 else ...
                 decay = rate * model.weight_decay * w[at] * (i < 2)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import skops.io
 from numpy.testing import assert_array_equal
-from problems import bits, images, outputs, problem, small
+from problems import ARRAYS, bits, images, outputs, problem, small
 
 from fastnn import PCA, MLPClassifier
 from fastnn.augment import Compose, Flip, Shift
@@ -98,9 +98,6 @@ def test_damaged_state(damage, cause):
         model.partial_fit(X, y)
 
 
-NAMES = ["coefs_", "intercepts_", "bn_scales_", "bn_offsets_", "bn_means_", "bn_variances_"]
-
-
 @pytest.mark.parametrize(
     "held",
     [
@@ -114,14 +111,14 @@ NAMES = ["coefs_", "intercepts_", "bn_scales_", "bn_offsets_", "bn_means_", "bn_
 )
 def test_replaced_arrays_may_be_held_in_any_way(held):
     model, want = (small(batch_norm=True).fit(X, y) for _ in range(2))
-    for name in NAMES:
+    for name in ARRAYS:
         setattr(model, name, tuple(map(held, getattr(model, name))))
     assert_array_equal(model.predict_proba(X), want.predict_proba(X))
     assert bits(model.fold_batch_norm())[:2] == bits(want.fold_batch_norm())[:2]
     assert bits(model.partial_fit(X, y)) == bits(want.partial_fit(X, y))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ARRAYS)
 @pytest.mark.parametrize(
     "damage",
     [

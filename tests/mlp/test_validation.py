@@ -6,16 +6,9 @@ import reference
 from problems import bits, problem, small
 
 X, y = problem()
-LOSSES = {
-    "classes": "softmax_log",
-    "binary": "logistic_log",
-    "multilabel": "logistic_log",
-    "numbers": "squared_error",
-    "counts": "poisson",
-}
 
 
-@pytest.mark.parametrize("kind", LOSSES)
+@pytest.mark.parametrize("kind", ["classes", "binary", "multilabel", "numbers", "counts"])
 @pytest.mark.parametrize("solver", ["adam", "lbfgs"])
 def test_the_curve_is_the_weighted_loss_without_l2_and_changes_no_weight(kind, solver):
     X, y = problem(kind)
@@ -23,7 +16,8 @@ def test_the_curve_is_the_weighted_loss_without_l2_and_changes_no_weight(kind, s
     model = small(kind, solver=solver, alpha=1, batch_norm=True)
     model.fit(X[:200], y[:200], X_val=X[200:], y_val=y[200:], sample_weight_val=weights)
     truth = y[200:] if kind == "classes" else y[200:].reshape(100, -1).astype(float)
-    losses = reference.LOSSES[LOSSES[kind]](reference.logits(vars(model), X[200:], "relu"), truth)
+    loss = reference.LOSSES[reference.loss_name(model)]
+    losses = loss(reference.logits(vars(model), X[200:], "relu"), truth)
     want = np.average(losses, weights=weights) / (4 if kind == "numbers" else 1)
     assert len(model.validation_loss_curve_) == 3
     assert model.validation_loss_curve_[-1] == pytest.approx(want, rel=1e-5)

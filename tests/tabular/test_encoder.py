@@ -1,29 +1,18 @@
 """From the numbers and categories of a table to the input of a network."""
 
 import pickle
-from datetime import date, datetime, time
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 import sklearn
+from columns import FLAGS, MOMENTS, WORDS, frame
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastnn.tabular import TableEncoder
-
-FLAGS = [True, False, None, True, True, False]
-WORDS = ["b", "a", None, "b", "a", None]
-DAYS = [date(2024, 3, 1), date(1969, 12, 31), None, date(2024, 3, 4)]
-MOMENTS = [day and datetime.combine(day, time(6, 30)) for day in DAYS]
-
-
-def frame(values):
-    if isinstance(values, pd.Series | pl.Series):
-        return values.to_frame("c")
-    return np.array(values, object)[:, None]
 
 
 def test_new_and_rare_categories_are_zeros():

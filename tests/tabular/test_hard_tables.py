@@ -1,11 +1,10 @@
 """Tables whose signal is easy to lose, or whose encoding is large."""
 
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from problems import peak_bytes
 from scipy import sparse
 
 from fastnn import MLPClassifier, tabular_pipeline
@@ -21,15 +20,6 @@ def words(codes):
 def held_out_score(model, X, y):
     n = len(y) * 3 // 4
     return model.fit(X[:n], y[:n]).score(X[n:], y[n:])
-
-
-def peak_bytes(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("spelled", [words, np.asarray], ids=["text", "whole numbers"])

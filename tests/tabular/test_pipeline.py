@@ -96,7 +96,6 @@ def test_a_failed_fit_leaves_the_model(fitted):
     assert_array_equal(outputs(model, X), before)
 
 
-@pytest.mark.filterwarnings("ignore:Training interrupted")
 def test_ctrl_c_stops_all_networks_and_leaves_the_model(fitted, monkeypatch):
     model, X, y = fitted
     before, calls = outputs(model, X), []

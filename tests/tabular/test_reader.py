@@ -1,6 +1,6 @@
 """Frames as users have them."""
 
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
@@ -9,28 +9,19 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from columns import DAYS, FLAGS, MOMENTS, WORDS, frame
 from numpy.testing import assert_array_equal
 
 from fastnn.tabular import TableEncoder
 from fastnn.tabular._reader import Table, TableReader, reader_of_format_1
 
 NUMBERS = [3, 1, None, 20, 1, 7]
-FLAGS = [True, False, None, True, True, False]
-WORDS = ["b", "a", None, "b", "a", None]
-DAYS = [date(2024, 3, 1), date(1969, 12, 31), None, date(2024, 3, 4)]
-MOMENTS = [day and datetime.combine(day, time(6, 30)) for day in DAYS]
 SPANS = [n and timedelta(seconds=n) for n in NUMBERS]
 
 
 @pytest.fixture(autouse=True, params=[0, 100], ids=["by column", "by row"])
 def few_rows(request, monkeypatch):
     monkeypatch.setattr("fastnn.tabular._columns.FEW_ROWS", request.param)
-
-
-def frame(values):
-    if isinstance(values, pd.Series | pl.Series):
-        return values.to_frame("c")
-    return np.array(values, object)[:, None]
 
 
 def as_read(values):
