@@ -5,6 +5,9 @@ Each function takes no arguments, sets its case up and returns a `timing.Row`, u
 `timing.race`.
 """
 
+from pathlib import Path
+
+RESULTS = Path("build/compare")
 SECTIONS = (
     "main_job",
     "training",

@@ -8,6 +8,8 @@ import argparse
 import os
 import re
 import sys
+import time
+import traceback
 import warnings
 from importlib import import_module
 
@@ -16,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 import fastnn
 from bench.compare import SECTIONS, chart, report
-from bench.compare.timing import THREADS
+from bench.compare.timing import THREADS, Row
 
 
 def measure(section: str, pattern: str) -> None:
@@ -27,9 +29,17 @@ def measure(section: str, pattern: str) -> None:
         for case, run in cases.items():
             if not re.search(pattern, f"{title}: {case}"):
                 continue
-            with threadpool_limits(THREADS):
-                row = run()
-            print(f"{title}: {case}: {report.cells(row)}", file=sys.stderr)
+            start = time.monotonic()
+            try:
+                with threadpool_limits(THREADS):
+                    row = run()
+            except (
+                Exception
+            ) as error:  # the other cases still run, and the command fails at its end
+                traceback.print_exc()
+                row = Row(failure=type(error).__name__)
+            took = time.monotonic() - start
+            print(f"{title}: {case}: {report.cells(row)} in {took:.0f} s", file=sys.stderr)
             rows = saved.get(title, {}) | {case: row}
             saved[title] = {name: rows[name] for name in cases if name in rows}
             report.save(section, {name: saved[name] for name in tables if name in saved})
@@ -60,7 +70,7 @@ def main() -> None:
     if options.chart:
         chart.draw(options.chart)
     if failed := [case for table in tables.values() for case in table if table[case].failure]:
-        sys.exit(f"Over the limit: {'; '.join(failed)}")
+        sys.exit(f"Failed, or over the limit: {'; '.join(failed)}")
 
 
 if __name__ == "__main__":

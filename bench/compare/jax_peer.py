@@ -37,14 +37,18 @@ def adam(w: Tree, g: Tree, m: Tree, v: Tree, step: Any, rate: float) -> Tree:
 
 
 def initial_state(recipe: Recipe) -> Tree:
-    """Each parameter by name with its optimiser's state, and the running statistics."""
-    rng = np.random.default_rng(0)
+    """Each parameter by name with its optimiser's state, and the running statistics.
+
+    The draws are scikit-learn's and fastnn's, so that a short epoch's losses can be compared.
+    """
+    rng = np.random.RandomState(0)
     parameters, running = {}, []
     for layer, (fan_in, fan_out) in enumerate(recipe.shapes):
         bound = (6 / (fan_in + fan_out)) ** 0.5
         parameters[f"w{layer}"] = jnp.float32(rng.uniform(-bound, bound, (fan_in, fan_out)))
-        parameters[f"b{layer}"] = jnp.zeros(fan_out)
+        parameters[f"b{layer}"] = jnp.float32(rng.uniform(-bound, bound, fan_out))
         if recipe.batch_norm and layer < len(recipe.shapes) - 1:
+            parameters[f"b{layer}"] = jnp.zeros(fan_out)  # BatchNorm's offset
             parameters[f"gamma{layer}"] = jnp.ones(fan_out)
             running.append((jnp.zeros(fan_out), jnp.ones(fan_out)))
     slots = 2 if recipe.solver == "adam" else 1

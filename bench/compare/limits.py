@@ -1,40 +1,28 @@
 """What the hardware allows, measured on the benchmark's threads."""
 
 import ctypes
-import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
-from bench.compare.report import RESULTS
-from bench.compare.timing import IDLE_SECONDS, OURS, THREADS, Row
+from bench.compare.cores import compiled
+from bench.compare.timing import OURS, THREADS, Row, rest
 
 BEYOND_CACHE = 100e6  # bytes
 
 
 def best_rate(work: Callable[[int], int]) -> float:
     """The most units a second that `work(rank)` gets through, run on every thread at once."""
-    time.sleep(IDLE_SECONDS)
+    rest()
     rates = []
     with ThreadPoolExecutor(THREADS) as pool:
         for _ in range(10):
             start = time.perf_counter()
             rates.append(sum(pool.map(work, range(THREADS))) / (time.perf_counter() - start))
     return max(rates)
-
-
-@cache
-def compiled(name: str) -> ctypes.CDLL:
-    """A C file of this folder."""
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    source, library = Path(__file__).with_name(name), RESULTS.resolve() / f"{name}.so"
-    flags = ["-O3", "-march=native", "-shared", "-fPIC", "-Isrc/fastnn/_core/runtime"]
-    subprocess.run(["cc", *flags, source, "-o", library], check=True)
-    return ctypes.CDLL(library)
 
 
 @cache

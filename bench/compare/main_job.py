@@ -11,15 +11,16 @@ import torch
 from sklearn.decomposition import PCA
 
 from bench.compare import jax_peer, torch_peer
+from bench.compare.inputs import fashion_mnist
 from bench.compare.recipe import Recipe
 from bench.compare.timing import MIXED, OURS, Row, race
-from examples.fashion_mnist import load_fashion_mnist, make_model
+from examples.fashion_mnist import make_model
 
 LEAST_ACCURACY = 0.903
 
 
 def main_job() -> Row:
-    X_train, X_test, y_train, y_test = load_fashion_mnist()
+    X_train, X_test, y_train, y_test = fashion_mnist()
     whitening, mlp = make_model()
     recipe = Recipe(
         (whitening.n_components, *mlp.hidden_layer_sizes, 10),

@@ -11,6 +11,7 @@ from sklearn.metrics import mean_pinball_loss
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 
+from bench.compare.report import durations
 from bench.compare.timing import Row, alternate
 from fastnn import MLPClassifier, MLPRegressor
 from fastnn.tabular import PiecewiseLinearEncoder
@@ -39,11 +40,11 @@ OPTIONS: dict[str, dict] = {
 
 
 def relative(plain: partial, other: partial, most: float) -> Row:
-    runs = [alternate({"without": plain, "with": other}) for _ in range(2)]
+    runs = [alternate({"Without": plain, "With": other}) for _ in range(2)]
     seconds = {name: min(run[name] for run in runs) / EPOCHS for name in runs[0]}
-    ratio = seconds["with"] / seconds["without"]
-    notes = {name.capitalize(): f"{1e3 * value:.1f} ms" for name, value in seconds.items()}
-    return Row(notes=notes | {"Ratio": f"{ratio:.2f}"}, failure=f"over {most}" * (ratio > most))
+    ratio = seconds["With"] / seconds["Without"]
+    notes = durations(seconds) | {"Ratio": f"{ratio:.2f}"}
+    return Row(notes=notes, failure=f"over {most}" * (ratio > most))
 
 
 def cost(options: dict, dtype: type = np.float32) -> Row:

@@ -1,6 +1,6 @@
 """`predict_proba` of one trained network, with the same weights in every contender."""
 
-from functools import partial
+from functools import cache, partial
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,9 +13,9 @@ from sklearn import neural_network
 
 import fastnn
 from bench.compare import jax_peer, torch_peer
+from bench.compare.inputs import inputs
 from bench.compare.recipe import Recipe
 from bench.compare.timing import THREADS, Call, Row, race
-from bench.compare.training import inputs
 
 NETWORKS = [(784, 256, 128, 10), (54, 128, 64, 10)]
 ROWS = {"1 row": 1, "256 rows": 256, "60,000 rows": 60_000}
@@ -41,11 +41,20 @@ def with_jax(model: neural_network.MLPClassifier, X: np.ndarray) -> Call:
     return lambda: predict_proba(x).block_until_ready()
 
 
-def predict_proba(widths: tuple[int, ...], rows: int, dtype: type = np.float32) -> Row:
-    recipe = Recipe(widths, batch_size=128, solver="adam", rate=1e-3)
-    X, y = inputs(recipe, 60_000)
-    ours = fastnn.MLPClassifier(max_iter=3, **recipe.fastnn_parameters()).fit(X, y)
-    theirs = neural_network.MLPClassifier(max_iter=1, **recipe.sklearn_parameters())
+def recipe_for(widths: tuple[int, ...]) -> Recipe:
+    return Recipe(widths, batch_size=128, solver="adam", rate=1e-3)
+
+
+@cache
+def trained(widths: tuple[int, ...]) -> tuple[fastnn.MLPClassifier, np.ndarray, np.ndarray]:
+    X, y = inputs(widths, 60_000)
+    model = fastnn.MLPClassifier(max_iter=3, **recipe_for(widths).fastnn_parameters())
+    return model.fit(X, y), X, y
+
+
+def predict_proba(widths: tuple[int, ...], rows: int, dtype: type) -> Row:
+    ours, X, y = trained(widths)
+    theirs = neural_network.MLPClassifier(max_iter=1, **recipe_for(widths).sklearn_parameters())
     theirs.fit(X[:1000], y[:1000])
     theirs.coefs_ = [w.astype(dtype) for w in ours.coefs_]
     theirs.intercepts_ = [b.astype(dtype) for b in ours.intercepts_]

@@ -12,13 +12,13 @@ from sklearn.datasets import load_digits
 
 import fastnn
 from bench.benchmarks.data import correlated
+from bench.compare.inputs import fashion_mnist
 from bench.compare.limits import note_memory_share
 from bench.compare.timing import Row, race
-from examples.fashion_mnist import load_fashion_mnist
 
 INPUTS = {
-    "60000×784": lambda: load_fashion_mnist()[0],
-    "5000×784": lambda: load_fashion_mnist()[0][:5000],
+    "60000×784": lambda: fashion_mnist()[0],
+    "5000×784": lambda: fashion_mnist()[0][:5000],
     "500000×54": lambda: correlated(500_000, 54),
     "1797×64": lambda: load_digits().data.astype(np.float32),
     "400×4096": lambda: correlated(400, 4096),

@@ -1,14 +1,13 @@
 """Results as JSON files, one a section, and as Markdown tables."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
-from pathlib import Path
 from statistics import geometric_mean
 
+from bench.compare import RESULTS
 from bench.compare.timing import MIXED, OURS, Row
 
-RESULTS = Path("build/compare")
 SPEED_UPS = {OURS: "Speed-up", MIXED: "Mixed speed-up"}  # the column of each
 
 Table = dict[str, Row]  # by case
@@ -38,9 +37,13 @@ def duration(seconds: float) -> str:
     return f"{rounded * scale:g} {unit}"
 
 
+def durations(seconds: Mapping[str, float]) -> dict[str, str]:
+    return {name: duration(value) for name, value in seconds.items()}
+
+
 def cells(row: Row) -> dict[str, str]:
     """A row's text by column."""
-    text = {name: duration(seconds) for name, seconds in row.seconds.items()}
+    text = durations(row.seconds)
     for name, column in SPEED_UPS.items():
         if ratio := row.speed_up(name):
             text[column] = f"**{ratio:.2f}x**"

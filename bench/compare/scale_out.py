@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -21,9 +21,9 @@ from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
 from bench.benchmarks.data import classification, documents, gaussian
+from bench.compare.inputs import fashion_mnist
 from bench.compare.report import duration
-from bench.compare.timing import OURS, Row, alternate
-from examples.fashion_mnist import load_fashion_mnist
+from bench.compare.timing import OURS, Row, alternate, seconds_of
 from fastnn import PCA, MLPClassifier, distributed
 
 RATES = {
@@ -32,12 +32,6 @@ RATES = {
     "sgd": (0.025, 0.05, 0.1, 0.2, 0.4),
 }
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
-
-
-def seconds_of(call: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
 
 
 def unless(holds: bool, failure: str) -> str:
@@ -75,7 +69,7 @@ def hogwild_beside_scikit_learn() -> Row:
 
 def natural_gradient(layers: tuple[int, ...]) -> Row:
     """Each solver at the rate that leaves the lowest loss on the training set."""
-    X, _, y, _ = load_fashion_mnist()
+    X, _, y, _ = fashion_mnist()
 
     def trial(solver: str, epochs: int, rate: float) -> tuple[float, float, MLPClassifier]:
         model = MLPClassifier(layers, solver=solver, learning_rate_init=rate, max_iter=epochs)
@@ -113,7 +107,7 @@ def in_blocks(X: np.ndarray) -> da.Array:
 
 
 def fashion_on_dask(sort: bool) -> Row:
-    X, X_test, y, y_test = load_fashion_mnist()
+    X, X_test, y, y_test = fashion_mnist()
     order = np.argsort(y, kind="stable") if sort else np.arange(len(y))
     model = MLPClassifier((256, 128), batch_norm=True, dropout=0.2, learning_rate="cosine")
     alone = clone(model.set_params(max_iter=10, random_state=0)).fit(X, y).score(X_test, y_test)
@@ -194,7 +188,7 @@ def per_round(model: MLPClassifier, X: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def cost_of_a_round(layers: tuple[int, ...]) -> Row:
     """docs/scaling.md's formulas, whose constants come from other jobs, beside a measurement."""
-    X, _, y, _ = load_fashion_mnist()
+    X, _, y, _ = fashion_mnist()
     model = MLPClassifier(layers, solver="sgd", random_state=0)
     shard = len(X) // 16
     with threadpool_limits(1):

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 
 import fastnn
 from bench.benchmarks.data import classification, gaussian
-from bench.compare.report import duration
+from bench.compare.report import duration, durations
 from bench.compare.sweep import FORMS
 from bench.compare.timing import THREADS, Row, alternate
 
@@ -143,7 +143,7 @@ def busy_neighbours() -> Row:
             neighbour.wait()
     alone, together = seconds.values()
     failure = f"over {MOST_CROWDING}x one thread" if together > MOST_CROWDING * alone else ""
-    return Row(notes={name: duration(time) for name, time in seconds.items()}, failure=failure)
+    return Row(notes=durations(seconds), failure=failure)
 
 
 def many_calls() -> Row:

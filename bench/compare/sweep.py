@@ -12,14 +12,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import polars as pl
 from scipy import sparse
 from sklearn import decomposition, neural_network, preprocessing
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import fastnn
 from bench.benchmarks import data
 from bench.compare.timing import Call, Row, race
+from fastnn.tabular import TableEncoder
 
 SKLEARN = SimpleNamespace(
     MLPClassifier=neural_network.MLPClassifier,
@@ -43,12 +47,14 @@ FORMS: dict[str, Callable[[np.ndarray], Any]] = {
     "float32": np.asarray,
     "float64": lambda X: X.astype(np.float64),
     "pandas": lambda X: pd.DataFrame(X, dtype=np.float64).add_prefix("x"),
+    "polars": lambda X: pl.DataFrame(X.astype(np.float64)),
     "Fortran order": np.asfortranarray,
     "float16 memory map": float16_map,
     "uint8": lambda X: np.clip(2 * X + 4, 0, 255).astype(np.uint8),
     "CSR": lambda X: sparse.csr_array(X * (X > 2)),  # about 2% of Gaussian values
 }
 DENSE_FORMS = [form for form in FORMS if form != "CSR"]
+COMMON_FORMS = ["float32", "pandas", "polars", "CSR"]  # on few rows, the cost is in their checks
 
 
 def classifier(library: Library, **parameters: Any) -> Any:
@@ -65,31 +71,48 @@ def fit(
 ) -> Call:
     X, y = data.classification(rows, columns, classes)
     X = FORMS[form](X)
-    if library is SKLEARN and parameters.get("batch_size") == "full":
-        parameters["batch_size"] = rows
+    if library is SKLEARN:
+        parameters.pop("precision", None)
+        if parameters.get("batch_size") == "full":
+            parameters["batch_size"] = rows
     return lambda: classifier(library, **parameters).fit(X, y).loss_
 
 
-def regression(library: Library) -> Call:
+def unscaled(library: Library) -> Call:
+    """fastnn standardises by itself."""
+    X, y = data.classification(20_011, 91, 5)
+    X, model = 300 + 70 * X.astype(np.float64), classifier(library)
+    whole = make_pipeline(library.StandardScaler(), model) if library is SKLEARN else model
+
+    def call() -> float:
+        whole.fit(X, y)
+        return model.loss_
+
+    return call
+
+
+def regression(library: Library, loss: str = "squared_error") -> Call:
     X, y = data.regression(30_011, 23)
-    return lambda: library.MLPRegressor(**NETWORK).fit(X, y).loss_
+    y = np.exp(y) if loss == "poisson" else y
+    return lambda: library.MLPRegressor(loss, **NETWORK).fit(X, y).loss_
 
 
-def single_batches(library: Library) -> Call:
+def single_batches(library: Library, form: str = "float32") -> Call:
     X, y = data.classification(100 * 33, 91, 5)
+    batches = list(zip(map(FORMS[form], np.split(X, 100)), np.split(y, 100), strict=True))
 
     def call() -> float:
         model = classifier(library)
-        for batch, labels in zip(np.split(X, 100), np.split(y, 100), strict=True):
+        for batch, labels in batches:
             model.partial_fit(batch, labels, classes=np.arange(5))
         return model.loss_
 
     return call
 
 
-def pipeline(library: Library) -> Call:
+def pipeline(library: Library, form: str = "float32") -> Call:
     X = data.correlated(20_011, 91)
-    y = data.labels(X, 5)
+    X, y = FORMS[form](X), data.labels(X, 5)
     steps = library.StandardScaler(), library.PCA(29, whiten=True), classifier(library)
     return lambda: make_pipeline(*steps).fit(X, y).score(X, y)
 
@@ -128,6 +151,29 @@ def versus(job: Callable[[Library], Call]) -> Row:
     return race(ours, {"scikit-learn": theirs}, check)
 
 
+def encoding(rows: int, frame: Callable[[dict], Any]) -> Row:
+    """Ramps, one-hot columns and target means. A linear model must do as well on ours."""
+    rng, numbers = (
+        np.random.default_rng(0),
+        {f"x{j}": data.gaussian(rows, seed=j) for j in range(9)},
+    )
+    few, many = rng.integers(7, size=rows), rng.integers(rows // 50 + 20, size=rows)
+    y = np.abs(numbers["x0"]) + few % 2 + many % 2
+    X = frame(numbers | {"few": [f"f{i}" for i in few], "many": [f"m{i}" for i in many]})
+    theirs = make_column_transformer(
+        (preprocessing.SplineTransformer(17, degree=1, knots="quantile"), list(numbers)),
+        (preprocessing.OneHotEncoder(sparse_output=False), ["few", "many"]),
+        (preprocessing.TargetEncoder(target_type="continuous"), ["many"]),
+    )
+    ours, peer = (partial(encoder.fit_transform, X, y) for encoder in (TableEncoder(), theirs))
+
+    def check(encoded: np.ndarray) -> None:
+        score, its = (Ridge().fit(table, y).score(table, y) for table in (encoded, peer()))
+        np.testing.assert_array_less(its - 0.02, score)
+
+    return race(ours, {"scikit-learn": peer}, check)
+
+
 SMALL, LARGE = {"rows": 150, "columns": 13}, {"rows": 1_000_003, "columns": 19}
 JOBS = {
     "fit, 150 rows": partial(fit, **SMALL, max_iter=100),
@@ -140,11 +186,22 @@ JOBS = {
     "fit, full batch": partial(fit, batch_size="full", max_iter=10),
     "fit, tanh": partial(fit, activation="tanh"),
     "fit, logistic": partial(fit, activation="logistic"),
+    "fit, early stopping": partial(fit, early_stopping=True),
+    "fit, mixed precision": partial(fit, columns=311, precision="mixed"),
+    "fit, unscaled float64": unscaled,
     "fit, regression": regression,
+    "fit, Poisson": partial(regression, loss="poisson"),
     "fit, 1,000 classes": partial(fit, classes=1000, max_iter=1),
-    "partial_fit, single batches": single_batches,
+    **{
+        f"partial_fit, 33 rows, {form}": partial(single_batches, form=form) for form in COMMON_FORMS
+    },
     "Pipeline": pipeline,
+    "Pipeline, pandas": partial(pipeline, form="pandas"),
     "GridSearchCV(n_jobs=2)": grid_search,
+    **{
+        f"predict_proba, one row, {form}": partial(predict, rows=1, form=form)
+        for form in COMMON_FORMS
+    },
     "predict_proba, 150 rows": partial(predict, **SMALL),
     "predict_proba, a million rows": partial(predict, **LARGE),
     **{f"predict_proba, {form}": partial(predict, form=form) for form in DENSE_FORMS},
@@ -159,4 +216,11 @@ JOBS = {
         }.items()
     },
 }
-TABLES = {"Every interface": {case: partial(versus, job) for case, job in JOBS.items()}}
+TABLES = {
+    "Every interface": {case: partial(versus, job) for case, job in JOBS.items()},
+    "`TableEncoder` beside a `ColumnTransformer`": {
+        f"{rows:,} rows, {name}": partial(encoding, rows, frame)
+        for rows in (211, 10_007)
+        for name, frame in {"pandas": pd.DataFrame, "polars": pl.DataFrame}.items()
+    },
+}

@@ -14,7 +14,7 @@ from sklearn.model_selection import train_test_split
 from torch import nn
 
 from bench.compare.report import duration
-from bench.compare.timing import OURS, Row, alternate
+from bench.compare.timing import OURS, Row, alternate, medians, seconds_of
 from fastnn import MLPClassifier
 
 ROWS, FEATURES, WORDS, UNITS, CLASSES, BATCH, EPOCHS = 20_000, 2**20, 60, 100, 10, 200, 5
@@ -73,7 +73,7 @@ def fits() -> dict[str, dict[str, float]]:
         epochs[name] += list(np.diff(starts[1 - EPOCHS :]))
 
     whole = alternate({OURS: partial(timed, OURS, our_fit), PEER: partial(timed, PEER, torch_fit)})
-    return {"epoch": {name: median(times) for name, times in epochs.items()}, "fit": whole}
+    return {"epoch": medians(epochs), "fit": whole}
 
 
 def against_torch(job: str) -> Row:
@@ -85,9 +85,8 @@ def against_torch(job: str) -> Row:
 def streaming() -> Row:
     (X, y), streamed, seconds = hashed(), model(), []
     for top in range(0, 30 * BATCH, BATCH):
-        batch, start = (X[top : top + BATCH], y[top : top + BATCH]), time.perf_counter()
-        streamed.partial_fit(*batch, classes=range(CLASSES))
-        seconds.append(time.perf_counter() - start)
+        batch = X[top : top + BATCH], y[top : top + BATCH]
+        seconds.append(seconds_of(partial(streamed.partial_fit, *batch, classes=range(CLASSES))))
     later, step = median(seconds[1:]), fits()["epoch"][OURS] * BATCH / ROWS
     notes = {"First call": duration(seconds[0]), "Later calls": duration(later)}
     return Row(notes=notes | {"In steps of `fit`": f"{later / step:.0f}"})

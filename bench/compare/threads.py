@@ -1,6 +1,5 @@
 """Two threads over one, by how far apart their cores are; more threads; and fits side by side."""
 
-import ctypes
 import math
 import random
 import time
@@ -16,11 +15,12 @@ from sklearn.model_selection import GridSearchCV
 from threadpoolctl import ThreadpoolController
 
 from bench.benchmarks.data import classification
-from bench.compare.limits import compiled
-from bench.compare.report import duration
+from bench.compare import cores
+from bench.compare.cores import FAR
+from bench.compare.inputs import inputs
+from bench.compare.report import duration, durations
 from bench.compare.step_model import Costs, Shape, fit_costs
 from bench.compare.timing import THREADS, Row, alternate
-from examples.fashion_mnist import load_fashion_mnist
 from fastnn import MLPClassifier, tabular_pipeline
 from fastnn._core.runtime import team
 
@@ -41,7 +41,6 @@ HELD_OUT = [
     Shape((640, 640, 320, 40), 100, True),
 ]
 STATES = ("near", "far")
-FAR = 120e-9  # seconds for a cache line's trip
 SECONDS = 120  # of rounds: a host may leave two cores in one state for minutes
 MULTIPLY_ADDS = 1.5e9  # in a fit's forward passes
 LEAST_GAIN = 0.97
@@ -59,9 +58,7 @@ class Round(NamedTuple):  # in seconds; the last three are for a step
 
 def line_trip() -> float:
     time.sleep(0.01)  # until the team stops spinning
-    function = compiled("line_trip.c").line_trip
-    function.restype = ctypes.c_double
-    return 1e-9 * function()
+    return cores.line_trip()
 
 
 @cache
@@ -69,9 +66,7 @@ def fit_of(shape: Shape) -> Callable[[], float]:
     """A call that fits for two epochs, and returns a step's seconds, without the set-up."""
     units, batch, batch_norm = shape
     steps = min(int(MULTIPLY_ADDS / sum(a * b for a, b in pairwise(units))), 60_000) // batch
-    X, y = classification(steps * batch, units[0], units[-1])
-    if units[0] == 784:
-        X, y = (array[: len(X)].copy() for array in load_fashion_mnist()[::2])
+    X, y = inputs(units, steps * batch)
     model = MLPClassifier(units[1:-1], batch_size=batch, batch_norm=batch_norm, max_iter=2)
 
     def fit() -> float:
@@ -173,9 +168,9 @@ def on_threads(threads: int, call: Callable[[], object]) -> None:
 def more_threads_than_cores(shape: Shape) -> Row:
     counts = (THREADS, THREADS + 1, 4 * THREADS, 32 * THREADS)
     seconds = alternate({f"{n} threads": partial(on_threads, n, fit_of(shape)) for n in counts})
-    cores, *more = seconds.values()
-    failure = f"over {MOST_SLOWDOWN}x" if max(more) > MOST_SLOWDOWN * cores else ""
-    return Row(notes={name: duration(time) for name, time in seconds.items()}, failure=failure)
+    matched, *more = seconds.values()
+    failure = f"over {MOST_SLOWDOWN}x" if max(more) > MOST_SLOWDOWN * matched else ""
+    return Row(notes=durations(seconds), failure=failure)
 
 
 def side_by_side(backend: str | None) -> Row:

@@ -1,7 +1,5 @@
 """One epoch of training. "BN" is BatchNorm and dropout, which scikit-learn has to leave out."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 
@@ -9,11 +7,11 @@ import numpy as np
 from sklearn import clone, neural_network
 
 import fastnn
-from bench.benchmarks import data
 from bench.compare import jax_peer, limits, torch_peer
+from bench.compare.inputs import inputs
 from bench.compare.recipe import Recipe
+from bench.compare.report import durations
 from bench.compare.timing import MIXED, OURS, Row, alternate, race
-from examples.fashion_mnist import load_fashion_mnist
 from fastnn.augment import Compose, Flip, Shift
 
 BN = {"batch_norm": True, "dropout": 0.2}
@@ -31,19 +29,18 @@ DENSE = [  # on centred inputs, which have no zeros to skip
     (Recipe((784, 300, 100, 10), 100), 60_000),
     (Recipe((512, 1024, 1024, 10), 256, activation="tanh"), 15_360),
 ]
+UNTUNED = [  # dense too. These played no part in tuning
+    (Recipe((1536, 128, 64, 5), 128), 8000),
+    (Recipe((200, 400, 400, 30), 512, activation="tanh"), 8192),
+    (Recipe((300, 70, 3), 64), 30_000),
+    (Recipe((90, 180, 90, 12), 96, **BN), 24_000),
+    (Recipe((1000, 640, 100), 1000), 6000),
+]
 SOLVERS = {"SGD": {"solver": "sgd", "rate": 0.01}, "Adam": {"solver": "adam", "rate": 0.001}}
 
 
-def inputs(recipe: Recipe, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Fashion-MNIST for 784 inputs, and otherwise Gaussian data."""
-    if recipe.widths[0] != 784:
-        return data.classification(rows, recipe.widths[0], recipe.widths[-1])
-    X, _, y, _ = load_fashion_mnist()
-    return X[:rows], y[:rows]
-
-
 def epoch(recipe: Recipe, rows: int, dense: bool = False) -> Row:
-    X, y = inputs(recipe, rows)
+    X, y = inputs(recipe.widths, rows)
     X = X - X.mean(axis=0) if dense else X
     ours = fastnn.MLPClassifier(max_iter=1, **recipe.fastnn_parameters())
     theirs = neural_network.MLPClassifier(max_iter=1, **recipe.sklearn_parameters())
@@ -58,9 +55,9 @@ def epoch(recipe: Recipe, rows: int, dense: bool = False) -> Row:
         peers = {MIXED: partial(mixed.fit, X, y)} | peers
 
     def check(model: fastnn.MLPClassifier) -> None:
-        # JAX trains the same network from other random draws, and reports no L2 term.
+        # JAX trains from the same weights on other batches, and reports no L2 term.
         penalty = recipe.l2 / 2 * sum(np.sum(w**2) for w in model.coefs_)
-        np.testing.assert_allclose(model.loss_ - penalty, peers["JAX"](), rtol=0.1)
+        np.testing.assert_allclose(model.loss_ - penalty, peers["JAX"](), rtol=0.03)
         if dense:
             np.testing.assert_allclose(peers[MIXED]().loss_, model.loss_, rtol=0.01)
 
@@ -74,7 +71,7 @@ def epoch(recipe: Recipe, rows: int, dense: bool = False) -> Row:
 def augmented_epoch(dtype: str) -> Row:
     """Case B with Shift and Flip, beside the same epoch without them."""
     recipe, rows = CASES["B"]
-    X, y = inputs(recipe, rows)
+    X, y = inputs(recipe.widths, rows)
     images = (np.rint(255 * X).astype(dtype) if dtype == "uint8" else X).reshape(rows, 28, 28)
     seconds = alternate(
         {
@@ -90,8 +87,8 @@ def augmented_epoch(dtype: str) -> Row:
         }
     )
     cost = seconds["augmented"] / seconds["plain"]
-    notes = {name: f"{1000 * value:.0f} ms" for name, value in seconds.items()}
-    return Row(notes=notes | {"Ratio": f"{cost:.2f}"}, failure="over 1.3 times" * (cost > 1.3))
+    notes = durations(seconds) | {"Ratio": f"{cost:.2f}"}
+    return Row(notes=notes, failure="over 1.3 times" * (cost > 1.3))
 
 
 TABLES = {
@@ -108,6 +105,12 @@ TABLES |= {
     }
     for name, solver in SOLVERS.items()
 } | {
+    "Dense training with Adam, on shapes that nothing was tuned on": {
+        f"{recipe}, {rows:,} rows": partial(
+            epoch, replace(recipe, **SOLVERS["Adam"]), rows, dense=True
+        )
+        for recipe, rows in UNTUNED
+    },
     "Case B with Shift and Flip": {
         dtype: partial(augmented_epoch, dtype) for dtype in ("uint8", "float32")
     },
