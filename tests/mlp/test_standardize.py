@@ -51,6 +51,9 @@ def test_it_trains_as_on_standardised_data(solver, batch_norm):
         (1, NUMBER, "auto", ()),
         (15, 15 * NUMBER / NUMBER.std(), "auto", ()),
         (np.r_[25, np.ones(19)], NUMBER, "auto", ("X",)),
+        (0.02, NUMBER, "auto", ()),
+        (0.01, NUMBER, "auto", ("X",)),
+        (0, NUMBER, "auto", ()),
         (1, NUMBER + 21, "auto", ("y",)),
         (1, np.c_[NUMBER, NUMBER / 100], "auto", ("y",)),
         (1, np.ones(300), "auto", ()),
@@ -201,3 +204,9 @@ def test_predictions_are_float64_where_float32_could_not_tell_them_apart():
     model = MLPRegressor(random_state=0).fit(UNIT, 1.7e9 + NUMBER.astype(float))
     assert model.score(UNIT, 1.7e9 + NUMBER.astype(float)) > 0.99
     assert small("number").fit(UNIT, y).predict(UNIT).dtype == np.float32
+
+
+@pytest.mark.parametrize("narrow", [UNIT * 1e-4, UNIT * 1e-3 + 12, sparse.csr_array(UNIT * 1e-4)])
+def test_x_in_tiny_units_is_learned(narrow):
+    model = small("number", max_iter=100, learning_rate_init=0.01).fit(narrow, NUMBER)
+    assert model.score(narrow, NUMBER) > 0.95

@@ -23,7 +23,7 @@ from fastnn.mlp.weights import Arrays
 from fastnn.preprocessing._moments import EPS, Moments, moments_of
 
 LARGE = 20  # a root mean square above which "auto" standardises
-NARROW = 0.05  # and a target's deviation below which it does
+NARROW = 0.05  # and a deviation below which it does: a target's, or that of X's rows
 # Offsets, in deviations, past which float32 loses too many digits ...
 FLOAT32_OFFSET = 32  # ... to sum in
 FLOAT32_RESULT_OFFSET = 10_000  # ... to hold a prediction
@@ -154,12 +154,13 @@ def scaling_for(
     x_offset = x_scale = y_offset = y_scale = None
     if statistics.x is not None:
         mean, deviation = _mean_and_deviation(statistics.x, "X")
-        if always or np.hypot(mean, deviation).max() > LARGE:
+        spread = np.hypot.reduce(deviation)  # of whole rows: a unit embedding's columns are narrow
+        if always or np.hypot(mean, deviation).max() > LARGE or 0 < spread < NARROW:
             x_offset, x_scale = mean, divisors(mean, deviation, statistics.x)
             if statistics.is_sparse:  # a nearly full column must be brought down with its mean
                 x_offset, x_scale = None, np.maximum(x_scale, np.abs(mean) / 2)
                 if not always:  # a rare word's tiny deviation would make it outshout the rest
-                    x_scale = np.maximum(x_scale, 1)
+                    x_scale = np.maximum(x_scale, spread if 0 < spread < NARROW else 1)
     if statistics.y is not None:
         mean, deviation = _mean_and_deviation(statistics.y, "y")
         is_narrow = (deviation > 0) & (deviation < NARROW)
