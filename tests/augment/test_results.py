@@ -122,7 +122,6 @@ def test_compose_equals_its_steps_in_turn(images, data):
     assert_array_equal(Compose(steps)(images), expected, strict=True)
     assert_array_equal(Compose([Compose(steps[:2]), Compose(steps[2:])])(images), expected)
     assert_array_equal(images, before)
-    assert Compose(steps)._output_shape(images.shape[1:]) == expected.shape[1:]
 
 
 @both_dtypes

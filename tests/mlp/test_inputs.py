@@ -191,3 +191,14 @@ def test_a_memory_map_is_read_where_it_is(tmp_path):
     with threadpool_limits(2):
         assert peak_bytes(lambda: model.fit(X, y).score(X, y)) < X.nbytes / 4
     assert model.score(X, y) > 0.99
+
+
+@pytest.mark.parametrize(
+    "held", [list, pd.Series, lambda y: pd.Series(y, dtype="string"), lambda y: np.array(y, object)]
+)
+@pytest.mark.parametrize("missing", [None, np.nan])
+@pytest.mark.parametrize("labels", [("a", "b"), (1, 2), (True, False)])
+def test_a_missing_label_is_named(held, missing, labels):
+    X, _ = problem(rows=21)
+    with pytest.raises(ValueError, match=r"y contains NaN|y has \S+ among"):
+        small().fit(X, held([*labels * 10, missing]))

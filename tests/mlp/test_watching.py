@@ -192,3 +192,18 @@ def test_a_scorer_in_tiny_units_does_not_stop_training_early():
     model = small("number", early_stopping=True, scoring="neg_mean_squared_error", max_iter=40)
     assert model.fit(X, 1e-3 * y).n_iter_ == 40
     assert model.set_params(scoring=lambda *_: 0).fit(X, y).n_iter_ == 12
+
+
+def test_a_callback_that_is_an_empty_list_is_called():
+    class Losses(list):
+        def __call__(self, model):
+            self.append(model.loss_)
+
+    model = small().fit(*problem(), callback=(losses := Losses()))
+    assert losses == model.loss_curve_
+
+
+def test_lbfgs_leaves_no_best_epoch_of_an_earlier_fit():
+    model = small(early_stopping=True, warm_start=True).fit(*problem())
+    model.set_params(solver="lbfgs", early_stopping=False).fit(*problem())
+    assert not {"best_epoch_", "best_validation_score_"} & vars(model).keys()

@@ -162,9 +162,6 @@ class Transform:
             return images
         return run([entry | {"p": 0} for entry in plan], images)
 
-    def _output_shape(self, image_shape: Shape) -> Shape:
-        return shape_after(self._plan(tuple(image_shape)), image_shape)
-
     def _plan(self, shape: Shape) -> list[Step]:
         self._check_parameters()
         return self._steps(shape)

@@ -38,7 +38,9 @@ class Watchers:
         stops = self.task is not None and self._end(
             self.task.subcontext(task_name="epoch").call_on_fit_task_begin(**self.facts), result
         )
-        return bool(self.callback and self.callback(self.call.model_after(result()))) or stops
+        if self.callback is None:
+            return stops
+        return bool(self.callback(self.call.model_after(result()))) or stops
 
     def after_fit(self, result: Result) -> None:
         if self.task is not None:

@@ -98,7 +98,7 @@ def _check_table(model: "BaseMLP", X: Any, reset: bool) -> Any:
     try:
         return model._validate_rows(X, reset=reset, accept_sparse=True)
     except (ValueError, TypeError) as error:
-        if not any(sign in str(error) for sign in ("string", "DateTime", "real numbers")):
+        if not any(sign in str(error) for sign in ("string", "DateTime", "TimeDelta", "real num")):
             raise
         kind = ValueError if isinstance(error, ValueError) else TypeError
         raise kind(

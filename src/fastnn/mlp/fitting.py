@@ -152,8 +152,10 @@ class FitCall:
             learned["best_validation_score_"] = best and history.scores[best - 1]
             if not history.scores:
                 learned["validation_scores_"] = None
-        elif history.validation_losses:  # as L-BFGS starts afresh, so do its curves
-            learned = {name: value for name, value in learned.items() if name not in CURVES[2:]}
+        else:  # L-BFGS keeps no best epoch, and as it starts afresh, so do its curves
+            stale = ("best_epoch_", "best_validation_score_")
+            for name in stale + (CURVES[2:] if history.validation_losses else ()):
+                learned.pop(name, None)
         for name, values in zip(
             CURVES[2:], (history.validation_losses, history.scores), strict=True
         ):

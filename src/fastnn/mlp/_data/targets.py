@@ -102,16 +102,25 @@ def check_targets(y: Any, owner: object, *, numeric: bool) -> Array:
     if sparse.issparse(y):
         check_structure(y)
     if not (type(y) is np.ndarray and y.ndim == 1 and y.size and y.dtype.kind in "biuf"):
+        # Among strings, NumPy would make a label of it.
+        if isinstance(y, (list, tuple)) and any(isinstance(v, float) and v != v for v in y):
+            raise ValueError("Input y contains NaN.")
         y = check_array(
             y,
             accept_sparse="csr",
             ensure_2d=False,
             dtype="numeric" if numeric else None,
+            ensure_all_finite=numeric,
             input_name="y",
         )
     y = y.toarray() if sparse.issparse(y) else _without_boxes(y)
     if y.ndim == 0:
         raise ValueError(f"y must have a value for each row of X, got {y!r}.")
+    if y.dtype == object and len({issubclass(kind, str) for kind in set(map(type, y.flat))}) > 1:
+        other = next(label for label in y.flat if not isinstance(label, str))
+        raise ValueError(f"y has {other!r} among its strings. Each row needs a label, of one type.")
+    if y.dtype == object and any(label is None for label in y.flat):
+        raise ValueError("y has None among its values. Each row needs one.")
     return column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
 
 
