@@ -68,6 +68,13 @@ def test_thin_csr_equals_dense(solver):
     assert_allclose(model.predict_proba(halves), want.predict_proba(X), atol=1e-6)
 
 
+def test_a_sparse_row_with_no_entries_predicts_and_no_rows_are_refused():
+    model, zeros = small().fit(X, y), np.zeros_like(X[:1])
+    assert_array_equal(model.predict_proba(sparse.csr_array(zeros)), model.predict_proba(zeros))
+    with pytest.raises(ValueError, match="0 sample"):
+        model.predict(sparse.csr_array(X[:0]))
+
+
 @pytest.mark.parametrize("options", [{}, EVERYTHING, {"batch_size": "full"}])
 def test_column_major_input_too_large_to_copy_at_once(options, monkeypatch):
     monkeypatch.setattr(feed, "COPY_BYTES", 220 * 4 * 20)

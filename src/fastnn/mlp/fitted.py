@@ -166,7 +166,7 @@ def _is_plain(model: "BaseMLP", X: Any) -> bool:
         and X.dtype in _PLAIN_DTYPES
         and X.shape[1:] == (attributes.get("n_features_in_"),)
         and "coefs_" in attributes
-        and X.size > 0
+        and X.shape[0] > 0
         and model.augment is None
         and not model._fitted_on_byte_images
         and "preprocess_" not in attributes
