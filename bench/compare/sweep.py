@@ -199,7 +199,7 @@ JOBS = {
     "Pipeline, pandas": partial(pipeline, form="pandas"),
     "GridSearchCV(n_jobs=2)": grid_search,
     **{
-        f"predict_proba, one row, {form}": partial(predict, rows=1, form=form)
+        f"predict_proba, one row, {form}": partial(predict, rows=1, columns=311, form=form)
         for form in COMMON_FORMS
     },
     "predict_proba, 150 rows": partial(predict, **SMALL),

@@ -112,8 +112,8 @@ def alone(shape: Shape) -> float:
     return median(r.one for own, r in all_rounds() if own == shape)
 
 
-def text(ratio: float) -> str:
-    return "not seen" if math.isnan(ratio) else f"{ratio:.2f}"
+def text(ratio: float, digits: int = 2) -> str:
+    return "not seen" if math.isnan(ratio) else f"{ratio:.{digits}f}"
 
 
 def gains(shapes: list[Shape]) -> Row:
@@ -147,6 +147,8 @@ def model_check(shape: Shape) -> Row:
 
 def model_costs(state: str) -> Row:
     trip, byte = costs_of(state)
+    if math.isnan(trip):
+        return Row(notes={"A line's trip": text(trip)})
     return Row(notes={"A line's trip": f"{trip * 1e9:.0f} ns", "64 bytes": f"{byte * 64e9:.0f} ns"})
 
 
@@ -155,7 +157,7 @@ def predictions(shape: Shape) -> Row:
 
     def best(state: str, level: int) -> str:
         gains = [modelled_gain(shape, state, 2**i) for i in range(level + 1)]
-        return f"{np.max(gains):.1f}"
+        return text(np.max(gains), 1)
 
     return Row(notes={str(2**i): " / ".join(best(s, i) for s in STATES) for i in range(2, 7)})
 
