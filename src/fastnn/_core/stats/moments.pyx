@@ -272,7 +272,7 @@ cdef bint add_entries(
 def stored_sums(
     cnp.ndarray data not None, cnp.ndarray indices not None, indptr, Py_ssize_t columns, weights
 ):
-    """For a CSR matrix without duplicates, a table with a row for each field of `Stored`."""
+    """For a CSR matrix without duplicates, a table with a row for each field of `SparseTally`."""
     flat = data.reshape(1, data.size)
     cdef StridedArray values = strided_array(flat)
     cdef Py_ssize_t rows = len(indptr) - 1

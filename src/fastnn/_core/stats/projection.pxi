@@ -2,16 +2,18 @@
 # the including module's `real`, which must hold X's values.
 
 cimport numpy as cnp
+from libc.string cimport memset
 
 from fastnn._core.arrays.strided cimport (
     StridedArray, Window, has_plain_rows, read_doubles, read_floats, strided_array,
 )
-from fastnn._core.gemm.microkernels cimport Operand
+from fastnn._core.gemm.microkernels cimport DEPTH, TILE_ROWS, Operand, PanelPass, dense_tile
+from fastnn._core.gemm.packing cimport pack
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.machine cimport atomic_add
 from fastnn._core.runtime.simd cimport (
-    FLOAT64, LANES, ceil_div, load, load_upto, nonzero_lanes, real, round_up, splat, store,
-    store_upto, vec,
+    FLOAT64, LANES, ceil_div, load, load_upto, nonzero_lanes, prefetch, real, round_up, splat,
+    store, store_upto, vec,
 )
 from fastnn._core.runtime.team cimport Span, Team, next_ticket, run, share, span, team_size
 
@@ -24,7 +26,13 @@ cdef enum:
     MOST_PARTS = 16
     PARTS_VALUES = 3000000  # over all parts' scatter matrices
     PROJECTED_ROWS = 288
-    PROJECTED_VALUES = 262144
+    PROJECTED_VALUES = 524288
+    # A product of so few columns waits for memory as long as it computes. It goes a tile at a time,
+    # and asks for the next rows between tiles.
+    NARROW = 128
+    NARROW_ROWS = 4 * TILE_ROWS  # projected at a time
+    LINE = 64  # bytes
+    COUNT_STEP = 16  # between counts that threads write, so that they share no line
 
 cdef int REAL = cnp.NPY_DOUBLE if FLOAT64 else cnp.NPY_FLOAT
 
@@ -43,12 +51,14 @@ cdef struct ScatterJob:
     Py_ssize_t strip_rows  # of the upper triangle, computed together
     Py_ssize_t parts  # of the rows, each with its own sums; set by the shape alone
     Py_ssize_t slices  # of the triangle, for threads that outnumber the parts
+    bint is_narrow
     double* sums
 
 cdef struct ProjectionJob:
     BlockReader source
     Gemm args
     real* out
+    Py_ssize_t* taken  # for each thread's share, a count of its blocks
     Py_ssize_t faults
 
 cdef struct Destination:  # where a product's first value goes
@@ -56,13 +66,23 @@ cdef struct Destination:  # where a product's first value goes
     Py_ssize_t stride
     bint is_faulty
 
+cdef struct Lookahead:  # memory that is needed next
+    const char* start
+    Py_ssize_t left  # bytes
+    Py_ssize_t step  # bytes to ask for with each tile
+
+
+cdef inline Py_ssize_t work_bytes() noexcept nogil:
+    """A thread's scratch starts with room for `gemm`, or for a narrow product's arrays."""
+    return max(scratch_bytes(), <Py_ssize_t>((NARROW + 1 + NARROW_ROWS) * NARROW * sizeof(real)))
+
 
 cdef cnp.ndarray allocate_scratch(BlockReader* source, int buffers, int threads):
     # An odd number of cache lines, so that the rows of a block share no cache set.
-    cdef Py_ssize_t line = 64 // sizeof(real)
+    cdef Py_ssize_t line = LINE // sizeof(real)
     source.stride = line * (ceil_div(source.x.columns, line) | 1)
     source.thread_bytes = buffers * source.block_rows * source.stride * sizeof(real)
-    source.thread_bytes += scratch_bytes()
+    source.thread_bytes += work_bytes()
     cdef cnp.npy_intp size = threads * source.thread_bytes
     cdef cnp.ndarray scratch = aligned_empty(1, &size, cnp.NPY_UINT8)
     source.scratch = scratch.data
@@ -80,6 +100,12 @@ cdef cnp.ndarray take_mean(BlockReader* source, mean):
         source.mean[j] = <real>exact[j]
         source.mean_rest[j] = <real>(exact[j] - source.mean[j])
     return parts
+
+
+cdef inline void prefetch_bytes(const void* start, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t line
+    for line in range(ceil_div(count, LINE)):
+        prefetch(<const char*>start + line * LINE)
 
 
 cdef inline bint has_real_rows(const StridedArray* x) noexcept nogil:
@@ -119,9 +145,33 @@ cdef Operand reordered(
 ) noexcept nogil:
     cdef Py_ssize_t row, j
     for row in range(rows):
+        prefetch_bytes(block.data + (row + 1) * block.row_step, s.x.columns * sizeof(real))
         for j in range(s.x.columns):
             buffer[row * s.stride + j] = block.data[row * block.row_step + columns[j]]
     return operand(buffer, s.stride, 1)
+
+
+cdef inline Lookahead rows_after(const StridedArray* x, Span rows, Py_ssize_t tiles) noexcept nogil:
+    """As many rows again, if they lie close together, to be fetched during so many tiles."""
+    cdef Py_ssize_t size = min(rows.stop - rows.start, x.rows - rows.stop) * x.row_step
+    if not 0 < x.row_step <= 2 * x.columns * x.itemsize:
+        size = 0
+    return Lookahead(x.data + rows.stop * x.row_step, size, round_up(ceil_div(size, tiles), LINE))
+
+
+cdef void multiply_band(
+    const PanelPass* p, Py_ssize_t row, Span columns, Lookahead* ahead
+) noexcept nogil:
+    """TILE_ROWS rows of a narrow product, with the bits that `gemm` would give."""
+    cdef Py_ssize_t left = columns.start
+    while left < columns.stop:
+        prefetch_bytes(ahead.start, min(ahead.step, ahead.left))
+        ahead.start, ahead.left = ahead.start + ahead.step, ahead.left - ahead.step
+        if left + LANES < columns.stop:
+            dense_tile(p, row, left, TILE_ROWS, 2)
+        else:
+            dense_tile(p, row, left, TILE_ROWS, 1)
+        left += 2 * LANES
 
 
 cdef void add_up(void* context, const OutputTile* sums) noexcept nogil:
@@ -131,16 +181,43 @@ cdef void add_up(void* context, const OutputTile* sums) noexcept nogil:
     cdef double* total
     for row in range(sums.rows.start, sums.rows.stop):
         total = <double*>target.corner + row * target.stride + sums.columns.start
+        prefetch_bytes(total + 2 * TILE_ROWS * target.stride, width * sizeof(double) + LINE)
         for j in range(width):
             total[j] += source[j]
         source += sums.stride
+
+
+cdef void add_narrow_block(
+    const BlockReader* s, Span rows, double* sums, char* scratch
+) noexcept nogil:
+    cdef Py_ssize_t band, top, width = s.x.columns, bands = ceil_div(width, TILE_ROWS)
+    cdef real* buffer = <real*>(scratch + work_bytes())
+    cdef Destination target = Destination(sums, width, False)
+    cdef Lookahead ahead
+    cdef Span part
+    cdef PanelPass p
+    p.a, p.b, p.b_stride = operand(buffer, 1, s.stride), buffer, s.stride
+    p.source = p.target = <real*>scratch
+    p.source_stride = p.target_stride = round_up(width, LANES)
+    memset(scratch, 0, bands * TILE_ROWS * p.target_stride * sizeof(real))
+    while rows.start < rows.stop:
+        p.depth = min(<Py_ssize_t>DEPTH, rows.stop - rows.start)
+        part = span(rows.start, rows.start + p.depth)
+        centred(s[0], block_of(s, part, buffer), p.depth, buffer)
+        ahead = rows_after(&s.x, part, bands * ceil_div(width, 4 * LANES))
+        for band in range(bands):
+            top = band * TILE_ROWS
+            multiply_band(&p, top, span(top // LANES * LANES, width), &ahead)
+        rows.start = part.stop
+    cdef OutputTile tile = OutputTile(p.target, p.target_stride, span(0, width), span(0, width), 0)
+    add_up(&target, &tile)
 
 
 cdef void add_block(
     const ScatterJob* job, Span rows, double* sums, Py_ssize_t own_slice, char* scratch
 ) noexcept nogil:
     cdef const BlockReader* s = &job.source
-    cdef real* buffer = <real*>(scratch + scratch_bytes())
+    cdef real* buffer = <real*>(scratch + work_bytes())
     cdef Py_ssize_t depth = rows.stop - rows.start
     cdef Operand a = block_of(s, rows, buffer)
     if job.columns:
@@ -174,17 +251,19 @@ cdef void scatter_task(void* shared, Team* team) noexcept nogil:
     cdef ScatterJob* job = <ScatterJob*>shared
     cdef const BlockReader* s = &job.source
     cdef Py_ssize_t part, ticket = next_ticket(team)
-    cdef Span rows
+    cdef char* scratch = s.scratch + team.rank * s.thread_bytes
+    cdef double* sums
+    cdef Span rows, block
     while ticket < job.parts * job.slices:
         part = ticket // job.slices
-        rows = share(s.x.rows, part, job.parts)
+        rows, sums = share(s.x.rows, part, job.parts), job.sums + part * s.x.columns * s.x.columns
         while rows.start < rows.stop:
-            add_block(
-                job, span(rows.start, min(rows.stop, rows.start + s.block_rows)),
-                job.sums + part * s.x.columns * s.x.columns, ticket % job.slices,
-                s.scratch + team.rank * s.thread_bytes,
-            )
-            rows.start += s.block_rows
+            block = span(rows.start, min(rows.stop, rows.start + s.block_rows))
+            if job.is_narrow:
+                add_narrow_block(s, block, sums, scratch)
+            else:
+                add_block(job, block, sums, ticket % job.slices, scratch)
+            rows.start = block.stop
         ticket = next_ticket(team)
 
 
@@ -204,7 +283,10 @@ def scatter(cnp.ndarray X not None, mean, columns=None):
         and job.parts * (8 * width + SCATTER_ROWS) <= rows
     ):
         job.parts *= 2
+    job.is_narrow = width <= NARROW and columns is None
     job.slices = max(1, min(ceil_div(threads, job.parts), ceil_div(width, 2 * job.strip_rows)))
+    if job.is_narrow:
+        job.slices = 1
     job.columns, job.source.block_rows = NULL, SCATTER_ROWS
     if columns is not None:
         job.columns = <Py_ssize_t*>checked_data(columns, cnp.NPY_INTP, width, "columns")
@@ -244,28 +326,75 @@ cdef void write_out(void* context, const OutputTile* sums) noexcept nogil:
     target.is_faulty |= nonzero_lanes(poison) != 0
 
 
+cdef PanelPass narrow_pass(const ProjectionJob* job, real* work) noexcept nogil:
+    """Lay out the weights, the bias and room for some results in whole vectors."""
+    cdef Py_ssize_t count = job.args.columns, padded = round_up(count, LANES)
+    cdef real* bias = work + job.args.depth * padded
+    cdef PanelPass p
+    pack(job.args.b.data, False, count, job.args.depth, count, work)
+    pack(job.args.bias, False, 0, 1, count, bias)
+    p.b, p.b_stride, p.depth = work, padded, job.args.depth
+    p.source, p.source_stride, p.target, p.target_stride = bias, 0, bias + padded, padded
+    return p
+
+
+cdef void project_narrow_block(
+    const BlockReader* s, PanelPass p, Span rows, Destination* target, real* buffer
+) noexcept nogil:
+    cdef OutputTile sums = OutputTile(p.target, p.target_stride, rows, span(0, target.stride), 0)
+    cdef Py_ssize_t band, height, tiles = ceil_div(target.stride, 2 * LANES)
+    cdef Lookahead ahead
+    while rows.start < rows.stop:
+        height = min(<Py_ssize_t>NARROW_ROWS, rows.stop - rows.start)
+        sums.rows = span(rows.start, rows.start + height)
+        p.a = centred(s[0], block_of(s, sums.rows, buffer), height, buffer)
+        ahead = rows_after(&s.x, sums.rows, NARROW_ROWS // TILE_ROWS * tiles)
+        for band in range(ceil_div(height, TILE_ROWS)):
+            multiply_band(&p, band * TILE_ROWS, sums.columns, &ahead)
+        write_out(target, &sums)
+        rows.start += height
+
+
+cdef Span next_block(ProjectionJob* job, const Team* team) noexcept nogil:
+    """Rows from the thread's own share, then from the others', then none.
+
+    Threads that first touch the same page of the result each clear it, and a page may be 2 MB.
+    """
+    cdef Py_ssize_t turn, owner, block, rows = job.source.x.rows
+    cdef Py_ssize_t each = ceil_div(rows, job.source.block_rows * team.size)
+    for turn in range(team.size):
+        owner = (team.rank + turn) % team.size
+        block = atomic_add(job.taken + owner * COUNT_STEP, 1)
+        if block < each:
+            return share(rows, owner * each + block, each * team.size)
+    return span(rows, rows)
+
+
 cdef void projection_task(void* shared, Team* team) noexcept nogil:
     cdef ProjectionJob* job = <ProjectionJob*>shared
     cdef const BlockReader* s = &job.source
     cdef char* scratch = s.scratch + team.rank * s.thread_bytes
-    cdef real* buffer = <real*>(scratch + scratch_bytes())
-    cdef Py_ssize_t blocks = round_up(ceil_div(s.x.rows, s.block_rows), team.size)
-    cdef Py_ssize_t ticket = next_ticket(team)
+    cdef real* buffer = <real*>(scratch + work_bytes())
     cdef Gemm args = job.args
-    cdef Destination target
-    cdef Span rows
-    target.stride, target.is_faulty = args.columns, False
+    cdef Destination target = Destination(job.out, args.columns, False)
+    cdef bint is_narrow = s.mean != NULL and max(args.depth, args.columns) <= NARROW
+    cdef Span rows = next_block(job, team)
+    cdef PanelPass narrow
+    if is_narrow:
+        narrow = narrow_pass(job, <real*>scratch)
     args.epilogue, args.context = write_out, &target
-    while ticket < blocks and not target.is_faulty:
-        rows = share(s.x.rows, ticket, blocks)
-        args.a = block_of(s, rows, buffer)
-        if s.mean:
-            args.a = centred(s[0], args.a, rows.stop - rows.start, buffer)
-        target.corner = job.out + rows.start * args.columns
-        gemm(
-            &args, span(0, rows.stop - rows.start), span(0, count_panels(args.columns)), scratch
-        )
-        ticket = next_ticket(team)
+    while rows.start < s.x.rows and not target.is_faulty:
+        if is_narrow:
+            project_narrow_block(s, narrow, rows, &target, buffer)
+        else:
+            args.a = block_of(s, rows, buffer)
+            if s.mean:
+                args.a = centred(s[0], args.a, rows.stop - rows.start, buffer)
+            target.corner = job.out + rows.start * args.columns
+            gemm(
+                &args, span(0, rows.stop - rows.start), span(0, count_panels(args.columns)), scratch
+            )
+        rows = next_block(job, team)
     atomic_add(&job.faults, target.is_faulty)
 
 
@@ -288,9 +417,13 @@ def project(cnp.ndarray X not None, mean, weights, bias, cnp.ndarray out not Non
     job.out, job.faults = <real*>checked_data(out, REAL, rows * count, "out"), 0
     cdef double microseconds = <double>rows * width * (count + LANES) / (4000 * LANES)
     cdef int threads = team_size(microseconds)
-    job.source.block_rows = min(rows, max(24, min(PROJECTED_VALUES // width, PROJECTED_ROWS)))
+    job.source.block_rows = min(
+        round_up(rows, TILE_ROWS), max(24, min(PROJECTED_VALUES // width, PROJECTED_ROWS))
+    )
     cdef int buffers = mean is not None or not has_real_rows(&job.source.x)
     _scratch = allocate_scratch(&job.source, buffers, threads)
+    cdef cnp.ndarray taken = np.zeros(threads * COUNT_STEP, np.intp)
+    job.taken = <Py_ssize_t*>taken.data
     with nogil:
         run(projection_task, &job, threads, microseconds)
     return job.faults == 0
