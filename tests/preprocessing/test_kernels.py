@@ -64,6 +64,31 @@ def test_every_small_shape(dtype, order):
             scatter = kernels.scatter(X, offset)
             assert np.abs(scatter - deviations.T @ deviations).max() < 8000 * eps
 
+            columns = rng.permutation(width)
+            scatter = kernels.scatter(X, offset[columns], columns)
+            expected = np.triu(exact[:, columns].T @ deviations[:, columns])
+            assert np.abs(np.triu(scatter) - expected).max() < 8000 * eps
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("width", [5, 54, 127, 128, 129])
+@pytest.mark.parametrize("rows", [25, 257, 3001])
+def test_each_path_of_a_product_gives_the_same_bits(dtype, width, rows):
+    X, weights = np.split(rng.standard_normal((rows + width, width), dtype), [rows])
+    kernels, zeros = kernels_for(dtype), np.zeros(width)
+    expected, scatter = np.empty_like(X), kernels.scatter(X, zeros, np.arange(width))
+    assert kernels.project(X, None, weights, weights[0], expected)
+    assert_allclose(expected, X @ weights + weights[0], atol=1e-4)
+    assert_allclose(scatter, X.T @ X, rtol=1e-5, atol=1e-3)
+    for threads, same in (1, X), (3, X), (2, np.asfortranarray(X)), (2, X[::-1].copy()[::-1]):
+        out = np.empty_like(X)
+        with threadpool_limits(threads, "openmp"):
+            assert kernels.project(same, zeros, weights, weights[0], out)
+            assert_array_equal(kernels.scatter(same, zeros), scatter)
+        assert_array_equal(out, expected)
+    X[-1, -1] = np.nan
+    assert not kernels.project(X, zeros, weights, weights[0], out)
+
 
 @settings(max_examples=80)
 @given(
@@ -189,6 +214,7 @@ def test_the_core_checks_its_arguments():
         lambda: scatter_times_vector(three, np.array([0, 1, 3]), indptr, three, three, 0),
         lambda: kernels_for(np.float32).scatter(X, np.ones(2)),
         lambda: kernels_for(np.float32).scatter(X, three, np.array([0, 1, 3], np.intp)),
+        lambda: kernels_for(np.float32).scatter(X, three, np.array([0, 1, 1], np.intp)),
         lambda: kernels_for(np.float32).project(
             X, three, floats, floats, np.empty((2, 3), np.float32)
         ),

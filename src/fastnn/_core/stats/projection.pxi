@@ -7,13 +7,15 @@ from libc.string cimport memset
 from fastnn._core.arrays.strided cimport (
     StridedArray, Window, has_plain_rows, read_doubles, read_floats, strided_array,
 )
-from fastnn._core.gemm.microkernels cimport DEPTH, TILE_ROWS, Operand, PanelPass, dense_tile
+from fastnn._core.gemm.microkernels cimport (
+    DEPTH, TILE_ROWS, Operand, PanelPass, corner_of, dense_tile,
+)
 from fastnn._core.gemm.packing cimport pack
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.machine cimport atomic_add
 from fastnn._core.runtime.simd cimport (
     FLOAT64, LANES, ceil_div, load, load_upto, nonzero_lanes, prefetch, real, round_up, splat,
-    store, store_upto, vec,
+    store, store_upto, transpose, vec,
 )
 from fastnn._core.runtime.team cimport Span, Team, next_ticket, run, share, span, team_size
 
@@ -23,6 +25,7 @@ cnp.import_array()
 
 cdef enum:
     SCATTER_ROWS = 256  # sums run over so many rows, and are then added up in float64
+    TRANSPOSED_STRIDE = SCATTER_ROWS + 16
     MOST_PARTS = 16
     PARTS_VALUES = 3000000  # over all parts' scatter matrices
     PROJECTED_ROWS = 288
@@ -47,7 +50,7 @@ cdef struct BlockReader:  # X, with room for each thread to convert blocks of it
 
 cdef struct ScatterJob:
     BlockReader source
-    const Py_ssize_t* columns  # their order, if zeros are to be skipped; else NULL
+    const Py_ssize_t* places  # each column's in the new order, if zeros are skipped; else NULL
     Py_ssize_t strip_rows  # of the upper triangle, computed together
     Py_ssize_t parts  # of the rows, each with its own sums; set by the shape alone
     Py_ssize_t slices  # of the triangle, for threads that outnumber the parts
@@ -77,12 +80,11 @@ cdef inline Py_ssize_t work_bytes() noexcept nogil:
     return max(scratch_bytes(), <Py_ssize_t>((NARROW + 1 + NARROW_ROWS) * NARROW * sizeof(real)))
 
 
-cdef cnp.ndarray allocate_scratch(BlockReader* source, int buffers, int threads):
+cdef cnp.ndarray allocate_scratch(BlockReader* source, Py_ssize_t buffer_rows, int threads):
     # An odd number of cache lines, so that the rows of a block share no cache set.
     cdef Py_ssize_t line = LINE // sizeof(real)
     source.stride = line * (ceil_div(source.x.columns, line) | 1)
-    source.thread_bytes = buffers * source.block_rows * source.stride * sizeof(real)
-    source.thread_bytes += work_bytes()
+    source.thread_bytes = work_bytes() + buffer_rows * source.stride * sizeof(real)
     cdef cnp.npy_intp size = threads * source.thread_bytes
     cdef cnp.ndarray scratch = aligned_empty(1, &size, cnp.NPY_UINT8)
     source.scratch = scratch.data
@@ -127,6 +129,10 @@ cdef Operand block_of(const BlockReader* s, Span rows, real* buffer) noexcept no
     return operand(buffer, s.stride, 1)
 
 
+cdef inline vec less_mean(const BlockReader* s, vec values, Py_ssize_t column) noexcept nogil:
+    return values - load(s.mean + column) - load(s.mean_rest + column)
+
+
 cdef Operand centred(BlockReader s, Operand block, Py_ssize_t rows, real* buffer) noexcept nogil:
     """`buffer` may be the block's own. Its last vector is padded with zeros."""
     cdef Py_ssize_t row, j, left
@@ -135,20 +141,43 @@ cdef Operand centred(BlockReader s, Operand block, Py_ssize_t rows, real* buffer
         for j in range(ceil_div(s.x.columns, LANES)):
             left = j * LANES
             values = load_upto(block.data + row * block.row_step + left, s.x.columns - left)
-            values = values - load(s.mean + left) - load(s.mean_rest + left)
-            store(buffer + row * s.stride + left, values)
+            store(buffer + row * s.stride + left, less_mean(&s, values, left))
     return operand(buffer, s.stride, 1)
 
 
 cdef Operand reordered(
-    BlockReader s, Operand block, Py_ssize_t rows, const Py_ssize_t* columns, real* buffer
+    BlockReader s, Operand block, Py_ssize_t rows, const Py_ssize_t* places, real* buffer
 ) noexcept nogil:
-    cdef Py_ssize_t row, j
-    for row in range(rows):
-        prefetch_bytes(block.data + (row + 1) * block.row_step, s.x.columns * sizeof(real))
-        for j in range(s.x.columns):
-            buffer[row * s.stride + j] = block.data[row * block.row_step + columns[j]]
-    return operand(buffer, s.stride, 1)
+    """Move each column to its place. Return the transpose, and leave the rows centred in `buffer`.
+
+    Transposing twice is quicker than moving values one by one. `buffer` may be the block's own.
+    """
+    cdef real* transposed = buffer + s.block_rows * s.stride
+    cdef Py_ssize_t band, group, top, left, i, width = s.x.columns
+    cdef const real* row
+    cdef vec square[LANES]
+    for band in range(ceil_div(rows, LANES)):
+        top = band * LANES
+        for group in range(ceil_div(width, LANES)):
+            left = group * LANES
+            prefetch_bytes(
+                block.data + (top + LANES) * block.row_step + left * LANES, sizeof(square)
+            )
+            for i in range(<int>LANES):
+                row = block.data + min(top + i, rows - 1) * block.row_step
+                square[i] = load_upto(row + left, width - left)
+            transpose(square)
+            for i in range(<int>LANES):
+                if left + i < width:
+                    store(transposed + places[left + i] * TRANSPOSED_STRIDE + top, square[i])
+        for group in range(ceil_div(width, LANES)):
+            left = group * LANES
+            for i in range(<int>LANES):
+                square[i] = load(transposed + min(left + i, width - 1) * TRANSPOSED_STRIDE + top)
+            transpose(square)
+            for i in range(<int>LANES):
+                store(buffer + (top + i) * s.stride + left, less_mean(&s, square[i], left))
+    return operand(transposed, TRANSPOSED_STRIDE, 1)
 
 
 cdef inline Lookahead rows_after(const StridedArray* x, Span rows, Py_ssize_t tiles) noexcept nogil:
@@ -181,7 +210,7 @@ cdef void add_up(void* context, const OutputTile* sums) noexcept nogil:
     cdef double* total
     for row in range(sums.rows.start, sums.rows.stop):
         total = <double*>target.corner + row * target.stride + sums.columns.start
-        prefetch_bytes(total + 2 * TILE_ROWS * target.stride, width * sizeof(double) + LINE)
+        prefetch_bytes(total + width, width * sizeof(double))  # for the next panel
         for j in range(width):
             total[j] += source[j]
         source += sums.stride
@@ -219,26 +248,23 @@ cdef void add_block(
     cdef const BlockReader* s = &job.source
     cdef real* buffer = <real*>(scratch + work_bytes())
     cdef Py_ssize_t depth = rows.stop - rows.start
-    cdef Operand a = block_of(s, rows, buffer)
-    if job.columns:
-        a = reordered(s[0], a, depth, job.columns, buffer + s.block_rows * s.stride)
-    cdef Operand b = centred(s[0], a, depth, buffer)
+    cdef Operand a, b = operand(buffer, s.stride, 1), block = block_of(s, rows, buffer)
     cdef Py_ssize_t strip, top, left, turn, width = s.x.columns
     cdef Gemm args
     cdef Destination target
-    if not job.columns:  # else `a` keeps its zeros, which it may, as b's columns sum to 0
-        a = b
+    if job.places:  # `a` keeps its zeros, which it may, as b's columns sum to 0
+        a = reordered(s[0], block, depth, job.places, buffer)
+    else:
+        centred(s[0], block, depth, buffer)
+        a = operand(buffer, 1, s.stride)
     for strip in range(ceil_div(width, job.strip_rows)):
         top, turn = strip * job.strip_rows, strip % (2 * job.slices)
         left = top // LANES * LANES
         if min(turn, 2 * job.slices - 1 - turn) != own_slice:  # to and fro, as strips get shorter
             continue
-        args = gemm_of(
-            operand(a.data + top, 1, a.row_step), operand(b.data + left, b.row_step, 1),
-            depth, width - left,
-        )
+        args = gemm_of(corner_of(a, top, 0), corner_of(b, 0, left), depth, width - left)
         target.corner, target.stride = sums + top * width + left, width
-        args.skip_zeros = job.columns != NULL
+        args.skip_zeros = job.places != NULL
         args.b_is_padded = not args.skip_zeros  # skipping reads b so often that packing it pays
         args.epilogue, args.context = add_up, &target
         gemm(
@@ -287,12 +313,15 @@ def scatter(cnp.ndarray X not None, mean, columns=None):
     job.slices = max(1, min(ceil_div(threads, job.parts), ceil_div(width, 2 * job.strip_rows)))
     if job.is_narrow:
         job.slices = 1
-    job.columns, job.source.block_rows = NULL, SCATTER_ROWS
+    job.places, job.source.block_rows = NULL, SCATTER_ROWS
     if columns is not None:
-        job.columns = <Py_ssize_t*>checked_data(columns, cnp.NPY_INTP, width, "columns")
-        if not 0 <= columns.min() <= columns.max() < width:
-            raise ValueError("columns has an index that points outside X.")
-    _scratch = allocate_scratch(&job.source, 1 + (columns is not None), threads)
+        places = np.argsort(columns)
+        job.places = <Py_ssize_t*>checked_data(places, cnp.NPY_INTP, width, "columns")
+        if (columns[places] != np.arange(width)).any():
+            raise ValueError("columns must name each of X's columns once.")
+    _scratch = allocate_scratch(
+        &job.source, SCATTER_ROWS + (TRANSPOSED_STRIDE if job.places else 0), threads
+    )
     cdef cnp.ndarray parts = np.zeros((job.parts, width, width))
     cdef cnp.ndarray total = parts[0] if job.parts == 1 else np.empty((width, width))
     cdef double* out = <double*>total.data
@@ -420,8 +449,8 @@ def project(cnp.ndarray X not None, mean, weights, bias, cnp.ndarray out not Non
     job.source.block_rows = min(
         round_up(rows, TILE_ROWS), max(24, min(PROJECTED_VALUES // width, PROJECTED_ROWS))
     )
-    cdef int buffers = mean is not None or not has_real_rows(&job.source.x)
-    _scratch = allocate_scratch(&job.source, buffers, threads)
+    cdef bint in_place = mean is None and has_real_rows(&job.source.x)
+    _scratch = allocate_scratch(&job.source, 0 if in_place else job.source.block_rows, threads)
     cdef cnp.ndarray taken = np.zeros(threads * COUNT_STEP, np.intp)
     job.taken = <Py_ssize_t*>taken.data
     with nogil:
