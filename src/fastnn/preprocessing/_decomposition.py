@@ -46,7 +46,7 @@ class Decomposition(Transformer):
         self.mean_ = moments.mean.copy()
         self.n_samples_ = moments.rows
         self.n_components_ = spectrum.wanted
-        self.components_ = _flip_signs(_completed(spectrum.axes, spectrum.wanted, moments))
+        self.components_ = _components(spectrum.axes, spectrum.wanted, moments)
         self.explained_variance_ = np.zeros(spectrum.wanted)
         self.explained_variance_[: len(spectrum.axes)] = spectrum.squares / max(moments.rows - 1, 1)
         self._fits_float32 = moments.fits_float32
@@ -179,31 +179,30 @@ def _of_float32_scatter(X: Any, request: Request) -> Spectrum | None:
     return spectrum if is_all or rest_error < 1e-2 * spectrum.rest else None
 
 
-def _completed(axes: Array, count: int, moments: Moments) -> Array:
+def _components(axes: Array, count: int, moments: Moments) -> Array:
     """Add orthonormal directions without variance, the same ones whichever solver ran."""
-    if len(axes) == count:
-        return axes.copy() if axes.base is not None else axes  # let go of the unwanted ones
-    full = np.zeros((count, axes.shape[1]))
-    full[: len(axes)] = axes
-    constant = np.flatnonzero(moments.squares == 0)[: count - len(axes)]
-    known = len(axes) + len(constant)
-    full[np.arange(len(axes), known), constant] = 1
+    full, known = np.empty((count, axes.shape[1])), len(axes)
+    _copy_signed(axes, full[:known])
+    if known < count:
+        constant = np.flatnonzero(moments.squares == 0)[: count - known]
+        full[known:] = 0
+        full[np.arange(known, known + len(constant)), constant] = 1
+        known += len(constant)
     if known < count:
         spare = np.random.default_rng(0).standard_normal((count - known, axes.shape[1])).T
         with one_blas_thread(spare.size < 1_000_000):
             for _ in range(2):  # the second round removes the rounding errors of the first
                 spare = np.linalg.qr(spare - full[:known].T @ (full[:known] @ spare))[0]
-        full[known:] = spare.T
+        _copy_signed(spare.T, full[known:])
     return full
 
 
-def _flip_signs(axes: Array) -> Array:
+def _copy_signed(axes: Array, out: Array) -> None:
     """Make each axis's largest entry positive. Of two that tie within rounding, the first wins."""
     high, low = axes.max(axis=1), -axes.min(axis=1)
-    for row in np.flatnonzero(np.abs(high - low) < 1e-11 * high):
+    np.multiply(axes, np.copysign(1, high - low)[:, None], out=out)
+    for row in (np.abs(high - low) < 1e-11 * high).nonzero()[0]:
         peak = max(high[row], low[row])
-        first = np.argmax(np.abs(axes[row]) > peak * (1 - 1e-11))
-        axes[row, first] = np.copysign(peak, axes[row, first])
-        high[row], low[row] = axes[row, first], 0
-    axes *= np.where(high < low, -1.0, 1.0)[:, None]
-    return axes
+        first = np.argmax(np.abs(out[row]) > peak * (1 - 1e-11))
+        out[row] *= np.sign(out[row, first])
+        out[row, first] = peak
