@@ -55,11 +55,10 @@ class Estimator(BaseEstimator):
             if reset:
                 self.n_features_in_ = X.shape[1]
             return readable(X, "X")
-        if hasattr(X, "iloc") and (values := _frame_values(X)) is not None:
+        if (values := _frame_values(X)) is not None:
             # The full check of a frame takes far longer than a few rows do.
-            if reset or np.asarray(X.columns).tolist() != list(
-                getattr(self, "feature_names_in_", ())
-            ):
+            names = X.columns if isinstance(X.columns, list) else np.asarray(X.columns).tolist()
+            if reset or names != list(getattr(self, "feature_names_in_", ())):
                 validate_data(self, X, reset=reset, skip_check_array=True)
             return values
         if sparse.issparse(X):
@@ -99,7 +98,12 @@ def check_structure(X: Any) -> None:
 
 
 def _frame_values(frame: Any) -> Array | None:
-    """Return the values of a pandas frame whose columns all have a real NumPy dtype."""
+    """Return the values of a polars frame of numbers, or a pandas one of real NumPy dtypes."""
+    if hasattr(frame, "get_columns"):
+        values = frame.to_numpy()
+        return values if values.size and values.dtype.kind in "biuf" else None
+    if not hasattr(frame, "iloc"):
+        return None
     dtypes: set = set(frame.dtypes.tolist()) if frame.ndim == 2 and frame.size else {None}
     if not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
         return None

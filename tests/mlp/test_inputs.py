@@ -140,10 +140,12 @@ def test_sparse_indices_that_point_outside(preprocess, held):
 
 
 @pytest.mark.parametrize("preprocess", [None, StandardScaler()])
-def test_columns_reordered_or_renamed(preprocess):
-    frame = pd.DataFrame(X).add_prefix("c")
+@pytest.mark.parametrize("library", [pd, pl])
+def test_columns_reordered_or_renamed(preprocess, library):
+    named, renamed = ({f"{c}{j}": column for j, column in enumerate(X.T)} for c in "cd")
+    frame = library.DataFrame(named)
     model = small(preprocess=preprocess).fit(frame, y)
-    for other in (frame.iloc[:, ::-1], frame.rename(columns={"c0": "new"})):
+    for other in (frame[frame.columns[::-1]], library.DataFrame(renamed)):
         for call in (model.predict, lambda X: model.partial_fit(X, y)):
             with pytest.raises(ValueError, match="feature names should match"):
                 call(other)
@@ -209,3 +211,11 @@ def test_a_missing_label_is_named(held, missing, labels):
     X, _ = problem(rows=21)
     with pytest.raises(ValueError, match=r"y contains NaN|y has \S+ among"):
         small().fit(X, held([*labels * 10, missing]))
+
+
+@pytest.mark.parametrize(
+    ("column", "cause"), [([1.0, None], "NaN"), ([1, None], "NaN"), (["a", "b"], "takes numbers")]
+)
+def test_a_polars_column_that_is_not_all_numbers(column, cause):
+    with pytest.raises(ValueError, match=cause):
+        small().fit(pl.DataFrame({"a": [1.0, 2.0], "b": column}), [0, 1])
