@@ -118,6 +118,10 @@ def require_problem_fits(
         _products.require_square_fits(min(shape), "features" if shape[1] <= shape[0] else "rows")
 
 
+def require_matrix_fits(width: int) -> None:
+    require_memory(8.0 * width**2, f"A matrix for {width:,} features")
+
+
 def _can_iterate(shape: tuple[int, int], wanted: object, options: IterationOptions | None) -> bool:
     return (
         options is not None
@@ -141,22 +145,19 @@ def _of_exact_scatter(scatter: Array, request: Request) -> Spectrum:
 
 def of_rows(X: Any, request: Request, options: IterationOptions | None = None) -> Spectrum:
     """Take the quickest route that is accurate enough. With `options`, that may be iteration."""
-    moments, side = request.moments, min(X.shape)
-    spectrum = None
+    moments, (rows, width) = request.moments, X.shape
     if not moments.squares.any():
-        return request.select(np.zeros(0), np.zeros((0, X.shape[1])))
+        return request.nothing()
     allow_float32 = (
         moments.fits_float32 and has_float32_range(moments) and not _products.is_very_sparse(X)
     )
-    if options is not None and _can_iterate(X.shape, request.wanted, options):
-        spectrum = iterate(X, request, options, allow_float32)
-    if spectrum is not None:
+    may_iterate = _can_iterate(X.shape, request.wanted, options)
+    if options and may_iterate and (spectrum := iterate(X, request, options, allow_float32)):
         return spectrum
-    if X.shape[0] < X.shape[1]:
+    if rows < width:
         return _spectrum.of_gram(X, request) or _spectrum.of_data(X, request)
-    if allow_float32 and X.shape[0] * side**2 > FLOAT32_WORK:
-        spectrum = _of_float32_scatter(X, request)
-    if spectrum is not None:
+    is_large = rows * width**2 > FLOAT32_WORK
+    if allow_float32 and is_large and (spectrum := _of_float32_scatter(X, request)):
         return spectrum
     scatter = _spectrum.without_constants(_products.scatter_of(X, moments), moments)
     return _of_exact_scatter(scatter, request)

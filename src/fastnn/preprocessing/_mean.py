@@ -14,7 +14,7 @@ from fastnn._arrays import Array, readable, result_dtype
 from fastnn._rules import one_of
 from fastnn.preprocessing._affine import Affine, scale_columns
 from fastnn.preprocessing._base import Transformer
-from fastnn.preprocessing._moments import Moments, moments_of
+from fastnn.preprocessing._moments import MEAN_MESSAGE, Moments, moments_of
 from fastnn.preprocessing._products import block_slices
 
 
@@ -105,7 +105,7 @@ class MeanSubtractor(OneToOneFeatureMixin, Transformer):
             pivot = np.where(count > 0, means, -np.inf).max(axis=0)
             mean = pivot + ((means - pivot) * (count / count.sum(axis=0))).sum(axis=0)
         if not np.all(np.isfinite(mean) | ~count.any(axis=0)):
-            raise ValueError("The mean of X overflows float64. Scale X down first.")
+            raise ValueError(MEAN_MESSAGE)
         self.mean_ = np.asarray(mean)
         self._fits_float32 = moments.fits_float32
 
@@ -154,7 +154,7 @@ def _moments_of_items(items: Array) -> Moments:
     if items.ndim == 2:
         return moments_of(items)
     # Flattening copies strided images, so it is done for a few at a time.
-    blocks = (items[rows] for rows in block_slices(len(items), items[0].size // 4, least=1))
+    blocks = (items[rows] for rows in block_slices(len(items), items[0].size // 4))
     return reduce(Moments.merge, (moments_of(block.reshape(len(block), -1)) for block in blocks))
 
 

@@ -14,6 +14,7 @@ from fastnn._core.stats.moments import column_moments, stored_sums
 
 EPS = float(np.finfo(np.float64).eps)
 INFINITY_MESSAGE = "Input X contains infinity."
+MEAN_MESSAGE = "The mean of X overflows float64. Scale X down first."
 NAN_MESSAGE = "Input X contains NaN. Impute or drop the missing values first."
 
 

@@ -1,6 +1,7 @@
 """Principal component analysis."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from numbers import Integral
 from types import MethodType
@@ -12,7 +13,7 @@ from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils import Tags, check_random_state
 
-from fastnn._arrays import Array, require_memory, result_dtype
+from fastnn._arrays import Array, result_dtype
 from fastnn._rules import BOOLEAN, NONE, RANDOM_STATE, integer, one_of, real
 from fastnn.preprocessing import _decomposition, _spectrum
 from fastnn.preprocessing._affine import Affine
@@ -212,7 +213,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
     def _gaussian(self, for_matrix: bool = False) -> Gaussian:
         mean, axes, variances = self._axes()
         if for_matrix:
-            require_memory(8.0 * len(mean) ** 2, f"A matrix for {len(mean):,} features")
+            _decomposition.require_matrix_fits(len(mean))
         noise = float(self._fitted("noise_variance_"))
         excess = np.maximum(variances - noise, 0)
         if self.whiten:  # scikit-learn's model, which scales the components once more
@@ -288,16 +289,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
 
     def _seen_moments(self) -> Moments:
         width = self.n_features_in_
-        try:
+        with suppress(TypeError, ValueError):
             seen = Moments(**self._seen)
             columns = seen.count, seen.mean, seen.squares, seen.low, seen.high
-            if np.shape(columns) == (5, width) and getattr(seen.scatter, "shape", 0) == (
-                width,
-                width,
-            ):
+            is_square = getattr(seen.scatter, "shape", None) == (width, width)
+            if is_square and np.shape(columns) == (5, width):
                 return seen
-        except (TypeError, ValueError):
-            pass
         raise ValueError("The statistics that partial_fit stored are damaged. Fit again.")
 
     def _affine(self) -> Affine:

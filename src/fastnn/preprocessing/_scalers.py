@@ -12,7 +12,7 @@ from fastnn._arrays import Array, check_weights, result_dtype
 from fastnn._rules import BOOLEAN, Rule, real
 from fastnn.preprocessing._affine import Affine, scale_columns
 from fastnn.preprocessing._base import Transformer
-from fastnn.preprocessing._moments import EPS, Moments, moments_of
+from fastnn.preprocessing._moments import EPS, MEAN_MESSAGE, Moments, moments_of
 
 RANGE = Rule(
     "a tuple of two finite numbers",
@@ -137,7 +137,7 @@ class StandardScaler(Scaler):
             deviation = np.sqrt(self.var_)
             self.scale_ = np.where(deviation <= 2 * EPS * np.abs(mean), 1, deviation)
         elif self.with_mean and not np.isfinite(moments.mean).all():
-            raise ValueError("The mean of X overflows float64. Scale X down first.")
+            raise ValueError(MEAN_MESSAGE)
         is_whole = count.max() < 2**53 and not (count % 1).any()
         count = count.astype(np.int64 if is_whole else np.float64)
         self.n_samples_seen_ = count[0] if count.min() == count.max() else count

@@ -59,6 +59,10 @@ class Request:
         rest = left[np.abs(left) > NULL * diagonal + self.noise].sum()
         return Spectrum(squares, axes, count, max(float(rest), 0))
 
+    def nothing(self) -> Spectrum:
+        """The spectrum of data that does not vary."""
+        return self.select(np.zeros(0), np.zeros((0, len(self.noise))))
+
     def count(self, squares: Array) -> int:
         if isinstance(self.wanted, int):
             return self.wanted
@@ -66,9 +70,10 @@ class Request:
         variances[: len(squares)] = np.maximum(squares, 0) / max(self.moments.rows - 1, 1)
         return self.wanted(variances)
 
-    def needed(self, squares: Array) -> int:
-        """How many of these directions must be right. A rule may depend on them all."""
-        return min(self.wanted, len(squares)) if isinstance(self.wanted, int) else len(squares)
+    @property
+    def fixed_count(self) -> int | None:
+        """None for a rule, which may depend on every variance."""
+        return self.wanted if isinstance(self.wanted, int) else None
 
 
 def uncorrelated_squares(axes: Array, per_column: Array) -> Array:
@@ -107,19 +112,16 @@ def of_scatter(scatter: Array, request: Request, approximate: bool = False) -> S
     varies = moments.squares > 0
     most = min(moments.rows - 1, len(scatter))
     if most == 0:
-        return request.select(np.zeros(0), np.zeros((0, len(varies))))
-    if isinstance(request.wanted, int):
-        squares, axes = eigenpairs(scatter, request.wanted)
-        if len(squares) < len(scatter):
-            diagonal = _with_constant_columns(scatter.diagonal()[None], varies)[0]
-            spectrum = request.select(squares, _with_constant_columns(axes, varies), diagonal)
-            if len(spectrum.axes) == len(squares) and squares[-1] > RESOLVED * squares[0]:
-                return spectrum
-            if approximate:
-                return None
-            del spectrum, axes
-            squares, axes = eigenpairs(scatter)
-    else:
+        return request.nothing()
+    squares, axes = eigenpairs(scatter, request.fixed_count)
+    if len(squares) < len(scatter):
+        diagonal = _with_constant_columns(scatter.diagonal()[None], varies)[0]
+        spectrum = request.select(squares, _with_constant_columns(axes, varies), diagonal)
+        if len(spectrum.axes) == len(squares) and squares[-1] > RESOLVED * squares[0]:
+            return spectrum
+        if approximate:
+            return None
+        del spectrum, axes
         squares, axes = eigenpairs(scatter)
     rank = min(most, int(np.count_nonzero(squares > RESOLVED * squares[0])))
     if rank < most and not approximate:
@@ -184,18 +186,17 @@ def of_gram(X: Any, request: Request) -> Spectrum | None:
     mean = request.moments.mean
     X = X.tocsc() if sparse.issparse(X) else X
     gram = _products.gram_of(X, mean)
-    squares, weights = eigenpairs(gram, request.wanted if isinstance(request.wanted, int) else None)
+    squares, weights = eigenpairs(gram, request.fixed_count)
     squares = squares[: len(gram) - 1]  # centring leaves the last direction empty
-    count = min(request.count(squares), len(squares))
-    if not count or squares[request.needed(squares) - 1] <= 10 * RESOLVED * squares[0]:
+    wanted = request.count(squares)
+    count = min(wanted, len(squares))
+    if not count or squares[: request.fixed_count][-1] <= 10 * RESOLVED * squares[0]:
         return None
     weights = weights[:count] / np.sqrt(squares[:count, None])
     del gram
     axes = _products.left_product(X, mean, weights)
     diagonal = None if count == X.shape[0] - 1 else request.moments.squares
-    spectrum = replace(request, wanted=request.count(squares)).select(
-        squares[:count], axes, diagonal
-    )
+    spectrum = replace(request, wanted=wanted).select(squares[:count], axes, diagonal)
     return spectrum if len(spectrum.axes) == count else None
 
 
@@ -208,7 +209,7 @@ def of_data(X: Any, request: Request) -> Spectrum:
     varies = moments.squares > 0
     most = min(rows - 1, int(varies.sum()))
     if most == 0:
-        return request.select(np.zeros(0), np.zeros((0, width)))
+        return request.nothing()
     factor = _products.centred(X, moments.mean) if rows <= width else _r_factor(X, moments.mean)
     if not varies.all():
         factor = factor[:, varies]
