@@ -225,6 +225,7 @@ cdef void add_narrow_block(
     cdef Lookahead ahead
     cdef Span part
     cdef PanelPass p
+    memset(&p, 0, sizeof(p))
     p.a, p.b, p.b_stride = operand(buffer, 1, s.stride), buffer, s.stride
     p.source = p.target = <real*>scratch
     p.source_stride = p.target_stride = round_up(width, LANES)
@@ -360,6 +361,7 @@ cdef PanelPass narrow_pass(const ProjectionJob* job, real* work) noexcept nogil:
     cdef Py_ssize_t count = job.args.columns, padded = round_up(count, LANES)
     cdef real* bias = work + job.args.depth * padded
     cdef PanelPass p
+    memset(&p, 0, sizeof(p))
     pack(job.args.b.data, False, count, job.args.depth, count, work)
     pack(job.args.bias, False, 0, 1, count, bias)
     p.b, p.b_stride, p.depth = work, padded, job.args.depth
