@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -59,13 +60,12 @@ class Estimator(BaseEstimator):
             # The full check of a frame takes far longer than a few rows do.
             names = X.columns if isinstance(X.columns, list) else np.asarray(X.columns).tolist()
             if reset or names != list(getattr(self, "feature_names_in_", ())):
-                validate_data(self, X, reset=reset, skip_check_array=True)
+                check_columns(self, X, reset=reset)
             return values
         if sparse.issparse(X):
             check_structure(X)
-        X = validate_data(
-            self, X, reset=reset, accept_sparse=accept_sparse and "csr", ensure_all_finite=False
-        )
+        options = {"accept_sparse": accept_sparse and "csr", "ensure_all_finite": False}
+        X = validate_data(self, _named(X), reset=reset, **options)
         return X if sparse.issparse(X) else readable(X, "X")
 
     def __getstate__(self) -> dict[str, Any]:
@@ -78,6 +78,19 @@ class Estimator(BaseEstimator):
 def check_parameters(estimator: Estimator) -> None:
     """For those who would refuse a mistake before they call `fit`."""
     estimator._check_parameters()
+
+
+def check_columns(estimator: BaseEstimator, X: Any, *, reset: bool) -> None:
+    """Record the number and names of X's columns, or compare them with the record."""
+    validate_data(estimator, _named(X), reset=reset, skip_check_array=True)
+
+
+def _named(X: Any) -> Any:
+    """scikit-learn 1.7 finds a polars frame's names by a method that polars 2 has dropped."""
+    if hasattr(X, "get_columns"):
+        X, protocol = X.clone(), SimpleNamespace(column_names=X.columns.copy)
+        X.__dataframe__ = lambda: protocol
+    return X
 
 
 def in_configured_interface(X: Any) -> Any:

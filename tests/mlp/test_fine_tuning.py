@@ -18,7 +18,7 @@ def test_adam_with_weight_decay_follows_adamw():
     options = {"hidden_layer_sizes": (4,), "activation": "tanh", "alpha": 0, "batch_size": "full"}
     model = small("number", learning_rate=lambda _: 0, max_iter=1, **options).fit(X, y)
     arrays = {
-        name: list(map(np.float64, getattr(model, name))) for name in ("coefs_", "intercepts_")
+        name: [a.astype(float) for a in getattr(model, name)] for name in ("coefs_", "intercepts_")
     }
     weights = arrays["coefs_"] + arrays["intercepts_"]
     m, v = ([0 * w for w in weights] for _ in range(2))

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils.validation import validate_data
 
+from fastnn._estimator import check_columns
 from fastnn._pipelines import steps_of
 from fastnn.distributed._tasks import apply_to_block, as_block, da, dask
 
@@ -67,9 +67,9 @@ def named_columns(first_step: Any, X: Any) -> Iterator[None]:
         return
     header = X._meta if dask.is_dask_collection(X) else X.head(0)
     if getattr(first_step, "warm_start", False) and hasattr(first_step, "n_features_in_"):
-        validate_data(first_step, header, reset=False, skip_check_array=True)
+        check_columns(first_step, header, reset=False)
     probe = clone(first_step)
-    validate_data(probe, header, skip_check_array=True)
+    check_columns(probe, header, reset=True)
     _set_names(first_step, None)
     yield
     _set_names(first_step, getattr(probe, "feature_names_in_", None))

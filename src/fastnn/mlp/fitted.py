@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 from sklearn.utils import indexable
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from fastnn._arrays import Array, LazyRows, result_dtype
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.network import Network
 from fastnn._core.nn.prediction import Overflow, predict
-from fastnn._estimator import check_structure
+from fastnn._estimator import check_columns, check_structure
 from fastnn.mlp._data.inputs import (
     InputFormat,
     byte_divisor_for,
@@ -76,7 +76,7 @@ def check_inputs(model: "BaseMLP", X: Any, *, reset: bool = False) -> Any:
     elif model.preprocess is not None if reset else "preprocess_" in vars(model):
         if sparse.issparse(X):
             check_structure(X)
-        validate_data(model, X, reset=reset, skip_check_array=True)
+        check_columns(model, X, reset=reset)
         (X,) = indexable(X)
     elif isinstance(X, LazyRows):
         model._validate_rows(X.take(np.arange(1)), reset=reset, accept_sparse=True)
