@@ -202,15 +202,21 @@ def test_a_memory_map_is_read_where_it_is(tmp_path):
     assert model.score(X, y) > 0.99
 
 
+@pytest.mark.filterwarnings("ignore:A column-vector")
 @pytest.mark.parametrize(
-    "held", [list, pd.Series, lambda y: pd.Series(y, dtype="string"), lambda y: np.array(y, object)]
+    "held", [list, pd.Series, lambda y: [[label] for label in y], lambda y: np.array(y, object)]
 )
-@pytest.mark.parametrize("missing", [None, np.nan])
-@pytest.mark.parametrize("labels", [("a", "b"), (1, 2), (True, False)])
+@pytest.mark.parametrize("missing", [None, np.nan, pd.NA])
+@pytest.mark.parametrize("labels", [("a", "b"), (b"a", b"b"), (1, 2), (True, False)])
 def test_a_missing_label_is_named(held, missing, labels):
     X, _ = problem(rows=21)
-    with pytest.raises(ValueError, match=r"y contains NaN|y has \S+ among"):
+    with pytest.raises(ValueError, match="y contains NaN"):
         small().fit(X, held([*labels * 10, missing]))
+
+
+def test_labels_of_two_types_are_named():
+    with pytest.raises(ValueError, match="mixes strings with other labels, such as 1"):
+        small().fit(X, pd.Series([1, "a"] * 150))
 
 
 @pytest.mark.parametrize(

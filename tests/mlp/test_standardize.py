@@ -210,3 +210,8 @@ def test_predictions_are_float64_where_float32_could_not_tell_them_apart():
 def test_x_in_tiny_units_is_learned(narrow):
     model = small("number", max_iter=100, learning_rate_init=0.01).fit(narrow, NUMBER)
     assert model.score(narrow, NUMBER) > 0.95
+
+
+def test_a_stream_that_begins_quietly_is_not_scaled_up():
+    model = small("number").partial_fit(UNIT * 1e-3, NUMBER)
+    assert model.standardized_ == ()

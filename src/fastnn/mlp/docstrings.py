@@ -81,9 +81,9 @@ PARAMETERS = """hidden_layer_sizes : int or sequence of int, default=(100,)
     standardize : "auto" or bool, default="auto"
         Whether to train on standardised X and regression targets. Sparse X, and y under a log
         link, are scaled but not centred. "auto" does so for X if a column's root mean square is
-        above 20 or the rows lie within 0.05 of their mean, and for y if a target's is above 20 or
-        its deviation is below 0.05. It is decided on a model's first call, from the training rows,
-        after `preprocess`.
+        above 20 or, in `fit`, the rows lie within 0.05 of their mean; and for y if a target's is
+        above 20 or its deviation is below 0.05. It is decided on a model's first call, from the
+        training rows, after `preprocess`.
     scoring : str, callable or None, default=None
         What fills `validation_scores_` and picks the epoch: "loss" (negated, so that more is
         better), or a scikit-learn scorer or its name. None is the estimator's `score`.

@@ -155,12 +155,13 @@ def scaling_for(
     if statistics.x is not None:
         mean, deviation = _mean_and_deviation(statistics.x, "X")
         spread = np.hypot.reduce(deviation)  # of whole rows: a unit embedding's columns are narrow
-        if always or np.hypot(mean, deviation).max() > LARGE or 0 < spread < NARROW:
+        is_tiny = 0 < spread < NARROW and not is_sample  # a stream may only begin quietly
+        if always or np.hypot(mean, deviation).max() > LARGE or is_tiny:
             x_offset, x_scale = mean, divisors(mean, deviation, statistics.x)
             if statistics.is_sparse:  # a nearly full column must be brought down with its mean
                 x_offset, x_scale = None, np.maximum(x_scale, np.abs(mean) / 2)
                 if not always:  # a rare word's tiny deviation would make it outshout the rest
-                    x_scale = np.maximum(x_scale, spread if 0 < spread < NARROW else 1)
+                    x_scale = np.maximum(x_scale, spread if is_tiny else 1)
     if statistics.y is not None:
         mean, deviation = _mean_and_deviation(statistics.y, "y")
         is_narrow = (deviation > 0) & (deviation < NARROW)

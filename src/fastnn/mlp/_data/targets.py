@@ -99,12 +99,10 @@ def require_targets(y: Any, owner: object) -> None:
 def check_targets(y: Any, owner: object, *, numeric: bool) -> Array:
     """Return a dense array: 1-D, or with several columns."""
     require_targets(y, owner)
+    given = y
     if sparse.issparse(y):
         check_structure(y)
     if not (type(y) is np.ndarray and y.ndim == 1 and y.size and y.dtype.kind in "biuf"):
-        # Among strings, NumPy would make a label of it.
-        if isinstance(y, (list, tuple)) and any(isinstance(v, float) and v != v for v in y):
-            raise ValueError("Input y contains NaN.")
         y = check_array(
             y,
             accept_sparse="csr",
@@ -116,12 +114,23 @@ def check_targets(y: Any, owner: object, *, numeric: bool) -> Array:
     y = y.toarray() if sparse.issparse(y) else _without_boxes(y)
     if y.ndim == 0:
         raise ValueError(f"y must have a value for each row of X, got {y!r}.")
-    if y.dtype == object and len({issubclass(kind, str) for kind in set(map(type, y.flat))}) > 1:
-        other = next(label for label in y.flat if not isinstance(label, str))
-        raise ValueError(f"y has {other!r} among its strings. Each row needs a label, of one type.")
-    if y.dtype == object and any(label is None for label in y.flat):
-        raise ValueError("y has None among its values. Each row needs one.")
+    if y.dtype.kind in "OMm":
+        _check_labels(y, may_mix=False)
+    elif y.dtype.kind in "US" and isinstance(given, (list, tuple)):  # NumPy made "nan" of NaN
+        _check_labels(np.array(given, object), may_mix=True)
     return column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
+
+
+def _check_labels(labels: Array, may_mix: bool) -> None:
+    """Refuse None, NaN, NaT and pandas' NA."""
+    is_text = {issubclass(kind, (str, bytes)) for kind in set(map(type, labels.flat))}
+    if False not in is_text:
+        return
+    others = [label for label in labels.flat if not isinstance(label, (str, bytes))]
+    if any(str(label) in ("None", "nan", "NaT", "<NA>") for label in others):
+        raise ValueError("Input y contains NaN or another missing value. Each row needs a label.")
+    if True in is_text and not may_mix:
+        raise ValueError(f"y mixes strings with other labels, such as {others[0]!r}.")
 
 
 def _without_boxes(values: Array) -> Array:
