@@ -12,8 +12,8 @@ from fastnn._core.gemm.gemm64 import matmul
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.network import Network
 from fastnn._core.nn.prediction import Overflow, predict
+from fastnn.mlp.weights import NORMS
 
-NORMS = ("bn_scales_", "bn_offsets_", "bn_means_", "bn_variances_")
 CLOSE = {"rtol": 1e-13, "atol": 1e-13}
 
 

@@ -9,7 +9,7 @@ from fastnn._core.arrays.strided cimport StridedArray, Window, read_floats
 from fastnn._core.image.hflip cimport HFlip, plan_hflip
 from fastnn._core.image.photometric cimport AHEAD, add_noise, jitter_colour, salt_and_pepper
 from fastnn._core.image.pixels cimport (
-    CONSTANT, Pixel, RangeCheck, Shape, check_up_to, has_failed, prefetch_bytes, start_check,
+    CONSTANT, Pixel, RangeCheck, Shape, check_up_to, has_failed, start_check,
     values_in,
 )
 from fastnn._core.image.remap cimport Map, remap, remap_bytes
@@ -18,7 +18,7 @@ from fastnn._core.image.resample cimport (
 )
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.random cimport fold_in
-from fastnn._core.runtime.simd cimport ceil_div, finish_streams, round_up, usplat
+from fastnn._core.runtime.simd cimport ceil_div, finish_streams, prefetch_bytes, round_up, usplat
 from fastnn._core.runtime.team cimport Team, next_ticket, run, team_size
 
 cnp.import_array()

@@ -6,13 +6,13 @@ from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from fastnn._core.image.pixels cimport (
-    Pixel, RangeCheck, Shape, check_up_to, load_pixels, prefetch_bytes, store_clipped, store_pixels,
+    Pixel, RangeCheck, Shape, check_up_to, load_pixels, store_clipped, store_pixels,
     values_in, white_of,
 )
 from fastnn._core.runtime.random cimport random_bits
 from fastnn._core.runtime.simd cimport (
-    LANES, ceil_div, int_to_float, lane_numbers, muladd, pick_lanes, splat, store, usplat, ustore,
-    uvec, vec, vmax, vmin, vsqrt, where_below,
+    LANES, ceil_div, int_to_float, lane_numbers, muladd, pick_lanes, prefetch_bytes, splat, store,
+    usplat, ustore, uvec, vec, vmax, vmin, vsqrt, where_below,
 )
 from fastnn._core.runtime.vmath cimport vlog
 

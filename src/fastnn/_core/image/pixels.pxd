@@ -3,7 +3,7 @@
 from libc.stdint cimport uint8_t
 
 from fastnn._core.runtime.simd cimport (
-    LANES, as_bits, load_bytes, load_upto, nonzero_lanes, prefetch, splat, store_bytes, store_upto,
+    LANES, as_bits, load_bytes, load_upto, nonzero_lanes, splat, store_bytes, store_upto,
     umax, uvec, vec, vmax, vmin, where_below,
 )
 
@@ -66,12 +66,6 @@ cdef inline void store_pixels(Pixel* p, vec v, Py_ssize_t n) noexcept nogil:
 
 cdef inline void store_clipped(Pixel* p, vec v, Py_ssize_t n) noexcept nogil:
     store_pixels(p, vmin(splat(white_of(p)), vmax(splat(0), v)), n)
-
-
-cdef inline void prefetch_bytes(const void* start, Py_ssize_t size) noexcept nogil:
-    cdef Py_ssize_t line
-    for line in range((size + 63) >> 6):
-        prefetch(<const char*>start + 64 * line)
 
 
 cdef inline uvec magnitudes(const float* values, Py_ssize_t n) noexcept nogil:

@@ -53,8 +53,6 @@ cdef extern from "simd.h" nogil:
     vec vsqrt(vec a)
     dvec dsqrt(dvec a)
     float sum_lanes(vec v)
-    vec zip_low(vec a, vec b)
-    vec zip_high(vec a, vec b)
 
     vec where_less(vec a, vec b, vec x, vec y)  # x where a < b, else y
     vec where_below(uvec a, uvec b, vec x, vec y)
@@ -65,8 +63,6 @@ cdef extern from "simd.h" nogil:
 
     dvec dload_upto(const double* p, Py_ssize_t n)
     void dstore_upto(double* p, dvec v, Py_ssize_t n)
-    dvec dzip_low(dvec a, dvec b)
-    dvec dzip_high(dvec a, dvec b)
     void dtranspose(dvec* square)  # LANES / 2 vectors, in place
     dvec dabs(dvec a)
     dvec dmin(dvec a, dvec b)  # b if either is NaN
@@ -89,3 +85,9 @@ cdef inline Py_ssize_t ceil_div(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:
 
 cdef inline Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:
     return ceil_div(n, unit) * unit
+
+
+cdef inline void prefetch_bytes(const void* start, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t line
+    for line in range((size + 63) >> 6):
+        prefetch(<const char*>start + 64 * line)

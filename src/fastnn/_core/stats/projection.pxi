@@ -14,8 +14,8 @@ from fastnn._core.gemm.packing cimport pack
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.machine cimport atomic_add
 from fastnn._core.runtime.simd cimport (
-    FLOAT64, LANES, ceil_div, load, load_upto, nonzero_lanes, prefetch, real, round_up, splat,
-    store, store_upto, transpose, vec,
+    FLOAT64, LANES, ceil_div, load, load_upto, nonzero_lanes, prefetch_bytes, real, round_up,
+    splat, store, store_upto, transpose, vec,
 )
 from fastnn._core.runtime.team cimport Span, Team, next_ticket, run, share, span, team_size
 
@@ -102,12 +102,6 @@ cdef cnp.ndarray take_mean(BlockReader* source, mean):
         source.mean[j] = <real>exact[j]
         source.mean_rest[j] = <real>(exact[j] - source.mean[j])
     return parts
-
-
-cdef inline void prefetch_bytes(const void* start, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t line
-    for line in range(ceil_div(count, LINE)):
-        prefetch(<const char*>start + line * LINE)
 
 
 cdef inline bint has_real_rows(const StridedArray* x) noexcept nogil:
