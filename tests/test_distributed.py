@@ -14,7 +14,7 @@ import polars as pl
 import psutil
 import pytest
 from distributed import Client, LocalCluster
-from problems import bits, images, problem
+from problems import accuracy_monitor, bits, images, problem
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -455,8 +455,7 @@ def test_a_table_model_predicts_on_dates_and_strings(held):
 
 
 def test_scikit_learns_callbacks_are_called():
-    monitor = pytest.importorskip("sklearn.callback").ScoringMonitor(scoring="accuracy")
+    monitor, scores = accuracy_monitor()
     X, y = problem(rows=500)
     model = fit(mlp(max_iter=2).set_callbacks(monitor), X, y)
-    scores = [row["accuracy"] for row in monitor.get_logs().data]
-    assert len(scores) == 3 and model.score(X, y) in scores
+    assert len(scores()) == 3 and model.score(X, y) in scores()

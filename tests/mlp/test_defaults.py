@@ -86,7 +86,7 @@ GAPS = np.where(X > 2, np.nan, X)
     ],
 )
 def test_an_x_val_that_a_pipeline_has_not_transformed_is_refused(rows, steps):
-    model = make_pipeline(*steps, small(early_stopping=True))
+    model = make_pipeline(*steps, small(early_stopping=True), transform_input=None)
     with pytest.raises(ValueError, match="transform_input"):
         model.fit(
             rows[:200], y[:200], mlpclassifier__X_val=rows[200:], mlpclassifier__y_val=y[200:]
@@ -101,14 +101,16 @@ def test_an_x_val_that_a_pipeline_has_not_transformed_is_refused(rows, steps):
 def test_an_x_val_that_needs_nothing_more_is_taken(step):
     rows = 50 + 10 * X
     ready = step.fit(rows[:200]).transform(rows[200:])
-    model = make_pipeline(step, small(early_stopping=True))
+    model = make_pipeline(step, small(early_stopping=True), transform_input=None)
     model.fit(rows[:200], y[:200], mlpclassifier__X_val=ready, mlpclassifier__y_val=y[200:])
     assert model[-1].best_validation_score_ == model.score(rows[200:], y[200:])
 
 
 def test_an_untransformed_validation_set_is_refused_in_other_wrappers():
     search = make_pipeline(
-        StandardScaler(), GridSearchCV(small(), {"alpha": [0]}, error_score="raise")
+        StandardScaler(),
+        GridSearchCV(small(), {"alpha": [0]}, error_score="raise"),
+        transform_input=None,
     )
     with pytest.raises(ValueError, match="transform_input"):
         search.fit(9 * X, y, gridsearchcv__X_val=9 * X[:50], gridsearchcv__y_val=y[:50])

@@ -80,7 +80,9 @@ def test_augmentation_teaches_an_invariance():
     X[np.arange(90), y[:90], 0] = 255
     model = small(learning_rate_init=0.02, max_iter=60)
     search = GridSearchCV(
-        model.set_params(augment=Flip()), {"augment__p": [0, 0.5]}, cv=[(range(60), range(60, 90))]
+        model.set_params(augment=Flip()),
+        {"augment__p": [0, 0.5]},
+        cv=[np.split(np.arange(90), [60])],
     )
     X[60:] = X[60:, :, ::-1].copy()
     plain, augmented = search.fit(X, y[:90]).cv_results_["mean_test_score"]

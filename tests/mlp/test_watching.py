@@ -5,7 +5,8 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from problems import bits, problem, real_table, small
+from problems import accuracy_monitor, bits, problem, real_table, small
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.metrics import get_scorer, roc_auc_score
 from sklearn.model_selection import GridSearchCV
@@ -65,22 +66,26 @@ def test_a_callback_that_raises_leaves_the_model_as_it_was():
 
 
 def test_scikit_learns_callbacks():
-    callback = pytest.importorskip("sklearn.callback")
-    monitor = callback.ScoringMonitor(scoring="accuracy")
+    monitor, scores = accuracy_monitor()
     model = small(max_iter=4).set_callbacks(monitor)
     seen = []
     make_pipeline(StandardScaler(), model).fit(X, y, mlpclassifier__callback=seen.append)
     rows = StandardScaler().fit_transform(X)
-    scores = sorted(row["accuracy"] for row in monitor.get_logs().data)
-    assert scores == sorted(each.score(rows, y) for each in (*seen, model))
+    assert scores() == sorted(each.score(rows, y) for each in (*seen, model))
     assert bits(model) == bits(small(max_iter=4).fit(rows, y))
     assert not [name for name in vars(seen[0]) if "callback" in name]
 
 
-def test_scikit_learns_callbacks_stop_and_fail():
-    pytest.importorskip("sklearn.callback")
+@pytest.mark.parametrize("routing", [False, True])
+def test_scikit_learns_callbacks_beside_a_validation_set(routing):
+    with config_context(enable_metadata_routing=routing):
+        monitor, scores = accuracy_monitor()
+        small().set_callbacks(monitor).fit(X, y, X_val=X, y_val=y)
+    assert len(scores()) == 4
 
-    class Stopper:
+
+def test_scikit_learns_callbacks_stop_and_fail():
+    class Stopper(pytest.importorskip("sklearn.callback").FitCallback):
         fails = False
 
         def setup(self, estimator, context): ...

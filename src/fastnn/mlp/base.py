@@ -115,7 +115,7 @@ class BaseMLP(CallbackSupportMixin, Estimator):
 
         Examples
         --------
-        A Pipeline needs ``transform_input`` to transform `X_val`:
+        Before scikit-learn 1.10, a Pipeline needs ``transform_input`` to transform `X_val`:
 
         >>> import sklearn
         >>> from sklearn.datasets import load_iris

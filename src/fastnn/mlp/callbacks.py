@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from sklearn import get_config
+
 from fastnn.mlp._training.state import Result
 from fastnn.mlp.fitting import FitCall
 
@@ -28,16 +30,21 @@ class Watchers:
             names = ("sample_weight", "X_val", "y_val", "sample_weight_val")
             given = zip(names, (rows[2], *(validation or ())), strict=False)
             metadata = {name: value for name, value in given if value is not None}
-            self.facts = {"estimator": estimator, "X": rows[0], "y": rows[1], "metadata": metadata}
+            facts = {"estimator": estimator, "X": rows[0], "y": rows[1]}
+            self.at_begin, self.at_end = (
+                facts | {"metadata": _wanted(metadata, estimator._skl_callbacks, hook)}
+                for hook in ("on_fit_task_begin", "on_fit_task_end")
+            )
             epochs = 1 if call.settings.incremental else call.settings.max_iter
             self.task = estimator._init_callback_context(max_subtasks=epochs)
-            self.task.call_on_fit_task_begin(**self.facts)
+            self.task.call_on_fit_task_begin(**self.at_begin)
 
     def after_epoch(self, result: Callable[[], Result]) -> bool:
         """Whether anyone asks to stop. Each gets a model of its own, made only if it looks."""
-        stops = self.task is not None and self._end(
-            self.task.subcontext(task_name="epoch").call_on_fit_task_begin(**self.facts), result
-        )
+        stops = False
+        if self.task is not None:
+            epoch = self.task.subcontext(task_name="epoch")
+            stops = self._end(epoch.call_on_fit_task_begin(**self.at_begin), result)
         if self.callback is None:
             return stops
         return bool(self.callback(self.call.model_after(result()))) or stops
@@ -48,5 +55,13 @@ class Watchers:
 
     def _end(self, task: Any, result: Callable[[], Result]) -> bool:
         return task.call_on_fit_task_end(
-            **self.facts, reconstruction_attributes=lambda: self.call.attributes_after(result())
+            **self.at_end, reconstruction_attributes=lambda: self.call.attributes_after(result())
         )
+
+
+def _wanted(metadata: dict[str, Any], callbacks: Any, hook: str) -> dict[str, Any]:
+    """Callbacks fail on what they have not asked for. They can ask from scikit-learn 1.10 on."""
+    names = {"sample_weight"}
+    if get_config()["enable_metadata_routing"] and hasattr(callbacks, "get_metadata_routing"):
+        names = callbacks.get_metadata_routing().consumes(hook, metadata)
+    return {name: metadata[name] for name in metadata.keys() & names}

@@ -1,7 +1,7 @@
 """Refuses a validation set that has missed the transformation of the training rows.
 
-A Pipeline hands `X_val` on as it is, unless it has `transform_input`. TransformedTargetRegressor
-does the same with `y_val`. Only the call stack tells an estimator of these callers.
+A Pipeline hands `X_val` on as it is, unless it has `transform_input` (the default from 1.10 on).
+TransformedTargetRegressor does the same with `y_val`. Only the call stack tells of these callers.
 """
 
 import inspect
