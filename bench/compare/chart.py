@@ -13,6 +13,7 @@ def draw(path: str) -> None:
     speed_ups = {
         title: ratios
         for section in SECTIONS
+        if section != "scale_out"  # which sets fastnn beside its own other solvers
         for title, table in report.load(section).items()
         if (ratios := report.ratios(table))
     }
