@@ -83,6 +83,10 @@ def test_batch_norm_of_values_that_differ_in_their_last_bit(rows):
     assert_allclose(y, reference.batch_norm(x, 1, 0), atol=1e-6)
 
 
+def test_batch_norm_of_rows_a_page_apart():
+    check_batch_norm(normal(71, 1024))
+
+
 def test_batch_norm_at_the_ends_of_float32():
     x = np.float32([[3e38, 1e-44], [-3e38, 0], [3.4e38, 1e-45], [3.3e38, 0]])
     y, _ = ops.batch_norm_forward(x, [1, 1], [0, 0])

@@ -43,8 +43,8 @@ cdef inline double* partials_of(const Norm* norm, Py_ssize_t group, int kind) no
     return norm.partials + (2 * group + kind) * norm.partials_stride
 
 
-cdef inline Span run_of(Span rows, Py_ssize_t i) noexcept nogil:
-    return span(rows.start + i * RUN, min(rows.start + (i + 1) * RUN, rows.stop))
+cdef inline Span run_of(Span rows, Py_ssize_t i, Py_ssize_t height) noexcept nogil:
+    return span(rows.start + i * height, min(rows.start + (i + 1) * height, rows.stop))
 
 
 cdef inline void accumulate(double* sums, dvec term, bint first) noexcept nogil:
@@ -120,7 +120,7 @@ cdef void measure_groups(const Norm* norm, MatrixView x, const ThreadBlock* bloc
     for group in range(block.groups.start, block.groups.stop):
         rows, means = rows_of(block, group), partials_of(norm, group, 0)
         for i in range(ceil_div(rows.stop - rows.start, RUN)):
-            run, j = run_of(rows, i), block.columns.start
+            run, j = run_of(rows, i, RUN), block.columns.start
             merger = merger_of(rows.start, run)
             while j + wide * LANES <= stop:
                 add_run(x, run, j, wide, LANES, merger, means, stride)
@@ -331,12 +331,14 @@ cdef void sum_gradients(
 ) noexcept nogil:
     """For each group, the sums of dy, and of dy times the standardised x."""
     cdef Py_ssize_t group, i, j, left = strip.start, stop = strip.stop
+    # Rows a multiple of 4 KB apart share a set of the L1 cache, which holds eight lines.
+    cdef Py_ssize_t height = RUN if x.stride * sizeof(float) % 4096 else 4
     cdef int wide = REGISTERS // 8
     cdef Span rows, run
     for group in range(block.groups.start, block.groups.stop):
         rows = rows_of(block, group)
-        for i in range(ceil_div(rows.stop - rows.start, RUN)):
-            run, j = run_of(rows, i), left
+        for i in range(ceil_div(rows.stop - rows.start, height)):
+            run, j = run_of(rows, i, height), left
             while j + wide * LANES <= stop:
                 sum_products(norm, x, dy, standardizer, group, run, i == 0, left, j, wide, LANES)
                 j += wide * LANES
