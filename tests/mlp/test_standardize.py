@@ -69,7 +69,7 @@ def test_what_is_standardised(scale_X, y, setting, done):
 
 
 def test_only_training_rows_count():
-    wild = np.vstack([UNIT, np.full((1, 20), 1e6)]), np.append(NUMBER, 1e6)
+    wild = np.vstack([UNIT, np.full((1, 20), 1e6)]), np.append(NUMBER, [1e6])
     assert small("number").fit(*wild, np.arange(301) < 300).standardized_ == ()
     assert small("number").fit(UNIT, NUMBER, X_val=wild[0], y_val=wild[1]).standardized_ == ()
     held = [small("number", early_stopping=True, random_state=seed) for seed in range(30)]

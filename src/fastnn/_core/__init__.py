@@ -17,5 +17,5 @@ if VARIANT not in VARIANTS:
     )
 __path__.append(os.path.join(__path__[0], VARIANT))
 if BINDS_THREADS:
-    with unbound():
-        import_module("fastnn._core.runtime.team")
+    with unbound():  # GNU's runtime reads the CPUs as it loads, and LLVM's at its first call
+        import_module("fastnn._core.runtime.team").max_threads()
