@@ -11,6 +11,7 @@ from scipy.special import expit, softmax
 from sklearn.base import is_classifier
 
 from fastnn import PCA, MLPClassifier, MLPRegressor, init, tabular_pipeline
+from fastnn.mlp._data.scaling import Scaling
 from fuzz.case import assert_close, load
 from fuzz.functions import bad_images, some_images, some_transform
 from fuzz.transformers import refuse_parameter
@@ -88,20 +89,30 @@ def assert_predicts(case, model, given, exact):
     return result
 
 
+def standardised(values, offset, scale):
+    return values if scale is None else (values - (0 if offset is None else offset)) / scale
+
+
 def assert_descends(case, model, X, y, held):
     """One plain step must follow the twin's slope, along a random direction."""
     model = copy.deepcopy(model).set_params(solver="sgd", momentum=0, alpha=0, batch_size="full")
     model.set_params(dropout=0, input_dropout=0, input_l1=0, max_iter=1, warm_start=True)
     model.set_params(learning_rate="constant", learning_rate_init=0.01)
     names = [name for name in TRAINED if hasattr(model, name)]
-    before = {name: getattr(model, name) for name in names}
+    scaling = Scaling(**model._scaling)  # the step is in the standardised weights
+
+    def trained():
+        return scaling.unfolded({name: getattr(model, name) for name in names})
+
+    before = trained()
     way = {name: [case.rng.normal(size=a.shape) for a in before[name]] for name in names}
     weights = case.rng.random(len(y)) + 0.1
     targets = y if model.out_activation_ == "softmax" else y.reshape(len(y), -1)
+    rows, targets = standardised(X, *scaling[:2]), standardised(targets, *scaling[2:])
 
     def loss(step):
         moved = {n: [a + step * d for a, d in zip(before[n], way[n], strict=True)] for n in names}
-        z = reference.logits(moved, X, model.activation, training=True)
+        z = reference.logits(moved, rows, model.activation, training=True)
         return np.average(reference.LOSSES[reference.loss_name(model)](z, targets), weights=weights)
 
     case.valid(model.fit, held(X), y, weights)
@@ -109,7 +120,7 @@ def assert_descends(case, model, X, y, held):
         [
             ((old - new) / 0.01 * d).ravel()
             for name in names
-            for old, new, d in zip(before[name], getattr(model, name), way[name], strict=True)
+            for old, new, d in zip(before[name], trained()[name], way[name], strict=True)
         ]
     )
     tolerance = 2e-3 * np.linalg.norm(terms) + 2e-5 * len(terms) ** 0.5
