@@ -50,7 +50,7 @@ lint: $(VENV)/has-dev
 # ARGS picks sections and cases: make compare ARGS="training -k Adam". torch.compile needs C++.
 compare: build $(VENV)/has-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE \
-	    $(BIN)/python -m bench.compare --chart docs/images/speed.png $(ARGS)
+	    $(BIN)/python -m bench.compare $(or $(ARGS),--chart docs/images/speed.png)
 
 # Runs each asv benchmark once, to show that it works. asv would drop PYTHONPATH's folders.
 asv-quick: build $(VENV)/has-dev $(VENV)/has-test
