@@ -87,7 +87,7 @@ def check_columns(estimator: BaseEstimator, X: Any, *, reset: bool) -> None:
 
 def _named(X: Any) -> Any:
     """scikit-learn 1.7 finds a polars frame's names by a method that polars 2 has dropped."""
-    if hasattr(X, "get_columns"):
+    if hasattr(type(X), "get_columns"):
         X, protocol = X.clone(), SimpleNamespace(column_names=X.columns.copy)
         X.__dataframe__ = lambda: protocol
     return X
@@ -112,7 +112,7 @@ def check_structure(X: Any) -> None:
 
 def _frame_values(frame: Any) -> Array | None:
     """Return the values of a polars frame of numbers, or a pandas one of real NumPy dtypes."""
-    if hasattr(frame, "get_columns"):
+    if hasattr(type(frame), "get_columns"):
         values = frame.to_numpy()
         return values if values.size and values.dtype.kind in "biuf" else None
     if not hasattr(frame, "iloc"):

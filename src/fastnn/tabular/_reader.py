@@ -6,10 +6,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin
-from sklearn.utils.validation import validate_data
 
 from fastnn._arrays import Array
-from fastnn._estimator import Estimator
+from fastnn._estimator import Estimator, check_columns
 from fastnn._warnings import warn
 from fastnn.tabular import _format_1
 from fastnn.tabular._categories import are_all_new, code_of, learn_categories
@@ -157,7 +156,7 @@ class TableReader(Estimator):
         unlabelled = list(range(frame.n_columns))
         numbered = wanted and sorted(wanted) == sorted(map(str, range(len(wanted))))
         if not (given and wanted) or (given == unlabelled and not numbered):
-            validate_data(self, frame.X, reset=False, skip_check_array=True)
+            check_columns(self, frame.X, reset=False)
             return np.arange(frame.n_columns)
         given = list(map(label, given))
         if given == wanted:
