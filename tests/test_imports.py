@@ -69,7 +69,7 @@ def test_the_add_ons_use_no_private_member_but_their_own():
 
 
 def test_training_sees_no_estimator():
-    estimators = re.compile(r"import .*(BaseMLP|MLPClassifier|MLPRegressor)|mlp\.(base|fitt)")
+    estimators = re.compile(r"import .*(BaseMLP|MLPClassifier|MLPRegressor)|mlp\._(base|fitt)")
     paths = list((PACKAGE / "mlp").glob("_*/*.py"))
     assert len(paths) > 10
     assert [path.name for path in paths if estimators.search(path.read_text("utf-8"))] == []

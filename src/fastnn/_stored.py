@@ -4,7 +4,7 @@ import inspect
 from functools import cache
 from typing import Any
 
-FORMAT = 2
+FORMAT = 3
 
 
 def stored(attributes: dict[str, Any]) -> dict[str, Any]:

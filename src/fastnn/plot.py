@@ -15,8 +15,8 @@ from fastnn._extras import require
 from fastnn._pipelines import steps_of
 from fastnn._rules import NONE, integer, real, sequence_of
 from fastnn.augment import Transform, check_images
-from fastnn.mlp.base import BaseMLP
-from fastnn.mlp.fitted import input_format
+from fastnn.mlp._base import BaseMLP
+from fastnn.mlp._fitted import input_format
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -12,7 +12,7 @@ from fastnn._core.gemm.gemm64 import matmul
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.network import Network
 from fastnn._core.nn.prediction import Overflow, predict
-from fastnn.mlp.weights import NORMS
+from fastnn.mlp._weights import NORMS
 
 CLOSE = {"rtol": 1e-13, "atol": 1e-13}
 

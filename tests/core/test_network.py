@@ -10,7 +10,7 @@ from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.network import Network
 from fastnn._core.nn.prediction import predict
 from fastnn._core.nn.training import Trainer, count_state_slots
-from fastnn.mlp.weights import NORMS, Weights
+from fastnn.mlp._weights import NORMS, Weights
 
 PARAMETERS = {"huber": (0.2, 2), "quantile": (0.05, 0.95), "tweedie": (1.1, 1.9)}  # their ranges
 

@@ -13,8 +13,8 @@ from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
 from fastnn.augment import Shift
+from fastnn.mlp._losses import REGRESSION_LOSSES, LogisticLog, SoftmaxLog
 from fastnn.mlp._solvers import natural
-from fastnn.mlp.losses import REGRESSION_LOSSES, LogisticLog, SoftmaxLog
 
 NORMS = ("bn_scales_", "bn_offsets_")
 ERRORS = {  # the gradient of a row's loss in its logits

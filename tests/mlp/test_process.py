@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_limits
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.prediction import predict
 from fastnn._core.nn.training import Trainer
-from fastnn.mlp.fitted import network_of
+from fastnn.mlp._fitted import network_of
 
 X, y = problem(rows=600, features=150)
 

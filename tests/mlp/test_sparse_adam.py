@@ -10,8 +10,8 @@ from threadpoolctl import threadpool_limits
 
 from fastnn._core.runtime import team
 from fastnn.mlp import weights
+from fastnn.mlp._fitting import FitCall
 from fastnn.mlp._training import narrowing
-from fastnn.mlp.fitting import FitCall
 
 CLASSES = range(4)
 

@@ -29,10 +29,10 @@ from fastnn._rules import NONE, integer
 from fastnn.distributed import _local_sgd
 from fastnn.distributed._frames import apply_to_frame, as_array, is_frame, named_columns
 from fastnn.distributed._tasks import apply_to_block, as_block, da, dask, merged, on_one_thread
+from fastnn.mlp._base import BaseMLP
 from fastnn.mlp._data.inputs import InputFormat
+from fastnn.mlp._fitting import FitCall
 from fastnn.mlp._solvers import SOLVERS
-from fastnn.mlp.base import BaseMLP
-from fastnn.mlp.fitting import FitCall
 from fastnn.preprocessing._moments import Moments
 from fastnn.preprocessing._protocol import Transformer, block_moments, fit_merged, fitting
 

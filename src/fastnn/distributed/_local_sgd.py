@@ -27,6 +27,8 @@ from fastnn.distributed._tasks import (
     own_threads,
     protected,
 )
+from fastnn.mlp._base import BaseMLP
+from fastnn.mlp._callbacks import Watchers, with_callbacks
 from fastnn.mlp._data.feed import Source
 from fastnn.mlp._data.inputs import InputFormat, check_stack, is_stack
 from fastnn.mlp._data.scaling import Statistics
@@ -38,16 +40,14 @@ from fastnn.mlp._data.targets import (
     require_targets,
     sorted_classes,
 )
+from fastnn.mlp._fitting import FitCall
+from fastnn.mlp._losses import Score
+from fastnn.mlp._settings import Settings
 from fastnn.mlp._training.loop import train
 from fastnn.mlp._training.setup import Setup, decide_scaling, scaling_statistics
 from fastnn.mlp._training.state import Data, Hooks, Result, TrainingState
 from fastnn.mlp._training.validation import OVERFLOWED, Evaluation, evaluate
-from fastnn.mlp.base import BaseMLP
-from fastnn.mlp.callbacks import Watchers, with_callbacks
-from fastnn.mlp.fitting import FitCall
-from fastnn.mlp.losses import Score
-from fastnn.mlp.settings import Settings
-from fastnn.mlp.weights import Arrays, load
+from fastnn.mlp._weights import Arrays, load
 
 SHARD_BYTES = 16e6  # a shard may be this large, or as large as a block
 LEAST_BATCHES = 4  # in a shard

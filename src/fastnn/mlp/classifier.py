@@ -12,6 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from fastnn._arrays import Array, check_weights
 from fastnn._estimator import in_configured_interface
 from fastnn._rules import NONE, Rule, one_of, real
+from fastnn.mlp._base import BaseMLP, takes_batches
 from fastnn.mlp._data.scaling import Scaling
 from fastnn.mlp._data.targets import (
     ClassEncoder,
@@ -22,15 +23,14 @@ from fastnn.mlp._data.targets import (
     find_classes,
     sorted_classes,
 )
+from fastnn.mlp._docstrings import with_shared_sections
+from fastnn.mlp._fitted import run
+from fastnn.mlp._fitting import FitCall
+from fastnn.mlp._losses import Loss, SoftmaxLog, loss_with_link
+from fastnn.mlp._parameters import RULES
+from fastnn.mlp._settings import settings_of
 from fastnn.mlp._training.state import scaling_of
-from fastnn.mlp.base import BaseMLP, takes_batches
-from fastnn.mlp.docstrings import with_shared_sections
-from fastnn.mlp.fitted import run
-from fastnn.mlp.fitting import FitCall
-from fastnn.mlp.losses import Loss, SoftmaxLog, loss_with_link
-from fastnn.mlp.parameters import RULES
-from fastnn.mlp.settings import settings_of
-from fastnn.mlp.weights import Arrays, initialize
+from fastnn.mlp._weights import Arrays, initialize
 
 _WEIGHTS_BY_CLASS = Rule(
     "a dict of weights that are not negative",

@@ -9,13 +9,13 @@ from sklearn.utils.metaestimators import available_if
 
 from fastnn._arrays import Array
 from fastnn._rules import one_of
+from fastnn.mlp._base import BaseMLP, takes_batches
 from fastnn.mlp._data.targets import ClassTotals, NumberEncoder, Targets
-from fastnn.mlp.base import BaseMLP, takes_batches
-from fastnn.mlp.docstrings import with_shared_sections
-from fastnn.mlp.fitted import check_inputs, input_format, require_fitted, run, run_on_table
-from fastnn.mlp.fitting import FitCall
-from fastnn.mlp.losses import REGRESSION_LOSSES, Loss, Quantile, uncrossing
-from fastnn.mlp.parameters import RULES
+from fastnn.mlp._docstrings import with_shared_sections
+from fastnn.mlp._fitted import check_inputs, input_format, require_fitted, run, run_on_table
+from fastnn.mlp._fitting import FitCall
+from fastnn.mlp._losses import REGRESSION_LOSSES, Loss, Quantile, uncrossing
+from fastnn.mlp._parameters import RULES
 from fastnn.preprocessing._protocol import Transformer, affine_of
 
 

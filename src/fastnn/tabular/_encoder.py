@@ -290,7 +290,7 @@ class TableEncoder(ShowsColumns, TransformerMixin, Estimator):
 
     @staticmethod
     def _upgrade(state: dict[str, Any], version: int) -> None:
-        if "kinds_" not in state:
+        if version > 1 or "kinds_" not in state:
             return
         reader = state["reader_"] = reader_of_format_1(state)
         n_numbers = len(reader.number_columns_)

@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 from fastnn._arrays import Array, check_weights, result_dtype
 from fastnn.mlp import MLPClassifier, MLPRegressor
 from fastnn.mlp._data.targets import class_weights, renumber
-from fastnn.mlp.losses import Quantile
+from fastnn.mlp._losses import Quantile
 from fastnn.tabular._ensemble_base import Ensemble, rules_for
 from fastnn.tabular._rows import blocks_of
 from fastnn.tabular._selection import Loss, log_loss, regression_loss

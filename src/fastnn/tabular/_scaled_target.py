@@ -11,8 +11,8 @@ from fastnn._arrays import Array, check_weights
 from fastnn._estimator import Estimator, check_parameters
 from fastnn._rules import Rule
 from fastnn._warnings import warn
-from fastnn.mlp.fitted import loss_of
-from fastnn.mlp.losses import Loss
+from fastnn.mlp._fitted import loss_of
+from fastnn.mlp._losses import Loss
 from fastnn.tabular._ensemble import EnsembleRegressor
 from fastnn.tabular._targets import read_numbers
 from fastnn.tabular._whitening import moments

@@ -19,7 +19,7 @@ from scipy import sparse
 from fastnn._arrays import Array
 from fastnn._core.nn.dataset import Dataset
 from fastnn.mlp._data.targets import Targets, finite_floats
-from fastnn.mlp.weights import Arrays
+from fastnn.mlp._weights import Arrays
 from fastnn.preprocessing._moments import EPS, Moments, moments_of
 
 LARGE = 20  # a root mean square above which "auto" standardises

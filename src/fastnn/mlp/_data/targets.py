@@ -10,7 +10,7 @@ from sklearn.utils.multiclass import type_of_target, unique_labels
 from fastnn._arrays import Array, Floats, check_weights, readable, result_dtype
 from fastnn._estimator import check_structure
 from fastnn.mlp._data.inputs import count_rows
-from fastnn.mlp.losses import Loss
+from fastnn.mlp._losses import Loss
 
 SMALL_LABELS = 1 << 16  # integer labels below this are counted, which is quicker than sorting
 

@@ -6,8 +6,8 @@ from fastnn._arrays import Array
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.training import Trainer
 from fastnn.mlp._data.feed import Feed
-from fastnn.mlp.settings import Settings
-from fastnn.mlp.weights import Arrays, Weights, load
+from fastnn.mlp._settings import Settings
+from fastnn.mlp._weights import Arrays, Weights, load
 
 LossSums = tuple[float, float]  # over the rows, of their batch's loss and L2 penalty
 

@@ -5,9 +5,9 @@ from functools import cached_property
 from fastnn._arrays import Array
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.training import Optimizer, count_state_slots
+from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers.base import LossSums, Solver
-from fastnn.mlp.settings import Settings
-from fastnn.mlp.weights import Arrays, is_finite
+from fastnn.mlp._weights import Arrays, is_finite
 
 
 class FirstOrder(Solver):

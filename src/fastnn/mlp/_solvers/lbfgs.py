@@ -11,8 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 from fastnn._arrays import Array, require_memory
 from fastnn._blas import one_blas_thread
 from fastnn._warnings import warn
+from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers.base import Solver
-from fastnn.mlp.settings import Settings
 
 HISTORY_VECTORS = 32  # of float64, each as long as the parameters, that SciPy works in
 

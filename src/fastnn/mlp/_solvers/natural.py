@@ -19,10 +19,10 @@ from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.elementwise import momentum_step
 from fastnn._core.nn.training import BLOCK_ROWS, plan_batches
 from fastnn.mlp._data.targets import Targets
+from fastnn.mlp._losses import Loss
+from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers.base import LossSums, Solver
-from fastnn.mlp.losses import Loss
-from fastnn.mlp.settings import Settings
-from fastnn.mlp.weights import NORMS, Arrays
+from fastnn.mlp._weights import NORMS, Arrays
 
 DAMPING = 1e-3
 RIDGE = 1e-3  # the share by which a factor's diagonal grows, so that float32 can invert it

@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastnn._arrays import Floats
 from fastnn._warnings import warn
+from fastnn.mlp._losses import Score
 from fastnn.mlp._solvers import LBFGS
 from fastnn.mlp._training.diagnostics import warn_of_batches
 from fastnn.mlp._training.progress import progress_bar
@@ -17,8 +18,7 @@ from fastnn.mlp._training.setup import Setup
 from fastnn.mlp._training.state import History, Hooks, Result, TrainingState
 from fastnn.mlp._training.stopping import Best, EarlyStopping, has_diverged
 from fastnn.mlp._training.validation import Evaluation
-from fastnn.mlp.losses import Score
-from fastnn.mlp.weights import is_finite
+from fastnn.mlp._weights import is_finite
 
 
 def train(setup: Setup, hooks: Hooks) -> Result:

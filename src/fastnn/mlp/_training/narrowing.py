@@ -11,12 +11,12 @@ import numpy as np
 from scipy import sparse
 
 from fastnn._arrays import Array
+from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers import SOLVERS, SparseAdam
 from fastnn.mlp._training.loop import train
 from fastnn.mlp._training.setup import Setup
 from fastnn.mlp._training.state import Data, Hooks, Result, TrainingState
-from fastnn.mlp.settings import Settings
-from fastnn.mlp.weights import Arrays
+from fastnn.mlp._weights import Arrays
 
 # Past these it is as quick to copy the whole model.
 FEWEST_FEATURES = 1000

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from multiprocessing import current_process
 
-from fastnn.mlp.settings import Settings
+from fastnn.mlp._settings import Settings
 
 QUIET_SECONDS = 2
 

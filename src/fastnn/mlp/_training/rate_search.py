@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from fastnn._core.nn.prediction import predict
+from fastnn.mlp._settings import DEFAULT_RATE
 from fastnn.mlp._training.setup import Setup
 from fastnn.mlp._training.validation import evaluate
-from fastnn.mlp.settings import DEFAULT_RATE
 
 TRIAL_STEPS = 40  # of each rate
 TRIAL_ROWS = 20_000

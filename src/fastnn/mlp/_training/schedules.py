@@ -3,8 +3,8 @@
 import math
 
 from fastnn._rules import real
+from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers import SOLVERS
-from fastnn.mlp.settings import Settings
 
 SCHEDULES = ("constant", "invscaling", "adaptive", "cosine", "halving")
 SMALLEST_RATE = 1e-6

@@ -11,11 +11,11 @@ from fastnn.mlp._data.feed import Feed, Rows, Source
 from fastnn.mlp._data.inputs import InputFormat, check_entries, take_rows
 from fastnn.mlp._data.scaling import Scaling, Statistics, scaling_for, without_outliers
 from fastnn.mlp._data.targets import Targets
+from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers import SOLVERS, Solver
 from fastnn.mlp._training.state import Data, TrainingState
 from fastnn.mlp._training.validation import Evaluation, evaluate, hold_out
-from fastnn.mlp.settings import Settings
-from fastnn.mlp.weights import Weights, check_shapes, initialize, is_finite, load
+from fastnn.mlp._weights import Weights, check_shapes, initialize, is_finite, load
 
 
 class Setup:

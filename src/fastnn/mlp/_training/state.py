@@ -13,9 +13,9 @@ from fastnn._rules import NONE, Rule, integer, one_of, real
 from fastnn.mlp._data.inputs import InputFormat
 from fastnn.mlp._data.scaling import Scaling
 from fastnn.mlp._data.targets import Targets
+from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers import SOLVERS
-from fastnn.mlp.settings import Settings
-from fastnn.mlp.weights import ARRAYS, Arrays
+from fastnn.mlp._weights import ARRAYS, Arrays
 
 
 class Data(NamedTuple):

@@ -8,7 +8,7 @@ from fastnn._arrays import Floats
 from fastnn.mlp._data.targets import Targets
 from fastnn.mlp._solvers import Solver
 from fastnn.mlp._training.validation import Evaluation
-from fastnn.mlp.weights import Weights, is_finite
+from fastnn.mlp._weights import Weights, is_finite
 
 TIE = 0.5  # scores within so many standard errors cannot be told apart
 RUNAWAY = 1e4  # a loss so many times the targets' size, with a weight this large, has diverged

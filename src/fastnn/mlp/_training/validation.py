@@ -12,8 +12,8 @@ from fastnn._core.nn.network import Network
 from fastnn._core.nn.prediction import Overflow, predict
 from fastnn.mlp._data.feed import Rows
 from fastnn.mlp._data.targets import Targets
-from fastnn.mlp.losses import Loss, Score
-from fastnn.mlp.settings import Settings
+from fastnn.mlp._losses import Loss, Score
+from fastnn.mlp._settings import Settings
 
 
 class Evaluation(NamedTuple):

@@ -22,11 +22,11 @@ from fastnn.mlp._data.inputs import (
     is_stack,
     outshines_unit_pixels,
 )
-from fastnn.mlp.losses import Loss, loss_with_link
-from fastnn.mlp.weights import norms_of
+from fastnn.mlp._losses import Loss, loss_with_link
+from fastnn.mlp._weights import norms_of
 
 if TYPE_CHECKING:
-    from fastnn.mlp.base import BaseMLP
+    from fastnn.mlp._base import BaseMLP
 
 _PLAIN_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 _CSR = (sparse.csr_array, sparse.csr_matrix)

@@ -15,9 +15,9 @@ from fastnn._rules import (
     sequence_of,
 )
 from fastnn.augment import Transform
+from fastnn.mlp._activations import ACTIVATIONS
 from fastnn.mlp._solvers import SOLVERS
 from fastnn.mlp._training.schedules import SCHEDULES
-from fastnn.mlp.activations import ACTIVATIONS
 
 RULES = {
     "hidden_layer_sizes": integer(1) | sequence_of(integer(1)),

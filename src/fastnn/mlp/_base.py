@@ -14,18 +14,18 @@ from fastnn._estimator import Estimator
 from fastnn._rules import CALLABLE, NONE, Rule
 from fastnn._stored import damaged
 from fastnn.augment import Transform
+from fastnn.mlp._callbacks import CallbackSupportMixin, Watchers, with_callbacks
 from fastnn.mlp._data.targets import ClassTotals, Encoder, Targets
+from fastnn.mlp._fitted import network_of, require_fitted, run
+from fastnn.mlp._fitting import FitCall
+from fastnn.mlp._losses import Loss
+from fastnn.mlp._pipeline_check import refuse_untransformed
 from fastnn.mlp._solvers import SOLVERS, Solver
 from fastnn.mlp._training.loop import train
 from fastnn.mlp._training.narrowing import can_narrow, train_narrowed
 from fastnn.mlp._training.setup import Setup
 from fastnn.mlp._training.state import STORED_RULES, Hooks
-from fastnn.mlp.callbacks import CallbackSupportMixin, Watchers, with_callbacks
-from fastnn.mlp.fitted import network_of, require_fitted, run
-from fastnn.mlp.fitting import FitCall
-from fastnn.mlp.losses import Loss
-from fastnn.mlp.pipeline_check import refuse_untransformed
-from fastnn.mlp.weights import NORMS
+from fastnn.mlp._weights import NORMS
 
 _ALWAYS_FITTED = ("coefs_", "intercepts_", "out_activation_", "n_outputs_", "n_features_in_")
 
@@ -224,6 +224,8 @@ class BaseMLP(CallbackSupportMixin, Estimator):
 
     @staticmethod
     def _upgrade(state: dict[str, Any], format: int) -> None:
+        if format > 1:
+            return
         state["standardize"] = False
         if isinstance(state.get("_training"), dict):
             state["_training"] = state["_training"] | {"frozen_layers": 0}

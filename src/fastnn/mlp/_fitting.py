@@ -18,14 +18,14 @@ from fastnn._arrays import Array, check_weights
 from fastnn._warnings import warn
 from fastnn.mlp._data.inputs import count_rows, take_rows
 from fastnn.mlp._data.targets import ClassTotals, Encoder, check_rows, require_targets
+from fastnn.mlp._fitted import check_inputs, input_format
+from fastnn.mlp._settings import settings_of
 from fastnn.mlp._solvers import SOLVERS
 from fastnn.mlp._training.state import Data, Result, attributes_of, state_of
-from fastnn.mlp.fitted import check_inputs, input_format
-from fastnn.mlp.settings import settings_of
-from fastnn.mlp.weights import ARRAYS
+from fastnn.mlp._weights import ARRAYS
 
 if TYPE_CHECKING:
-    from fastnn.mlp.base import BaseMLP
+    from fastnn.mlp._base import BaseMLP
 
 CURVES = ("loss_curve_", "learning_rate_curve_", "validation_loss_curve_", "validation_scores_")
 LEARNED = {

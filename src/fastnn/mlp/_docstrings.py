@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
+from fastnn.mlp._activations import ACTIVATIONS
+from fastnn.mlp._losses import REGRESSION_LOSSES
 from fastnn.mlp._solvers import SOLVERS
-from fastnn.mlp.activations import ACTIVATIONS
-from fastnn.mlp.losses import REGRESSION_LOSSES
 
 T = TypeVar("T", bound=type)
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastnn.mlp.activations import ACTIVATIONS, Activation
-from fastnn.mlp.losses import Loss
+from fastnn.mlp._activations import ACTIVATIONS, Activation
+from fastnn.mlp._losses import Loss
 
 AUTO_BATCH_SIZE = 200
 DEFAULT_RATE = 0.001

@@ -13,7 +13,7 @@ from fastnn._arrays import Array, Floats, require_memory
 from fastnn._core.nn.network import Network, stride_for
 from fastnn._core.runtime.buffers import empty_floats
 from fastnn._core.runtime.parallel_map import parallel_map
-from fastnn.mlp.settings import Settings
+from fastnn.mlp._settings import Settings
 
 Arrays = dict[str, list[Array]]  # by attribute name, then by layer
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from sklearn import get_config
 
+from fastnn.mlp._fitting import FitCall
 from fastnn.mlp._training.state import Result
-from fastnn.mlp.fitting import FitCall
 
 try:
     from sklearn.callback import CallbackSupportMixin, with_callbacks
