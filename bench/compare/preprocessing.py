@@ -90,6 +90,35 @@ def scaling(name: str, dtype: type, case: str) -> Row:
     return note_memory_share(row, 3 * X.nbytes)  # read to fit, then read and write to transform
 
 
+def stream(calls: int, rows: int, columns: int, components: int) -> Row:
+    """`IncrementalPCA` keeps only its components between calls, so its result is approximate."""
+
+    def fit_then_transform(kind: type) -> BaseEstimator:
+        pca = kind(components)
+        for batch in np.split(X, calls):
+            pca.partial_fit(batch)
+        pca.transform(X[:rows])
+        return pca
+
+    def check(pca: BaseEstimator) -> None:
+        scores = pca.transform(X.astype(np.float64))
+        assert_allclose(pca.explained_variance_, scores.var(axis=0, ddof=1), rtol=1e-3)
+        least = decomposition.PCA(components, svd_solver="randomized", random_state=0).fit(X)
+        assert (pca.explained_variance_ > 0.999 * least.explained_variance_).all()
+
+    X = correlated(calls * rows, columns)
+    peers = {"IncrementalPCA": partial(fit_then_transform, decomposition.IncrementalPCA)}
+    return race(partial(fit_then_transform, fastnn.PCA), peers, check)
+
+
+# Calls, rows in each, columns and components. Nothing was tuned on the last three.
+STREAMS = [
+    (50, 200, 784, 20),
+    (50, 200, 3000, 20),
+    (300, 37, 131, 9),
+    (40, 333, 1531, 45),
+    (30, 128, 2311, 12),
+]
 JOBS = {
     "PCA whitening, all components": partial(whitening, None),
     "PCA whitening, 50 components": partial(whitening, 50),
@@ -100,4 +129,8 @@ TABLES = {
     title + suffix: {case: partial(job, dtype, case) for case in INPUTS}
     for suffix, dtype in [("", np.float32), (", float64", np.float64)]
     for title, job in JOBS.items()
+} | {
+    "PCA in batches": {
+        "{} of {}×{}, {} components".format(*case): partial(stream, *case) for case in STREAMS
+    }
 }

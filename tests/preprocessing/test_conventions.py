@@ -193,7 +193,7 @@ def test_damaged_arrays_are_refused(model, damage):
 
 
 def test_damaged_pca_state_is_refused():
-    pca = PCA().partial_fit(ROWS)
+    pca = pickle.loads(pickle.dumps(PCA().partial_fit(ROWS)))
     pca.components_[0, 0] = np.nan
     with pytest.raises(ValueError, match="fitted arrays"):
         pca.transform(ROWS)

@@ -283,13 +283,24 @@ def test_matches_scikit_learn(count, whiten):
         if name.endswith("_"):
             assert_allclose(getattr(ours, name), value, atol=1e-10)
     assert_allclose(ours.transform(X), theirs.transform(X), atol=1e-6)
-    assert_allclose(ours.get_covariance(), theirs.get_covariance(), atol=1e-10)
-    assert_allclose(ours.get_precision(), theirs.get_precision(), atol=1e-10)
-    assert_allclose(ours.score_samples(X), theirs.score_samples(X), rtol=1e-6)
-    assert_allclose(ours.score(X), theirs.score(X))
+    plain = decomposition.PCA(count).fit(X)  # its whitened model counts each variance twice
+    assert_allclose(ours.get_covariance(), plain.get_covariance(), atol=1e-10)
+    assert_allclose(ours.get_precision(), plain.get_precision(), atol=1e-10)
+    assert_allclose(ours.score_samples(X), plain.score_samples(X), rtol=1e-6)
+    assert_allclose(ours.score(X), plain.score(X))
     if count != 0:
         scores = theirs.transform(X)
         assert_allclose(ours.inverse_transform(scores), theirs.inverse_transform(scores))
+
+
+@pytest.mark.parametrize("eps", [0, 5.0])
+def test_a_whitening_model_describes_the_data(eps):
+    X = 30 * correlated(200, 6).astype(np.float64)
+    pca = PCA(whiten=True, eps=eps).fit(X)
+    assert_allclose(pca.get_covariance(), covariance(X))
+    assert_allclose(pca.get_precision(), np.linalg.inv(covariance(X)))
+    expected = stats.multivariate_normal(X.mean(axis=0), covariance(X)).logpdf(X)
+    assert_allclose(pca.score_samples(X), expected)
 
 
 def test_mle_matches_scikit_learn():

@@ -13,8 +13,8 @@ from fastnn._blas import one_blas_thread
 from fastnn.preprocessing import _products, _spectrum
 from fastnn.preprocessing._affine import Affine, project
 from fastnn.preprocessing._base import Transformer
-from fastnn.preprocessing._iteration import IterationOptions, iterate
-from fastnn.preprocessing._moments import NAN_MESSAGE, Moments, moments_of
+from fastnn.preprocessing._iteration import IterationOptions, iterate, iterate_on_scatter
+from fastnn.preprocessing._moments import NAN_MESSAGE, Matrix, Moments, moments_of
 from fastnn.preprocessing._spectrum import Request, Spectrum
 
 LARGEST_DIRECT_SIDE = 1200  # beyond it, iterating for a few axes takes less time and memory
@@ -25,7 +25,7 @@ UNCENTRED_SHARE = 1e-2  # axes that keep so much of their columns' raw squares n
 
 class Decomposition(Transformer):
     eps: float
-    _needs_float64 = True
+    _needs_float64 = True  # if not, float32 products transform accurately enough
     _keeps_zeros = False  # if so, the mean is subtracted after the product
 
     def transform(self, X: ArrayLike) -> Array:
@@ -42,23 +42,6 @@ class Decomposition(Transformer):
     def _block_moments(self, X: Any) -> Moments:
         return with_scatter(copy.copy(self)._rows(X, reset=True))
 
-    def _set_axes(self, spectrum: Spectrum, moments: Moments, rows: Any = None) -> None:
-        self.mean_ = moments.mean.copy()
-        self.n_samples_ = moments.rows
-        self.n_components_ = spectrum.wanted
-        self.components_ = _components(spectrum.axes, spectrum.wanted, moments)
-        self.explained_variance_ = np.zeros(spectrum.wanted)
-        self.explained_variance_[: len(spectrum.axes)] = spectrum.squares / max(moments.rows - 1, 1)
-        self._fits_float32 = moments.fits_float32
-        share = _spectrum.least_share(spectrum, moments.squares)
-        self._needs_float64 = share < FLOAT32_SHARE or not has_float32_range(moments)
-        self._keeps_zeros = False
-        if not self._needs_float64 and share > 16 * FLOAT32_SHARE:
-            raw_squares = moments.squares + moments.rows * moments.mean**2
-            self._keeps_zeros = _spectrum.least_share(spectrum, raw_squares) > UNCENTRED_SHARE or (
-                rows is not None and _products.keeps_zeros(rows, moments)
-            )
-
     def _axes(self) -> tuple[Array, Array, Array]:
         """Return the mean, the components and their variances, checked against each other."""
         mean = self._fitted("mean_", self._width())
@@ -74,6 +57,32 @@ class Decomposition(Transformer):
     def _whitening_scale(self, variances: Array) -> Array:
         deviations = self._deviations(variances)
         return np.divide(1, deviations, out=deviations, where=deviations > 0)
+
+
+def fitted_attributes(
+    spectrum: Spectrum, moments: Moments, rows: Matrix | None = None
+) -> dict[str, Any]:
+    """Return the attributes that PCA and ZCA both have, by name."""
+    variances = np.zeros(spectrum.wanted)
+    variances[: len(spectrum.axes)] = spectrum.squares / max(moments.rows - 1, 1)
+    share = _spectrum.least_share(spectrum, moments.squares)
+    needs_float64 = share < FLOAT32_SHARE or not has_float32_range(moments)
+    keeps_zeros = False
+    if not needs_float64 and share > 16 * FLOAT32_SHARE:
+        raw_squares = moments.squares + moments.rows * moments.mean**2
+        keeps_zeros = _spectrum.least_share(spectrum, raw_squares) > UNCENTRED_SHARE or (
+            rows is not None and _products.keeps_zeros(rows, moments)
+        )
+    return {
+        "mean_": moments.mean.copy(),
+        "n_samples_": moments.rows,
+        "n_components_": spectrum.wanted,
+        "components_": _components(spectrum.axes, spectrum.wanted, moments),
+        "explained_variance_": variances,
+        "_fits_float32": moments.fits_float32,
+        "_needs_float64": needs_float64,
+        "_keeps_zeros": keeps_zeros,
+    }
 
 
 def complete_moments(X: Any) -> Moments:
@@ -122,7 +131,7 @@ def require_matrix_fits(width: int) -> None:
     require_memory(8.0 * width**2, f"A matrix for {width:,} features")
 
 
-def _can_iterate(shape: tuple[int, int], wanted: object, options: IterationOptions | None) -> bool:
+def _can_iterate(shape: tuple[int, ...], wanted: object, options: IterationOptions | None) -> bool:
     return (
         options is not None
         and isinstance(wanted, int)
@@ -130,10 +139,16 @@ def _can_iterate(shape: tuple[int, int], wanted: object, options: IterationOptio
     )
 
 
-def of_merged(request: Request) -> Spectrum:
+def of_merged(request: Request, options: IterationOptions | None = None) -> Spectrum:
+    """Decompose the scatter matrix that the moments hold. With `options`, that may be iteration."""
     moments = request.moments
     assert moments.scatter is not None
     moments.require_finite_squares()
+    may_iterate = moments.squares.any() and _can_iterate(
+        moments.scatter.shape, request.wanted, options
+    )
+    if options and may_iterate and (spectrum := iterate_on_scatter(request, options)):
+        return spectrum
     return _of_exact_scatter(_spectrum.without_constants(moments.scatter, moments), request)
 
 

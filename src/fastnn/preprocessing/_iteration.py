@@ -16,7 +16,7 @@ import numpy as np
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from fastnn._arrays import Array
-from fastnn._blas import fits_each_thread, one_blas_thread
+from fastnn._blas import blas_map, fits_each_thread, one_blas_thread
 from fastnn.preprocessing import _products
 from fastnn.preprocessing._lapack import eigenpairs
 from fastnn.preprocessing._spectrum import RESOLVED, Request, Spectrum
@@ -89,6 +89,24 @@ def iterate(
             if squares[-1] < DEFLATED_RESOLVED * squares[0]:
                 return None
     return None
+
+
+def iterate_on_scatter(request: Request, options: IterationOptions) -> Spectrum | None:
+    """The same from the scatter matrix, whose rounding errors allow only one run."""
+    scatter, count = request.moments.scatter, request.wanted
+    assert scatter is not None and isinstance(count, int)
+    blocks = _products.block_slices(*scatter.shape)
+
+    def times(vectors: Array) -> Array:
+        return np.vstack(blas_map(lambda rows: scatter[rows] @ vectors, blocks, 0))
+
+    start = options.random_state.standard_normal((len(scatter), count + options.n_oversamples))
+    with one_blas_thread():
+        found = _lobpcg(times, None, start, count, options)
+    if found is None or found[0][-1] <= RESOLVED * found[0][0]:
+        return None
+    spectrum = request.select(found[0], found[1].T, scatter.diagonal())
+    return spectrum if len(spectrum.axes) == count else None
 
 
 def _of_dominant_columns(times: Product, diagonal: Array, most: int) -> Pairs:

@@ -12,6 +12,8 @@ from fastnn._arrays import Array, readable
 from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.stats.moments import column_moments, stored_sums
 
+Matrix = Any  # a 2-D array that the core can read, or a checked CSR matrix; SciPy has no types
+
 EPS = float(np.finfo(np.float64).eps)
 INFINITY_MESSAGE = "Input X contains infinity."
 MEAN_MESSAGE = "The mean of X overflows float64. Scale X down first."

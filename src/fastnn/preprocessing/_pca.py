@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from types import MethodType
@@ -20,18 +21,19 @@ from fastnn.preprocessing._affine import Affine
 from fastnn.preprocessing._decomposition import Decomposition
 from fastnn.preprocessing._iteration import IterationOptions
 from fastnn.preprocessing._likelihood import Gaussian, likeliest_rank
-from fastnn.preprocessing._moments import Moments, dense_if_small
+from fastnn.preprocessing._moments import Matrix, Moments, dense_if_small
 from fastnn.preprocessing._spectrum import Request, Spectrum
+from fastnn.preprocessing._stream import DeferredAttribute, DeferredFit, Stream
 
 SPARSE_SOLVERS = ("auto", "arpack", "covariance_eigh")
 
 
 class CannotResumeError(ValueError, AttributeError):
-    """A ValueError to a caller, and an absent method to code that looks before it calls."""
+    """A ValueError for a caller of `partial_fit`, and an AttributeError for `hasattr`."""
 
 
 class _unless_fitted_at_once:
-    """Offers a method only while the scatter matrix that it adds to is at hand."""
+    """Hides a method after `fit`, which keeps no scatter matrix for it to add to."""
 
     def __init__(self, method: Callable[..., Any]) -> None:
         self.method = method
@@ -39,7 +41,7 @@ class _unless_fitted_at_once:
     def __get__(self, pca: "PCA | None", owner: type) -> Callable[..., Any]:
         if pca is None:
             return self.method
-        if hasattr(pca, "components_") and not hasattr(pca, "_seen"):
+        if "components_" in vars(pca) and not pca._has_stream():
             raise CannotResumeError(
                 "partial_fit cannot follow fit, which keeps no scatter matrix. "
                 "Start from an unfitted PCA, and use partial_fit for every batch."
@@ -118,6 +120,16 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         "eps": real(0),
     }
 
+    # After `partial_fit`, these are computed when the first of them is read.
+    n_components_ = DeferredAttribute()
+    components_ = DeferredAttribute()
+    explained_variance_ = DeferredAttribute()
+    explained_variance_ratio_ = DeferredAttribute()
+    singular_values_ = DeferredAttribute()
+    noise_variance_ = DeferredAttribute()
+    _needs_float64: Any = DeferredAttribute(True)
+    _keeps_zeros: Any = DeferredAttribute(False)
+
     def __init__(
         self,
         n_components: float | str | None = None,
@@ -168,21 +180,28 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
         """Add the rows of X to those seen so far, with the result of one `fit` on them all.
 
-        Keeps a scatter matrix of ``n_features ** 2`` values, and decomposes it on each call,
-        whatever the solver. `fit` keeps none, so this method cannot follow it. `y` is ignored.
+        Keeps a scatter matrix of ``n_features ** 2`` values, and decomposes it only when a result
+        is read, so a call costs what its batch does. `fit` keeps no such matrix, so this method
+        cannot follow it. `y` is ignored.
         """
         with self._fitting():
-            is_first = not hasattr(self, "_seen")
-            moments = _decomposition.with_scatter(self._rows(X, reset=is_first))
-            if not is_first:
-                moments = self._seen_moments().merge(moments)
+            rows = self._rows(X, reset=not self._has_stream())
+            stream = self._stream().plus(rows)
+            moments, width = stream.moments, rows.shape[1]
+            assert moments
+            moments.require_finite_squares()
             # More rows are to come, so their number does not limit the components yet.
-            rows = moments.rows
-            if self.n_components is not None:
-                rows = max(rows, len(moments.mean) + 1)
-            request = self._request(moments, self._wanted(rows, len(moments.mean)))
-            self._set_axes(_decomposition.of_merged(request), moments)
-            self._seen = dict(vars(moments))
+            n_rows = moments.rows if self.n_components is None else max(moments.rows, width + 1)
+            request = self._request(moments, self._wanted(n_rows, width))
+            may_iterate = self.svd_solver == "auto" and width > _decomposition.LARGEST_DIRECT_SIDE
+            fit = partial(_of_stream, request, int(self.n_oversamples) if may_iterate else None)
+            self._deferred = DeferredFit(stream, fit)
+            self.mean_, self.n_samples_ = moments.mean.copy(), moments.rows
+            self._fits_float32 = moments.fits_float32
+            for name, value in vars(PCA).items():
+                if isinstance(value, DeferredAttribute):
+                    vars(self).pop(name, None)
+            vars(self).pop("_seen", None)
         return self
 
     def inverse_transform(self, X: ArrayLike) -> Array:
@@ -215,10 +234,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         if for_matrix:
             _decomposition.require_matrix_fits(len(mean))
         noise = float(self._fitted("noise_variance_"))
-        excess = np.maximum(variances - noise, 0)
-        if self.whiten:  # scikit-learn's model, which scales the components once more
-            excess *= variances
-        return Gaussian(mean, axes, excess + noise, noise)
+        return Gaussian(mean, axes, np.maximum(variances - noise, 0) + noise, noise)
 
     def _rows(self, X: Any, *, reset: bool) -> Any:
         return self._validate_rows(X, reset=reset, accept_sparse=True)
@@ -277,25 +293,37 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         request = self._request(moments, self._wanted(moments.rows, len(moments.mean)))
         self._set_axes(_decomposition.of_merged(request), moments)
 
-    def _set_axes(self, spectrum: Spectrum, moments: Moments, rows: Any = None) -> None:
-        super()._set_axes(spectrum, moments, rows)
-        self.__dict__.pop("_seen", None)
-        freedom = max(moments.rows - 1, 1)
-        squares = self.explained_variance_ * freedom
-        self.singular_values_ = np.sqrt(squares)
-        self.explained_variance_ratio_ = squares / (squares.sum() + spectrum.rest or 1)
-        left_out = min(moments.rows, len(moments.mean)) - spectrum.wanted
-        self.noise_variance_ = spectrum.rest / freedom / left_out if left_out > 0 else 0.0
+    def _set_axes(self, spectrum: Spectrum, moments: Moments, rows: Matrix | None = None) -> None:
+        vars(self).update(_fitted_attributes(spectrum, moments, rows))
+        vars(self).pop("_deferred", None)
+        vars(self).pop("_seen", None)
 
-    def _seen_moments(self) -> Moments:
+    def _has_stream(self) -> bool:
+        return "_deferred" in vars(self) or "_seen" in vars(self)
+
+    def _stream(self) -> Stream:
+        """Return the rows that `partial_fit` has seen. A stored model holds them in `_seen`."""
+        if "_deferred" in vars(self):
+            return self._deferred.stream
+        if "_seen" not in vars(self):
+            return Stream()
         width = self.n_features_in_
         with suppress(TypeError, ValueError):
             seen = Moments(**self._seen)
             columns = seen.count, seen.mean, seen.squares, seen.low, seen.high
             is_square = getattr(seen.scatter, "shape", None) == (width, width)
             if is_square and np.shape(columns) == (5, width):
-                return seen
+                return Stream(replace(seen, scatter=None), seen)
         raise ValueError("The statistics that partial_fit stored are damaged. Fit again.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A stored or copied model has its fitted arrays, and none of the training rows."""
+        state = vars(self).copy()
+        if deferred := state.pop("_deferred", None):
+            state = deferred.attributes() | state | {"_seen": vars(deferred.stream.total())}
+        plain = object.__new__(type(self))
+        plain.__dict__ = state
+        return super(PCA, plain).__getstate__()
 
     def _affine(self) -> Affine:
         mean, axes, variances = self._axes()
@@ -310,6 +338,27 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self.svd_solver in SPARSE_SOLVERS
         return tags
+
+
+def _of_stream(request: Request, n_oversamples: int | None, total: Moments) -> dict[str, Any]:
+    """Return the fitted attributes of a stream. With `n_oversamples`, it may iterate."""
+    options = IterationOptions(n_oversamples, check_random_state(0)) if n_oversamples else None
+    spectrum = _decomposition.of_merged(replace(request, moments=total), options)
+    return _fitted_attributes(spectrum, total)
+
+
+def _fitted_attributes(
+    spectrum: Spectrum, moments: Moments, rows: Matrix | None = None
+) -> dict[str, Any]:
+    shared = _decomposition.fitted_attributes(spectrum, moments, rows)
+    freedom = max(moments.rows - 1, 1)
+    squares = shared["explained_variance_"] * freedom
+    left_out = min(moments.rows, len(moments.mean)) - spectrum.wanted
+    return shared | {
+        "singular_values_": np.sqrt(squares),
+        "explained_variance_ratio_": squares / (squares.sum() + spectrum.rest or 1),
+        "noise_variance_": spectrum.rest / freedom / left_out if left_out > 0 else 0.0,
+    }
 
 
 def _fewest_explaining(fraction: float, variances: Array) -> int:

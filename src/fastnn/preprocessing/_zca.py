@@ -1,6 +1,6 @@
 """Whitening that stays on the input's axes."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from fastnn._rules import real
 from fastnn.preprocessing import _decomposition
 from fastnn.preprocessing._affine import Affine
 from fastnn.preprocessing._decomposition import Decomposition
-from fastnn.preprocessing._moments import Moments
+from fastnn.preprocessing._moments import Matrix, Moments
 from fastnn.preprocessing._spectrum import Request, Spectrum
 
 
@@ -78,8 +78,9 @@ class ZCA(OneToOneFeatureMixin, Decomposition):
     def _set_fitted(self, moments: Moments) -> None:
         self._set_axes(_decomposition.of_merged(_request(moments)), moments)
 
-    def _set_axes(self, spectrum: Spectrum, moments: Moments, rows: Any = None) -> None:
-        super()._set_axes(spectrum._replace(wanted=len(spectrum.axes)), moments, rows)
+    def _set_axes(self, spectrum: Spectrum, moments: Moments, rows: Matrix | None = None) -> None:
+        with_variance = spectrum._replace(wanted=len(spectrum.axes))
+        vars(self).update(_decomposition.fitted_attributes(with_variance, moments, rows))
 
     def _affine(self) -> Affine:
         mean, axes, variances = self._axes()
