@@ -5,12 +5,14 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, huber, softmax, xlogy
 from sklearn.metrics import d2_pinball_score
 
 from fastnn._arrays import Array, Floats
 from fastnn._core.nn.network import link_of
 from fastnn._rules import Rule, real, sequence_of
+
+NORMAL_IQR = 1.349  # the interquartile range of a standard normal distribution
 
 
 class Score(NamedTuple):
@@ -63,6 +65,26 @@ class Loss:
         """Check y, of shape (rows, targets), and return a column for each output."""
         return y
 
+    @property
+    def degree(self) -> float:
+        """Scaling y and the predictions by s scales `held_out` by s to this power."""
+        return 2
+
+    def held_out(self, y: Array, predicted: Array) -> Array:
+        """A regression's loss for each row and output, as scikit-learn's metrics define it."""
+        raise NotImplementedError
+
+    def center_and_scale(self, y: Array, mean: Array, deviation: Array) -> tuple[Array, Array]:
+        """The loss trains best on (y - center) / scale. A constant target's scale may be 0."""
+        if self.link == "exp":
+            return np.zeros_like(mean), np.abs(y).mean(axis=0)
+        if not self.resists_outliers:
+            return mean, deviation
+        lower, median, upper = np.quantile(y, [0.25, 0.5, 0.75], axis=0)
+        # A target that is mostly one value takes its scale from the other values.
+        typical = np.ma.filled(np.ma.median(np.ma.masked_equal(np.abs(y - median), 0), axis=0), 0)
+        return median, np.where(upper > lower, (upper - lower) / NORMAL_IQR, typical)
+
     def score(self, truth: Array, predicted: Array, weights: Array | None) -> Score:
         """scikit-learn's `r2_score`, whose checks take longer than a small epoch."""
         truth = truth.astype(np.float64)
@@ -113,6 +135,9 @@ class SquaredError(Loss):
 
     name = "squared_error"
 
+    def held_out(self, y: Array, predicted: Array) -> Array:
+        return np.square(y - predicted)
+
     def sample(self, logits: Array, rng: np.random.Generator) -> tuple[Array, float]:
         return _around(logits, 1, rng)
 
@@ -121,6 +146,10 @@ class AbsoluteError(Loss):
     """Fits the median."""
 
     name, resists_outliers = "absolute_error", True
+    degree = 1
+
+    def held_out(self, y: Array, predicted: Array) -> Array:
+        return np.abs(y - predicted)
 
     def sample(self, logits: Array, rng: np.random.Generator) -> tuple[Array, float]:
         return _around(logits, 1, rng)[0], 1
@@ -131,6 +160,9 @@ class Huber(Loss):
 
     name, parameter = "huber", ("huber_delta", real(1e-30, 1e30))
     resists_outliers = True
+
+    def held_out(self, y: Array, predicted: Array) -> Array:
+        return huber(self.value, y - predicted)
 
 
 _LEVEL = real(0, 1, "()")
@@ -145,6 +177,10 @@ class Quantile(Loss):
         "quantile",
         _LEVEL | Rule(_LEVELS.wanted, lambda q: _LEVELS.accepts(q) and len(q) > 0),
     )
+    degree = 1
+
+    def held_out(self, y: Array, predicted: Array) -> Array:
+        return (y - predicted) * (np.asarray(self.value) - (y < predicted))
 
     def targets(self, y: Array) -> Array:
         if not np.ndim(self.value):
@@ -176,7 +212,10 @@ def uncrossing(outputs: Array, levels: Any) -> Array:
 class Poisson(Loss):
     """For counts. Like the next two it predicts through an exponential."""
 
-    name = "poisson"
+    name, degree = "poisson", 1
+
+    def held_out(self, y: Array, predicted: Array) -> Array:
+        return 2 * (xlogy(y, y / predicted) - y + predicted)
 
     def targets(self, y: Array) -> Array:
         return self._require(y.min() >= 0, "not negative", y)
@@ -189,7 +228,10 @@ class Poisson(Loss):
 class Gamma(Loss):
     """For positive amounts, whose errors grow with their size."""
 
-    name = "gamma"
+    name, degree = "gamma", 0
+
+    def held_out(self, y: Array, predicted: Array) -> Array:
+        return 2 * (np.log(predicted / y) + y / predicted - 1)
 
     def targets(self, y: Array) -> Array:
         return self._require(y.min() > 0, "positive", y)
@@ -204,6 +246,16 @@ class Tweedie(Loss):
     @property
     def core_name(self) -> str:
         return {1: Poisson.name, 2: Gamma.name}.get(self.value, self.name)
+
+    @property
+    def degree(self) -> float:
+        return 2 - self.value
+
+    def held_out(self, y: Array, predicted: Array) -> Array:
+        if self.value in (1, 2):
+            return REGRESSION_LOSSES[self.core_name]().held_out(y, predicted)
+        a, b = 1 - self.value, 2 - self.value
+        return 2 * (np.maximum(y, 0) ** b / (a * b) - y * predicted**a / a + predicted**b / b)
 
     def targets(self, y: Array) -> Array:
         if self.value >= 2:
