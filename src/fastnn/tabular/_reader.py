@@ -126,6 +126,26 @@ class TableReader(Estimator):
                 codes += found
         return self._table(plain, block, parts, codes)
 
+    def keep(self, table: Table, columns: Array, labels: list[Array]) -> Table:
+        """Forget all but the marked columns of X and labels, and return what is left of `table`."""
+        left = [j for j, i in enumerate(self.category_columns_) if columns[i] and labels[j].any()]
+        codes = np.empty((len(table.codes), len(left)), np.int32, order="F")
+        for place, j in enumerate(left):
+            kept = labels[j]
+            new = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)  # by the old code
+            codes[:, place] = new[table.codes[:, j]]
+            self.labels_[j] = [name for code, name in enumerate(self.labels_[j]) if kept[code]]
+            self.counts_[j] = self.counts_[j][kept]
+            self.codes_[j] = {key: int(new[c]) for key, c in self.codes_[j].items() if kept[c]}
+        for name in ("category_columns_", "labels_", "counts_", "codes_"):
+            setattr(self, name, [getattr(self, name)[j] for j in left])
+        numbers = columns[self.number_columns_]
+        for i in np.flatnonzero(~columns).tolist():
+            self.kinds_[i] = "unused"
+            self.spellings_.pop(i, None)
+        self.number_columns_ = _number_columns(self.kinds_)
+        return Table(table.numbers if numbers.all() else table.numbers[:, numbers], codes)
+
     def names(self, input_features: Any = None) -> tuple[list[str], list[str]]:
         """Return the names of the p numbers and of the q categories."""
         columns = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
