@@ -14,6 +14,12 @@ Array = NDArray[Any]
 Floats = NDArray[np.float32]
 Seed = int | np.random.Generator | None
 
+_CORE_DTYPES = frozenset(map(np.dtype, "?bhilqBHILQefd"))  # in this machine's byte order
+
+
+class NotNumbersError(ValueError, TypeError):
+    """An input holds strings, dates or other values that are not real numbers."""
+
 
 class LazyRows(ABC):
     """A table that is made a few rows at a time. The MLPs take one in place of X."""
@@ -28,6 +34,20 @@ class LazyRows(ABC):
         return self.shape[0]
 
 
+def is_clean(values: object, ndim: int = 2) -> bool:
+    """Whether this is a non-empty NumPy array that the core can read as it is.
+
+    Such an array can skip scikit-learn's checks, which take longer than predicting a row.
+    """
+    return (
+        type(values) is np.ndarray
+        and values.ndim == ndim
+        and values.size > 0
+        and values.dtype in _CORE_DTYPES
+        and values.flags.aligned
+    )
+
+
 def readable(values: ArrayLike, name: str) -> Array:
     """Return real numbers that the core can read, with a copy only where it cannot."""
     array = np.asarray(values)
@@ -36,9 +56,9 @@ def readable(values: ArrayLike, name: str) -> Array:
         try:
             return array.astype(np.float64)
         except (TypeError, ValueError) as error:
-            raise ValueError(f"{name} must hold real numbers: {error}") from error
+            raise NotNumbersError(f"{name} must hold real numbers: {error}") from error
     if dtype.kind not in "biuf":
-        raise ValueError(f"{name} must hold real numbers, got dtype {dtype}.")
+        raise NotNumbersError(f"{name} must hold real numbers, got dtype {dtype}.")
     if not (dtype.isnative and array.flags.aligned):
         return array.astype(dtype.newbyteorder("="))
     return array

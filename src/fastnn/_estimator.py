@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_array, validate_data
 
-from fastnn._arrays import Array, readable
+from fastnn._arrays import Array, NotNumbersError, is_clean, readable
 from fastnn._rules import Rule
 from fastnn._stored import defaults_of, stored, upgraded
+
+_FIT_FLOAT32 = {nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16, nw.Float32}
 
 
 class Estimator(BaseEstimator):
@@ -21,7 +25,7 @@ class Estimator(BaseEstimator):
 
     def _check_parameters(self) -> None:
         kind: type = type(self)
-        defaults = defaults_of(kind)  # to check them would take as long as a small step
+        defaults = defaults_of(kind)  # skipped, since checking them would slow a small partial_fit
         for name, rule in self._rules.items():
             if (value := getattr(self, name)) is not defaults.get(name, rule):
                 rule.check(value, name, kind.__name__)
@@ -43,29 +47,26 @@ class Estimator(BaseEstimator):
     def _validate_rows(self, X: Any, *, reset: bool, accept_sparse: bool = False) -> Any:
         """Return X as a 2-D array of any real dtype and order, or as a checked CSR matrix.
 
-        Values are not read here: the kernel that reads them reports NaN and infinity.
+        Strings and dates raise NotNumbersError. NaN and infinity are left for the kernel that reads
+        the values to report.
         """
-        if (
-            type(X) is np.ndarray
-            and X.ndim == 2
-            and X.size
-            and X.dtype.kind in "biuf"
-            and "feature_names_in_" not in self.__dict__
-            and (reset or X.shape[1] == self.__dict__.get("n_features_in_"))
-        ):
+        if is_clean(X) and "feature_names_in_" not in self.__dict__:
             if reset:
                 self.n_features_in_ = X.shape[1]
-            return readable(X, "X")
-        if (values := _frame_values(X)) is not None:
-            # The full check of a frame takes far longer than a few rows do.
+            if X.shape[1] == self.__dict__.get("n_features_in_"):
+                return X
+        elif not reset and is_clean(values := _quick_numbers(X)):
             names = X.columns if isinstance(X.columns, list) else np.asarray(X.columns).tolist()
-            if reset or names != list(getattr(self, "feature_names_in_", ())):
-                check_columns(self, X, reset=reset)
-            return values
+            if names == list(getattr(self, "feature_names_in_", ())):
+                return values
+        options = {"accept_sparse": accept_sparse and "csr", "ensure_all_finite": False}
+        if (frame := as_frame(X)) is not None:
+            X = numbers_in(frame)
+            check_columns(self, frame, reset=reset)
+            return X if is_clean(X) else check_array(X, estimator=self, **options)
         if sparse.issparse(X):
             check_structure(X)
-        options = {"accept_sparse": accept_sparse and "csr", "ensure_all_finite": False}
-        X = validate_data(self, _named(X), reset=reset, **options)
+        X = validate_data(self, X, reset=reset, dtype=None, **options)
         return X if sparse.issparse(X) else readable(X, "X")
 
     def __getstate__(self) -> dict[str, Any]:
@@ -76,21 +77,17 @@ class Estimator(BaseEstimator):
 
 
 def check_parameters(estimator: Estimator) -> None:
-    """For those who would refuse a mistake before they call `fit`."""
+    """Refuse a wrong parameter now, as `fit` would later."""
     estimator._check_parameters()
 
 
 def check_columns(estimator: BaseEstimator, X: Any, *, reset: bool) -> None:
     """Record the number and names of X's columns, or compare them with the record."""
-    validate_data(estimator, _named(X), reset=reset, skip_check_array=True)
-
-
-def _named(X: Any) -> Any:
-    """scikit-learn 1.7 finds a polars frame's names by a method that polars 2 has dropped."""
-    if hasattr(type(X), "get_columns"):
-        X, protocol = X.clone(), SimpleNamespace(column_names=X.columns.copy)
-        X.__dataframe__ = lambda: protocol
-    return X
+    if (frame := as_frame(X)) is not None:
+        # scikit-learn before 1.9 reads names by the interchange protocol, which libraries dropped.
+        X = frame  # a wrapper of our own
+        X.__dataframe__ = partial(SimpleNamespace, column_names=frame.columns.copy)
+    validate_data(estimator, X, reset=reset, skip_check_array=True)
 
 
 def in_configured_interface(X: Any) -> Any:
@@ -110,14 +107,33 @@ def check_structure(X: Any) -> None:
         type(X)((X.data, X.coords), shape=X.shape)
 
 
-def _frame_values(frame: Any) -> Array | None:
-    """Return the values of a polars frame of numbers, or a pandas one of real NumPy dtypes."""
-    if hasattr(type(frame), "get_columns"):
-        values = frame.to_numpy()
-        return values if values.size and values.dtype.kind in "biuf" else None
-    if not hasattr(frame, "iloc"):
-        return None
-    dtypes: set = set(frame.dtypes.tolist()) if frame.ndim == 2 and frame.size else {None}
-    if not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
-        return None
-    return readable(frame.to_numpy(np.result_type(*dtypes)), "X")
+def as_frame(X: Any) -> nw.DataFrame | None:
+    """Wrap a data frame in memory, from any library that narwhals knows. Otherwise return None."""
+    native = nw.to_native(X, pass_through=True)  # the user's wrapper may be of another version
+    return nw.from_native(native) if nw.dependencies.is_into_dataframe(native) else None
+
+
+def numbers_in(frame: nw.DataFrame) -> Array | sparse.coo_matrix:
+    """Return a frame's values as real numbers, with NaN for those that are missing."""
+    if is_clean(values := _quick_numbers(native := frame.to_native())):
+        return values
+    schema = frame.schema
+    kinds = set(map(type, schema.values()))
+    if all(kind.is_numeric() or kind is nw.Boolean for kind in kinds):
+        return np.asarray(frame, np.float32 if kinds <= _FIT_FLOAT32 else np.float64)
+    for name, dtype in schema.items():
+        if dtype.is_temporal() or dtype.is_nested():  # polars would make numbers of these
+            raise NotNumbersError(f"X must hold real numbers, but its column {name!r} is {dtype}.")
+    return native.sparse.to_coo() if hasattr(native, "sparse") else readable(native, "X")
+
+
+def _quick_numbers(X: Any) -> Any:
+    """Return the values of the commonest frames, or None. narwhals would take five times longer."""
+    kind = type(X).__module__.partition(".")[0], type(X).__name__
+    if kind == ("pandas", "DataFrame") and (dtypes := set(X.dtypes.tolist())):
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+            return X.to_numpy(np.result_type(*dtypes))
+    elif kind == ("polars", "DataFrame"):
+        are_numbers = (dtype.is_numeric() or dtype.to_python() is bool for dtype in set(X.dtypes))
+        return X.to_numpy() if all(are_numbers) else None
+    return None

@@ -220,7 +220,7 @@ def test_labels_of_two_types_are_named():
 
 
 @pytest.mark.parametrize(
-    ("column", "cause"), [([1.0, None], "NaN"), ([1, None], "NaN"), (["a", "b"], "takes numbers")]
+    ("column", "cause"), [([1.0, None], "NaN"), ([1, None], "NaN"), (["a", "b"], "real numbers")]
 )
 def test_a_polars_column_that_is_not_all_numbers(column, cause):
     with pytest.raises(ValueError, match=cause):

@@ -14,7 +14,6 @@ True
 """
 
 import copy
-import math
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
@@ -27,8 +26,8 @@ from fastnn._estimator import check_parameters
 from fastnn._pipelines import steps_of
 from fastnn._rules import NONE, integer
 from fastnn.distributed import _local_sgd
-from fastnn.distributed._frames import apply_to_frame, as_array, is_frame, named_columns
-from fastnn.distributed._tasks import apply_to_block, as_block, da, dask, merged, on_one_thread
+from fastnn.distributed._inputs import aligned, apply_to_frame, is_frame, named_columns, rows_of
+from fastnn.distributed._tasks import apply_to_block, as_block, da, merged, on_one_thread
 from fastnn.mlp._base import BaseMLP
 from fastnn.mlp._data.inputs import InputFormat
 from fastnn.mlp._fitting import FitCall
@@ -85,17 +84,19 @@ def fit(
     (NONE | integer(1)).check(replicas, "replicas", "distributed.fit")
     integer(1).check(rounds_per_epoch, "rounds_per_epoch", "distributed.fit")
     steps = _checked_steps(estimator)
-    if sample_weight is not None and not any(isinstance(step, BaseMLP) for step in steps):
+    interrupt = None
+    if steps and isinstance(steps[-1], BaseMLP):
+        rows, y, weights = aligned(X, y, sample_weight)
+    elif sample_weight is None:
+        rows = rows_of(X)
+    else:
         raise ValueError("On Dask, sample_weight is for an MLP, and the estimator has none.")
-    rows, interrupt = _by_rows(X), None
     with ExitStack() as undo:  # a new scaler must not feed the old network
         for step in steps:
             undo.enter_context(fitting(step))
         undo.enter_context(named_columns(steps[0], X))
         for step in steps:
             if isinstance(step, BaseMLP):
-                rows = _with_sizes(rows)
-                y, weights = _beside(rows, y, "y"), _beside(rows, sample_weight, "sample_weight")
                 interrupt = _local_sgd.fit(
                     step, rows, y, weights, replicas, rounds_per_epoch, _fit_preprocess
                 )
@@ -172,28 +173,6 @@ def _check_step(estimator: Any) -> None:
         )
 
 
-def _by_rows(X: Any) -> Any:
-    X = as_array(X)
-    if X.ndim < 2 or any(math.isnan(size) for size in X.shape[1:]):
-        raise ValueError(f"X must have rows of a known width, got shape {X.shape}.")
-    return X.rechunk(dict.fromkeys(range(1, X.ndim), -1), method="tasks")
-
-
-def _with_sizes(array: Any) -> Any:
-    return array.copy().compute_chunk_sizes() if math.isnan(array.shape[0]) else array
-
-
-def _beside(X: Any, values: Any, name: str) -> Any:
-    if values is None:
-        return None
-    if not dask.is_dask_collection(values):
-        values = da.from_array(np.asarray(values), chunks=-1)
-    values = _with_sizes(as_array(values)) if values.ndim else values
-    if values.shape[:1] != X.shape[:1]:
-        raise ValueError(f"X has {X.shape[0]} rows, but {name} has shape {values.shape}.")
-    return values.rechunk((X.chunks[0], *values.shape[1:]), method="tasks")
-
-
 def _fit_transformer(transformer: Transformer, X: Any) -> None:
     # As a step of the array, it fuses with what makes the block, which then is never stored.
     parts = X.map_blocks(partial(_moments, clone(transformer)), meta=np.empty(0, object))
@@ -218,7 +197,7 @@ def _fit_preprocess(inputs: InputFormat, X: Any) -> None:
 def _blockwise(function: Any, X: Any) -> Any:
     if is_frame(X):
         return apply_to_frame(function, X)
-    X = _by_rows(X)
+    X = rows_of(X)
     # A row of zeros shows the result's shape and type, and any mistake, with no block computed.
     row = np.zeros((1, *X.shape[1:]), X.dtype)
     empty = as_block(function(sparse.csr_array(row) if sparse.issparse(X._meta) else row))[:0]

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +17,12 @@ dask = require("dask", "dask")
 da = require("dask.array", "dask")
 distributed = require("distributed", "dask")
 
-FAN_IN = 4
+FAN_IN = 4  # parts that one task merges
+
+if TYPE_CHECKING:
+    from dask.array import Array as DaskArray
+else:
+    DaskArray = da.Array
 
 
 @cache
@@ -71,6 +76,9 @@ def protected(block: Any) -> Any:
 
 
 def blocks_of(array: Any) -> list:
-    """The blocks that hold rows, of an array that is chunked by rows alone."""
-    blocks = array.to_delayed().ravel()
+    """Return the lazy blocks that hold rows, of an array that is chunked by rows alone.
+
+    The graph is not optimised, since that would give X and y a copy each of the tasks they share.
+    """
+    blocks = array.to_delayed(optimize_graph=False).ravel()
     return [block for block, rows in zip(blocks, array.chunks[0], strict=True) if rows]

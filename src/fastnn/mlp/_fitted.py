@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.utils import indexable
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._arrays import Array, LazyRows, result_dtype
+from fastnn._arrays import Array, LazyRows, NotNumbersError, result_dtype
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.network import Network
 from fastnn._core.nn.prediction import Overflow, predict
@@ -97,13 +97,10 @@ def check_inputs(model: "BaseMLP", X: Any, *, reset: bool = False) -> Any:
 def _check_table(model: "BaseMLP", X: Any, reset: bool) -> Any:
     try:
         return model._validate_rows(X, reset=reset, accept_sparse=True)
-    except (ValueError, TypeError) as error:
-        if not any(sign in str(error) for sign in ("string", "DateTime", "TimeDelta", "real num")):
-            raise
-        kind = ValueError if isinstance(error, ValueError) else TypeError
-        raise kind(
-            f"{error}. An MLP takes numbers. For a table with strings, dates or missing values, "
-            "use fastnn.tabular_pipeline."
+    except NotNumbersError as error:
+        raise NotNumbersError(
+            f"{str(error).rstrip('.')}. For a table with strings, dates or missing values, use "
+            "fastnn.tabular_pipeline."
         ) from error
 
 

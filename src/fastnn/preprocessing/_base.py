@@ -9,7 +9,7 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._arrays import Array, readable, result_dtype
+from fastnn._arrays import Array, is_clean, readable, result_dtype
 from fastnn._estimator import Estimator, check_structure
 from fastnn.preprocessing._affine import Affine
 from fastnn.preprocessing._moments import Moments, moments_of
@@ -68,7 +68,7 @@ class Transformer(TransformerMixin, Estimator):
         """Check the input of `inverse_transform`, whose columns need no names."""
         if sparse.issparse(X):
             check_structure(X)
-        if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"):
+        if not is_clean(X):
             X = check_array(
                 X,
                 accept_sparse=accept_sparse and "csr",
