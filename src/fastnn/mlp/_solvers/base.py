@@ -6,7 +6,7 @@ from fastnn._arrays import Array
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.training import Trainer
 from fastnn.mlp._data.feed import Feed
-from fastnn.mlp._settings import Settings
+from fastnn.mlp._settings import DEFAULT_RATE, Settings
 from fastnn.mlp._weights import Arrays, Weights, load
 
 LossSums = tuple[float, float]  # over the rows, of their batch's loss and L2 penalty
@@ -19,7 +19,7 @@ class Solver:
     takes_batches = True  # else it has no epochs, and `minimize` runs it
     lock_free = False  # threads step on batches of their own, so the bits vary
     touched_only = False  # a step leaves out the features that are 0 throughout its batch
-    finds_default_rate = False  # the default rate is of no use to it, and stands for "auto"
+    default_rate: ClassVar[float | str] = DEFAULT_RATE  # what the default learning_rate_init means
     ignored_schedules: ClassVar[tuple[str, ...]] = ()
     refuses: ClassVar[dict[str, str]] = {}  # parameters that must be off, and why
 

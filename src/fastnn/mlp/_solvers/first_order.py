@@ -86,7 +86,8 @@ class Hogwild(FirstOrder):
     """Lock-free parallel SGD for sparse input, without momentum. Its bits vary from run to run."""
 
     name = "hogwild"
-    lock_free = touched_only = finds_default_rate = True
+    lock_free = touched_only = True
+    default_rate = "auto"
 
     @classmethod
     def check(cls, settings: Settings) -> None:

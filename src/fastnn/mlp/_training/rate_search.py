@@ -18,7 +18,9 @@ SETBACK = 1.2  # a trial's loss over that of a lower rate, beyond noise
 
 def initial_rate(setup: Setup) -> float:
     rate = setup.settings.learning_rate_init
-    if rate != "auto" and not (rate == DEFAULT_RATE and setup.solver.finds_default_rate):
+    if rate == DEFAULT_RATE:
+        rate = setup.solver.default_rate
+    if rate != "auto":
         return float(rate)
     return setup.start.initial_rate or _find_rate(setup)
 
