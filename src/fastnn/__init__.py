@@ -3,6 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+# This registers a hook for forks, needed as soon as any library has started OpenMP's threads.
+from fastnn._core.runtime import team as _team  # noqa: F401
+
 if TYPE_CHECKING:
     from fastnn import augment, distributed, export, init, ops, plot  # noqa: F401
     from fastnn._config import show_config

@@ -1,12 +1,11 @@
-"""Spreads BLAS calls over the core's threads, and keeps BLAS's own asleep.
+"""The one place that changes other libraries' thread limits, and BLAS calls on our own threads.
 
-Once woken, BLAS's threads spin for 0.1 s and starve whatever runs next. NumPy and SciPy may even
-each bring a set. So they get only the jobs that are too large to give each thread a copy of.
+After a call, BLAS's threads spin for 0.1 s and starve whatever runs next. NumPy and SciPy may even
+bring a set each. So they get only the jobs that are too large to give each thread a copy of.
 """
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial, reduce
 from operator import iadd
 from typing import Any
@@ -15,17 +14,18 @@ from threadpoolctl import ThreadpoolController
 
 from fastnn._arrays import Array
 from fastnn._core.runtime.parallel_map import parallel_map
+from fastnn._core.runtime.restoring import Restoring
 from fastnn._core.runtime.team import kept_threads, max_threads
 
 ROUND = 16  # items that a thread sums before an error or Ctrl-C can stop it
 WORKSPACE_VALUES = 5_000_000  # float64 working memory, over all threads
 
-_limit_is_taken = threading.Lock()
+_pools = cache(ThreadpoolController)
 
 
 @cache
 def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+    return _pools().select(user_api="blas")
 
 
 @cache
@@ -34,17 +34,36 @@ def _openmp_blas() -> ThreadpoolController:
     return _blas().select(internal_api="openblas").select(threading_layer="openmp")
 
 
-@contextmanager
-def one_blas_thread(wanted: bool = True) -> Iterator[None]:
-    with ExitStack() as undo:
-        if wanted and _openmp_blas():
-            undo.callback(kept_threads.reset, kept_threads.set(max_threads()))
-            undo.enter_context(_openmp_blas().limit(limits=1))
-        # Other limits are the whole process's, so only the Python thread that set one restores it.
-        if wanted and _limit_is_taken.acquire(blocking=False):
-            undo.callback(_limit_is_taken.release)
-            undo.enter_context(_blas().limit(limits=1))
-        yield
+def one_blas_thread(wanted: bool = True) -> AbstractContextManager[None]:
+    """Within the block, BLAS has one thread and fastnn keeps its own."""
+    return _one_thread_each(_blas(), max_threads()) if wanted else nullcontext()
+
+
+def own_threads(count: int) -> AbstractContextManager[None]:
+    """Within the block, fastnn has `count` threads, and BLAS and other users of OpenMP have one."""
+    return _one_thread_each(_pools(), count)
+
+
+def _one_thread_each(pools: ThreadpoolController, team: int) -> Restoring:
+    # Most limits are the whole process's. One that is 1 already may be another Python thread's
+    # doing, so it is left to that thread to restore. Blocks can then overlap without a lock.
+    before = [(pool, count) for pool in pools.lib_controllers if (count := pool.num_threads) > 1]
+    team_before = kept_threads.get()
+
+    def change() -> None:
+        kept_threads.set(team)
+        for pool, _ in before:
+            pool.set_num_threads(1)
+
+    def undo() -> None:
+        kept_threads.set(team_before)
+        # threadpoolctl reserves OpenBLAS for the thread that last set its limit, until that thread
+        # leaves a `limit` block. This empty one releases it.
+        with pools.select().limit():
+            for pool, count in before:
+                pool.set_num_threads(count)
+
+    return Restoring(change, undo)
 
 
 def fits_each_thread(workspace: int) -> bool:
@@ -55,8 +74,13 @@ def blas_map(function: Callable[[Any], Any], items: Sequence, workspace: int) ->
     """Return the results of all items, given the values of memory that one call needs."""
     if not fits_each_thread(workspace):
         return [function(item) for item in items]
+
+    def with_own_limit(item: Any) -> Any:
+        with one_blas_thread():
+            return function(item)
+
     with one_blas_thread():
-        return parallel_map(one_blas_thread()(function) if _openmp_blas() else function, items)
+        return parallel_map(with_own_limit if _openmp_blas() else function, items)
 
 
 def blas_sum(function: Callable[[Any], Array], items: Sequence, workspace: int) -> Array:

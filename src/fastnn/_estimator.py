@@ -118,7 +118,7 @@ def numbers_in(frame: nw.DataFrame) -> Array | sparse.coo_matrix:
     if is_clean(values := _quick_numbers(native := frame.to_native())):
         return values
     schema = frame.schema
-    kinds = set(map(type, schema.values()))
+    kinds = {type(dtype) for dtype in schema.values()}
     if all(kind.is_numeric() or kind is nw.Boolean for kind in kinds):
         return np.asarray(frame, np.float32 if kinds <= _FIT_FLOAT32 else np.float64)
     for name, dtype in schema.items():

@@ -1,16 +1,14 @@
-"""What fastnn's Dask tasks share: the optional imports, thread limits and the merging tree."""
+"""What fastnn's Dask tasks share: the optional imports, work on a block, and the merging tree."""
 
 import copy
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache, reduce
+from collections.abc import Callable
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
-from threadpoolctl import ThreadpoolController
 
-from fastnn._blas import one_blas_thread
+from fastnn._blas import own_threads
 from fastnn._extras import require
 
 dask = require("dask", "dask")
@@ -23,18 +21,6 @@ if TYPE_CHECKING:
     from dask.array import Array as DaskArray
 else:
     DaskArray = da.Array
-
-
-@cache
-def _openmp() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="openmp")
-
-
-@contextmanager
-def own_threads(count: int) -> Iterator[None]:
-    """Keep a task to its share of a worker. OpenMP's limit is the calling thread's alone."""
-    with _openmp().limit(limits=count), one_blas_thread():
-        yield
 
 
 def on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:

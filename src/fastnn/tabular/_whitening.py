@@ -3,9 +3,9 @@
 from typing import Any, Self
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fastnn._arrays import Array, Floats
+from fastnn._blas import own_threads
 from fastnn._estimator import Estimator
 from fastnn.preprocessing import ZCA
 
@@ -53,7 +53,7 @@ class Whitener(Estimator):
         """Learn from evenly spread rows."""
         X = X[:: len(X) // ENOUGH_ROWS + 1]
         self.mean_, self.scale_ = moments(X)
-        with threadpool_limits(1):  # for the same bits at any thread count
+        with own_threads(1):  # for the same bits at any thread count
             zca = ZCA(EPS).set_output(transform="default")
             self.zca_ = zca.fit(standardized(X, self.mean_, self.scale_))
         return self

@@ -8,6 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+# Importing it also lets a second copy of LLVM's runtime load, such as PyTorch's on macOS.
+from threadpoolctl import ThreadpoolController
+
 BINDS_THREADS = sys.platform == "linux" and any(
     name in os.environ for name in ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")
 )
@@ -23,8 +26,6 @@ def unbound() -> Iterator[None]:
     if not BINDS_THREADS:
         yield
         return
-    from threadpoolctl import ThreadpoolController
-
     cpus = before = os.sched_getaffinity(0)
     for runtime in ThreadpoolController().select(user_api="openmp").lib_controllers:
         openmp = runtime.dynlib
@@ -43,7 +44,9 @@ def unbound() -> Iterator[None]:
 @functools.cache
 def usable_cores() -> int:
     """The physical cores, within the affinity mask and the container's quota."""
-    from joblib import cpu_count  # slow to import, and small jobs never ask
+    # It is slow to import, and small jobs never ask. joblib.cpu_count would give 1 wherever
+    # JOBLIB_MULTIPROCESSING=0, which forbids processes but not threads.
+    from joblib.externals.loky import cpu_count
 
     if sys.platform != "linux":
         return cpu_count(only_physical_cores=True)

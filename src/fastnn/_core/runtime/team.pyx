@@ -39,7 +39,7 @@ cdef bint COUNT_IN_ENVIRONMENT = "OMP_NUM_THREADS" in os.environ
 
 OPENMP = HAS_OPENMP
 
-# An OpenMP build of BLAS has our limit for its own. Whoever limits BLAS puts the count here first.
+# Overrides OpenMP's limit, which `fastnn._blas` may lower for other libraries that share it.
 kept_threads = ContextVar("kept_threads", default=0)
 
 
