@@ -12,7 +12,7 @@ from skl2onnx import to_onnx
 from sklearn import neural_network
 
 import fastnn
-from bench.compare import jax_peer, torch_peer
+from bench.compare import array_peers, jax_peer, torch_peer
 from bench.compare.inputs import inputs
 from bench.compare.recipe import Recipe
 from bench.compare.timing import THREADS, Call, Row, race
@@ -66,6 +66,8 @@ def predict_proba(widths: tuple[int, ...], rows: int, dtype: type) -> Row:
             "JAX": with_jax(theirs, X),
             "ONNX Runtime": with_onnx_runtime(theirs, X),
         }
+    else:
+        peers |= array_peers.predictors(theirs, X)
     tolerance = 1e-4 if dtype == np.float32 else 1e-13
     return race(
         partial(ours.predict_proba, X),

@@ -1,4 +1,4 @@
-"""PCA whitening and the scalers, beside scikit-learn's, its Intel extension's and Faiss's."""
+"""PCA and the scalers, beside scikit-learn, its Intel extension, Faiss and array libraries."""
 
 from functools import cache, partial
 from importlib.util import find_spec
@@ -12,6 +12,7 @@ from sklearn.datasets import load_digits
 
 import fastnn
 from bench.benchmarks.data import correlated
+from bench.compare import array_peers
 from bench.compare.inputs import fashion_mnist
 from bench.compare.limits import note_memory_share
 from bench.compare.timing import Row, race
@@ -64,7 +65,7 @@ def whitening(components: int | None, dtype: type, case: str) -> Row:
         name: partial(fit_then_transform, decomposition.PCA(components, whiten=True, svd_solver=s))
         for name, s in solvers.items()
     }
-    if dtype == np.float32 and find_spec("sklearnex"):  # it is built for x86-64 only
+    if find_spec("sklearnex"):  # it is built for x86-64 only
         from sklearnex.decomposition import PCA
 
         peers["scikit-learn-intelex"] = partial(fit_then_transform, PCA(components, whiten=True))
@@ -72,6 +73,7 @@ def whitening(components: int | None, dtype: type, case: str) -> Row:
         peers["Faiss"] = partial(faiss_whitening, X, components)
         if len(X) > 1000 * X.shape[1]:  # by default it then fits on a sample of so many rows
             peers["Faiss, all rows"] = partial(faiss_whitening, X, components, all_rows=True)
+    peers |= array_peers.transformers("PCA", X, components=components)
     return race(partial(fit_then_transform, ours), peers, check)
 
 
@@ -85,7 +87,7 @@ def scaling(name: str, dtype: type, case: str) -> Row:
 
     X = INPUTS[case]().astype(dtype, copy=False)
     ours, theirs = getattr(fastnn, name)(), getattr(preprocessing, name)()
-    peers = {"scikit-learn": partial(theirs.fit_transform, X)}
+    peers = {"scikit-learn": partial(theirs.fit_transform, X)} | array_peers.transformers(name, X)
     row = race(partial(ours.fit_transform, X), peers, check)
     return note_memory_share(row, 3 * X.nbytes)  # read to fit, then read and write to transform
 

@@ -1,4 +1,4 @@
-"""Each feature through each interface, on sizes that fit no tile, beside scikit-learn.
+"""Each feature through each interface, on sizes that fit no tile, beside the fastest peer.
 
 A job is given a library and returns the call to time. That call returns what the two libraries
 have to agree on: the same seed gives both the same weights and batches.
@@ -22,6 +22,8 @@ from sklearn.pipeline import make_pipeline
 
 import fastnn
 from bench.benchmarks import data
+from bench.compare import array_peers, jax_peer
+from bench.compare.recipe import Recipe
 from bench.compare.timing import Call, Row, race
 from fastnn.tabular import TableEncoder
 
@@ -141,6 +143,50 @@ def transform(
     return partial(transformer.fit_transform, FORMS[form](data.correlated(rows, columns)))
 
 
+def fit_in_jax(
+    rows: int = 20_011,
+    columns: int = 91,
+    classes: int = 5,
+    form: str = "float32",
+    **parameters: Any,
+) -> dict[str, Call]:
+    """The same epochs as one compiled scan each, where `jax_peer` has the options."""
+    settings = classifier(SKLEARN).get_params() | parameters
+    if form == "CSR" or settings["solver"] == "lbfgs" or settings["early_stopping"]:
+        return {}
+    sizes: dict[str, int] = {"auto": min(200, rows), "full": rows}
+    recipe = Recipe(
+        (columns, *settings["hidden_layer_sizes"], classes),
+        sizes.get(settings["batch_size"], settings["batch_size"]),
+        activation=settings["activation"].replace("logistic", "sigmoid"),
+        solver=settings["solver"],
+    )
+    X, y = data.classification(rows, columns, classes)
+    X, fit, rates = FORMS[form](X), jax_peer.fitter(recipe), [1e-3] * settings["max_iter"]
+    return {"JAX": lambda: fit(np.asarray(X, np.float32), y, rates)}
+
+
+def predict_by_hand(
+    rows: int = 20_011, columns: int = 91, form: str = "float32"
+) -> dict[str, Call]:
+    model = classifier(fastnn).fit(*data.classification(1009, columns, 5))
+    return array_peers.predictors(model, FORMS[form](data.gaussian(rows, columns, seed=1)))
+
+
+def transform_by_hand(
+    name: str, rows: int = 50_021, columns: int = 91, form: str = "float32"
+) -> dict[str, Call]:
+    options = {"components": 7} if name == "PCA" else {}
+    return array_peers.transformers(name, FORMS[form](data.correlated(rows, columns)), **options)
+
+
+FASTER_PEERS: dict[Any, Callable[..., dict[str, Call]]] = {
+    fit: fit_in_jax,
+    predict: predict_by_hand,
+    transform: transform_by_hand,
+}
+
+
 def versus(job: Callable[[Library], Call]) -> Row:
     ours, theirs = job(fastnn), job(SKLEARN)
 
@@ -148,7 +194,10 @@ def versus(job: Callable[[Library], Call]) -> Row:
         # Loose, since rounding grows over a fit, and scikit-learn scales float16 in float16.
         np.testing.assert_allclose(result, theirs(), rtol=0.02, atol=0.01)
 
-    return race(ours, {"scikit-learn": theirs}, check)
+    peers = {"scikit-learn": theirs}
+    if isinstance(job, partial) and job.func in FASTER_PEERS:
+        peers |= FASTER_PEERS[job.func](**job.keywords)
+    return race(ours, peers, check)
 
 
 def encoding(rows: int, frame: Callable[[dict], Any]) -> Row:
