@@ -339,7 +339,7 @@ def test_tasks_keep_to_their_share_of_threads(monkeypatch):
         seen.add(("replica", max_threads()))
         return one_pass(*arguments)
 
-    monkeypatch.setattr(StandardScaler, "_block_moments", watched_moments)
+    monkeypatch.setattr("fastnn.distributed.block_moments", watched_moments)
     monkeypatch.setattr(_local_sgd.Setup, "train_epoch", watched_pass)
     monkeypatch.setattr(_local_sgd, "max_threads", lambda: 6)
     fit(make_pipeline(StandardScaler(), mlp(max_iter=1)), *problem(rows=1000))

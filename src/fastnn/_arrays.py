@@ -69,6 +69,12 @@ def result_dtype(X: Any) -> np.dtype:
     return np.dtype(np.float32 if np.can_cast(X.dtype, np.float32) else np.float64)
 
 
+def block_slices(count: int, most: int) -> list[slice]:
+    """Split `count` items evenly into the fewest slices of at most `most` items, or of one."""
+    blocks = -(-count // max(most, 1))
+    return [slice(count * i // blocks, count * (i + 1) // blocks) for i in range(blocks)]
+
+
 def check_weights(weights: Any, n_rows: int, dtype: DTypeLike = np.float32) -> Array | None:
     """Return `sample_weight` as a finite number of at least 0 for each row."""
     if weights is None:

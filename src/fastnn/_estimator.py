@@ -20,6 +20,21 @@ from fastnn._stored import defaults_of, stored, upgraded
 _FIT_FLOAT32 = {nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16, nw.Float32}
 
 
+@contextmanager
+def fitting(estimator: "Estimator") -> Iterator[None]:
+    """Check the parameters, and undo the block if it fails.
+
+    The block must replace attributes, not change them in place.
+    """
+    estimator._check_parameters()
+    before = vars(estimator).copy()
+    try:
+        yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise
+
+
 class Estimator(BaseEstimator):
     _rules: ClassVar[dict[str, Rule]] = {}
 
@@ -30,19 +45,7 @@ class Estimator(BaseEstimator):
             if (value := getattr(self, name)) is not defaults.get(name, rule):
                 rule.check(value, name, kind.__name__)
 
-    @contextmanager
-    def _fitting(self) -> Iterator[None]:
-        """Check the parameters, and undo the block if it fails.
-
-        The block must replace attributes, not change them in place.
-        """
-        self._check_parameters()
-        before = vars(self).copy()
-        try:
-            yield
-        except BaseException:
-            self.__dict__ = before
-            raise
+    _fitting = fitting
 
     def _validate_rows(self, X: Any, *, reset: bool, accept_sparse: bool = False) -> Any:
         """Return X as a 2-D array of any real dtype and order, or as a checked CSR matrix.

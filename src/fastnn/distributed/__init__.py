@@ -22,7 +22,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 
-from fastnn._estimator import check_parameters
+from fastnn._estimator import check_parameters, fitting
 from fastnn._pipelines import steps_of
 from fastnn._rules import NONE, integer
 from fastnn.distributed import _local_sgd
@@ -33,7 +33,7 @@ from fastnn.mlp._data.inputs import InputFormat
 from fastnn.mlp._fitting import FitCall
 from fastnn.mlp._solvers import SOLVERS
 from fastnn.preprocessing._moments import Moments
-from fastnn.preprocessing._protocol import Transformer, block_moments, fit_merged, fitting
+from fastnn.preprocessing._protocol import Transformer, block_moments, fit_merged
 
 __all__ = ["fit", "predict", "predict_proba", "transform"]
 

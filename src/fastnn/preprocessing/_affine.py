@@ -1,7 +1,7 @@
 """The one form that every fitted transform and its inverse take, and how it is applied."""
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,6 +17,8 @@ from fastnn.preprocessing._lapack import THREADED_SIDE
 from fastnn.preprocessing._moments import (
     INFINITY_MESSAGE,
     NAN_MESSAGE,
+    Csr,
+    Matrix,
     dense_if_small,
     without_duplicates,
 )
@@ -76,7 +78,7 @@ def _rescale(X: Array, form: Affine, out: Array) -> Array:
     return out
 
 
-def scale_columns(X: Any, form: Affine, dtype: DTypeLike, copy: bool = True) -> Any:
+def scale_columns(X: Matrix, form: Affine, dtype: DTypeLike, copy: bool = True) -> Matrix:
     """Apply a form that has no matrix. Without `copy`, a writable float X is updated too."""
     if sparse.issparse(X):
         return in_configured_interface(_scale_sparse(X, form.scale, dtype, copy))
@@ -89,7 +91,7 @@ def scale_columns(X: Any, form: Affine, dtype: DTypeLike, copy: bool = True) -> 
     return X if X.dtype == dtype else result
 
 
-def _scale_sparse(X: Any, scale: Array, dtype: DTypeLike, copy: bool) -> Any:
+def _scale_sparse(X: Csr, scale: Array, dtype: DTypeLike, copy: bool) -> Csr:
     given, X = X, without_duplicates(X)
     data = np.empty(X.nnz, dtype)
     if not scale_entries(readable(X.data, "X"), np.ascontiguousarray(X.indices), scale, data):
@@ -103,7 +105,7 @@ def _scale_sparse(X: Any, scale: Array, dtype: DTypeLike, copy: bool) -> Any:
 
 
 def project(
-    X: Any, form: Affine, dtype: DTypeLike, needs_float64: bool, keep_zeros: bool = False
+    X: Matrix, form: Affine, dtype: DTypeLike, needs_float64: bool, keep_zeros: bool = False
 ) -> Array:
     """Apply a form that has a matrix. NaN and infinity, read or produced, are errors."""
     assert form.matrix is not None
@@ -116,13 +118,13 @@ def project(
         if is_large and not needs_float64:
             if _project_by_kernel(X, form, out, keep_zeros):
                 return out
-            for rows in _products.block_slices(*X.shape):
+            for rows in _products.cache_blocks(*X.shape):
                 require_finite(X[rows])
         _project_by_blas(X, form, out)
     return out
 
 
-def _project_by_kernel(X: Any, form: Affine, out: Array, keep_zeros: bool) -> bool:
+def _project_by_kernel(X: Matrix, form: Affine, out: Array, keep_zeros: bool) -> bool:
     """Multiply in the dtype of `out`, and return whether every result is finite."""
     matrix, scale, rotation = form.matrix, form.scale, form.rotation
     assert matrix is not None
@@ -151,7 +153,7 @@ def _project_by_kernel(X: Any, form: Affine, out: Array, keep_zeros: bool) -> bo
     )
 
 
-def _project_by_blas(X: Any, form: Affine, out: Array) -> None:
+def _project_by_blas(X: Matrix, form: Affine, out: Array) -> None:
     """Multiply in float64, one factor at a time."""
     assert form.matrix is not None
     is_very_sparse = _products.is_very_sparse(X)
@@ -178,12 +180,12 @@ def _project_by_blas(X: Any, form: Affine, out: Array) -> None:
     if X.shape[0] * matrix.size <= SMALL_WORK:
         write(slice(None))
     elif is_very_sparse:
-        blas_map(write, _products.sparse_block_slices(X, out.shape[1]), 4 * _products.BLOCK_VALUES)
+        blas_map(write, _products.sparse_blocks(X, out.shape[1]), 4 * _products.BLOCK_VALUES)
     else:
-        blas_map(write, _products.block_slices(X.shape[0], width, least), 3 * width * least)
+        blas_map(write, _products.cache_blocks(X.shape[0], width, least), 3 * width * least)
 
 
-def require_finite(X: Any) -> None:
+def require_finite(X: Matrix) -> None:
     values = X.data if sparse.issparse(X) else X
     if not np.isfinite(values).all():
         raise ValueError(NAN_MESSAGE if np.isnan(values).any() else INFINITY_MESSAGE)

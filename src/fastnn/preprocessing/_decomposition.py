@@ -1,6 +1,5 @@
 """What PCA and ZCA share: the choice of a route to the principal axes, and whitening scales."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -31,16 +30,12 @@ class Decomposition(Transformer):
     def transform(self, X: ArrayLike) -> Array:
         """Return the transformed rows of X."""
         form = self._affine()
-        rows = self._rows(X, reset=False)
-        self._require_width(rows, len(form.offset))
+        rows = self._rows_for(form, X)
         return project(rows, form, result_dtype(rows), self._needs_float64, self._keeps_zeros)
 
     def _inverse(self, X: ArrayLike, form: Affine) -> Array:
         rows = self._transformed_rows(X, len(form.offset))
         return project(rows, form, self._inverse_dtype(rows), self._needs_float64)
-
-    def _block_moments(self, X: Any) -> Moments:
-        return with_scatter(copy.copy(self)._rows(X, reset=True))
 
     def _axes(self) -> tuple[Array, Array, Array]:
         """Return the mean, the components and their variances, checked against each other."""
@@ -85,7 +80,7 @@ def fitted_attributes(
     }
 
 
-def complete_moments(X: Any) -> Moments:
+def complete_moments(X: Matrix) -> Moments:
     moments = moments_of(X)
     if moments.count.min() < moments.rows:
         raise ValueError(NAN_MESSAGE)
@@ -93,7 +88,7 @@ def complete_moments(X: Any) -> Moments:
     return moments
 
 
-def with_scatter(X: Any) -> Moments:
+def with_scatter(X: Matrix) -> Moments:
     _products.require_square_fits(X.shape[1], "features")
     moments = complete_moments(X)
     return replace(moments, scatter=_products.scatter_of(X, moments))
@@ -158,7 +153,7 @@ def _of_exact_scatter(scatter: Array, request: Request) -> Spectrum:
     return spectrum
 
 
-def of_rows(X: Any, request: Request, options: IterationOptions | None = None) -> Spectrum:
+def of_rows(X: Matrix, request: Request, options: IterationOptions | None = None) -> Spectrum:
     """Take the quickest route that is accurate enough. With `options`, that may be iteration."""
     moments, (rows, width) = request.moments, X.shape
     if not moments.squares.any():
@@ -178,7 +173,7 @@ def of_rows(X: Any, request: Request, options: IterationOptions | None = None) -
     return _of_exact_scatter(scatter, request)
 
 
-def _of_float32_scatter(X: Any, request: Request) -> Spectrum | None:
+def _of_float32_scatter(X: Matrix, request: Request) -> Spectrum | None:
     """Return None if float32 products turn out too coarse for what is wanted."""
     moments = request.moments
     scatter, error = _products.float32_scatter_of(X, moments)

@@ -10,7 +10,7 @@ given the right tolerance it makes twice the passes, and a fit takes up to 45% l
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
@@ -19,6 +19,7 @@ from fastnn._arrays import Array
 from fastnn._blas import blas_map, fits_each_thread, one_blas_thread
 from fastnn.preprocessing import _products
 from fastnn.preprocessing._lapack import eigenpairs
+from fastnn.preprocessing._moments import Matrix
 from fastnn.preprocessing._spectrum import RESOLVED, Request, Spectrum
 
 ACCURACY = 1e-3  # of each variance, relative
@@ -42,7 +43,7 @@ class IterationOptions(NamedTuple):
 
 
 def iterate(
-    X: Any, request: Request, options: IterationOptions, allow_float32: bool
+    X: Matrix, request: Request, options: IterationOptions, allow_float32: bool
 ) -> Spectrum | None:
     """Return None if a wanted variance is too small to resolve, or does not settle.
 
@@ -95,7 +96,7 @@ def iterate_on_scatter(request: Request, options: IterationOptions) -> Spectrum 
     """The same from the scatter matrix, whose rounding errors allow only one run."""
     scatter, count = request.moments.scatter, request.wanted
     assert scatter is not None and isinstance(count, int)
-    blocks = _products.block_slices(*scatter.shape)
+    blocks = _products.cache_blocks(*scatter.shape)
 
     def times(vectors: Array) -> Array:
         return np.vstack(blas_map(lambda rows: scatter[rows] @ vectors, blocks, 0))

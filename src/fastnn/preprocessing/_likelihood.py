@@ -1,6 +1,6 @@
 """The Gaussian model behind PCA (Tipping and Bishop, 1999), and Minka's choice of its rank."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
@@ -8,6 +8,7 @@ from scipy.special import gammaln
 from fastnn._arrays import Array
 from fastnn.preprocessing import _products
 from fastnn.preprocessing._affine import require_finite
+from fastnn.preprocessing._moments import Matrix
 
 
 class Gaussian(NamedTuple):
@@ -30,7 +31,7 @@ class Gaussian(NamedTuple):
         matrix.flat[:: len(matrix) + 1] += elsewhere
         return matrix
 
-    def log_density(self, X: Any) -> Array:
+    def log_density(self, X: Matrix) -> Array:
         """A singular model has a density on its subspace, and gives -inf to rows off it."""
         axes, variances = self.axes[self.variances > 0], self.variances[self.variances > 0]
         others = len(self.mean) - len(axes)
@@ -40,7 +41,7 @@ class Gaussian(NamedTuple):
         resolution = np.finfo(X.dtype).eps if X.dtype.kind == "f" else 0
         slack = float(max(resolution, 1e-6)) ** 2 * 100
         distances = np.empty(X.shape[0])
-        for rows in _products.block_slices(*X.shape):
+        for rows in _products.cache_blocks(*X.shape):
             require_finite(X[rows])
             block = _products.centred(X[rows], self.mean)
             scores = block @ axes.T
@@ -72,7 +73,7 @@ def likeliest_rank(variances: Array, rows: int) -> int:
     curvature = np.empty(width - 1)
     gaps = 0.0  # over the pairs whose first member is kept
 
-    def log_gaps(larger: Any, smaller: Any) -> Array:
+    def log_gaps(larger: Array, smaller: Array) -> Array:
         return np.log(np.maximum(larger - smaller, 1e-16 * larger))
 
     for last, noise in enumerate(noises):

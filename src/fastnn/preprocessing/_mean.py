@@ -1,9 +1,8 @@
 """Mean subtraction, for tables and for stacks of images."""
 
-import copy
 import math
 from functools import reduce
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,8 +13,8 @@ from fastnn._arrays import Array, readable, result_dtype
 from fastnn._rules import one_of
 from fastnn.preprocessing._affine import Affine, scale_columns
 from fastnn.preprocessing._base import Transformer
-from fastnn.preprocessing._moments import MEAN_MESSAGE, Moments, moments_of
-from fastnn.preprocessing._products import block_slices
+from fastnn.preprocessing._moments import MEAN_MESSAGE, Matrix, Moments, moments_of
+from fastnn.preprocessing._products import cache_blocks
 
 
 class MeanSubtractor(OneToOneFeatureMixin, Transformer):
@@ -56,7 +55,7 @@ class MeanSubtractor(OneToOneFeatureMixin, Transformer):
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Learn the mean of X. `y` is ignored."""
         with self._fitting():
-            self._set_fitted(_moments_of_items(self._rows(X, reset=True)))
+            self._set_fitted(moments_of_items(self._rows(X, reset=True)))
         return self
 
     def transform(self, X: ArrayLike) -> Array:
@@ -76,7 +75,7 @@ class MeanSubtractor(OneToOneFeatureMixin, Transformer):
             items, Affine(form.shift, form.scale, form.offset), self._inverse_dtype(items)
         )
 
-    def _rows(self, X: Any, *, reset: bool) -> Array:
+    def _rows(self, X: ArrayLike, *, reset: bool) -> Array:
         items = _images(X)
         if items is None:
             items = self._validate_rows(X, reset=reset)
@@ -87,21 +86,12 @@ class MeanSubtractor(OneToOneFeatureMixin, Transformer):
             self._item_shape = items.shape[1:]
         return items
 
-    def _block_moments(self, X: Any) -> Moments:
-        return _moments_of_items(copy.copy(self)._rows(X, reset=True))
-
-    def _fit_merged(self, moments: Moments, item_shape: tuple[int, ...] | None = None) -> Self:
-        """Moments are flat, so a stack of images also needs `item_shape`, its ``shape[1:]``."""
-        with self._fitting():
-            self._item_shape = item_shape or moments.mean.shape
-            return super()._fit_merged(moments)
-
     def _set_fitted(self, moments: Moments) -> None:
         shape = self._mean_shape(self._item_shape)
         count = moments.count.reshape(-1, *shape)
         means = moments.mean.reshape(count.shape)
         with np.errstate(all="ignore"):
-            # Measured from one of the means, so that equal ones give exactly that value.
+            # Average the differences from one mean, so that equal means give exactly that value.
             pivot = np.where(count > 0, means, -np.inf).max(axis=0)
             mean = pivot + ((means - pivot) * (count / count.sum(axis=0))).sum(axis=0)
         if not np.all(np.isfinite(mean) | ~count.any(axis=0)):
@@ -117,7 +107,7 @@ class MeanSubtractor(OneToOneFeatureMixin, Transformer):
         return item_shape[2:] or (1,)
 
     def _affine(self, item_shape: tuple[int, ...] | None = None) -> Affine:
-        """The form is that of flattened items, by default of the shape that `fit` saw."""
+        """Return the transform of flattened items, by default of the shape that `fit` saw."""
         self._require_fitted()
         seen = tuple(self._item_shape)
         mean = self._fitted("mean_", *self._mean_shape(seen))
@@ -138,7 +128,7 @@ class MeanSubtractor(OneToOneFeatureMixin, Transformer):
         return tags
 
 
-def _images(X: Any) -> Array | None:
+def _images(X: ArrayLike) -> Array | None:
     """Return X as a readable stack of images, or None if it has too few axes to be one."""
     if isinstance(X, (list, tuple)):
         X = np.asarray(X)
@@ -150,11 +140,12 @@ def _images(X: Any) -> Array | None:
     return images
 
 
-def _moments_of_items(items: Array) -> Moments:
+def moments_of_items(items: Matrix) -> Moments:
+    """Return the column moments of a table, or of flattened images."""
     if items.ndim == 2:
         return moments_of(items)
     # Flattening copies strided images, so it is done for a few at a time.
-    blocks = (items[rows] for rows in block_slices(len(items), items[0].size // 4))
+    blocks = (items[rows] for rows in cache_blocks(len(items), items[0].size // 4))
     return reduce(Moments.merge, (moments_of(block.reshape(len(block), -1)) for block in blocks))
 
 

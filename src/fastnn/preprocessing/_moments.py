@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import pairwise
-from typing import Any
+from math import ceil
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from fastnn._arrays import Array, readable
+from fastnn._arrays import Array, block_slices, readable
 from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.stats.moments import column_moments, stored_sums
 
-Matrix = Any  # a 2-D array that the core can read, or a checked CSR matrix; SciPy has no types
+Csr: TypeAlias = sparse.csr_array | sparse.csr_matrix  # whose structure has been checked
+Matrix = Any  # a `Csr`, or a 2-D array that the core can read; mypy cannot tell them apart
 
 EPS = float(np.finfo(np.float64).eps)
 INFINITY_MESSAGE = "Input X contains infinity."
@@ -22,11 +23,11 @@ NAN_MESSAGE = "Input X contains NaN. Impute or drop the missing values first."
 
 @dataclass(frozen=True)
 class Moments:
-    """Plain values and float64 arrays, with one entry for each column. NaN is left out."""
+    """The statistics of some rows. Arrays are float64, with a value a column. NaN is skipped."""
 
     rows: int
-    resolution: float  # the relative spacing of the input's values
-    fits_float32: bool
+    resolution: float  # the machine epsilon of the input's dtype
+    fits_float32: bool  # whether float32 holds every value of that dtype
     count: Array  # of values, or the sum of their weights
     mean: Array  # 0 where the count is 0
     squares: Array  # the sum of squared deviations from the mean
@@ -64,7 +65,7 @@ class Moments:
             raise ValueError("The variance of X overflows float64. Scale X down first.")
 
     def require_divisible_spread(self) -> None:
-        """Refuse a column that varies, but whose squares are too small to show it."""
+        """Refuse a column that varies, but whose squared deviations underflow."""
         if self.fits_float32 or (self.squares > 1e-300 * self.count).all():
             return
         is_narrow = (self.low < self.high) & (self.high < self.low + 1e-150)
@@ -72,18 +73,18 @@ class Moments:
             raise ValueError("The variance of X underflows float64. Scale X up first.")
 
 
-def moments_of(X: Any, weights: Array | None = None) -> Moments:
+def moments_of(X: Matrix, weights: Array | None = None) -> Moments:
     """Return the column moments of a readable 2-D array or a checked CSR matrix."""
     resolution = max(float(np.finfo(X.dtype).eps), EPS) if X.dtype.kind == "f" else EPS
     precision = resolution, bool(np.can_cast(X.dtype, np.float32))
     X = dense_if_small(X)
     if sparse.issparse(X):
         X = without_duplicates(X)
-        # The parts depend on X alone, so that threads do not change the bits.
+        # The parts depend on X alone, so the result is bit-identical at any thread count.
         parts = 2 ** int(np.log2(np.clip(X.nnz / max(2**17, 100 * X.shape[1]), 1, 8)))
-        edges = pairwise(X.shape[0] * part // parts for part in range(parts + 1))
+        blocks = block_slices(X.shape[0], ceil(X.shape[0] / parts))
         of_rows = partial(_sparse_moments, X, weights, precision)
-        moments = reduce(Moments.merge, parallel_map(of_rows, edges))
+        moments = reduce(Moments.merge, parallel_map(of_rows, blocks))
     else:
         moments = Moments(len(X), *precision, *column_moments(X, weights))
     if moments.low.min() == -np.inf or moments.high.max() == np.inf:
@@ -91,7 +92,7 @@ def moments_of(X: Any, weights: Array | None = None) -> Moments:
     return moments
 
 
-def without_duplicates(X: Any) -> Any:
+def without_duplicates(X: Csr) -> Csr:
     """Return a CSR matrix with one entry for each place, and no spare room in its arrays."""
     if not X.has_canonical_format or len(X.data) != X.nnz:
         X = X.copy()
@@ -99,16 +100,17 @@ def without_duplicates(X: Any) -> Any:
     return X
 
 
-def dense_if_small(X: Any) -> Any:
-    """Each operation on a sparse matrix has an overhead that a small one never repays."""
+def dense_if_small(X: Matrix) -> Matrix:
+    """Make a small sparse matrix dense, to avoid the fixed cost of each sparse operation."""
     is_small = type(X) is not np.ndarray and X.shape[0] * X.shape[1] <= 2**16
     return readable(X.toarray(), "X") if is_small else X
 
 
 def _sparse_moments(
-    X: Any, weights: Array | None, precision: tuple[float, bool], edges: tuple[int, int]
+    X: Csr, weights: Array | None, precision: tuple[float, bool], block: slice
 ) -> Moments:
-    start, stop = edges
+    """Merge the moments of the stored entries with those of the implicit zeros."""
+    start, stop = block.start, block.stop
     weights = None if weights is None else weights[start:stop]
     count, pivot, deviations, squares, low, high, entries, entry_weight = stored_sums(
         readable(X.data, "X"),

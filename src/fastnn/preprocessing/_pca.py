@@ -236,7 +236,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         noise = float(self._fitted("noise_variance_"))
         return Gaussian(mean, axes, np.maximum(variances - noise, 0) + noise, noise)
 
-    def _rows(self, X: Any, *, reset: bool) -> Any:
+    def _rows(self, X: ArrayLike, *, reset: bool) -> Matrix:
         return self._validate_rows(X, reset=reset, accept_sparse=True)
 
     def _wanted(

@@ -2,57 +2,55 @@
 
 from collections.abc import Callable, Iterator
 from functools import reduce
-from itertools import pairwise
+from math import ceil
 from operator import iadd
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from fastnn._arrays import Array, readable, require_memory
+from fastnn._arrays import Array, block_slices, readable, require_memory
 from fastnn._blas import blas_map, blas_sum
 from fastnn._core.runtime.team import max_threads
 from fastnn._core.stats import projection, projection64
 from fastnn._core.stats.rescaling import rescale
 from fastnn._core.stats.sparse_scatter import scatter_times_vector
 from fastnn.preprocessing._lapack import require_32_bit_sizes
-from fastnn.preprocessing._moments import Moments, without_duplicates
+from fastnn.preprocessing._moments import Csr, Matrix, Moments, without_duplicates
 
-BLOCK_VALUES = 2**18
-BLOCK_WORK = 25 * 10**9  # multiplications
-NARROW = 96  # columns; in a scatter of so few, finding the zeros costs what skipping them saves
+BLOCK_VALUES = 2**18  # in a block that stays in the L2 cache
+BLOCK_WORK = 25 * 10**9  # multiplications in one call of a kernel, which Ctrl-C cannot stop
+NARROW = 96  # up to this many columns, finding the zeros costs as much as skipping them saves
 SPARSE_DENSITY = 0.02  # below it, sparse products beat dense ones on expanded blocks
 
 
-def block_slices(count: int, width: int, least: int = 1) -> list[slice]:
-    """Split `count` rows of `width` values evenly into blocks that stay in cache."""
-    most = max(least, min(BLOCK_VALUES // max(width, 1), max(2**16 // max(width, 1), 8 * width)), 1)
-    step = -(-count // -(-count // most))
-    return [slice(start, start + step) for start in range(0, count, step)]
+def cache_blocks(count: int, width: int, least: int = 1) -> list[slice]:
+    """Split `count` rows of `width` values into blocks that stay in cache."""
+    values = min(BLOCK_VALUES, max(2**16, 8 * width**2))
+    return block_slices(count, max(least, values // max(width, 1)))
 
 
-def sparse_block_slices(X: Any, width: int) -> list[slice]:
+def sparse_blocks(X: Csr, width: int) -> list[slice]:
     """Split rows so that their entries, and `width` more values for each, fill a few megabytes."""
-    step = max(1, 2 * BLOCK_VALUES // (width + X.nnz // X.shape[0] + 1))
-    return [slice(start, start + step) for start in range(0, X.shape[0], step)]
+    return block_slices(X.shape[0], 2 * BLOCK_VALUES // (width + X.nnz // X.shape[0] + 1))
 
 
-def dense(X: Any) -> Array:
+def dense(X: Matrix) -> Array:
     return readable(X.toarray(), "X") if sparse.issparse(X) else X
 
 
-def is_very_sparse(X: Any) -> bool:
+def is_very_sparse(X: Matrix) -> bool:
     return sparse.issparse(X) and X.nnz < SPARSE_DENSITY * X.shape[0] * X.shape[1]
 
 
-def centred(X: Any, mean: Array, dtype: DTypeLike = np.float64) -> Array:
+def centred(X: Matrix, mean: Array, dtype: DTypeLike = np.float64) -> Array:
     out = np.empty(X.shape, dtype)
     rescale(dense(X), out, mean, threaded=False)  # the caller shares out the blocks
     return out
 
 
-def nearly_centred(X: Any, mean: Array) -> tuple[Any, Array]:
+def nearly_centred(X: Csr, mean: Array) -> tuple[Csr, Array]:
     """Return a float64 sparse matrix, and the part of the mean still to subtract from it.
 
     Only a full column can have a mean far above its spread, and it costs nothing to centre.
@@ -65,12 +63,10 @@ def nearly_centred(X: Any, mean: Array) -> tuple[Any, Array]:
     return X, np.where(is_full, 0, mean)
 
 
-def dense_blocks(X: Any, results: int) -> Iterator[tuple[slice, Array]]:
-    """Yield rows for a product with so many result columns, few enough for Ctrl-C to act soon."""
+def dense_blocks(X: Matrix, results: int) -> Iterator[tuple[slice, Array]]:
+    """Yield blocks for a product with `results` columns, small enough for Ctrl-C to act soon."""
     values = 16 * BLOCK_VALUES if sparse.issparse(X) else BLOCK_WORK // (results + 100)
-    step = max(48, values // X.shape[1])
-    for start in range(0, X.shape[0], step):
-        rows = slice(start, start + step)
+    for rows in block_slices(X.shape[0], max(48, values // X.shape[1])):
         yield rows, dense(X[rows])
 
 
@@ -80,23 +76,23 @@ def require_square_fits(side: int, items: str) -> None:
 
 
 def _is_far_from_zero(moments: Moments) -> Array:
-    """Which columns would lose digits, were they centred after a product."""
+    """Return which columns would lose digits if they were centred after a product."""
     return moments.rows * moments.mean**2 > 16 * moments.squares
 
 
-def keeps_zeros(X: Any, moments: Moments) -> bool:
-    """Whether X has many zeros to skip, and means so small that centring can wait."""
+def keeps_zeros(X: Matrix, moments: Moments) -> bool:
+    """Whether X has many zeros to skip, and means small enough to subtract after a product."""
     if _is_far_from_zero(moments).any():
         return False
     sample = dense(X[:: X.shape[0] // 16 + 1])
     return bool(np.count_nonzero(sample) < 0.7 * sample.size)
 
 
-def kernels_for(dtype: DTypeLike) -> Any:
+def kernels_for(dtype: DTypeLike) -> ModuleType:
     return projection if dtype == np.float32 else projection64
 
 
-def _dense_scatter(X: Any, moments: Moments, dtype: DTypeLike) -> Array:
+def _dense_scatter(X: Matrix, moments: Moments, dtype: DTypeLike) -> Array:
     def total(*arguments: Array) -> Array:
         blocks = dense_blocks(X, X.shape[1] // 2)
         return reduce(iadd, (kernels_for(dtype).scatter(block, *arguments) for _, block in blocks))
@@ -110,10 +106,10 @@ def _dense_scatter(X: Any, moments: Moments, dtype: DTypeLike) -> Array:
     return total(moments.mean[order], order).take(places, axis=0).take(places, axis=1)
 
 
-def float32_scatter_of(X: Any, moments: Moments) -> tuple[Array, float]:
+def float32_scatter_of(X: Matrix, moments: Moments) -> tuple[Array, float]:
     """Return the centred data's XᵀX from float32 products, and its likely relative error.
 
-    The error is relative to the diagonal, whose exact values are known and show its size.
+    The error is estimated from the diagonal, whose exact values are known from the moments.
     """
     scatter = _dense_scatter(X, moments, np.float32)
     varies = moments.squares > 0
@@ -122,7 +118,7 @@ def float32_scatter_of(X: Any, moments: Moments) -> tuple[Array, float]:
     return scatter, max(2 * errors.max(), (4 + np.sqrt(len(errors)) / 8) * typical)
 
 
-def scatter_of(X: Any, moments: Moments) -> Array:
+def scatter_of(X: Matrix, moments: Moments) -> Array:
     """Return the centred data's XᵀX in float64."""
     width = X.shape[1]
     require_square_fits(width, "features")
@@ -136,11 +132,11 @@ def scatter_of(X: Any, moments: Moments) -> Array:
         return scatter
 
     if is_very_sparse(X):
-        return blas_sum(of_sparse_block, sparse_block_slices(X, 0), 3 * width**2)
+        return blas_sum(of_sparse_block, sparse_blocks(X, 0), 3 * width**2)
     return _dense_scatter(X, moments, np.float64)
 
 
-def gram_of(X: Any, mean: Array) -> Array:
+def gram_of(X: Matrix, mean: Array) -> Array:
     """Return the centred data's XXᵀ in float64. A sparse X must be in CSC format."""
     require_square_fits(X.shape[0], "rows")
 
@@ -148,29 +144,28 @@ def gram_of(X: Any, mean: Array) -> Array:
         block = centred(X[:, columns], mean[columns])
         return block @ block.T
 
-    return blas_sum(of_block, _column_slices(X), 3 * X.shape[0] ** 2)
+    return blas_sum(of_block, _column_blocks(X), 3 * X.shape[0] ** 2)
 
 
-def left_product(X: Any, mean: Array, weights: Array) -> Array:
+def left_product(X: Matrix, mean: Array, weights: Array) -> Array:
     """Return weights @ the centred data in float64. A sparse X must be in CSC format."""
     out = np.empty((len(weights), X.shape[1]))
 
     def of_block(columns: slice) -> None:
         np.matmul(weights, centred(X[:, columns], mean[columns]), out=out[:, columns])
 
-    blas_map(of_block, _column_slices(X), X.shape[0] ** 2)
+    blas_map(of_block, _column_blocks(X), X.shape[0] ** 2)
     return out
 
 
-def _column_slices(X: Any) -> list[slice]:
-    """These blocks are few and slow, so each thread gets the same number."""
-    count = len(block_slices(X.shape[1], X.shape[0], least=min(X.shape[0], 1024)))
-    if count > 1:
-        count += -count % min(count, max_threads())
-    return [slice(*ends) for ends in pairwise(X.shape[1] * i // count for i in range(count + 1))]
+def _column_blocks(X: Matrix) -> list[slice]:
+    """Split wide data by columns. The blocks are few and slow, so each thread gets as many."""
+    count = len(cache_blocks(X.shape[1], X.shape[0], least=min(X.shape[0], 1024)))
+    count += -count % min(count, max_threads())
+    return block_slices(X.shape[1], ceil(X.shape[1] / count))
 
 
-def scatter_times(X: Any, mean: Array, vectors: Array, dtype: DTypeLike = np.float64) -> Array:
+def scatter_times(X: Matrix, mean: Array, vectors: Array, dtype: DTypeLike = np.float64) -> Array:
     """Return the centred data's XᵀX @ vectors, without forming XᵀX."""
     vectors = np.ascontiguousarray(vectors, dtype)
 
@@ -178,11 +173,11 @@ def scatter_times(X: Any, mean: Array, vectors: Array, dtype: DTypeLike = np.flo
         block = centred(X[rows], mean, dtype)
         return ((block @ vectors).T @ block).astype(np.float64, copy=False)
 
-    blocks = block_slices(X.shape[0], X.shape[1], least=2 * vectors.size // len(vectors))
+    blocks = cache_blocks(X.shape[0], X.shape[1], least=2 * vectors.size // len(vectors))
     return blas_sum(of_block, blocks, 4 * vectors.size).T
 
 
-def sparse_scatter_product(X: Any, moments: Moments) -> Callable[[Array], Array]:
+def sparse_scatter_product(X: Csr, moments: Moments) -> Callable[[Array], Array]:
     """Return the function that multiplies one vector by the centred data's XᵀX."""
     X = without_duplicates(X)
     data = np.ascontiguousarray(X.data, np.float32 if moments.fits_float32 else np.float64)
@@ -191,18 +186,17 @@ def sparse_scatter_product(X: Any, moments: Moments) -> Callable[[Array], Array]
     is_far = is_full & _is_far_from_zero(moments)
     offset = np.where(is_far, moments.mean, 0) if is_far.any() else None
     rest = np.where(is_far, 0, moments.mean)
-    parts = min(max_threads(), X.nnz // 50_000 + 1)
-    edges = list(pairwise(X.shape[0] * part // parts for part in range(parts + 1)))
+    parts = block_slices(X.shape[0], ceil(X.shape[0] / min(max_threads(), X.nnz // 50_000 + 1)))
 
     def times(vector: Array) -> Array:
         vector = np.ascontiguousarray(vector).ravel()
         baseline = rest @ vector
 
-        def of_rows(ends: tuple[int, int]) -> Array:
-            starts = indptr[ends[0] : ends[1] + 1]
+        def of_rows(rows: slice) -> Array:
+            starts = indptr[rows.start : rows.stop + 1]
             total, scores = scatter_times_vector(data, indices, starts, offset, vector, baseline)
             return total - scores * rest
 
-        return blas_sum(of_rows, edges, 0)
+        return blas_sum(of_rows, parts, 0)
 
     return times

@@ -1,6 +1,6 @@
 """What the rest of fastnn may ask of a transformer, beside its public methods.
 
-Each can be fitted on rows that are held apart, with the result of one `fit`::
+Each can be fitted on separate blocks of rows, with the result of one `fit`::
 
     parts = [block_moments(transformer, block) for block in blocks]   # anywhere
     fit_merged(transformer, functools.reduce(Moments.merge, parts))   # in any grouping
@@ -8,17 +8,16 @@ Each can be fitted on rows that are held apart, with the result of one `fit`::
 and gives what it does to a row as one `Affine`.
 """
 
-from contextlib import AbstractContextManager
-from typing import Any
+import copy
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from fastnn._estimator import Estimator
+from fastnn._estimator import fitting
 from fastnn.preprocessing._affine import Affine
 from fastnn.preprocessing._base import Transformer
-from fastnn.preprocessing._decomposition import Decomposition
-from fastnn.preprocessing._mean import MeanSubtractor
+from fastnn.preprocessing._decomposition import Decomposition, with_scatter
+from fastnn.preprocessing._mean import MeanSubtractor, moments_of_items
 from fastnn.preprocessing._moments import Moments
 
 
@@ -42,18 +41,19 @@ def product_dtype(transformer: Transformer, dtype: DTypeLike = np.float32) -> np
     return np.dtype(np.float64 if needs_float64 else dtype)
 
 
-def block_moments(transformer: Transformer, X: Any) -> Moments:
+def block_moments(transformer: Transformer, X: ArrayLike) -> Moments:
     """Return what `fit_merged` needs to know of some rows. The transformer is unchanged."""
-    return transformer._block_moments(X)
+    rows = copy.copy(transformer)._rows(X, reset=True)
+    return with_scatter(rows) if isinstance(transformer, Decomposition) else moments_of_items(rows)
 
 
 def fit_merged(
     transformer: Transformer, moments: Moments, item_shape: tuple[int, ...] | None = None
 ) -> None:
-    """Fit on the rows behind `moments`. Those are flat, so images also need their own shape."""
-    transformer._fit_merged(moments, item_shape)
-
-
-def fitting(estimator: Estimator) -> AbstractContextManager[None]:
-    """Check the parameters, and put the attributes back if the block fails."""
-    return estimator._fitting()
+    """Fit on the rows that `moments` describes. For images, also pass the shape of one."""
+    with fitting(transformer):
+        vars(transformer).pop("feature_names_in_", None)
+        transformer.n_features_in_ = len(moments.mean)
+        if isinstance(transformer, MeanSubtractor):
+            transformer._item_shape = item_shape or moments.mean.shape
+        transformer._set_fitted(moments)

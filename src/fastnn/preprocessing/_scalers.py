@@ -1,6 +1,6 @@
 """Scalers that treat each column by itself."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from fastnn._arrays import Array, check_weights, result_dtype
 from fastnn._rules import BOOLEAN, Rule, real
 from fastnn.preprocessing._affine import Affine, scale_columns
 from fastnn.preprocessing._base import Transformer
-from fastnn.preprocessing._moments import EPS, MEAN_MESSAGE, Moments, moments_of
+from fastnn.preprocessing._moments import EPS, MEAN_MESSAGE, Matrix, Moments, moments_of
 
 RANGE = Rule(
     "a tuple of two finite numbers",
@@ -22,7 +22,7 @@ RANGE = Rule(
 
 class Scaler(OneToOneFeatureMixin, Transformer):
     def _seen(self) -> Moments:
-        """Return the moments that the fitted arrays stand for."""
+        """Rebuild the moments of the rows seen so far from the fitted arrays."""
         raise NotImplementedError
 
     def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None, *, resume: bool) -> Self:
@@ -36,7 +36,7 @@ class Scaler(OneToOneFeatureMixin, Transformer):
             self._set_fitted(self._seen().merge(moments) if resume else moments)
         return self
 
-    def _inverse(self, X: ArrayLike, copy: bool, accept_sparse: bool = False) -> Any:
+    def _inverse(self, X: ArrayLike, copy: bool, accept_sparse: bool = False) -> Matrix:
         form = self._affine()
         rows = self._transformed_rows(X, len(form.scale), accept_sparse)
         if not form.scale.all():
@@ -104,24 +104,23 @@ class StandardScaler(Scaler):
         """Add the rows of X to those seen so far. `y` is ignored."""
         return self._fit(X, sample_weight, resume=True)
 
-    def transform(self, X: ArrayLike, copy: bool | None = None) -> Any:
+    def transform(self, X: ArrayLike, copy: bool | None = None) -> Matrix:
         """Return X standardised. `copy` overrides the parameter."""
         form = self._affine()
-        rows = self._rows(X, reset=False)
-        self._require_width(rows, len(form.scale))
+        rows = self._rows_for(form, X)
         copy = self.copy if copy is None else copy
         return scale_columns(rows, form, result_dtype(rows), copy)
 
-    def inverse_transform(self, X: ArrayLike, copy: bool | None = None) -> Any:
+    def inverse_transform(self, X: ArrayLike, copy: bool | None = None) -> Matrix:
         """Return X in the original units."""
         self._refuse_to_centre(X)
         return self._inverse(X, self.copy if copy is None else copy, accept_sparse=True)
 
-    def _rows(self, X: Any, *, reset: bool) -> Any:
+    def _rows(self, X: ArrayLike, *, reset: bool) -> Matrix:
         self._refuse_to_centre(X)
         return self._validate_rows(X, reset=reset, accept_sparse=True)
 
-    def _refuse_to_centre(self, X: Any) -> None:
+    def _refuse_to_centre(self, X: ArrayLike) -> None:
         if self.with_mean and type(X) is not np.ndarray and sparse.issparse(X):
             raise ValueError("Cannot center sparse matrices: pass `with_mean=False` instead.")
 
@@ -223,8 +222,7 @@ class MinMaxScaler(Scaler):
     def transform(self, X: ArrayLike) -> Array:
         """Return X scaled."""
         form = self._affine()
-        rows = self._rows(X, reset=False)
-        self._require_width(rows, len(form.scale))
+        rows = self._rows_for(form, X)
         return scale_columns(rows, form, result_dtype(rows), self.copy)
 
     def inverse_transform(self, X: ArrayLike) -> Array:
@@ -263,7 +261,7 @@ class MinMaxScaler(Scaler):
         low, high = map(float, self.feature_range)
         offset = np.zeros(len(scale))
         if hasattr(self, "data_min_"):
-            # min_ has lost the digits of a large offset, so it counts only where it was replaced.
+            # Subtracting data_min_ keeps more digits, so use min_ only where the user changed it.
             data_min = self._fitted("data_min_", len(scale))
             is_as_fitted = shift == low - data_min * scale
             offset, shift = np.where(is_as_fitted, data_min, 0), np.where(is_as_fitted, low, shift)

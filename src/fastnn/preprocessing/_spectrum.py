@@ -7,7 +7,7 @@ which tells a direction in small units from one with no variance.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -24,7 +24,7 @@ from fastnn.preprocessing._lapack import (
     require_success,
     singular_pairs,
 )
-from fastnn.preprocessing._moments import Moments
+from fastnn.preprocessing._moments import Matrix, Moments
 
 RESOLVED = 1e-10  # of the largest eigenvalue or singular value: LAPACK gives 5 digits above it
 NULL = 5e-13  # of the largest eigenvalue, with columns scaled to unit length
@@ -181,7 +181,7 @@ def _pivoted_r_factor(factor: Array, lengths: Array, tolerance: float) -> tuple[
     return np.array(rows), np.array(pivots)
 
 
-def of_gram(X: Any, request: Request) -> Spectrum | None:
+def of_gram(X: Matrix, request: Request) -> Spectrum | None:
     """Decompose XXᵀ, the smaller matrix of wide data. None if a wanted variance is unresolved."""
     mean = request.moments.mean
     X = X.tocsc() if sparse.issparse(X) else X
@@ -200,7 +200,7 @@ def of_gram(X: Any, request: Request) -> Spectrum | None:
     return spectrum if len(spectrum.axes) == count else None
 
 
-def of_data(X: Any, request: Request) -> Spectrum:
+def of_data(X: Matrix, request: Request) -> Spectrum:
     """Take the SVD of the centred data; for tall data, through the triangle of its QR."""
     moments = request.moments
     rows, width = X.shape
@@ -229,7 +229,7 @@ def _r_factor(X: Array, mean: Array) -> Array:
     width = X.shape[1]
     triangle = np.zeros((width, width), order="F")
     with one_blas_thread(width < 256):
-        for rows in _products.block_slices(len(X), width, least=min(4 * width, 2048)):
+        for rows in _products.cache_blocks(len(X), width, least=min(4 * width, 2048)):
             block = _products.centred(X[rows], mean)
             triangle, *_, info = lapack.dtpqrt(0, min(width, 32), triangle, block, overwrite_a=True)
             require_success("dtpqrt", info)

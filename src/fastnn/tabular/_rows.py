@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastnn._arrays import Array, Floats, LazyRows
+from fastnn._arrays import Array, Floats, LazyRows, block_slices
 
 BLOCK_VALUES = 2**19  # encoded at a time, so that the parts stay in cache
 
@@ -29,8 +29,7 @@ def subset(X: Any, rows: Array) -> Any:
 
 
 def row_blocks(n_rows: int, width: int, values: int = BLOCK_VALUES) -> list[slice]:
-    step = max(values // max(width, 1), 1)
-    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+    return block_slices(n_rows, values // max(width, 1))
 
 
 def blocks_of(X: Any, n_outputs: int) -> Iterator[tuple[slice, Any]]:
