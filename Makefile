@@ -6,14 +6,20 @@ BIN := $(VENV)/bin
 KERNEL_TESTS := $(wildcard tests/core tests/test_ops.py tests/augment \
                            tests/preprocessing tests/mlp tests/stored tests/fuzz \
                            tests/tabular/test_piecewise.py)
+QUICK_TESTS := src/fastnn tests/core tests/test_ops.py
 
 export PYTHONPATH := $(CURDIR)/src
 
-.PHONY: demo test sanitize fuzz sanitized-build lint compare asv-quick build
+.PHONY: demo test test-quick sanitize fuzz sanitized-build lint docs compare chart asv-quick
+.PHONY: build build-native
 .NOTPARALLEL:  # pip does not share an environment
 
-demo: build
+demo: build-native
 	$(BIN)/python examples/digits.py
+
+# The main tests of each part, on this CPU's variant. TESTS picks others.
+test-quick: build-native $(VENV)/has-test
+	$(BIN)/pytest -q -x $(or $(TESTS),$(QUICK_TESTS))
 
 # Everything on the best variant, then the kernels on the others that this CPU runs.
 test: build $(VENV)/has-test
@@ -47,10 +53,22 @@ lint: $(VENV)/has-dev
 	$(BIN)/cython-lint src/fastnn/_core/*/*.pyx src/fastnn/_core/*/*.px[di]  # needs pycodestyle on PATH
 	$(BIN)/mypy
 
+# The manual as a site. Its pages are copied as they lie here, so that their links hold.
+docs: export PATH := $(abspath $(BIN)):$(PATH)
+docs: build-native $(VENV)/has-docs
+	rm -rf build/pages && mkdir build/pages
+	cp -R *.md LICENSE docs examples build/pages
+	$(BIN)/mkdocs build --strict
+	@echo "To read it: $(PYTHON) -m http.server --bind 127.0.0.1 --directory build/site"
+
 # ARGS picks sections and cases: make compare ARGS="training -k Adam". torch.compile needs C++.
 compare: build $(VENV)/has-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE \
-	    $(BIN)/python -m bench.compare $(or $(ARGS),--chart docs/images/speed.png)
+	    $(BIN)/python -m bench.compare $(ARGS)
+
+# Draws the README's chart from the summary in docs/benchmarks.md.
+chart: $(VENV)/has-plot
+	$(BIN)/python -m bench.compare.chart
 
 # Runs each asv benchmark once, to show that it works. asv would drop PYTHONPATH's folders.
 asv-quick: build $(VENV)/has-dev $(VENV)/has-test
@@ -104,6 +122,10 @@ wheel: $(VENV)/has-wheel
 # In place, and only what changed. pip would compile everything again for each edit and extra.
 build: $(VENV)/has-base
 	$(BIN)/python setup.py -q build_ext --inplace
+
+# The same, for only the variant that this CPU uses.
+build-native: $(VENV)/has-base
+	FASTNN_BUILD_ONLY=native $(BIN)/python setup.py -q build_ext --inplace
 
 # $(call install,EXPRESSION) installs the requirements that EXPRESSION picks from pyproject.toml.
 install = $(BIN)/python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb')); \

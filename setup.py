@@ -1,6 +1,7 @@
 """Cythonize the core once, then compile the same C for each instruction set."""
 
 import copy
+import gc
 import io
 import os
 import platform
@@ -8,7 +9,10 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import threading
 from contextlib import redirect_stderr
+from functools import cache
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
 import numpy
@@ -35,7 +39,7 @@ WINDOWS = PLATFORM.startswith("win")
 AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mpopcnt", "-mtune=znver2"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 OPTIMIZE = "-O" + os.environ.get("FASTNN_OPT_LEVEL", "3")
-# Contraction is off so that the source alone decides what is fused, and so the bits.
+# The compiler may not fuse a multiplication with an addition, so the source decides the rounding.
 FLAGS = [OPTIMIZE, "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
 FLAGS += ["-Wno-unused-function"]  # Clang would list every kernel that a module does not call
 SANITIZE = bool(os.environ.get("FASTNN_SANITIZE"))  # see `make sanitize`
@@ -57,15 +61,16 @@ DIRECTIVES = {
     "cdivision": True,
     "auto_pickle": False,
 }
+ONLY = os.environ.get("FASTNN_BUILD_ONLY")  # one variant, or "native" for this CPU's best
+ONE_TRANSLATION_AT_A_TIME = threading.Lock()  # Cython keeps global state
 
 
 def variants() -> dict[str, list[str]]:
-    """Compiler flags by variant. FASTNN_BUILD_ONLY names one, for a quicker rebuild."""
+    """Compiler flags by variant."""
     flags: dict[str, list[str]] = {"baseline": []}
     if PLATFORM.endswith(("x86_64", "amd64")):
         flags |= {"avx2": AVX2, "avx512": AVX512}
-    only = os.environ.get("FASTNN_BUILD_ONLY")
-    return {only: flags[only]} if only else flags
+    return {ONLY: flags[ONLY]} if ONLY and ONLY != "native" else flags
 
 
 def module_name(source: Path) -> str:
@@ -102,6 +107,7 @@ class StopAtHints(io.TextIOBase):
         return sys.__stderr__.write(text)
 
 
+@cache
 def translated(source: str) -> list[str]:
     with redirect_stderr(StopAtHints()):
         [module] = cythonize(
@@ -116,18 +122,30 @@ def translated(source: str) -> list[str]:
 class BuildVariants(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
-        self.parallel = self.parallel or os.cpu_count()
+        self.parallel = self.parallel or (os.cpu_count() or 1) + 1  # one may wait for Cython
 
     def build_extensions(self) -> None:
         if WINDOWS:
             self.use_clang_cl()
-        sources = sorted({ext.sources[0] for ext in self.extensions})
-        self.c_sources = {source: translated(source) for source in sources}
+        if ONLY == "native":
+            self.keep_native_variant()
         super().build_extensions()
 
+    def keep_native_variant(self) -> None:
+        """Build the module that detects the CPU, and drop all but the variant that it picks."""
+        detector, *others = self.extensions
+        self.build_extension(detector)
+        spec = spec_from_file_location(detector.name, self.get_ext_fullpath(detector.name))
+        cpu = module_from_spec(spec)
+        spec.loader.exec_module(cpu)
+        prefix = f"fastnn._core.{cpu.supported_variants()[0]}."
+        self.extensions = [detector, *(ext for ext in others if ext.name.startswith(prefix))]
+
     def build_extension(self, ext: Extension) -> None:
+        """Each thread runs this, so one module is translated while others are compiled."""
         ext = copy.copy(ext)
-        ext.sources = self.c_sources[ext.sources[0]]
+        with ONE_TRANSLATION_AT_A_TIME:
+            ext.sources = translated(ext.sources[0])
         if ext.name.endswith(".team") and self.has_openmp():  # it opens every parallel region
             ext.extra_compile_args = ext.extra_compile_args + OPENMP_COMPILE
             ext.extra_link_args = ext.extra_link_args + OPENMP_LINK
@@ -163,4 +181,5 @@ class BuildVariants(build_ext):
         return True
 
 
+gc.set_threshold(1_000_000)  # by default, collections take a third of Cython's time
 setup(ext_modules=extensions(), cmdclass={"build_ext": BuildVariants})
