@@ -17,17 +17,17 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 import fastnn
-from bench.compare import SECTIONS, chart, report
+from bench.compare import SECTIONS, report, summary
 from bench.compare.timing import THREADS, Row
 
 
-def measure(section: str, pattern: str) -> None:
-    """Run the section's cases that match, and save each result as it comes."""
+def measure(section: str, patterns: list[str]) -> None:
+    """Run the section's cases that match every pattern, and save each result as it comes."""
     tables = import_module(f"bench.compare.{section}").TABLES
     saved = report.load(section)
     for title, cases in tables.items():
         for case, run in cases.items():
-            if not re.search(pattern, f"{title}: {case}"):
+            if not all(re.search(pattern, f"{title}: {case}") for pattern in patterns):
                 continue
             start = time.monotonic()
             try:
@@ -52,9 +52,9 @@ def main() -> None:
         "-k", default="", metavar="REGEX", help="run only the cases whose 'title: case' matches"
     )
     parser.add_argument("--saved", action="store_true", help="run nothing; show saved results")
-    parser.add_argument("--chart", metavar="PNG", help="draw all saved results into this file")
+    parser.add_argument("--summary", action="store_true", help="run only the summary's cases")
     options = parser.parse_args()
-    sections = options.sections or SECTIONS
+    sections = options.sections or (summary.SECTIONS if options.summary else SECTIONS)
     if unknown := set(sections) - set(SECTIONS):
         parser.error(f"no section {', '.join(unknown)}; choose from {', '.join(SECTIONS)}")
 
@@ -63,12 +63,11 @@ def main() -> None:
         warnings.simplefilter("ignore", ConvergenceWarning)  # fits are cut short on purpose
         fastnn.show_config()
         for section in sections:
-            measure(section, options.k)
+            measure(section, [options.k, summary.pattern(section) if options.summary else ""])
     tables = {title: table for name in sections for title, table in report.load(name).items()}
     for title, table in tables.items():
         print(f"\n{report.markdown(title, table)}", end="")
-    if options.chart:
-        chart.draw(options.chart)
+    print(f"\n{summary.markdown(sections)}", end="")
     if failed := [case for table in tables.values() for case in table if table[case].failure]:
         sys.exit(f"Failed, or over the limit: {'; '.join(failed)}")
 

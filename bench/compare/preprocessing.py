@@ -60,7 +60,7 @@ def whitening(components: int | None, dtype: type, case: str) -> Row:
     ours = fastnn.PCA(components, whiten=True)
     solvers = {"scikit-learn": "auto"}
     if X.shape[1] < len(X) < 10 * X.shape[1]:  # "auto" passes this solver over, though it is faster
-        solvers["with covariance_eigh"] = "covariance_eigh"
+        solvers["scikit-learn, covariance_eigh"] = "covariance_eigh"
     peers = {
         name: partial(fit_then_transform, decomposition.PCA(components, whiten=True, svd_solver=s))
         for name, s in solvers.items()
