@@ -10,8 +10,10 @@ import matplotlib.pyplot as plt
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+OUTPUT = re.compile(r"^```text\n(.*?)^```", re.MULTILINE | re.DOTALL)
+NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 
 def pages_with(pattern):
@@ -21,11 +23,21 @@ def pages_with(pattern):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(("page", "blocks"), pages_with(CODE))
-def test_code_runs(page, blocks, tmp_path, monkeypatch):
+def test_code_runs(page, blocks, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     plt.switch_backend("agg")
     exec(compile("\n".join(blocks), page.name, "exec"), {"__name__": "__main__"})
     plt.close("all")
+    if page.name == "recipes.md":
+        check_output(capsys.readouterr().out, "".join(OUTPUT.findall(page.read_text("utf-8"))))
+
+
+def check_output(printed, shown):
+    """The same words, and numbers within a tenth or two units of their last digit."""
+    assert NUMBER.sub("", printed) == NUMBER.sub("", shown)
+    for found, expected in zip(NUMBER.findall(printed), NUMBER.findall(shown), strict=True):
+        unit = 10.0 ** -len(expected.partition(".")[2])
+        assert float(found) == pytest.approx(float(expected), rel=0.1, abs=2.5 * unit), printed
 
 
 @pytest.mark.parametrize(("page", "links"), pages_with(r"\]\((?!https?:)([^)#]+)"))
@@ -50,7 +62,7 @@ JOBS = re.findall(
 
 @pytest.mark.parametrize(("name", "lines", "result"), JOBS, ids=[job[0] for job in JOBS])
 def test_an_example_has_the_lines_and_the_result_shown(name, lines, result, tmp_path, capsys):
-    path, number = ROOT / "examples" / f"{name}.py", re.compile(r"\d+(?:\.\d+)?")
+    path = ROOT / "examples" / f"{name}.py"
     assert textwrap.indent(lines, "    ") in path.read_text(encoding="utf-8")
     plt.switch_backend("agg")
     (tmp_path / "docs" / "images").mkdir(parents=True)
@@ -58,6 +70,6 @@ def test_an_example_has_the_lines_and_the_result_shown(name, lines, result, tmp_
         runpy.run_path(path, run_name="__main__")
     plt.close("all")
     printed = capsys.readouterr().out
-    assert number.sub("", printed) == number.sub("", result)
-    found, shown = ([*map(float, number.findall(text))] for text in (printed, result))
+    assert NUMBER.sub("", printed) == NUMBER.sub("", result)
+    found, shown = ([*map(float, NUMBER.findall(text))] for text in (printed, result))
     assert found == pytest.approx(shown, rel=0.1)  # each instruction set rounds in its own way
