@@ -1,6 +1,7 @@
 """Fast preprocessing and small neural networks on a CPU, as scikit-learn estimators."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 # This registers a hook for forks, needed as soon as any library has started OpenMP's threads.
@@ -27,17 +28,6 @@ __all__ = [
 ]
 
 # Names load on first use, so that `import fastnn.ops` does not pay for scikit-learn.
-_SUBMODULES = (
-    "augment",
-    "distributed",
-    "export",
-    "init",
-    "mlp",
-    "ops",
-    "plot",
-    "preprocessing",
-    "tabular",
-)
 _HOMES = {
     "MLPClassifier": "mlp",
     "MLPRegressor": "mlp",
@@ -52,7 +42,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name in _SUBMODULES:
+    if name.isalpha() and find_spec(f"fastnn.{name}"):  # a public submodule
         return import_module(f"fastnn.{name}")
     if name in _HOMES:
         globals()[name] = getattr(import_module(f"fastnn.{_HOMES[name]}"), name)

@@ -227,7 +227,7 @@ def test_bad_arguments(monkeypatch):
     for example, cause in ((X[:, 1:], "features"), (X[0], "rows"), (sparse.csr_array(X), "dense")):
         with pytest.raises(ValueError, match=cause):
             to_onnx(model, example)
-    monkeypatch.setitem(sys.modules, "skl2onnx", None)
+    monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[onnx\]"'):
         to_onnx(model, X)
 

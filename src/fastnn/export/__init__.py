@@ -4,12 +4,14 @@
 estimators with it, and `_skl2onnx` takes the rest.
 """
 
+import copy
 import json
 from typing import Any
 
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.pipeline import Pipeline
 
-from fastnn._extras import require
+from fastnn._pipelines import steps_of
 from fastnn.export import (  # noqa: F401
     _categories,
     _composites,
@@ -20,25 +22,24 @@ from fastnn.export import (  # noqa: F401
     _transformers,
 )
 from fastnn.export._check import check_agreement
-from fastnn.export._graph import Graph, convert_step
+from fastnn.export._graph import Graph, StepError, blaming, convert_step
 from fastnn.export._inputs import Columns, whole_input
 from fastnn.export._skl2onnx import register_converters
 from fastnn.tabular._columns import frame_of
 
 __all__ = ["register_converters", "to_onnx"]
 
-CHECKED_ROWS = 200
 
-
-def to_onnx(model: Any, X_example: Any) -> Any:
+def to_onnx(model: BaseEstimator, X_example: Any) -> Any:
     """Return a fitted estimator or Pipeline as an ONNX model.
 
-    The result is run on the example's first rows, and refused if it does not agree with the model.
+    The result is run on every row of the example. If it differs from the model on any, by more
+    than rounding, a ValueError names the step at fault.
 
     Parameters
     ----------
     model : estimator or Pipeline
-        Of fastnn's estimators, and any of scikit-learn's that skl2onnx converts.
+        Of fastnn's estimators and, with the ``skl2onnx`` extra, most of scikit-learn's.
     X_example : array-like or data frame
         One or more rows or images. The input `X` takes their shape, with any number of rows, and
         their dtype if that is float64, uint8, int32 or int64. Otherwise it takes float32.
@@ -59,21 +60,30 @@ def to_onnx(model: Any, X_example: Any) -> Any:
     >>> [output.name for output in exported.graph.output]
     ['label', 'probabilities']
     """
-    register_converters()
-    graph, rows = Graph(), X_example[:CHECKED_ROWS]
-    by_column = _composites.takes_columns(model, rows)
-    x = Columns.of(graph, frame_of(rows)) if by_column else whole_input(graph, rows)
+    graph, by_column = Graph(), _composites.takes_columns(model, X_example)
+    x = Columns.of(graph, frame_of(X_example)) if by_column else whole_input(graph, X_example)
     # These also raise the model's own errors: it is not fitted, or the example does not suit it.
+    # Each gets a copy, which a step with copy=False may overwrite.
     methods = ["predict", "predict_proba"] if hasattr(model, "predict") else ["transform"]
-    expected = [getattr(model, name)(rows) for name in methods if hasattr(model, name)]
+    expected = [getattr(model, m)(copy.deepcopy(X_example)) for m in methods if hasattr(model, m)]
 
     outputs = convert_step(type(model).__name__, model, x)
     names = ["label", "probabilities"] if is_classifier(model) else ["variable"]
     if len(outputs) > len(names):  # clusters and outliers
         names = ["label", "scores"]
     exported = graph.model(dict(zip(names, outputs, strict=False)))
-    if not by_column and hasattr(rows, "columns"):
-        columns = json.dumps(list(map(str, frame_of(rows).labels or ())))
-        require("onnx.helper", "onnx").set_model_props(exported, {"columns": columns})
-    check_agreement(exported, graph, expected)
+    if isinstance(x, Columns):
+        x.check_unique(graph.examples)
+    elif hasattr(X_example, "columns"):
+        columns = json.dumps(list(map(str, frame_of(X_example).labels or ())))
+        exported.metadata_props.add(key="columns", value=columns)
+
+    *earlier, last = steps_of(model, type(model).__name__) or [("passthrough", model)]
+    try:
+        with blaming(*last):
+            check_agreement(exported, graph, expected)
+    except StepError:
+        if earlier:  # if the fault lies before the last step, this names it instead
+            to_onnx(Pipeline(earlier), X_example)
+        raise
     return exported

@@ -1,4 +1,4 @@
-"""Runs an exported model, and refuses it if it does not agree with the original."""
+"""Runs an exported model on the example's rows, and compares its outputs with the model's."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from fastnn._extras import require
 from fastnn.export._graph import Graph
 
 TOLERANCE = 1e-3  # of an output's spread: far above rounding, and far below a lost step
-ODD_ROWS = 0.1  # the share that may differ, since rounding tips near ties and trees' splits
+ROWS_AT_ONCE = 1024  # which bounds the memory for hidden layers and one-hot columns
 
 
 def session_of(exported: Any) -> Any:
@@ -23,39 +23,47 @@ def session_of(exported: Any) -> Any:
 
 
 def check_agreement(exported: Any, graph: Graph, expected: list[Any]) -> None:
-    try:
-        results = session_of(exported).run(None, graph.examples)
-    except Exception as error:  # the runtime's errors share no base
-        raise _refusal(graph, f"ONNX Runtime cannot run the graph. {error}") from error
-    for output, result, wanted in zip(exported.graph.output, results, expected, strict=False):
-        if isinstance(wanted, list):  # the probabilities of each of several targets
-            result, wanted = np.hstack(result), np.hstack(wanted)
-        wanted = wanted.toarray() if sparse.issparse(wanted) else np.asarray(wanted)
-        odd = _odd_rows(result, wanted.reshape(len(wanted), -1))
-        odd[list(graph.unchecked)] = False
-        if odd.mean() > ODD_ROWS:
-            raise _refusal(
-                graph,
-                f"the graph's {output.name!r} differs from the model's on {odd.sum()} of the "
-                f"example's first {len(odd)} rows.",
-            )
+    """`expected` holds the model's result for the example, then its probabilities if it has any."""
+    session, differs = session_of(exported), []
+    for start in range(0, len(next(iter(graph.examples.values()))), ROWS_AT_ONCE):
+        rows = slice(start, start + ROWS_AT_ONCE)
+        results = session.run(None, {name: x[rows] for name, x in graph.examples.items()})
+        first, *others = (_table(values, rows) for values in expected)
+        wrong = _differs(_table(results[0]), first)
+        for probabilities in others:
+            wrong &= ~_is_at_boundary(probabilities, graph.threshold, first.shape[1] > 1)
+            wrong |= _differs(_table(results[1]), probabilities, spread=1)
+        differs.append(wrong)
+    if len(found := np.setdiff1d(np.flatnonzero(np.concatenate(differs)), list(graph.unchecked))):
+        raise ValueError(
+            f"Its output differs from the model's on {len(found)} of the example's rows. "
+            f"The first is at position {found[0]}."
+        )
 
 
-def _refusal(graph: Graph, cause: str) -> ValueError:
-    suspects = ", ".join(dict.fromkeys(graph.borrowed))
-    hint = f" skl2onnx converted these steps: {suspects}." if suspects else ""
-    return ValueError(f"The model cannot be exported to ONNX: {cause}{hint}")
+def _table(values: Any, rows: slice = slice(None)) -> Array:
+    """Return some rows of an output as a dense 2-D array."""
+    if isinstance(values, list):  # the probabilities of each of several targets
+        return np.hstack([part[rows] for part in values])
+    part = values.tocsr()[rows].toarray() if sparse.issparse(values) else np.asarray(values)[rows]
+    return part.reshape(len(part), -1)
 
 
-def _odd_rows(result: Array, wanted: Array) -> Array:
-    if result.size != wanted.size:
+def _differs(result: Array, wanted: Array, spread: float = 0) -> Array:
+    if result.shape != wanted.shape:
         return np.ones(len(wanted), bool)
-    result = result.reshape(wanted.shape)
     if result.dtype.kind != "f":
-        return (result != wanted).any(axis=1)
+        return np.any(result != wanted, axis=1)
     wanted = wanted.astype(np.float64)
     finite = np.where(np.isfinite(wanted), wanted, 0)
-    # One row has no spread.
-    spread = np.ptp(finite, axis=0).max() or np.abs(finite).max() or 1
+    low, high = np.quantile(finite, [0.05, 0.95], axis=0, method="nearest")  # without outliers
+    spread = spread or (high - low).max() or np.abs(high).max()  # equal rows have no spread
     close = np.isclose(result, wanted, 1e-4, max(TOLERANCE * spread, 1e-5), equal_nan=True)
-    return np.asarray(~close.all(axis=1))
+    return ~np.all(close, axis=1)
+
+
+def _is_at_boundary(probabilities: Array, threshold: float, is_multilabel: bool) -> Array:
+    """Whether rounding can change a row's label: a class is at `threshold`, or the top two tie."""
+    is_top = probabilities > probabilities.max(axis=1, keepdims=True) - TOLERANCE
+    ties = (is_top.sum(axis=1) > 1) & (not is_multilabel)
+    return ties | np.any(np.abs(probabilities - threshold) < TOLERANCE, axis=1)

@@ -6,6 +6,7 @@ skl2onnx's own converters for these can lose the order of columns, a column, or 
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import VotingClassifier, VotingRegressor
 from sklearn.frozen import FrozenEstimator
@@ -18,40 +19,26 @@ from sklearn.model_selection import (
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from fastnn._pipelines import steps_of
+from fastnn._pipelines import parts_of, steps_of
 from fastnn.export._graph import Tensor, concat, convert, convert_step
-from fastnn.export._inputs import Columns, floats_of
+from fastnn.export._inputs import Columns, Input, floats_of
 from fastnn.export._networks import most_probable
 from fastnn.export._transformers import FUNCTIONS
 from fastnn.tabular import TableEncoder
 from fastnn.tabular._columns import frame_of
 
-_INNER = ("best_estimator_", "estimator_", "regressor_", "preprocess_")
 
-
-def takes_columns(model: Any, rows: Any) -> bool:
+def takes_columns(model: BaseEstimator, rows: Any) -> bool:
     """Whether the graph has an input for each column."""
-    parts = _parts(model)
-    if any(isinstance(part, TableEncoder) for part in parts):
+    parts = parts_of(model)
+    if any(isinstance(part, TableEncoder) and "reader_" in vars(part) for part in parts):
         return True
     if not hasattr(rows, "columns"):
         return False
-    pickers = [part for part in parts if hasattr(part, "transformers_")]
+    pickers = [part for part in parts if "transformers_" in vars(part)]
     # The remainder, which is last, has names even where the user gave positions.
     picks = [picked for p in pickers for _, _, picked in p.transformers_[: len(p.transformers)]]
     return any(map(_are_names, picks)) or not frame_of(rows).are_numbers().all()
-
-
-def _parts(model: Any) -> list[Any]:
-    parts = []
-    for _, step in steps_of(model):
-        inner = [getattr(step, name) for name in _INNER if name in vars(step)]
-        inner += [step.estimator] if isinstance(step, FrozenEstimator) else []
-        inner += vars(step).get("named_estimators_", {}).values()
-        inner += [entry[1] for entry in vars(step).get("transformers_", ())]
-        inner += [entry[1] for entry in vars(step).get("transformer_list", ())]
-        parts += [step, *(part for model in inner for part in _parts(model))]
-    return [part for part in parts if not isinstance(part, FrozenEstimator)]
 
 
 def _are_names(picked: Any) -> bool:
@@ -60,44 +47,43 @@ def _are_names(picked: Any) -> bool:
 
 
 @convert.register
-def _pipeline(model: Pipeline, x: Any) -> list[Tensor]:
-    outputs = [x]
+def _pipeline(model: Pipeline, x: Input) -> list[Tensor]:
+    outputs: list[Any] = [x]
     for name, step in steps_of(model):
-        outputs = convert_step(name, step, outputs[-1])  # of KMeans, the distances
+        outputs = convert_step(name, step, outputs[-1])  # after KMeans, its distances
     return [floats_of(x)] if isinstance(outputs[0], Columns) else outputs
 
 
-@convert.register(GridSearchCV)
-@convert.register(RandomizedSearchCV)
-def _search(model: Any, x: Any) -> list[Tensor]:
+@convert.register
+def _search(model: GridSearchCV | RandomizedSearchCV, x: Input) -> list[Tensor]:
     return convert(model.best_estimator_, x)
 
 
 @convert.register
-def _frozen(model: FrozenEstimator, x: Any) -> list[Tensor]:
+def _frozen(model: FrozenEstimator, x: Input) -> list[Tensor]:
     return convert(model.estimator, x)
 
 
 @convert.register
-def _function(model: FunctionTransformer, x: Any) -> list[Tensor]:
+def _function(model: FunctionTransformer, x: Input) -> list[Tensor]:
     if model.func not in FUNCTIONS or model.kw_args:
         raise ValueError(f"Its function is none of {[f and f.__name__ for f in FUNCTIONS]}.")
     return [FUNCTIONS[model.func](floats_of(x))]
 
 
 @convert.register
-def _feature_union(model: FeatureUnion, x: Any) -> list[Tensor]:
+def _feature_union(model: FeatureUnion, x: Input) -> list[Tensor]:
     return _side_by_side(model, [(name, part, x) for name, part in model.transformer_list])
 
 
 @convert.register
-def _column_transformer(model: ColumnTransformer, x: Any) -> list[Tensor]:
+def _column_transformer(model: ColumnTransformer, x: Input) -> list[Tensor]:
     names = list(getattr(model, "feature_names_in_", ()))
     branches = []
     for name, part, picked in model.transformers_:
         places = _positions(picked, names, model.n_features_in_)
         if places and part != "drop":
-            if names and isinstance(x, Columns) and x.frame.labels:  # in any order, as transform
+            if names and isinstance(x, Columns) and x.frame.labels:  # by name, as transform does
                 places = [x.names.index(names[i]) for i in places]
             branches.append((name, part, x.take(places)))
     return _side_by_side(model, branches)
@@ -114,7 +100,9 @@ def _positions(picked: Any, names: list[str], width: int) -> list[int]:
     return [names.index(name) for name in np.ravel(picked)]
 
 
-def _side_by_side(model: Any, branches: list[tuple[str, Any, Any]]) -> list[Tensor]:
+def _side_by_side(
+    model: BaseEstimator, branches: list[tuple[str, BaseEstimator, Input]]
+) -> list[Tensor]:
     results, weights = [], model.transformer_weights or {}
     for name, part, x in branches:
         if part != "drop":
@@ -124,12 +112,12 @@ def _side_by_side(model: Any, branches: list[tuple[str, Any, Any]]) -> list[Tens
 
 
 @convert.register
-def _voting_regressor(model: VotingRegressor, x: Any) -> list[Tensor]:
+def _voting_regressor(model: VotingRegressor, x: Input) -> list[Tensor]:
     return [_vote(model, [outputs[0] for outputs in _voters(model, x)])]
 
 
 @convert.register
-def _voting_classifier(model: VotingClassifier, x: Any) -> list[Tensor]:
+def _voting_classifier(model: VotingClassifier, x: Input) -> list[Tensor]:
     voters = _voters(model, x)  # whose labels are positions in classes_
     if model.voting == "soft":
         shares = _vote(model, [probabilities for _, probabilities in voters])
@@ -140,12 +128,12 @@ def _voting_classifier(model: VotingClassifier, x: Any) -> list[Tensor]:
     return [most_probable(shares, model.classes_), shares]
 
 
-def _voters(model: Any, x: Any) -> list[list[Tensor]]:
+def _voters(model: BaseEstimator, x: Input) -> list[list[Tensor]]:
     voters = model.named_estimators_.items()
     return [convert_step(name, voter, x) for name, voter in voters if voter != "drop"]
 
 
-def _vote(model: Any, votes: list[Tensor]) -> Tensor:
+def _vote(model: BaseEstimator, votes: list[Tensor]) -> Tensor:
     weights = np.ones(len(model.estimators)) if model.weights is None else np.array(model.weights)
     weights = weights[[voter != "drop" for _, voter in model.estimators]]
     dtype = np.result_type(*(vote.dtype for vote in votes))
@@ -153,9 +141,10 @@ def _vote(model: Any, votes: list[Tensor]) -> Tensor:
     return first.op("Sum", *rest) / weights.sum()
 
 
-@convert.register(FixedThresholdClassifier)
-@convert.register(TunedThresholdClassifierCV)
-def _threshold(model: Any, x: Any) -> list[Tensor]:
+@convert.register
+def _threshold(
+    model: FixedThresholdClassifier | TunedThresholdClassifierCV, x: Input
+) -> list[Tensor]:
     inner = getattr(model, "estimator_", model.estimator)
     if model.response_method == "decision_function" or not hasattr(inner, "predict_proba"):
         raise ValueError("Its threshold must be one of probabilities.")
@@ -164,11 +153,8 @@ def _threshold(model: Any, x: Any) -> list[Tensor]:
     classes = list(inner.classes_)
     positive = 1 if getattr(model, "pos_label", None) is None else classes.index(model.pos_label)
     _, probabilities = convert_step("estimator", inner, x)
-    passes = probabilities.take([positive]).op(
-        "GreaterOrEqual", 0.5 if threshold == "auto" else threshold
-    )
+    x.graph.threshold = 0.5 if threshold == "auto" else threshold
+    passes = probabilities.take([positive]).op("GreaterOrEqual", x.graph.threshold)
     score = passes.astype(np.float32) - 0.5
-    return [
-        most_probable(concat([-score, score] if positive else [score, -score]), inner.classes_),
-        probabilities,
-    ]
+    scores = concat([-score, score] if positive else [score, -score])
+    return [most_probable(scores, inner.classes_), probabilities]

@@ -1,18 +1,21 @@
 """An ONNX graph that is written like NumPy code, and the step from an estimator to its nodes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import singledispatch
 from itertools import count
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
+from sklearn.base import BaseEstimator
 
 from fastnn._arrays import Array
 from fastnn._extras import require
 
 OPSETS = {"": 18, "ai.onnx.ml": 3}
-IR_VERSION = 8  # that of those opsets
+IR_VERSION = 8  # the file format that came with those opsets
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "IsNaN")
 
 
@@ -22,9 +25,9 @@ class Graph:
         self.nodes: list[Any] = []
         self.functions: dict[str, Any] = {}
         self.constants: list[Any] = []
-        self.examples: dict[str, Array] = {}  # some rows of each input
-        self.unchecked: set[int] = set()  # those rows that the inputs cannot express
-        self.borrowed: list[str] = []  # the estimators that skl2onnx converted
+        self.examples: dict[str, Array] = {}  # the example's rows, by the name of their input
+        self.unchecked: set[int] = set()  # positions of the rows that the inputs cannot express
+        self.threshold = 0.5  # the probability at which a label changes
         self._names = (f"{prefix}/{i}" for i in count())
 
     def new_name(self) -> str:
@@ -36,7 +39,7 @@ class Graph:
             raise ValueError(f"The column {name!r} is used both as numbers and as text.")
         return Tensor(self, name, example.dtype, example.shape[1:])
 
-    def constant(self, values: Any, dtype: DTypeLike | None = None) -> "Tensor":
+    def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> "Tensor":
         array, name = np.asarray(values, dtype), self.new_name()
         self.constants.append(self.onnx.numpy_helper.from_array(array, name))
         return Tensor(self, name, array.dtype, array.shape[1:])
@@ -96,12 +99,13 @@ class Tensor:
         )
 
     def like(self, other: Any) -> "Tensor":
+        """Return a Tensor as it is, and anything else as a constant of this dtype."""
         if isinstance(other, Tensor):
             return other
         return replace(self.graph.constant(other, self.dtype), shape=np.shape(other)[-1:])
 
     def shaped(self, *shape: int | None, dtype: DTypeLike | None = None) -> "Tensor":
-        """Say what an operator gave."""
+        """Record the shape of a row, and the dtype, after an operator that changes them."""
         return replace(self, shape=shape, dtype=self.dtype if dtype is None else np.dtype(dtype))
 
     def astype(self, dtype: DTypeLike) -> "Tensor":
@@ -109,9 +113,9 @@ class Tensor:
             return self
         return self.op("Cast", to=self.graph.code_of(dtype)).shaped(*self.shape, dtype=dtype)
 
-    def take(self, columns: Any) -> "Tensor":
+    def take(self, columns: ArrayLike) -> "Tensor":
         places = self.graph.constant(columns, np.int64)
-        return self.op("Gather", places, axis=1).shaped(len(columns))
+        return self.op("Gather", places, axis=1).shaped(np.size(columns))
 
     def clip(self, low: Any, high: Any) -> "Tensor":
         """NaN stays NaN, which Max and Min do not promise."""
@@ -119,11 +123,11 @@ class Tensor:
 
     def sorted(self) -> "Tensor":
         result = self.op("TopK", self.graph.constant(self.shape), largest=0)
-        self.graph.nodes[-1].output.append(self.graph.new_name())  # the places, which it must give
+        self.graph.nodes[-1].output.append(self.graph.new_name())  # TopK must also output indices
         return result
 
     def lookup(self, table: dict[Any, int], default: int) -> "Tensor":
-        """Of strings or of int64."""
+        """Replace strings or int64 values by their codes in the table."""
         codes = self.op(
             "LabelEncoder",
             domain="ai.onnx.ml",
@@ -146,7 +150,7 @@ class Tensor:
         return self.op("Div", other)
 
     def __mod__(self, other: Any) -> "Tensor":
-        """Of floats that are not negative."""
+        """The remainder, for floats that are not negative."""
         return self.op("Mod", other, fmod=1)
 
     def __matmul__(self, matrix: Array) -> "Tensor":
@@ -162,7 +166,7 @@ def where(condition: Tensor, chosen: Any, other: Tensor) -> Tensor:
 
 
 def concat(parts: list[Tensor]) -> Tensor:
-    """Side by side, in the widest of their dtypes."""
+    """Join the columns, in the widest of their dtypes."""
     if len(parts) == 1:
         return parts[0]
     dtypes = {part.dtype for part in parts}
@@ -178,7 +182,7 @@ def erf(x: Tensor) -> Tensor:
 
 
 @singledispatch
-def convert(model: Any, x: Any) -> list[Tensor]:
+def convert(model: BaseEstimator, x: Any) -> list[Tensor]:
     """Write a fitted estimator's nodes, from a Tensor or Columns.
 
     Return the labels and the probabilities of a classifier, or else the one result.
@@ -187,17 +191,23 @@ def convert(model: Any, x: Any) -> list[Tensor]:
 
 
 class StepError(ValueError):
-    pass
+    """A refusal that already names its step."""
 
 
-def convert_step(name: str, model: Any, x: Any) -> list[Tensor]:
-    """`convert`, with an error that names the innermost step that failed."""
+@contextmanager
+def blaming(name: str, model: BaseEstimator) -> Iterator[None]:
+    """Turn an error into one that names this step, unless it names a step within it."""
     try:
-        return convert(model, x)
-    except StepError:
+        yield
+    except (StepError, MemoryError):
         raise
-    except Exception as error:  # converters raise all kinds, and none says where it stands
+    except Exception as error:  # converters and the runtime raise all kinds
         cause = str(error).strip().partition("\n")[0]
         raise StepError(
             f"The step {name!r}, {model!r}, cannot be exported to ONNX: {cause}"
         ) from error
+
+
+def convert_step(name: str, model: BaseEstimator, x: Any) -> list[Tensor]:
+    with blaming(name, model):
+        return convert(model, x)

@@ -1,5 +1,7 @@
 """A graph's inputs: one tensor, or one for each column of a frame."""
 
+from collections import Counter
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,7 +46,16 @@ class Columns:
         labels = self.frame.labels
         return [label(labels[i]) if labels else f"x{i}" for i in self.places]
 
-    def take(self, columns: Any) -> "Columns":
+    def check_unique(self, inputs: Container[str]) -> None:
+        """Refuse columns that would share an input, as 1 and "1" would."""
+        for name, count in Counter(names := self.names).items():
+            if count > 1 and name in inputs:
+                alike = [
+                    x for x, n in zip(self.frame.labels or (), names, strict=True) if n == name
+                ]
+                raise ValueError(f"The columns {alike} would share one ONNX input. Rename them.")
+
+    def take(self, columns: Iterable[int]) -> "Columns":
         return replace(self, places=[self.places[i] for i in columns])
 
     def rows(self) -> Any:
@@ -52,7 +63,7 @@ class Columns:
         return self.frame.take(np.array(self.places))
 
     def tensors(self) -> list[Tensor]:
-        """Numbers as float64, and the rest as strings."""
+        """Return an input for each column: float64 for numbers, and strings for the rest."""
         tensors, are_numbers = [], self.frame.are_numbers()
         for name, i in zip(self.names, self.places, strict=True):
             if are_numbers[i]:
@@ -67,18 +78,21 @@ class Columns:
         return tensors
 
 
-def text_of(value: Any) -> str:
+Input = Tensor | Columns
+
+
+def text_of(value: object) -> str:
     return "" if is_missing(value) else label(value)
 
 
-def numbers_of(x: Tensor | Columns) -> Tensor:
+def numbers_of(x: Input) -> Tensor:
     x = concat(x.tensors()) if isinstance(x, Columns) else x
     if x.dtype == object:
         raise ValueError("It takes numbers, and gets text.")
     return x
 
 
-def floats_of(x: Tensor | Columns) -> Tensor:
-    """In the dtype that the estimators give for such input."""
+def floats_of(x: Input) -> Tensor:
+    """Return x in the float dtype that fastnn's estimators give for such input."""
     x = numbers_of(x)
     return x.astype(result_dtype(x))

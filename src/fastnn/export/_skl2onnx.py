@@ -6,13 +6,14 @@ It converts the estimators that have no converter here, and calls back for ours 
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 
 from fastnn._extras import require
+from fastnn._pipelines import parts_of
 from fastnn.export._check import session_of
 from fastnn.export._graph import OPSETS, Graph, Tensor, concat, convert, convert_step
-from fastnn.export._inputs import Columns
+from fastnn.export._inputs import Columns, Input
 from fastnn.mlp import MLPClassifier, MLPRegressor
 from fastnn.preprocessing import PCA, ZCA, MeanSubtractor, MinMaxScaler, StandardScaler
 from fastnn.tabular import (
@@ -37,12 +38,18 @@ _TENSOR_TYPES = {
 
 
 @convert.register(object)
-def _borrowed(model: Any, x: Any) -> list[Tensor]:
-    if isinstance(model, CalibratedClassifierCV) and model.method != "sigmoid":
+def _borrowed(model: BaseEstimator, x: Input) -> list[Tensor]:
+    register_converters()
+    parts = parts_of(model)
+    if any(isinstance(part, CalibratedClassifierCV) and part.method != "sigmoid" for part in parts):
         raise ValueError("skl2onnx follows only method='sigmoid' exactly.")
     x = concat(x.tensors()) if isinstance(x, Columns) else x
     x = x.shaped(getattr(model, "n_features_in_", None)) if x.shape == (None,) else x
     x = x if x.dtype.kind in "fO" else x.astype(np.float64)
+    # scikit-learn's trees round their input to float32. In float64, skl2onnx imitates that wrongly,
+    # and never returns from a split on missing values.
+    if any("tree_" in vars(part) for part in parts):
+        x = x.astype(np.float32)
     try:
         part = _converted(model, x)
     except Exception:
@@ -57,15 +64,14 @@ def _borrowed(model: Any, x: Any) -> list[Tensor]:
     graph.node("Identity", [x.name], part.input[0].name)
     graph.nodes += part.node
     graph.constants += part.initializer
-    graph.borrowed.append(type(model).__name__)
     outputs = [_output(graph, info) for info in part.output]
     if is_classifier(model) and not hasattr(model, "predict_proba"):
         return outputs[:1]  # the second would be scores, under the name of probabilities
     return outputs
 
 
-def _converted(model: Any, x: Tensor) -> Any:
-    exported = require("skl2onnx", "onnx").convert_sklearn(
+def _converted(model: BaseEstimator, x: Tensor) -> Any:
+    exported = require("skl2onnx", "skl2onnx").convert_sklearn(
         model,
         "fastnn",
         [("X", _tensor_type(x))],
@@ -88,7 +94,7 @@ def _output(graph: Graph, info: Any) -> Tensor:
 
 
 def register_converters() -> None:
-    """Teach skl2onnx fastnn's estimators, for use with its own functions. `to_onnx` calls this.
+    """Teach skl2onnx fastnn's estimators, for use with its own functions.
 
     Examples
     --------
@@ -98,7 +104,7 @@ def register_converters() -> None:
     >>> len(skl2onnx.to_onnx(PCA(2).fit(X), X, target_opset=18).graph.output)
     1
     """
-    register = require("skl2onnx", "onnx").update_registered_converter
+    register = require("skl2onnx", "skl2onnx").update_registered_converter
     for kind in _OURS:
         # Containers pass zipmap on to their classifiers. Ours never make a map.
         options = {"zipmap": [True, False]} if hasattr(kind, "predict_proba") else None
@@ -106,15 +112,15 @@ def register_converters() -> None:
 
 
 def _tensor_type(x: Tensor) -> Any:
-    types = require("skl2onnx.common.data_types", "onnx")
+    types = require("skl2onnx.common.data_types", "skl2onnx")
     return getattr(types, _TENSOR_TYPES[x.dtype.name])([None, *x.shape])
 
 
-def _ours(model: Any, inputs: list[Any], prefix: str = "") -> list[Tensor]:
+def _ours(model: BaseEstimator, inputs: list[Any], prefix: str = "") -> list[Tensor]:
     """The outputs of one of our estimators, in a graph of their own."""
     (variable,) = inputs
     dtype = {kind: dtype for dtype, kind in _TENSOR_TYPES.items()}[type(variable.type).__name__]
-    shape = tuple(variable.type.shape[1:]) or (None,)  # after its own steps, it is found late
+    shape = tuple(variable.type.shape[1:]) or (None,)  # skl2onnx may not know the width yet
     x = Tensor(Graph(prefix), variable.full_name, np.dtype(dtype), shape)
     return convert_step(type(model).__name__, model, x)
 

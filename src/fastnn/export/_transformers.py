@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.preprocessing import Binarizer, MaxAbsScaler, Normalizer
 
 from fastnn.export._graph import Tensor, convert, where
-from fastnn.export._inputs import floats_of
+from fastnn.export._inputs import Input, floats_of
 from fastnn.preprocessing import MeanSubtractor
 from fastnn.preprocessing._protocol import Transformer, affine_of, product_dtype
 
@@ -23,7 +23,7 @@ FUNCTIONS: dict[Any, Callable[[Tensor], Tensor]] = {
 
 
 @convert.register
-def _transformer(model: Transformer, x: Any) -> list[Tensor]:
+def _transformer(model: Transformer, x: Input) -> list[Tensor]:
     """Like the transformer itself, this centres in float64."""
     x = floats_of(x)
     dtype, keeps_shape = x.dtype, isinstance(model, MeanSubtractor) and None not in x.shape
@@ -53,19 +53,19 @@ def _transformer(model: Transformer, x: Any) -> list[Tensor]:
 
 
 @convert.register
-def _max_abs(model: MaxAbsScaler, x: Any) -> list[Tensor]:
+def _max_abs(model: MaxAbsScaler, x: Input) -> list[Tensor]:
     x = floats_of(x) / model.scale_
     return [x.clip(-1, 1) if getattr(model, "clip", False) else x]
 
 
 @convert.register
-def _binarizer(model: Binarizer, x: Any) -> list[Tensor]:
+def _binarizer(model: Binarizer, x: Input) -> list[Tensor]:
     x = floats_of(x)
     return [x.op("Greater", model.threshold).astype(x.dtype)]
 
 
 @convert.register
-def _normalizer(model: Normalizer, x: Any) -> list[Tensor]:
+def _normalizer(model: Normalizer, x: Input) -> list[Tensor]:
     x, kind = floats_of(x), {"l1": "ReduceL1", "l2": "ReduceL2", "max": "ReduceMax"}[model.norm]
     norms = x.op("Abs").op(kind, x.graph.constant([1])).shaped(1)
     return [x / where(norms.op("Less", 10 * np.finfo(x.dtype).eps), 1, norms)]
