@@ -6,7 +6,11 @@ BIN := $(VENV)/bin
 KERNEL_TESTS := $(wildcard tests/core tests/test_ops.py tests/augment \
                            tests/preprocessing tests/mlp tests/stored tests/fuzz \
                            tests/tabular/test_piecewise.py)
-QUICK_TESTS := src/fastnn tests/core tests/test_ops.py
+QUICK_TESTS := src/fastnn tests/core/test_network.py tests/core/test_product.py tests/test_ops.py \
+               tests/mlp/test_scikit_learn.py tests/mlp/test_losses.py tests/stored \
+               tests/preprocessing/test_kernels.py tests/preprocessing/test_scalers.py \
+               tests/augment/test_results.py tests/tabular/test_encoder.py \
+               tests/export/test_estimators.py
 
 export PYTHONPATH := $(CURDIR)/src
 
@@ -19,7 +23,7 @@ demo: build-native
 
 # The main tests of each part, on this CPU's variant. TESTS picks others.
 test-quick: build-native $(VENV)/has-test
-	$(BIN)/pytest -q -x $(or $(TESTS),$(QUICK_TESTS))
+	$(BIN)/pytest -q $(or $(TESTS),$(QUICK_TESTS))
 
 # Everything on the best variant, then the kernels on the others that this CPU runs.
 test: build $(VENV)/has-test
