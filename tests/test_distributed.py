@@ -7,14 +7,11 @@ from unittest import mock
 
 import dask
 import dask.array as da
-import dask.dataframe as dd
-import narwhals as nw
 import numpy as np
 import pandas as pd
-import polars as pl
 import psutil
-import pyarrow as pa
 import pytest
+from dask_problems import in_blocks, mlp, reordered
 from distributed import Client, LocalCluster
 from problems import accuracy_monitor, bits, images, problem
 from scipy import sparse
@@ -33,7 +30,6 @@ from fastnn import (
     MLPRegressor,
     StandardScaler,
     distributed,
-    tabular_pipeline,
 )
 from fastnn._core.runtime.team import max_threads
 from fastnn.augment import Shift
@@ -42,15 +38,6 @@ from fastnn.preprocessing._moments import moments_of
 
 ANY_PORT = {"dashboard_address": "127.0.0.1:0"}  # for the scheduler's health routes
 PATIENCE = 300  # seconds
-
-
-def mlp(kind=MLPClassifier, **options):
-    defaults = {"hidden_layer_sizes": (16,), "batch_size": 25, "learning_rate_init": 0.01}
-    return kind(**defaults | {"max_iter": 6, "random_state": 0} | options)
-
-
-def in_blocks(array, rows=250):
-    return da.from_array(array, chunks=(rows, *array.shape[1:]), asarray=False)
 
 
 def fit(model, X, y, **options):
@@ -421,87 +408,11 @@ def test_ctrl_c_keeps_the_epochs_and_their_scaler():
     assert model[-1].n_iter_ == 2 and model.score(X, y) > 0.7
 
 
-def as_dask(frame):
-    return dd.from_pandas(frame, npartitions=3)
-
-
-@pytest.mark.filterwarnings("error:X .* feature names")
-@pytest.mark.parametrize("held", [pd.DataFrame, as_dask, pl.from_pandas, pa.table, nw.from_native])
-@pytest.mark.parametrize(
-    "model",
-    [mlp(warm_start=True), mlp(preprocess=PCA(9)), make_pipeline(StandardScaler(), mlp())],
-)
-def test_frames_keep_their_column_names(model, held):
-    X, y = problem(rows=600)
-    frame = pd.DataFrame(X).add_prefix("c").astype({"c0": "Float32"})
-    model = distributed.fit(clone(model), held(frame), as_dask(pd.Series(y, dtype="Int64")))
-    assert model.feature_names_in_.tolist() == list(frame) and model.classes_.dtype == np.int64
-    found = distributed.predict_proba(model, held(frame)).compute()
-    np.testing.assert_allclose(found, model.predict_proba(frame), atol=1e-6)
-    with pytest.raises(ValueError, match="same order"):
-        distributed.predict(model, held(frame.iloc[:, ::-1]))
-    if getattr(model, "warm_start", False):
-        with pytest.raises(ValueError, match="same order"):
-            distributed.fit(model, held(frame.iloc[:, ::-1]), y)
-        assert distributed.fit(model, held(frame), y).feature_names_in_.tolist() == list(frame)
-
-
-@pytest.mark.parametrize("held", [pd.DataFrame, as_dask])
-def test_a_table_model_predicts_on_dates_and_strings(held):
-    days = pd.date_range("2020-01-01", periods=60, freq="5D")
-    frame = pd.DataFrame({"day": days, "word": ["a", "b", None] * 20, "size": np.arange(60.0)})
-    model = tabular_pipeline("classifier", random_state=0).fit(frame, days.month > 6)
-    np.testing.assert_array_equal(
-        distributed.predict(model, held(frame)).compute(), model.predict(frame)
-    )
-
-
 def test_scikit_learns_callbacks_are_called():
     monitor, scores = accuracy_monitor()
     X, y = problem(rows=500)
     model = fit(mlp(max_iter=2).set_callbacks(monitor), X, y)
     assert len(scores()) == 3 and model.score(X, y) in scores()
-
-
-def reordered(how):
-    """A frame in which y and the weight follow from the column a, after an unordered step."""
-    a = np.random.default_rng(0).normal(size=800)
-    frame = pd.DataFrame({"a": a, "b": -a, "g": np.arange(800) % 37, "y": 2 * a, "w": a * a})
-    frame = dd.from_pandas(frame, npartitions=8)
-    groups = dd.from_pandas(pd.DataFrame({"g": np.arange(37), "c": 1.0}), npartitions=8)
-    return {
-        "merge": lambda: frame.merge(groups, on="g"),
-        "shuffle": lambda: frame.shuffle("g"),
-        "set_index": lambda: frame.set_index("g"),
-        "unseeded": lambda: frame.map_partitions(lambda part: part.sample(frac=1)),
-    }[how]()
-
-
-@pytest.fixture
-def shards(monkeypatch):
-    """The X, y and weights of each shard that a fit makes."""
-    made, original = [], _shuffle._joined
-
-    def watched(parts):
-        made.append((joined := original(parts))[1:])
-        return joined
-
-    monkeypatch.setattr(_shuffle, "_joined", watched)
-    return made
-
-
-@pytest.mark.parametrize("how", ["merge", "shuffle", "set_index", "unseeded"])
-@pytest.mark.parametrize("as_array", [False, True])
-def test_rows_keep_their_targets_and_weights(how, as_array, shards):
-    frame = reordered(how)[["a", "b", "y", "w"]]
-    X, y, weights = frame[["a", "b"]], frame.y, frame.w
-    if as_array:
-        array = frame.to_dask_array()
-        X, y, weights = array[:, :2], array[:, 2], array[:, 3]
-    distributed.fit(mlp(MLPRegressor, max_iter=1), X, y, sample_weight=weights)
-    X, y, weights = map(np.concatenate, zip(*shards, strict=True))
-    assert len(set(y)) == 800
-    np.testing.assert_array_equal([y, weights], [2 * X[:, 0], X[:, 0] ** 2])
 
 
 @pytest.mark.parametrize("how", ["merge", "shuffle"])
@@ -512,45 +423,3 @@ def test_rows_keep_their_targets_on_a_cluster(how, client):
     assert model.score(rows[["a", "b"]], rows.y) > 0.95
     with pytest.raises(ValueError, match="persist"):
         distributed.fit(model, frame[["a", "b"]].values, frame.y.values)
-
-
-def test_separate_runs_of_a_shuffle_are_refused_until_it_is_persisted():
-    def separate_inputs(frame):
-        X = frame[["a", "b"]]
-        return [(X.values, frame.y.values), (X, frame.y.compute()), (X.compute(), frame.y)]
-
-    for X, y in separate_inputs(reordered("merge")):
-        with pytest.raises(ValueError, match="persist"):
-            distributed.fit(mlp(MLPRegressor), X, y)
-    frame = reordered("merge").persist()
-    for X, y in separate_inputs(frame):
-        assert distributed.fit(mlp(MLPRegressor), X, y).loss_ < 0.05
-
-
-@pytest.mark.parametrize("later", [[1.5, 2.75], pd.array([1.5, 2.75], "Float64")])
-def test_no_value_is_cast_to_a_guessed_dtype(later, shards):
-    parts = [pd.DataFrame({"a": [1, 2], "b": 1}), pd.DataFrame({"a": later, "b": True})]
-    frame = dd.from_map(lambda i: parts[i], [0, 1], enforce_metadata=False)
-    assert frame.dtypes["a"] == np.int64
-    assert distributed.fit(StandardScaler(), frame).mean_.tolist() == [1.8125, 1]
-    guessed = frame.a.map_partitions(lambda part: np.array(part.tolist())).astype(np.int64)
-    for X, y in [(frame, frame.a), (np.array([[1], [2], [1.5], [2.75]]), guessed)]:
-        shards.clear()
-        distributed.fit(mlp(MLPRegressor, max_iter=1), X, y, sample_weight=y)
-        X, y, weights = shards[-1]
-        assert X[:, 0].tolist() == y.tolist() == weights.tolist() == [1, 2, 1.5, 2.75]
-
-
-def test_the_gaps_of_a_left_join_are_missing_values():
-    left, right = pd.DataFrame({"g": range(9)}), pd.DataFrame({"g": range(6), "n": range(6)})
-    for dtype in ("int64", "Int64"):
-        frame = as_dask(left).merge(as_dask(right.astype({"n": dtype})), on="g", how="left")
-        assert distributed.fit(StandardScaler(), frame).mean_.tolist() == [4, 2.5]
-
-
-@pytest.mark.parametrize("dtype", [object, "string", "category"])
-def test_labels_in_a_dask_series_may_be_text(dtype):
-    X, y = problem(rows=600)
-    labels = pd.Series(np.array(["a", "bb", "ccc", "d"])[y], dtype=dtype)
-    model = distributed.fit(mlp(), in_blocks(X), as_dask(labels))
-    assert model.classes_.tolist() == ["a", "bb", "ccc", "d"] and model.score(X, labels) > 0.8

@@ -13,7 +13,13 @@ from scipy import sparse
 from fastnn import PCA, MLPRegressor, StandardScaler
 from fastnn._arrays import NotNumbersError, is_clean
 
-LIBRARIES = [pd.DataFrame, pl.DataFrame, pa.table, lambda data: nw.from_native(pl.DataFrame(data))]
+LIBRARIES = [
+    pd.DataFrame,
+    pl.DataFrame,
+    pa.table,
+    pa.record_batch,
+    lambda data: nw.from_native(pl.DataFrame(data)),
+]
 COLUMNS = {"a": [1.5, 2.0, 4.0], "b": [True, False, True], "c": [3, 1, 7]}
 VALUES = np.array(list(COLUMNS.values())).T
 

@@ -1,4 +1,4 @@
-"""Arrays and seeds as users pass them, made fit for the core. NumPy only."""
+"""Checks users' arrays and seeds, and converts them for the core. Imports only NumPy."""
 
 import hashlib
 import os
@@ -96,7 +96,7 @@ def check_weights(weights: Any, n_rows: int, dtype: DTypeLike = np.float32) -> A
 
 
 def key_of(seed: Seed, owner: str) -> int:
-    """Return the 64-bit key of the core's generator for a seed. A Generator advances."""
+    """Return the 64-bit key of the core's generator for a seed. A Generator is advanced."""
     SEED.check(seed, "seed", owner)
     if seed is None:
         return int.from_bytes(os.urandom(8))
@@ -107,7 +107,7 @@ def key_of(seed: Seed, owner: str) -> int:
 
 def require_memory(n_bytes: float, purpose: str) -> None:
     """Raise MemoryError now if the system would refuse this much in one piece."""
-    if n_bytes < 2**28:  # an ordinary failure comes as quickly
+    if n_bytes < 2**28:  # a job this small soon fails by itself
         return
     try:
         np.empty(int(n_bytes), np.uint8)  # reserves addresses and touches no page

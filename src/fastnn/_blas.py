@@ -1,7 +1,7 @@
 """The one place that changes other libraries' thread limits, and BLAS calls on our own threads.
 
-After a call, BLAS's threads spin for 0.1 s and starve whatever runs next. NumPy and SciPy may even
-bring a set each. So they get only the jobs that are too large to give each thread a copy of.
+After a call, BLAS's threads spin for 0.1 s and slow whatever runs next, and NumPy and SciPy may
+each have a pool of them. So they work only where a workspace for each of ours would not fit.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ def _blas() -> ThreadpoolController:
 
 @cache
 def _openmp_blas() -> ThreadpoolController:
-    """These have a limit for each thread: that of their OpenMP runtime, which may be ours."""
+    """OpenMP builds of BLAS. Each calling thread has its own limit, which may also be fastnn's."""
     return _blas().select(internal_api="openblas").select(threading_layer="openmp")
 
 
@@ -71,7 +71,7 @@ def fits_each_thread(workspace: int) -> bool:
 
 
 def blas_map(function: Callable[[Any], Any], items: Sequence, workspace: int) -> list:
-    """Return the results of all items, given the values of memory that one call needs."""
+    """Return each item's result. `workspace` is the number of values that one call needs."""
     if not fits_each_thread(workspace):
         return [function(item) for item in items]
 

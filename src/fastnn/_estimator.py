@@ -40,7 +40,7 @@ class Estimator(BaseEstimator):
 
     def _check_parameters(self) -> None:
         kind: type = type(self)
-        defaults = defaults_of(kind)  # skipped, since checking them would slow a small partial_fit
+        defaults = defaults_of(kind)  # these need no check, which would slow a small partial_fit
         for name, rule in self._rules.items():
             if (value := getattr(self, name)) is not defaults.get(name, rule):
                 rule.check(value, name, kind.__name__)
@@ -88,7 +88,7 @@ def check_columns(estimator: BaseEstimator, X: Any, *, reset: bool) -> None:
     """Record the number and names of X's columns, or compare them with the record."""
     if (frame := as_frame(X)) is not None:
         # scikit-learn before 1.9 reads names by the interchange protocol, which libraries dropped.
-        X = frame  # a wrapper of our own
+        X = frame  # a new wrapper, so the user's frame is not changed
         X.__dataframe__ = partial(SimpleNamespace, column_names=frame.columns.copy)
     validate_data(estimator, X, reset=reset, skip_check_array=True)
 
@@ -102,7 +102,7 @@ def in_configured_interface(X: Any) -> Any:
 def check_structure(X: Any) -> None:
     """Refuse a sparse matrix whose indices point outside it, before compiled code follows them."""
     if X.format in ("csr", "csc", "bsr"):
-        # check_format may replace the arrays of its matrix, so it gets a matrix of its own.
+        # check_format may replace the arrays of its matrix, so it is given a shallow copy.
         type(X)((X.data, X.indices, X.indptr), shape=X.shape).check_format(full_check=True)
         if X.indptr[-1] <= 0 and X.indptr.any():  # SciPy checks no further without entries
             raise ValueError("The indptr of a sparse matrix must not decrease.")
@@ -113,6 +113,8 @@ def check_structure(X: Any) -> None:
 def as_frame(X: Any) -> nw.DataFrame | None:
     """Wrap a data frame in memory, from any library that narwhals knows. Otherwise return None."""
     native = nw.to_native(X, pass_through=True)  # the user's wrapper may be of another version
+    if type(native).__name__ == "RecordBatch":  # Arrow's, which narwhals reads only as a table
+        return nw.from_arrow(native, backend="pyarrow")
     return nw.from_native(native) if nw.dependencies.is_into_dataframe(native) else None
 
 
@@ -131,7 +133,7 @@ def numbers_in(frame: nw.DataFrame) -> Array | sparse.coo_matrix:
 
 
 def _quick_numbers(X: Any) -> Any:
-    """Return the values of the commonest frames, or None. narwhals would take five times longer."""
+    """Return the values of the commonest frames, or None. Through narwhals a row is far slower."""
     kind = type(X).__module__.partition(".")[0], type(X).__name__
     if kind == ("pandas", "DataFrame") and (dtypes := set(X.dtypes.tolist())):
         if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):

@@ -12,7 +12,7 @@ NUMBERS: Any = (float, int, Real)  # the plain types first, since they are quick
 
 
 class InvalidParameterError(ValueError, TypeError):
-    """Both kinds of error, like scikit-learn's, so that either handler catches it."""
+    """Like scikit-learn's, it is both a ValueError and a TypeError."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Rule:
 
     wanted: str
     accepts: Callable[[Any], bool]
-    # Python floats in this closed range pass at once: a small kernel takes no longer than a check.
+    # Python floats in this closed range skip `accepts`, which takes as long as a small kernel.
     least: float = math.inf
     most: float = -math.inf
 

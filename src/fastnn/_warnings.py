@@ -4,7 +4,7 @@ import sys
 import traceback
 import warnings
 
-_LIBRARIES = {"fastnn", "sklearn", "scipy", "joblib", "contextlib"}  # that a call passes through
+_LIBRARIES = {"fastnn", "sklearn", "scipy", "joblib", "contextlib"}  # between the user and us
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -1,7 +1,7 @@
 """Initial weights. Each function returns a float32 array of shape ``(fan_in, fan_out)``.
 
 Pass one to an MLP's ``init`` by name, or as a callable such as ``partial(gaussian, std=0.1)``.
-`seed` is an int, None, or a NumPy Generator, which advances.
+`seed` is an int, None, or a NumPy Generator, which is advanced.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ __all__ = ["gaussian", "he", "lecun", "sparse", "xavier"]
 def gaussian(
     fan_in: int, fan_out: int, *, mean: float = 0.0, std: float = 0.01, seed: Seed = None
 ) -> Floats:
-    """Draw Gaussian weights of a fixed size, whatever the layer's.
+    """Draw Gaussian weights whose deviation does not depend on the layer's size.
 
     Examples
     --------

@@ -67,12 +67,12 @@ def learning_curve(model: Any, *, ax: "Axes | None" = None) -> "Axes":
 def explained_variance(
     model: Any, *, fraction: float | None = None, ax: "Axes | None" = None
 ) -> "Axes":
-    """Plot the share of variance of each component, their running total, and the cut.
+    """Plot each component's share of the variance and their running total, with a mark.
 
     Parameters
     ----------
     model : PCA, or a Pipeline or MLP with one
-        Fitted. It knows only the components that it kept.
+        Fitted. Only the components that it kept are shown.
     fraction : float, optional
         Marks the fewest components that explain this much. By default the mark is at all kept.
     ax : matplotlib.axes.Axes, optional

@@ -45,8 +45,8 @@ def aligned(X: Any, y: Any, weights: Any) -> tuple[DaskArray, DaskArray | None, 
             "so their rows would not match. Pass columns of one Dask frame, or persist it first."
         )
     X = rows_of(X, optimize=False)
-    X = _measured(X) if math.isnan(X.shape[0]) else X
-    return X, _beside(X, y, "y"), _beside(X, weights, "sample_weight")
+    X = _with_known_blocks(X) if math.isnan(X.shape[0]) else X
+    return X, _chunked_like(X, y, "y"), _chunked_like(X, weights, "sample_weight")
 
 
 def _shuffles(values: Any) -> frozenset:
@@ -54,19 +54,19 @@ def _shuffles(values: Any) -> frozenset:
     return frozenset(key for key in graph if dask.utils.key_split(key) in SHUFFLE_TASKS)
 
 
-def _beside(X: DaskArray, values: Any, name: str) -> DaskArray | None:
+def _chunked_like(X: DaskArray, values: Any, name: str) -> DaskArray | None:
     if values is None:
         return None
     if not dask.is_dask_collection(values):
         values = da.from_array(np.asarray(_block_values(values)), chunks=-1)
     elif values.ndim:
-        values = _measured(_as_array(values, False) if _is_dask_frame(values) else values)
+        values = _with_known_blocks(_as_array(values, False) if _is_dask_frame(values) else values)
     if values.shape[:1] != X.shape[:1]:
         raise ValueError(f"X has {X.shape[0]} rows, but {name} has shape {values.shape}.")
     return values.rechunk((X.chunks[0], *values.shape[1:]), method="tasks")
 
 
-def _measured(array: DaskArray) -> DaskArray:
+def _with_known_blocks(array: DaskArray) -> DaskArray:
     """Read the blocks' lengths and dtypes. Dask's own dtype is often a guess from the first."""
     describe = dask.delayed(lambda block: (block.shape[0], block.dtype))
     blocks = array.to_delayed().reshape(array.numblocks[0], -1)[:, 0]
@@ -79,6 +79,12 @@ def _measured(array: DaskArray) -> DaskArray:
 
 def _is_dask_frame(values: object) -> bool:
     return hasattr(values, "to_dask_array")  # or a series
+
+
+def _in_memory(X: object) -> nw.DataFrame:
+    if (frame := as_frame(X)) is None:
+        raise TypeError(f"X must be a Dask frame or one in memory, got a {type(X).__name__}.")
+    return frame
 
 
 def _as_array(frame: Any, optimize: bool) -> DaskArray:
@@ -100,17 +106,17 @@ def apply_to_frame(function: Callable[[Any], Any], frame: Any) -> DaskArray:
     if _is_dask_frame(frame):
         first_row = frame.head(1, npartitions=-1)
     else:
-        first_row = nw.from_native(frame).head(1).to_native()
+        first_row = _in_memory(frame).head(1).to_native()
     empty = as_block(function(copy.deepcopy(first_row)))[:0]
     return _map_parts(partial(apply_to_block, function, empty), frame, empty, optimize=True)
 
 
 def _map_parts(function: Callable[[Any], Any], frame: Any, empty: Any, optimize: bool) -> DaskArray:
-    """Stack the function's results for a frame's partitions. `empty` is that for no rows."""
+    """Stack the function's results for a frame's partitions. `empty` shows their type."""
     if _is_dask_frame(frame):
         parts = [(part, np.nan) for part in frame.to_delayed(optimize_graph=optimize)]
     else:
-        frame = nw.from_native(frame)
+        frame = _in_memory(frame)
         step = BLOCK_VALUES // frame.shape[1] + 1
         slices = [frame[top : top + step] for top in range(0, max(1, len(frame)), step)]
         parts = [(dask.delayed(part.to_native(), traverse=False), len(part)) for part in slices]

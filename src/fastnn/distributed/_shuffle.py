@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastnn.distributed._tasks import blocks_of, dask
+from fastnn.distributed._tasks import DaskArray, blocks_of, dask
 
-BRANCHES = 24  # the most of a stage
+BRANCHES = 24  # the most pieces that one stage cuts a block into
 
-Rows = list[Any]  # each row's shard number, then X, y and the sample weights or None
+Piece = list[Any]  # for some rows: their shard numbers, X, y, and the sample weights or None
 Ranges = list[tuple[int, int]]  # of shard numbers
 
 
@@ -33,10 +33,10 @@ class ShardLayout(NamedTuple):
     seed: int
 
     def sizes(self) -> list[int]:
-        """Of the training shards."""
+        """Return the number of rows in each training shard."""
         return [len(range(i, self.n_rows - self.n_held, self.shards)) for i in range(self.shards)]
 
-    def pieces(self, X: Any, y: Any, weights: Any) -> list[list]:
+    def pieces(self, X: DaskArray, y: DaskArray | None, weights: DaskArray | None) -> list[list]:
         """Return the lazy pieces of each shard, for Dask arrays with the same chunks of rows."""
         ranges = _branches(0, self.shards + self.held_shards)
         edges = list(pairwise(accumulate(filter(None, X.chunks[0]), initial=0)))
@@ -44,7 +44,7 @@ class ShardLayout(NamedTuple):
         cut = dask.delayed(partial(self._cut_block, ranges))
         return _route([cut(*block) for block in zip(edges, *columns, strict=True)], ranges)
 
-    def _cut_block(self, ranges: Ranges, edges: tuple[int, int], *columns: Any) -> list[Rows]:
+    def _cut_block(self, ranges: Ranges, edges: tuple[int, int], *columns: Any) -> list[Piece]:
         """Choose the shard of each row of a block, and cut it for the first stage."""
         start, stop = edges
         held = np.arange(start * self.n_held // self.n_rows, stop * self.n_held // self.n_rows)
@@ -55,13 +55,13 @@ class ShardLayout(NamedTuple):
         return _cut(ranges, [numbers, *(c.tocsr() if sparse.issparse(c) else c for c in columns)])
 
 
-def shard_of(*pieces: Rows) -> list:
+def shard_of(*pieces: Piece) -> list:
     """Return a shard's X, y and sample weights, in the order of the blocks."""
     return _joined(pieces)[1:]
 
 
 def _branches(first: int, stop: int) -> Ranges:
-    """Split a range of shards so that the fewest stages reach them, each with as many branches."""
+    """Split a range of shards into even parts, so as to reach single shards in few stages."""
     count = stop - first
     stages = max(1, math.ceil(math.log(count, BRANCHES) - 1e-9))
     branches = math.ceil(count ** (1 / stages) - 1e-9)
@@ -72,28 +72,28 @@ def _route(cuts: list, ranges: Ranges) -> list[list]:
     """Send each piece of the cuts on towards the shards of its range."""
     shards = []
     for branch, (low, high) in enumerate(ranges):
-        with dask.annotate(priority=1):  # or a cut is spilled whole, and read back for each piece
+        with dask.annotate(priority=1):  # else Dask spills a cut, and rereads it for each piece
             pieces = [cut[branch] for cut in cuts]
         if high - low == 1:
             shards.append(pieces)
             continue
-        finer, size = _branches(low, high), len(ranges)  # so many pieces make a block again
+        finer, size = _branches(low, high), len(ranges)  # `size` pieces add up to about a block
         cut_again = dask.delayed(partial(_cut, finer))
         recut = [cut_again(*pieces[i : i + size]) for i in range(0, len(pieces), size)]
         shards += _route(recut, finer)
     return shards
 
 
-def _cut(ranges: Ranges, *parts: Rows) -> list[Rows]:
+def _cut(ranges: Ranges, *parts: Piece) -> list[Piece]:
     return [_joined([_within(part, *limits) for part in parts]) for limits in ranges]
 
 
-def _within(rows: Rows, low: int, high: int) -> Rows:
+def _within(rows: Piece, low: int, high: int) -> Piece:
     index = np.flatnonzero((low <= rows[0]) & (rows[0] < high))
     return [None if column is None else column[index] for column in rows]
 
 
-def _joined(parts: Sequence[Rows]) -> Rows:
+def _joined(parts: Sequence[Piece]) -> Piece:
     def stacked(blocks: tuple) -> Any:
         if len(blocks) == 1 or blocks[0] is None:
             return blocks[0]

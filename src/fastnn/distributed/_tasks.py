@@ -30,17 +30,17 @@ def on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def apply_to_block(function: Callable[[Any], Any], empty: Any, block: Any) -> Any:
-    """`empty` is the result for no rows."""
+    """Return the function's result for a block, or `empty` if the block has no rows."""
     return as_block(on_one_thread(function, protected(block))) if block.shape[0] else empty
 
 
 def as_block(result: Any) -> Any:
-    """A Dask array holds no frames, which `set_output` may ask for."""
+    """Convert the frame that `set_output` may give, since a Dask array cannot hold one."""
     return result if sparse.issparse(result) else np.asarray(result)
 
 
 def merged(merge: Callable[[Any, Any], Any], parts: list) -> Any:
-    """Compute the parts and merge them in a tree, whose shape no schedule can change."""
+    """Compute the parts and merge them in a tree, whose shape does not depend on the scheduler."""
     while len(parts) > 1:
         groups = [parts[i : i + FAN_IN] for i in range(0, len(parts), FAN_IN)]
         parts = [dask.delayed(_merge_all)(merge, *group) for group in groups]
@@ -48,7 +48,7 @@ def merged(merge: Callable[[Any, Any], Any], parts: list) -> Any:
 
 
 def _merge_all(merge: Callable[[Any, Any], Any], *parts: Any) -> Any:
-    """Tasks take lazy values one by one, since Dask optimises the whole graph of a list of them."""
+    """The parts are separate arguments, since for a list Dask would optimise its whole graph."""
     return reduce(merge, parts)
 
 
@@ -61,7 +61,7 @@ def protected(block: Any) -> Any:
     return view
 
 
-def blocks_of(array: Any) -> list:
+def blocks_of(array: DaskArray) -> list:
     """Return the lazy blocks that hold rows, of an array that is chunked by rows alone.
 
     The graph is not optimised, since that would give X and y a copy each of the tasks they share.

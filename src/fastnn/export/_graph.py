@@ -52,6 +52,9 @@ class Graph:
     def code_of(self, dtype: DTypeLike) -> int:
         return self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
+    def dtype_of(self, code: int) -> np.dtype:
+        return self.onnx.helper.tensor_dtype_to_np_dtype(code)
+
     def model(self, outputs: dict[str, "Tensor"]) -> Any:
         helper = self.onnx.helper
 

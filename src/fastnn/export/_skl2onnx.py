@@ -1,6 +1,7 @@
-"""The two ways between our graphs and skl2onnx's.
+"""The bridge to skl2onnx, in both directions.
 
-It converts the estimators that have no converter here, and calls back for ours inside those.
+skl2onnx converts the estimators that have no converter here. Where one of those holds an estimator
+of ours, as bagging does, skl2onnx calls back for it.
 """
 
 from typing import Any
@@ -27,18 +28,10 @@ _OURS = (
     *(MeanSubtractor, MinMaxScaler, StandardScaler, PCA, ZCA, PiecewiseLinearEncoder),
     *(MLPClassifier, MLPRegressor, EnsembleClassifier, EnsembleRegressor, ScaledTargetRegressor),
 )
-_TENSOR_TYPES = {
-    "float32": "FloatTensorType",
-    "float64": "DoubleTensorType",
-    "uint8": "UInt8TensorType",
-    "int32": "Int32TensorType",
-    "int64": "Int64TensorType",
-    "object": "StringTensorType",
-}
 
 
 @convert.register(object)
-def _borrowed(model: BaseEstimator, x: Input) -> list[Tensor]:
+def _by_skl2onnx(model: BaseEstimator, x: Input) -> list[Tensor]:
     register_converters()
     parts = parts_of(model)
     if any(isinstance(part, CalibratedClassifierCV) and part.method != "sigmoid" for part in parts):
@@ -55,7 +48,7 @@ def _borrowed(model: BaseEstimator, x: Input) -> list[Tensor]:
     except Exception:
         if x.dtype != np.float64:
             raise
-        x = x.astype(np.float32)  # many of ONNX's operators for models have nothing wider
+        x = x.astype(np.float32)  # many of ONNX's operators for models take only float32
         part = _converted(model, x)
 
     graph = x.graph
@@ -66,7 +59,7 @@ def _borrowed(model: BaseEstimator, x: Input) -> list[Tensor]:
     graph.constants += part.initializer
     outputs = [_output(graph, info) for info in part.output]
     if is_classifier(model) and not hasattr(model, "predict_proba"):
-        return outputs[:1]  # the second would be scores, under the name of probabilities
+        return outputs[:1]  # the second output holds scores, which are no probabilities
     return outputs
 
 
@@ -89,7 +82,7 @@ def _output(graph: Graph, info: Any) -> Tensor:
         )
     kind = info.type.tensor_type
     shape = tuple(size.dim_value or None for size in kind.shape.dim[1:])
-    x = Tensor(graph, info.name, graph.onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type), shape)
+    x = Tensor(graph, info.name, graph.dtype_of(kind.elem_type), shape)
     return x if shape else x.op("Reshape", graph.constant([-1])).shaped()  # some are (n, 1)
 
 
@@ -113,16 +106,18 @@ def register_converters() -> None:
 
 def _tensor_type(x: Tensor) -> Any:
     types = require("skl2onnx.common.data_types", "skl2onnx")
-    return getattr(types, _TENSOR_TYPES[x.dtype.name])([None, *x.shape])
+    ((_, of_dtype),) = types.guess_data_type(np.empty(1, x.dtype))
+    return type(of_dtype)([None, *x.shape])
 
 
 def _ours(model: BaseEstimator, inputs: list[Any], prefix: str = "") -> list[Tensor]:
     """The outputs of one of our estimators, in a graph of their own."""
-    (variable,) = inputs
-    dtype = {kind: dtype for dtype, kind in _TENSOR_TYPES.items()}[type(variable.type).__name__]
+    graph, (variable,) = Graph(prefix), inputs
+    dtype = graph.dtype_of(variable.type.to_onnx_type().tensor_type.elem_type)
     shape = tuple(variable.type.shape[1:]) or (None,)  # skl2onnx may not know the width yet
-    x = Tensor(Graph(prefix), variable.full_name, np.dtype(dtype), shape)
-    return convert_step(type(model).__name__, model, x)
+    return convert_step(
+        type(model).__name__, model, Tensor(graph, variable.full_name, dtype, shape)
+    )
 
 
 def _parse(scope: Any, model: Any, inputs: list[Any], custom_parsers: Any = None) -> list[Any]:

@@ -43,19 +43,19 @@ def _transformer(model: Transformer, x: Input) -> list[Tensor]:
     if form.shift.any():
         x = x.astype(np.float64) + form.shift
     low, high, reach = form.bounds
-    if reach:
+    if reach:  # values past a bound by no more than `reach` are moved onto it
         for bound, past, limit in ((low, "Less", low - reach), (high, "Greater", high + reach)):
             x = where(x.op(past, bound).op("Xor", x.op(past, limit)), bound, x)
     return [x.astype(dtype)]
 
 
-# skl2onnx's converters for the next three lose `clip`, the threshold itself, and rows of zeros.
+# skl2onnx gets the next three wrong: with `clip`, at the threshold, and on a row of zeros.
 
 
 @convert.register
 def _max_abs(model: MaxAbsScaler, x: Input) -> list[Tensor]:
-    x = floats_of(x) / model.scale_
-    return [x.clip(-1, 1) if getattr(model, "clip", False) else x]
+    scaled = floats_of(x) / model.scale_
+    return [scaled.clip(-1, 1) if getattr(model, "clip", False) else scaled]
 
 
 @convert.register

@@ -44,7 +44,7 @@ kept_threads = ContextVar("kept_threads", default=0)
 
 
 cdef int count_processors() noexcept:
-    """It takes a system call, which a small job would feel, so the answer is kept a moment."""
+    """The answer is cached briefly, since its system call would slow a small job."""
     global processors, counted_at
     cdef int64_t now = perf_counter_ns()
     if not processors or now > counted_at + SIGNAL_POLL:
@@ -69,6 +69,7 @@ def measure_only(int threads):
 
 
 cdef inline bint is_exact(int size) noexcept nogil:
+    """Whether a team gets just this size, and not the size that has been fastest."""
     return GUARD_BYTES or measured_count not in (0, size)
 
 
@@ -90,7 +91,7 @@ cdef void join(Task task, void* job, Team team, int rank, int size) noexcept nog
 cdef TeamShared take_turn(
     Task task, void* job, int size, int threads, Py_ssize_t first_ticket, int64_t deadline
 ) noexcept nogil:
-    """Threads past `size` sit out, since GNU's runtime would end those that a region omits."""
+    """Threads past `size` join and stay idle: GNU's runtime would end any that were left out."""
     cdef TeamShared shared
     cdef Team team = solo_team()
     shared.arrivals, shared.tickets, shared.busy, shared.stopping = 0, first_ticket, 0, 0
@@ -106,7 +107,7 @@ cdef TeamShared take_turn(
 
 
 cdef Record* record_for(Task task, int threads, double microseconds, uint64_t shape) noexcept nogil:
-    """Durations within a factor of two share a record, and so do all that outlast a turn."""
+    """Jobs of about one duration share a record of timings, and so do all very long ones."""
     cdef int octave = ilogb(1 + min(microseconds, 2e-3 * SIGNAL_POLL))
     cdef uint64_t key = fold_in(fold_in(fold_in(<size_t>task, threads), octave), shape)
     cdef Record* record = records + key % RECORDS
@@ -119,7 +120,7 @@ cdef Py_ssize_t measured_turn(
     Task task, void* job, int size, double microseconds, uint64_t shape, Span pieces, bint whole,
     int64_t deadline,
 ) noexcept nogil:
-    """Return the next piece. A task that is run `whole` has tickets of its own, if any."""
+    """Run and time one turn, and return the next piece. A `whole` task is a single piece."""
     if size == 1 or is_exact(size):
         return take_turn(task, job, size, size, pieces.start, deadline).tickets
     cdef int threads = max(1, size // (1 + atomic_add(&callers, 1)))

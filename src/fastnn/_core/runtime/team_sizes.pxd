@@ -1,9 +1,8 @@
-# Chooses a team's size by timing it. No result depends on the size, so none depends on this.
-#
-# The sizes are 1, 2, 4, ... and the most that is allowed, which has the first turn. A size earns
-# credit for the time that it saves against the best of the others, and gives way to that one when
-# its credit is gone. So one hiccup changes nothing, but busy or distant cores soon do. Now and then
-# the next size up or down gets a trial, which is the rarer the more its last one lost.
+# Chooses a team's size by timing each turn, which is one parallel region. Results never depend on
+# the size. The sizes are 1, 2, 4, ... up to the most allowed, which goes first. The size in use
+# earns credit for the time that it saves over the best other size, and loses credit when it is
+# slower. With no credit left it is replaced. So one slow turn changes nothing, but busy or distant
+# cores soon do. Now and then a neighbouring size is tried: less often, the more it lost last time.
 
 from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
@@ -24,8 +23,8 @@ cdef enum:
 
 
 cdef struct Candidate:
-    double time  # lately taken ...
-    double work  # ... for so much work, which is 0 if it has had no turn
+    double time  # of its recent turns
+    double work  # done in that time, or 0 if it has had no turn
     double credit
     double pause  # before its next trial
     double due  # on the record's clock
@@ -36,8 +35,8 @@ cdef struct Record:  # of one kind and shape of job
     int level
     bint waking  # the next turn wakes threads, which can take a time slice, so it is not judged
     double clock  # the time that these jobs have taken
-    double tenure  # of the present size
-    double lost  # in that tenure
+    double tenure  # the time since the size last changed
+    double lost  # the time lost to the best other size, since then
     Candidate sizes[LEVELS]
 
 
@@ -89,9 +88,9 @@ cdef inline void start_trial_if_due(Record* record, int top) noexcept nogil:
 cdef inline void note_turn(
     Record* record, int top, double elapsed, double busy, double work
 ) noexcept nogil:
-    """Judge a turn. `busy` is the threads' summed time outside barriers, which bounds one's own.
+    """Judge a turn. `busy` is the threads' total time outside barriers: one thread needs no more.
 
-    If `work` is 0 that stands for it, and then there is no need to try a smaller team.
+    If `work` is 0 (unknown), `busy` takes its place, and no smaller team needs a trial.
     """
     cdef Candidate* own = record.sizes + record.level
     cdef double kept = MEMORY / (MEMORY + elapsed), rival_time = busy if record.level else INFINITY
