@@ -128,6 +128,7 @@ def test_labels_in_a_dask_series_may_be_text(dtype):
     assert model.classes_.tolist() == ["a", "bb", "ccc", "d"] and model.score(X, labels) > 0.8
 
 
+@pytest.mark.filterwarnings("ignore::polars.exceptions.PerformanceWarning")
 def test_a_lazy_polars_frame_is_refused():
     frame = pl.DataFrame({"a": [1.0, 2.0]})
     scaler = StandardScaler().fit(frame)

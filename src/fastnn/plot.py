@@ -5,10 +5,11 @@ Each function draws on `ax`, or on a new figure, and returns the axes.
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from fastnn._arrays import Array, Seed
 from fastnn._extras import require
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 __all__ = ["augmentations", "components", "explained_variance", "learning_curve"]
 
 
-def learning_curve(model: Any, *, ax: "Axes | None" = None) -> "Axes":
+def learning_curve(model: BaseEstimator, *, ax: "Axes | None" = None) -> "Axes":
     """Plot each epoch's training and validation loss, with the rate on a second axis.
 
     Parameters
@@ -65,7 +66,7 @@ def learning_curve(model: Any, *, ax: "Axes | None" = None) -> "Axes":
 
 
 def explained_variance(
-    model: Any, *, fraction: float | None = None, ax: "Axes | None" = None
+    model: BaseEstimator, *, fraction: float | None = None, ax: "Axes | None" = None
 ) -> "Axes":
     """Plot each component's share of the variance and their running total, with a mark.
 
@@ -109,7 +110,7 @@ def explained_variance(
 
 
 def components(
-    model: Any,
+    model: BaseEstimator,
     image_shape: Sequence[int] | None = None,
     *,
     count: int = 32,
@@ -205,7 +206,7 @@ def augmentations(
     return _show(tiles, 1 + draws, "gray", ax)
 
 
-def _parts(model: Any) -> list[Any]:
+def _parts(model: BaseEstimator) -> list[BaseEstimator]:
     """The estimators inside a model, in the order that data meets them."""
     parts = []
     for _, step in steps_of(model):
@@ -213,7 +214,7 @@ def _parts(model: Any) -> list[Any]:
     return parts
 
 
-def _part_with(model: Any, attributes: list[str], wanted: str) -> Any:
+def _part_with(model: BaseEstimator, attributes: list[str], wanted: str) -> BaseEstimator:
     for part in _parts(model):
         if any(hasattr(part, name) for name in attributes):
             return part

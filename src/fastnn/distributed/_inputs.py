@@ -9,8 +9,9 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
+from fastnn._arrays import Array
 from fastnn._estimator import as_frame, check_columns, numbers_in
 from fastnn._pipelines import steps_of
 from fastnn.distributed._tasks import DaskArray, apply_to_block, as_block, da, dask
@@ -127,7 +128,7 @@ def _map_parts(function: Callable[[Any], Any], frame: Any, empty: Any, optimize:
 
 
 @contextmanager
-def named_columns(first_step: Any, X: Any) -> Iterator[None]:
+def named_columns(first_step: BaseEstimator, X: Any) -> Iterator[None]:
     """Check and record X's column names as a plain `fit` would, around a fit on bare arrays."""
     if not is_frame(X):
         yield
@@ -142,7 +143,7 @@ def named_columns(first_step: Any, X: Any) -> Iterator[None]:
     _set_names(first_step, getattr(probe, "feature_names_in_", None))
 
 
-def _set_names(step: Any, names: Any) -> None:
+def _set_names(step: BaseEstimator, names: Array | None) -> None:
     vars(step).pop("feature_names_in_", None)
     if names is not None:
         step.feature_names_in_ = names
