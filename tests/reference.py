@@ -123,3 +123,16 @@ def finite_differences(function, array, step=1e-6):
         gradient[index] = (above - function()) / (2 * step)
         array[index] = centre
     return gradient
+
+
+def precondition(weights, gradient, bias_gradient, mean, of_inputs, of_deltas, c, l2):
+    """A layer's natural direction with the bias as a last row, and what `Preconditioner` sums."""
+    weights, mean = weights.astype(float), mean.astype(float)
+    of_inputs, of_deltas = (np.diag(a) if a.ndim == 1 else a for a in (of_inputs, of_deltas))
+    gradient = np.vstack([gradient + l2 * weights, bias_gradient])
+    centring = np.column_stack([np.eye(len(mean)), -mean])
+    inverse = centring.T @ of_inputs @ centring  # of the moments of the inputs and a constant 1
+    inverse[-1, -1] += c[0]
+    direction = inverse @ gradient @ of_deltas
+    sums = np.vdot(gradient, direction), np.sum(weights**2), np.sum(direction[:-1] ** 2)
+    return direction, sums

@@ -23,6 +23,7 @@ SCENARIOS = {  # with their shares of a long run, in which the quick ones come m
     transformers.decompositions: 15,
     transformers.damaged_transformers: 15,
     precisions.products: 15,
+    precisions.kronecker_products: 10,
     precisions.mixed_fits: 3,
     precisions.float64_predictions: 10,
     networks.tables: 15,

@@ -8,6 +8,7 @@ import reference
 from fastnn import MLPClassifier
 from fastnn._core.gemm import gemm, gemm64
 from fastnn._core.nn.dataset import Dataset
+from fastnn._core.nn.kronecker import Preconditioner
 from fastnn._core.nn.network import Network
 from fastnn._core.nn.prediction import predict
 from fuzz.case import assert_close
@@ -23,6 +24,19 @@ def products(case):
     case.invalid(gemm.matmul, a, case.pick(b[1:], b.astype(float), b[0]), mixed=True)
     a, b = a.astype(float), b.astype(float)
     assert_close(case.valid(gemm64.matmul, a, b), a @ b, 1e-14 * depth)
+
+
+def kronecker_products(case):
+    inputs, units = (case.size(1, case.pick(70, 400)) for _ in range(2))
+    weights, gradient = case.floats(2, inputs, units + case.pick(0, 5))[..., :units]
+    inverses = [case.floats(*case.pick((n,), (n, n))) for n in (inputs, units)]
+    layer = [weights, gradient, case.floats(units), case.floats(inputs), *inverses, case.floats(1)]
+    expected, _ = reference.precondition(*layer, 0.1)
+    case.valid(Preconditioner().apply, *layer, 0.1, writes=True)
+    assert_close(np.vstack(layer[1:3]), expected, 1e-5 * (inputs + abs(expected).max()))
+    place = case.random.randrange(len(layer))
+    layer[place] = case.pick(layer[place][1:], layer[place].astype(float))
+    case.invalid(lambda *arrays: Preconditioner().apply(*arrays, 0.1), *layer)
 
 
 def mixed_fits(case):

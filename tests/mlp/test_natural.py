@@ -1,6 +1,7 @@
 import _thread
 import copy
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,7 +50,7 @@ class Twin:
         self.layers = [np.vstack(pair).astype(float) for pair in pairs]
         self.norms = [np.array(pair, float) for pair in self.norms_of(model)]
         self.velocities = [0 * array for array in self.layers + self.norms]
-        self.moments, self.steps = None, 0
+        self.moments, self.steps, self.mean_loss, self.mean_dot = None, 0, 1, 1
 
     @staticmethod
     def norms_of(model):
@@ -80,7 +81,7 @@ class Twin:
         inputs, deltas, by_norm = self.run(X, errors)
         new = [[a.T @ (roots**2 * a) for a in inputs], [d.T @ d for d in deltas]]
         new.append([gradient**2 for gradient in by_norm])
-        share = max(0.2, 1 / (1 + self.steps.bit_length()))
+        share = natural.NEW_SHARE
         self.moments = [
             [share * a + (1 - share) * b for a, b in zip(*groups, strict=True)]
             for groups in zip(new, self.moments or new, strict=True)
@@ -106,10 +107,9 @@ class Twin:
 
     def step(self, X, y, weights, rows):
         model, l2 = self.model, self.model.alpha / weights[rows].sum()
-        if self.steps in (0, 1, 2, 4, 8) or self.steps % 16 == 0:
+        if self.steps in (0, 1, 4, 16, 64):
             self.measure(X, weights)
-            if self.steps != 48:
-                self.damp(natural.DAMPING + l2 + 0.1 / len(X) ** 2)
+            self.damp(natural.DAMPING * min(1, self.mean_loss) / len(X) + l2)
         y, shares = y[rows], weights[rows] / weights[rows].sum()
         inputs, deltas, by_norm = self.run(
             X[rows], lambda z: shares[:, None] * ERRORS[self.loss](z, y)
@@ -121,14 +121,15 @@ class Twin:
             np.linalg.solve(fisher, gradient.ravel()).reshape(gradient.shape)
             for fisher, gradient in zip(self.fishers, gradients, strict=True)
         ]
-        length = np.sqrt(sum(map(np.vdot, gradients, directions)))
-        loss = shares @ LOSSES[self.loss](self.logits, y)
-        rate = min(model.learning_rate_init, np.sqrt(natural.BOUND * max(1, loss)) / length)
-        penalty = l2 / 2 * length_of(self.layers) ** 2
-        arrays = self.layers + self.norms
-        if model.loss != "log_loss":
-            size, length = length_of(self.layers), length_of(directions[: len(self.layers)])
-            rate = min(rate, natural.REACH * (1 + size) / length)
+        loss, share = shares @ LOSSES[self.loss](self.logits, y), 1 / (self.steps + 1)
+        share = max(share, len(rows) / 512)
+        self.mean_loss += share * (loss - self.mean_loss)
+        self.mean_dot += share * (sum(map(np.vdot, gradients, directions)) - self.mean_dot)
+        rate = model.learning_rate_init * np.sqrt(len(rows) / 512)
+        rate /= np.sqrt(self.mean_dot / max(1, self.mean_loss) + natural.EPSILON)
+        size, length = length_of(self.layers), length_of(directions[: len(self.layers)])
+        rate = min(rate, natural.REACH * (1 + size) / length)
+        penalty, arrays = l2 / 2 * size**2, self.layers + self.norms
         for array, velocity, direction in zip(arrays, self.velocities, directions, strict=True):
             velocity[...] = 0.9 * velocity - rate * direction
             array += 0.9 * velocity - rate * direction
@@ -136,7 +137,7 @@ class Twin:
         return loss * (1 / model.n_outputs_ if model.out_activation_ == "identity" else 1) + penalty
 
 
-@pytest.mark.parametrize("rate", [0.001, 0.3], ids=["free", "bounded"])
+@pytest.mark.parametrize("rate", [0.005, 0.3], ids=["free", "bounded"])
 @pytest.mark.parametrize(
     ("kind", "options", "widest"),
     [
@@ -211,6 +212,17 @@ def test_partial_fit_and_pickle_carry_on():
     for _ in range(12):
         pieces = pickle.loads(pickle.dumps(pieces.partial_fit(X, y, classes=range(4))))
     assert bits(pieces) == bits(whole.fit(X, y))
+
+
+@pytest.mark.parametrize("task", ["classifier", "regressor"])
+@pytest.mark.parametrize("folder", ["format_1", "format_2"])
+def test_a_model_from_before_the_damping_adapted_trains_on(folder, task):
+    path = Path(__file__).parents[1] / "stored" / folder / f"{task}_natural.pickle"
+    model, X, y, _ = pickle.loads(path.read_bytes())
+    before = model.loss_
+    for _ in range(100):  # past several refreshes of its factors
+        model.partial_fit(X, y)
+    assert np.mean(model.loss_curve_[-20:]) < 0.9 * before
 
 
 def test_one_row_at_a_time():

@@ -21,7 +21,9 @@ pytestmark = pytest.mark.filterwarnings(
 @each_file
 def test_a_stored_model_predicts_and_trains_on(path):
     model, X, y, expected = pickle.loads(path.read_bytes())
-    for result, wanted in zip(answers(model, X, y), expected, strict=True):
+    pairs = list(zip(answers(model, X, y), expected, strict=True))
+    steps_changed = "natural" in path.stem and path.parent.name in ("format_1", "format_2")
+    for result, wanted in pairs[:1] if steps_changed else pairs:  # see tests/mlp/test_natural.py
         assert_allclose(result, wanted, rtol=0, atol=5e-5)
 
 

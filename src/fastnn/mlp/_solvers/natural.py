@@ -1,7 +1,12 @@
-"""Natural gradient, with a Kronecker-factored Fisher matrix (Martens and Grosse, 2015).
+"""Natural gradient, with a Kronecker-factored Fisher matrix F (Martens and Grosse, 2015).
 
-A layer's block of the Fisher matrix is taken as the product of two factors: the moments of its
-inputs, and those of its deltas when the targets are drawn from the model's own predictions.
+A layer's block of F is taken as the product of two factors: the moments of its inputs, and those
+of its deltas when the targets are drawn from the model's own predictions. For a gradient g,
+
+    d = inv(F + damping) g          step = -rate d / sqrt(mean(g . d) + EPSILON)
+
+before momentum. g . d is the squared length of d under F, so on noisy targets `rate` is how far a
+step moves the predictions. In a close fit a step is a fixed share of d, and the damping is small.
 """
 
 import math
@@ -17,6 +22,7 @@ from fastnn._blas import blas_map, one_blas_thread
 from fastnn._core.gemm.gemm import matmul
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.elementwise import momentum_step
+from fastnn._core.nn.kronecker import Preconditioner
 from fastnn._core.nn.training import BLOCK_ROWS, plan_batches
 from fastnn.mlp._data.targets import Targets
 from fastnn.mlp._losses import Loss
@@ -24,34 +30,34 @@ from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers.base import LossSums, Solver
 from fastnn.mlp._weights import NORMS, Arrays
 
-DAMPING = 1e-3
-RIDGE = 1e-3  # the share by which a factor's diagonal grows, so that float32 can invert it
-BOUND = 1e-3  # on a step's squared length under the Fisher matrix, before momentum
-REACH = 0.01  # and on a regressor's step, as a share of the length of its coefs_
+DAMPING = 0.2  # times the loss, over the number of rows that the factors were measured on
+RIDGE = 1e-4  # the share by which a factor's diagonal grows, so that float32 can invert it
+EPSILON = 0.01
+REACH = 0.01  # the longest step, as a share of the length of coefs_
 WIDEST = 1024  # a wider factor keeps only its diagonal
-MEASURE_EVERY = 16  # steps
-INVERT_EVERY = 64
-LEAST_SHARE = 0.2  # of a new sample in the running moments
+REFRESH_EVERY = 64  # steps
+NEW_SHARE = 0.5  # of a new sample in the running moments
 
-VELOCITY, DIRECTION, GRADIENT = 1, 2, 3  # slots
+VELOCITY, GRADIENT = 1, 2  # slots
+FACTORS = ("means", "inputs", "deltas", "biases")
 
 
 class Natural(Solver):
     """Kronecker-factored natural gradient, with `momentum`."""
 
     name = "natural"
+    default_rate = 0.01
     refuses: ClassVar = {"input_l1": "needs a smooth loss"}
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.first = self.settings.frozen_layers  # every list here starts at this layer
-        self.gradient, self.direction = (
+        self.arrays, self.gradient = (
             {name: group[self.first :] for name, group in self.weights.views(slot).items()}
-            for slot in (GRADIENT, DIRECTION)
+            for slot in (0, GRADIENT)
         )
-        self.coefs = self.weights.coefs_from(self.first)
-        self.moments: Arrays = {}
-        self.inverses: Arrays = {}
+        self.preconditioner = Preconditioner()
+        self.resume([])
 
     @classmethod
     def check(cls, settings: Settings) -> None:
@@ -71,12 +77,15 @@ class Natural(Solver):
         return 1 + GRADIENT
 
     def state(self) -> list[Arrays]:
-        return [*super().state(), self.moments, self.inverses]
+        means = {"means": [np.array([self.mean_loss, self.mean_dot])]}
+        return [*super().state(), self.moments, self.inverses, means]
 
     def resume(self, state: list[Arrays]) -> None:
         super().resume(state)
-        if state and self.trainer.steps[1]:
-            self.moments, self.inverses = state[1:]
+        learned = state[1:] if self.trainer.steps[1] else []
+        self.moments, self.inverses = learned[:2] or ({}, {})
+        means = learned[2]["means"][0] if learned[2:] else (1, 1)  # formats 1 and 2 have none
+        self.mean_loss, self.mean_dot = map(float, means)
 
     def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> LossSums:
         order = np.arange(len(rows)) if order is None else order
@@ -95,63 +104,52 @@ class Natural(Solver):
                 first = max(0, min(start, len(rows) - BLOCK_ROWS))
                 self._refresh(rows[first : max(stop, first + BLOCK_ROWS)], l2)
                 loss = self.trainer.gradient(data, order[start:stop], True)
-                penalties += size * self._add_penalty(l2)
                 losses += size * loss
-                self._step(rate, loss)
+                penalties += size * self._step(rate, loss, l2, size)
         return losses, penalties
 
-    def _add_penalty(self, l2: float) -> float:
-        coefs, gradient = self.weights.slots[::GRADIENT, self.coefs]
-        gradient += l2 * coefs
-        return 0.5 * l2 * float(coefs @ coefs)
-
-    def _step(self, rate: float, loss: float) -> None:
-        gradient, direction, inverses = self.gradient, self.direction, self.inverses
-        for i, mean in enumerate(inverses["means"]):
-            # About the inputs' mean, the bias is independent of the weights.
-            of_inputs, of_deltas = inverses["inputs"][i], inverses["deltas"][i]
-            change = _times(gradient["coefs_"][i], of_deltas)
-            by_bias = _times(gradient["intercepts_"][i][None], of_deltas)[0]
-            change -= mean[:, None] * by_bias
-            change = _times(of_inputs, change)
-            direction["coefs_"][i][...] = change
-            direction["intercepts_"][i][...] = inverses["biases"][i] * by_bias - mean @ change
-        for name in NORMS[:2]:
-            for i, inverse in enumerate(inverses.get(name, ())):
-                np.multiply(gradient[name][i], inverse, out=direction[name][i])
-
-        slots, settings = self.weights.slots, self.settings
-        bounded = self._bounded(rate, loss)
+    def _step(self, rate: float, loss: float, l2: float, n_rows: int) -> float:
+        """Step on the gradient of so many rows, and return the L2 penalty."""
+        settings, slots = self.settings, self.weights.slots
+        dot, weight_squares, direction_squares = self._precondition(l2)
+        # The means span a block of rows. A tiny batch's own g . d would weigh large errors down.
+        fraction = min(1, n_rows / BLOCK_ROWS)
+        share = max(fraction, 1 / self.trainer.steps[1])
+        self.mean_loss += share * (abs(loss) - self.mean_loss)
+        self.mean_dot += share * (abs(dot) - self.mean_dot)
         if settings.weight_decay:
-            slots[0, self.coefs] *= 1 - rate * settings.weight_decay
-        momentum_step(
-            slots[0],
-            slots[DIRECTION],
-            slots[VELOCITY],
-            bounded,
-            settings.momentum,
-            0,
-            settings.nesterovs_momentum,
-        )
+            slots[0, self.weights.coefs_from(self.first)] *= 1 - rate * settings.weight_decay
+        # Small batches take short steps. A loss above 1 has a large y's units, as the step must.
+        rate *= math.sqrt(fraction / (self.mean_dot / max(1, self.mean_loss) + EPSILON))
+        if direction_squares:  # the factors describe the network only near its present weights
+            rate = min(rate, REACH * (1 + weight_squares**0.5) / direction_squares**0.5)
+        momentum, nesterov = settings.momentum, settings.nesterovs_momentum
+        momentum_step(slots[0], slots[GRADIENT], slots[VELOCITY], rate, momentum, 0, nesterov)
+        return 0.5 * l2 * weight_squares
 
-    def _bounded(self, rate: float, loss: float) -> float:
-        weights, _, direction, gradient = self.weights.slots
-        # Errors may have the unit of y, and then so must the bound.
-        limits = [rate, np.sqrt(BOUND * max(1, loss) / abs(gradient @ direction))]
-        if not self.settings.loss.classifies:  # so a large y could outrun what the factors describe
-            size, length = map(np.linalg.norm, (weights[self.coefs], direction[self.coefs]))
-            limits.append(REACH * (1 + size) / length)
-        return float(min(limits))
+    def _precondition(self, l2: float) -> tuple[float, float, float]:
+        """Turn g into d, in place. Return g . d, and the sums of squares of coefs_ and their d."""
+        gradient, inverses = self.gradient, self.inverses
+        if self.settings.normalizes:  # BatchNorm cancels a bias, so the core skips its gradient
+            for by_bias in gradient["intercepts_"][:-1]:
+                by_bias.fill(0)
+        arrays = self.arrays["coefs_"], gradient["coefs_"], gradient["intercepts_"]
+        layers = zip(*arrays, *(inverses[name] for name in FACTORS), strict=True)
+        sums = [self.preconditioner.apply(*layer, l2) for layer in layers]
+        dot, weight_squares, direction_squares = map(sum, zip(*sums, strict=True))
+        for name in NORMS[:2]:
+            for by_norm, inverse in zip(gradient.get(name, ()), inverses[name], strict=True):
+                dot += float(np.square(by_norm) @ inverse)
+                by_norm *= inverse
+        return dot, weight_squares, direction_squares
 
     def _refresh(self, rows: Array, l2: float) -> None:
-        """The factors move fastest at first, so the gaps start at one step and double."""
+        """Measure and invert the factors when due. They move fastest in the first steps."""
         updates = self.trainer.steps[1]
-        inverts = not self.inverses or updates % INVERT_EVERY == 0
-        inverts |= updates < INVERT_EVERY and updates.bit_count() == 1
-        if inverts or updates % MEASURE_EVERY == 0:
+        if not self.inverses or updates in (1, 4, 16) or updates % REFRESH_EVERY == 0:
             self._measure(rows)
-        if inverts:
-            self._invert(DAMPING + l2 + 0.1 / len(rows) ** 2)  # a few rows say little
+            loss = min(1, self.mean_loss) + np.finfo(np.float32).eps.item() ** 2  # never 0
+            self._invert(DAMPING * loss / min(len(rows), BLOCK_ROWS) + l2)
 
     def _measure(self, rows: Array) -> None:
         """Mix a sample into the moments. Stored arrays are replaced, never changed."""
@@ -163,7 +161,7 @@ class Natural(Solver):
 
         old = self.moments
         new: Arrays = {"means": [], "inputs": [], "deltas": []}
-        share = max(LEAST_SHARE, 1 / (1 + self.trainer.steps[1].bit_length())) if old else 1
+        share = NEW_SHARE if old else 1
         for i in range(len(self.gradient["coefs_"])):
             inputs, deltas = self._last_block(self.first + i, table)
             mean, spread = _mean_and_spread(inputs, roots)
@@ -193,7 +191,7 @@ class Natural(Solver):
         logits = inputs @ arrays["coefs_"][-1].astype(float)
         logits += arrays["intercepts_"][-1]
         targets, size = self.settings.loss.sample(logits, np.random.default_rng(steps[0]))
-        trainer.gradient(dataset(Targets(targets, roots)), None)
+        trainer.gradient(dataset(Targets(targets, roots / roots.mean())), None)
         trainer.steps = steps
         return table, float(roots.sum()) / size
 
