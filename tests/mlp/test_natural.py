@@ -11,8 +11,10 @@ from reference import LOSSES, batch_norm, batch_norm_backward
 from scipy import sparse
 from scipy.special import expit, softmax
 from sklearn.base import clone
+from sklearn.datasets import load_digits
 from threadpoolctl import threadpool_limits
 
+from fastnn import MLPClassifier, MLPRegressor
 from fastnn.augment import Shift
 from fastnn.mlp._losses import REGRESSION_LOSSES, LogisticLog, SoftmaxLog
 from fastnn.mlp._solvers import natural
@@ -109,7 +111,8 @@ class Twin:
         model, l2 = self.model, self.model.alpha / weights[rows].sum()
         if self.steps in (0, 1, 4, 16, 64):
             self.measure(X, weights)
-            self.damp(natural.DAMPING * min(1, self.mean_loss) / len(X) + l2)
+            noise = 1 if model.loss == "log_loss" else min(1, self.mean_loss)
+            self.damp(natural.DAMPING * noise / len(X) + l2)
         y, shares = y[rows], weights[rows] / weights[rows].sum()
         inputs, deltas, by_norm = self.run(
             X[rows], lambda z: shares[:, None] * ERRORS[self.loss](z, y)
@@ -203,6 +206,33 @@ def test_unscaled_data(x_scale, y_scale):
     X, y = problem("number", rows=1000)
     X, y = (X + 3) * x_scale, (y + 3) * y_scale
     assert model_for("number", max_iter=40).fit(X, y).score(X, y) > 0.9
+
+
+def test_fits_a_smooth_function_far_closer_than_adam():
+    X = np.random.default_rng(0).uniform(-2, 2, (4000, 3))
+    y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] / 2
+    model = MLPRegressor(hidden_layer_sizes=(32, 32), activation="silu", alpha=0, random_state=0)
+    model.set_params(learning_rate="cosine", max_iter=50)
+    adam = clone(model).set_params(learning_rate_init=0.01).fit(X, y)
+    assert model.set_params(solver="natural").fit(X, y).loss_ < adam.loss_ / 30
+
+
+def test_classes_that_it_has_separated_stay_separated():
+    X, y = load_digits(return_X_y=True)
+    model = MLPClassifier((32, 32), solver="natural", alpha=0, max_iter=300, random_state=0)
+    model.set_params(n_iter_no_change=300).fit(X[:1200] / 16, y[:1200])
+    assert max(model.loss_curve_[50:]) < 1e-4
+
+
+@pytest.mark.parametrize("batch_size", [1, 4, 50])
+def test_small_batches_fit_the_mean_of_skewed_noise(batch_size):
+    """Steps that each had the same length would find the median, which is 0.31 lower."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 2))
+    y = X[:, 0] + rng.exponential(size=1000) - 1
+    model = model_for("number", hidden_layer_sizes=(), batch_size=batch_size, max_iter=6)
+    model.set_params(learning_rate="cosine").fit(X, y)
+    assert abs(np.mean(model.predict(X) - y)) < 0.05
 
 
 def test_partial_fit_and_pickle_carry_on():

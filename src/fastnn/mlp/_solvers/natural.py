@@ -30,7 +30,7 @@ from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers.base import LossSums, Solver
 from fastnn.mlp._weights import NORMS, Arrays
 
-DAMPING = 0.2  # times the loss, over the number of rows that the factors were measured on
+DAMPING = 0.2  # over the rows that the factors were measured on, and times a regressor's loss
 RIDGE = 1e-4  # the share by which a factor's diagonal grows, so that float32 can invert it
 EPSILON = 0.01
 REACH = 0.01  # the longest step, as a share of the length of coefs_
@@ -148,8 +148,9 @@ class Natural(Solver):
         updates = self.trainer.steps[1]
         if not self.inverses or updates in (1, 4, 16) or updates % REFRESH_EVERY == 0:
             self._measure(rows)
-            loss = min(1, self.mean_loss) + np.finfo(np.float32).eps.item() ** 2  # never 0
-            self._invert(DAMPING * loss / min(len(rows), BLOCK_ROWS) + l2)
+            # A classifier's factors shrink with its loss, so its damping must not.
+            noise = 1 if self.settings.loss.classifies else np.clip(self.mean_loss, 1e-14, 1)
+            self._invert(DAMPING * float(noise) / min(len(rows), BLOCK_ROWS) + l2)
 
     def _measure(self, rows: Array) -> None:
         """Mix a sample into the moments. Stored arrays are replaced, never changed."""
