@@ -19,7 +19,7 @@ NUMBERS = [3, 1, None, 20, 1, 7]
 SPANS = [n and timedelta(seconds=n) for n in NUMBERS]
 
 
-@pytest.fixture(autouse=True, params=[0, 100], ids=["by column", "by row"])
+@pytest.fixture(autouse=True, params=[0, 100], ids=["many rows", "few rows"])
 def few_rows(request, monkeypatch):
     monkeypatch.setattr("fastnn.tabular._columns.FEW_ROWS", request.param)
 

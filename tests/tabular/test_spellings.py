@@ -120,7 +120,8 @@ def test_other_numbers(texts, clean):
         (["1,234"], AMOUNTS, "decimal mark"),
         ([12.5], ["12,500", "99,000"], "other scale"),
         ([12500], ["12.500", "99.000"], "other scale"),
-        (["red", "green"], ["12.5", "13"], "green"),
+        (["red", "green"], [12.5, 13], "red"),
+        (["12,5", "1,234"], ["12.5", "13"], "decimal mark"),
         (["12 lb"], ["12 kg", "13 kg"], "'kg'.*12 lb"),
         (["€12"], ["$12", "$13"], "€12"),
         ([0.12], ["12%", "13%"], "'%'"),
@@ -134,8 +135,8 @@ def test_a_doubtful_number_is_refused(new, train, cause):
     assert_refused(new, train, cause)
 
 
-def test_a_batch_may_have_another_decimal_mark():
-    assert numbers(["12,5", "1,234"], fitted(["12.5", "13"])).tolist() == [[12.5], [1.234]]
+def test_a_later_value_may_have_another_decimal_mark():
+    assert numbers(["12,5", "1,234.5"], fitted(["12.5", "13"])).tolist() == [[12.5], [1234.5]]
 
 
 def test_bounds_and_common_words_are_categories_beside_the_number():
@@ -199,7 +200,10 @@ def test_dates(form):
     clean = TIMES if form in TIME_FORMATS else TIMES.dt.normalize()
     texts = clean.dt.strftime(form).tolist()
     assert_as_clean(texts, clean)
-    assert_array_equal(numbers(texts, fitted(clean.astype(str))), numbers(clean))
+    if "%Y" in form:  # Training dates in ISO 8601 show no order of day and month, so a value must.
+        clear = clean[clean.dt.day > 12]
+        reader = fitted(clean.astype(str))
+        assert_array_equal(numbers(clear.dt.strftime(form), reader), numbers(clear))
 
 
 @pytest.mark.parametrize(("first", "last"), [(1935, 2005), (1963, 1975), (2020, 2060)])
@@ -281,8 +285,9 @@ def test_dates_in_several_spellings_with_gaps():
         (["03/04/2020"], TIMES, "order of day and month"),
         (["25/03/2020"], ["03/25/2020"], "another order"),
         (["04.03.2020"], ["03/25/2020"], "order of day and month"),
-        (["red", "green"], ["2020-03-25"], "green"),
-        ([f"3/25/2020 8:{'9' * 40}"], ["2020-03-25"], "8:999"),
+        (["03/25/2020", "03/04/2020"], TIMES, "order of day and month in '03/04/2020'"),
+        (["red", "green"], TIMES, "red"),
+        ([f"3/25/2020 8:{'9' * 40}"], TIMES, "8:999"),
         ([43915], ["2020-03-25"], "43915"),
         (TIMES, NEW_YORK, "no time zone"),
         (TIMES.astype(str), NEW_YORK.astype(str), "no time zone"),
@@ -343,7 +348,7 @@ def test_spellings_of_a_category(name, spellings):
     for train in ([name] * 2, [name] * 9 + spellings):
         reader = fitted(pd.Series(train + others, dtype=object))
         assert labels(reader, pd.Series(spellings, dtype=object)) == [name] * len(spellings)
-        assert reader.counts_[0].sum() == len(train + others)
+        assert reader.labels_[0] == sorted([name, *others[:3]])
 
 
 def test_spellings_that_are_each_common_stay_apart():
@@ -353,7 +358,7 @@ def test_spellings_that_are_each_common_stay_apart():
 
 def test_a_batch_of_only_new_categories_is_named():
     reader = fitted(["North", "South", None] * 10)
-    with pytest.warns(UserWarning, match="'culprit' has none of the categories.*'N'"):
+    with pytest.warns(UserWarning, match="'culprit' has only gaps or new values.*'N'"):
         labels(reader, ["N", "S", None] * 100)
     labels(reader, ["N", "S"])
     labels(reader, ["N", "South"] * 100)

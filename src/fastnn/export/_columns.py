@@ -1,7 +1,6 @@
-"""What TableReader does, from inputs of float64 numbers and seconds, and of strings."""
+"""TableReader as a graph. Its inputs are float64 numbers, seconds since 1970, and strings."""
 
 from datetime import tzinfo
-from typing import Any
 
 import numpy as np
 
@@ -9,19 +8,20 @@ from fastnn._arrays import Array
 from fastnn._warnings import warn
 from fastnn.export._graph import Tensor
 from fastnn.export._inputs import Columns
+from fastnn.tabular._columns import Spelling
 from fastnn.tabular._dates import DAY, utc_offsets, zone_of
 from fastnn.tabular._reader import TableReader
 from fastnn.tabular._text import MISSING
 
 _DAYS_TO_1970 = 719_162  # from the year 1, which began on a Monday
-_ZONE_YEARS = (-70, 130)  # after 1970: those whose changes of the clocks are in the graph
+_ZONE_YEARS = (-70, 130)  # The graph knows the changes of the clocks from 1900 to 2100.
 _UNKNOWN = "<unknown>"
 
 
 def read(
     reader: TableReader, x: Columns, numbers: Array, categories: Array
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """Return those of the reader's numbers, and those of its categories' codes."""
+    """Return a tensor for each of the chosen numbers, and the codes of each chosen category."""
     table, graph, names = reader.read(x.rows()), x.graph, reader.columns_ or x.names
     sources = np.array(reader.number_columns_, np.intp)
     codes_of = {reader.category_columns_[j]: j for j in categories}
@@ -36,7 +36,7 @@ def read(
             continue
         first = int(sources.searchsorted(i))
         value = graph.input(name, table.numbers[:, [first]])
-        spelling = reader.spellings_.get(i, {})
+        spelling = reader.spellings_[i]
         parts |= enumerate(_date_parts(value, spelling, name) if "date" in kind else [value], first)
         if i in codes_of:
             warn(
@@ -58,7 +58,7 @@ def _spellings(reader: TableReader, j: int) -> dict[str, int]:
     return {text: code for text, code in codes.items() if code >= 0}
 
 
-def _date_parts(seconds: Tensor, spelling: dict[str, Any], name: str) -> list[Tensor]:
+def _date_parts(seconds: Tensor, spelling: Spelling, name: str) -> list[Tensor]:
     local = seconds + _DAYS_TO_1970 * DAY  # positive, for the remainders
     if zone := zone_of(spelling):
         first, instants, jumps = _clock_changes(zone)
@@ -67,7 +67,7 @@ def _date_parts(seconds: Tensor, spelling: dict[str, Any], name: str) -> list[Te
             local = (
                 local + seconds.op("GreaterOrEqual", instants).astype(np.float64) @ jumps[:, None]
             )
-    elif "offsets" in spelling:
+    elif spelling.offsets:
         raise ValueError(
             f"The column {name!r} had several offsets from UTC, so seconds do not give its local "
             "hour. Convert it to one time zone, and fit again."

@@ -70,7 +70,7 @@ class Columns:
                 example = self.frame.numbers(np.array([i]))
             else:
                 column = self.frame.column(i)
-                if column.is_typed:
+                if column.is_temporal:
                     raise ValueError(f"Only a TableEncoder can take the dates in {name!r}.")
                 texts = list(map(text_of, column.values))
                 example = np.array(texts, object)[column.rows].reshape(-1, 1)

@@ -1,47 +1,48 @@
-"""The columns of a pandas or polars frame or an array. Imports neither library."""
+"""The columns of a data frame or an array. Narwhals reads pandas, polars and Arrow alike."""
 
-import sys
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import tzinfo
+from dataclasses import dataclass, field
+from datetime import datetime, tzinfo
 from functools import cached_property
 from os import PathLike
+from types import EllipsisType
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
 from fastnn._arrays import Array
-from fastnn.tabular._text import SCALARS, tidy
+from fastnn.tabular._text import SCALARS, label, tidy
 
-FEW_ROWS = 16  # up to here, converting a whole frame costs less than taking its columns out
+FEW_ROWS = 32  # up to here, converting a whole frame costs less than taking its columns out
 _PLAIN = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32, np.bool_}
 
 
 @dataclass
 class Column:
-    """``values[rows]`` is the column, so that each distinct value is read once."""
+    """A column as ``values[rows]``, so that each distinct value is parsed only once."""
 
-    name: Any  # the frame's label for it, or its position
+    name: Hashable  # the frame's label for it, or its position
     values: Any  # a list, or an array of microsecond datetime64 (UTC) or timedelta64
-    rows: Any = ...
+    rows: Array | EllipsisType = ...
     is_categorical: bool = False  # by its dtype
     zone: tzinfo | None = None  # of datetime64 values
 
     @property
-    def is_typed(self) -> bool:
+    def is_temporal(self) -> bool:
+        """Whether the dtype is one of dates or of durations."""
         return isinstance(self.values, np.ndarray)
 
     @cached_property
     def cells(self) -> list[Any]:
-        """The tidy values."""
-        if self.is_typed:
+        """The values, with text tidied and None for a missing one."""
+        if self.is_temporal:
             return self.values.tolist()
-        if not self.is_categorical:
-            self.check_scalars()
+        self.check_scalars()
         return list(map(tidy, self.values))
 
     @cached_property
@@ -52,7 +53,9 @@ class Column:
         return np.bincount(self.rows, minlength=len(self.values))
 
     def check_scalars(self) -> None:
-        strange = {kind for kind in set(map(type, self.values)) if not issubclass(kind, SCALARS)}
+        """Refuse lists, dicts and other objects, unless the dtype makes them categories."""
+        kinds = () if self.is_categorical or self.is_temporal else set(map(type, self.values))
+        strange = {kind for kind in kinds if not issubclass(kind, SCALARS)}
         for value in self.values if strange else ():
             if type(value) in strange and (hasattr(value, "__len__") or tidy(value) is not None):
                 raise TypeError(
@@ -62,19 +65,42 @@ class Column:
                 )
 
 
+@dataclass(frozen=True)
+class Spelling:
+    """How a training column wrote its numbers or dates. It settles how later values are read."""
+
+    has_strays: bool = False  # whether some values were not of the column's kind
+    is_of_format_2: bool = False  # Such a model goes on reading as it did when it was fitted.
+    # Numbers:
+    mark: str | None = None  # the decimal mark
+    guessed: str | None = None  # "," or ".", if every value was like "1,234" or "1.234"
+    units: tuple[str, ...] = ("",)  # the usual one first; "" is a bare number
+    # Dates:
+    orders: dict[str, str] = field(default_factory=dict)  # by separator, as {"/": "dmy"}
+    first_year: int = 1950  # of the hundred that two digits name
+    short_months: bool = False  # whether "Jan-20" is a month of 2020
+    zone: str | None = None  # the time zone's name
+    offsets: tuple[float, ...] = ()  # seconds east of UTC, if the zone has no name
+
+
 @dataclass
 class Parsed:
-    """A column's values, read as numbers or as dates."""
+    """A column's distinct values, read as numbers or as dates."""
 
     parts: list[Array]  # each has a number for each value
-    spelling: dict[str, Any]  # what the next reading of this column must know
-    unread: list[int]  # the values that are something else
-    notes: dict[int, str]  # what some values say beside their number: a bound, or a unit
-    doubt: str = ""  # why the reading cannot be trusted
+    spelling: Spelling
+    strays: list[int]  # the positions of the values that are something else
+    foreign: list[int]  # the strays that are no mere words, but of another type or unit
+    notes: dict[int, str]  # what a value says beside its number: a bound, or a second unit
+    doubt: str  # why the reading is ambiguous, if it is
+
+    def words(self, column: Column) -> dict[int, str]:
+        """Return the bounds, second units and strays, by the positions of their values."""
+        return self.notes | {i: label(column.cells[i]) for i in self.strays}
 
 
 class Frame:
-    """A 2-D array, and what the frames of each library have in common with it."""
+    """A 2-D array, read by column."""
 
     labels: list[Any] | None = None
 
@@ -84,9 +110,7 @@ class Frame:
 
     def are_numbers(self) -> Array:
         """Which columns hold only real numbers and gaps, so that `numbers` can take them."""
-        if self.X.dtype != object:
-            return np.full(self.n_columns, self.X.dtype.kind in "biuf")
-        return np.array([_are_plain(values) for values in self.X.T])
+        return np.array([_are_numbers(values) for values in self.X.T])
 
     def numbers(self, positions: Array) -> Array:
         """Return those columns as float64, without a copy if they are all of X."""
@@ -96,175 +120,138 @@ class Frame:
         return _from_array(i, self.X[:, i])
 
     def take(self, positions: Array) -> Any:
-        whole = np.array_equal(positions, np.arange(self.n_columns))
-        return self.X if whole else self._columns_at(positions)
-
-    def _columns_at(self, positions: Array) -> Any:
-        return self.X[:, positions]
+        """Return those columns, in X's own type."""
+        return _take(self.X, positions)
 
 
-class PandasFrame(Frame):
-    labels: list[Any]
+class NamedFrame(Frame):
+    """A data frame, read by column."""
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: Any, by_value: bool) -> None:
         super().__init__(X)
-        self.labels, self.dtypes = np.asarray(X.columns).tolist(), X.dtypes.tolist()
+        is_pandas = nw.dependencies.is_pandas_dataframe(X)
+        repeats = is_pandas and not X.columns.is_unique  # Narwhals refuses a repeated label.
+        self.frame = nw.from_native(X.set_axis(range(X.shape[1]), axis=1) if repeats else X)
+        self.names = self.frame.columns
+        self.labels: list[Any] = list(X.columns) if repeats else self.names
+        self.lists: list[Any] = []  # the columns of a frame of few rows, as Python objects
+        if by_value and self.n_rows <= FEW_ROWS and not self.frame.implementation.is_pyarrow():
+            rows = X.to_numpy(object).tolist() if is_pandas else self.frame.rows()
+            self.lists = list(zip(*rows, strict=True))
 
     def are_numbers(self) -> Array:
-        found = np.array([dtype.kind in "biuf" for dtype in self.dtypes])
-        for i in np.flatnonzero(~found).tolist():
-            if isinstance(self.dtypes[i], np.dtypes.ObjectDType):
-                few = self.n_rows <= FEW_ROWS
-                found[i] = _are_plain(self._objects[:, i] if few else self.X.iloc[:, i].to_numpy())
+        if self.lists:
+            return np.array([_PLAIN.issuperset(map(type, values)) for values in self.lists])
+        found = np.zeros(self.n_columns, bool)
+        for i, (name, dtype) in enumerate(self.frame.schema.items()):
+            found[i] = dtype.is_numeric() or isinstance(dtype, nw.Boolean)
+            if not found[i] and isinstance(dtype, nw.Object | nw.Unknown):  # or sparse, in pandas
+                found[i] = _are_numbers(self.frame.get_column(name).to_numpy())
         return found
 
     def numbers(self, positions: Array) -> Array:
-        if self.n_rows <= FEW_ROWS and len(positions) < self.n_columns:
-            with suppress(TypeError):  # NA
-                return self._objects[:, positions].astype(np.float64)
-        part = self.take(positions)
-        if all(isinstance(self.dtypes[i], np.dtype) for i in positions.tolist()):
-            return part.to_numpy(np.float64)  # which needs no copy
-        return part.to_numpy(np.float64, na_value=np.nan)
+        if not len(positions):
+            return np.empty((self.n_rows, 0))
+        if self.lists:
+            return np.array([self.lists[i] for i in positions.tolist()], np.float64).T
+        if self.frame.implementation.is_polars():  # NumPy lacks its decimals and 128-bit integers.
+            return self.take(positions).cast(float).to_numpy()
+        return np.asarray(_take(self.frame, positions), np.float64)
 
     def column(self, i: int) -> Column:
-        name, dtype = self.labels[i], self.dtypes[i]
-        if self.n_rows <= FEW_ROWS and dtype.kind in "OU" and not hasattr(dtype, "freq"):
-            return Column(name, self._objects[:, i].tolist(), ..., _is_categorical(dtype))
-        return _from_pandas(name, self.X.iloc[:, i])
+        if self.lists and str in map(type, self.lists[i]):
+            return Column(self.labels[i], list(self.lists[i]))
+        return _from_series(self.labels[i], self.frame.get_column(self.names[i]))
 
-    def _columns_at(self, positions: Array) -> Any:
-        return self.X.take(positions, axis=1)
-
-    @cached_property
-    def _objects(self) -> Array:
-        return self.X.to_numpy(object)
+    def take(self, positions: Array) -> Any:
+        return _take(self.frame, positions).to_native()
 
 
-class PolarsFrame(Frame):
-    labels: list[Any]
-
-    def __init__(self, X: Any) -> None:
-        super().__init__(X)
-        self.labels, self.polars = X.columns, sys.modules["polars"]
-
-    def are_numbers(self) -> Array:
-        return np.array(
-            [dtype.is_numeric() or dtype == self.polars.Boolean for dtype in self.X.dtypes]
-        )
-
-    def numbers(self, positions: Array) -> Array:
-        if self.n_rows <= FEW_ROWS:
-            places = positions.tolist()
-            return np.array([[row[i] for i in places] for row in self.X.rows()], np.float64)
-        return self.take(positions).cast(self.polars.Float64).to_numpy()
-
-    def column(self, i: int) -> Column:
-        return _from_polars(self.labels[i], self.X.to_series(i))
-
-    def _columns_at(self, positions: Array) -> Any:
-        return self.X[:, positions.tolist()]
-
-
-def frame_of(X: Any) -> Frame:
+def frame_of(X: Any, by_value: bool = False) -> Frame:
+    """Check that X is a table in memory. `by_value` saves time where the dtypes do not matter."""
     if sparse.issparse(X):
         raise TypeError(
             "X is sparse, not a table. MLPClassifier and MLPRegressor take it as it is."
         )
-    if _is_no_table(X):
+    is_lazy = hasattr(type(X), "collect") or hasattr(type(X), "to_dask_array")
+    first = X[0] if isinstance(X, list) and X else X
+    if is_lazy or isinstance(X, str | PathLike) or isinstance(first, Mapping):
         raise TypeError(
             "X must be a pandas or polars DataFrame, an Arrow table or a 2-D array, got "
             f"{type(X).__name__}. Load or collect it first. Rows that are dicts go in "
             "pd.DataFrame(rows)."
         )
-    frame: Frame
-    if hasattr(type(X), "get_columns"):
-        frame = PolarsFrame(X)
-    elif hasattr(type(X), "column_names"):  # an Arrow table
-        frame = PandasFrame(X.to_pandas())
-    elif hasattr(X, "iloc") and X.ndim == 2:
-        frame = PandasFrame(X)
-    else:
+    if hasattr(type(X), "from_struct_array") and not nw.dependencies.is_pyarrow_table(X):
+        X = nw.from_arrow(X, backend="pyarrow").to_native()  # a record batch
+    if not nw.dependencies.is_into_dataframe(X):
         X = X if isinstance(X, np.ndarray) else np.asarray(X, object)
-        frame = Frame(check_array(X, dtype=None, ensure_all_finite=False, input_name="X"))
-    if not (frame.n_rows and frame.n_columns):
+        return Frame(check_array(X, dtype=None, ensure_all_finite=False, input_name="X"))
+    if 0 in X.shape:
         raise ValueError(f"X has shape {X.shape}, but needs at least one row and one column.")
-    return frame
-
-
-def _is_no_table(X: Any) -> bool:
-    """Whether it is a path, a record, a list of records, or a lazy frame of polars or Dask."""
-    first = X[0] if isinstance(X, list) and X else None
-    is_lazy = hasattr(type(X), "collect") or hasattr(type(X), "to_dask_array")
-    return is_lazy or isinstance(X, str | PathLike | Mapping) or isinstance(first, Mapping)
+    return NamedFrame(X, by_value)
 
 
 def target_columns(y: Any) -> list[Column]:
     """The columns of a series, a frame or an array. Those of an array have no name."""
-    if hasattr(type(y), "columns"):
+    if nw.dependencies.is_into_dataframe(y):
         frame = frame_of(y)
         return [frame.column(i) for i in range(frame.n_columns)]
-    if hasattr(y, "to_frame"):
-        return [(_from_pandas if hasattr(y, "iloc") else _from_polars)(y.name, y)]
+    if isinstance(series := nw.from_native(y, series_only=True, pass_through=True), nw.Series):
+        return [_from_series(series.name, series)]
     y = np.atleast_1d(y if isinstance(y, np.ndarray) else np.asarray(y, object))
     return [_from_array(None, y.ravel())]
 
 
-def _are_plain(values: Array) -> bool:
-    return _PLAIN.issuperset(map(type, values))
+def _take(table: Any, positions: Array) -> Any:
+    is_whole = np.array_equal(positions, np.arange(table.shape[1]))
+    return table if is_whole else table[:, positions.tolist()]
 
 
-def _from_array(name: Any, values: Array, zone: tzinfo | None = None) -> Column:
+def _are_numbers(values: Array) -> bool:
+    if values.dtype == object and _PLAIN.issuperset(map(type, values)):
+        with suppress(OverflowError):  # The parser names a column with such a large integer.
+            values = values.astype(np.float64)
+    return values.dtype.kind in "biuf"
+
+
+def _from_array(name: Hashable, values: Array, zone: tzinfo | None = None) -> Column:
     if values.dtype.kind in "Mm":
         return Column(name, values.astype(f"{values.dtype.kind}8[us]"), zone=zone)
     if values.dtype.kind in "biuf":
         distinct, rows = np.unique(values, return_inverse=True)
         return Column(name, distinct.tolist(), rows)
-    return _from_list(name, values.tolist())
+    return Column(name, *_distinct(values.tolist()))
 
 
-def _from_list(name: Any, items: list[Any]) -> Column:
+def _distinct(items: list[Any]) -> tuple[list[Any], Array | EllipsisType]:
     try:
         places = {value: i for i, value in enumerate(dict.fromkeys(items))}
-    except TypeError:
-        return Column(name, items)  # whose `cells` name the culprit
-    return Column(name, list(places), np.fromiter(map(places.get, items), np.intp, len(items)))
+    except TypeError:  # `Column.check_scalars` names the unhashable value.
+        return items, ...
+    return list(places), np.fromiter(map(places.get, items), np.intp, len(items))
 
 
-def _from_pandas(name: Any, series: Any) -> Column:
-    dtype = series.dtype
-    if hasattr(dtype, "freq"):  # periods
-        return _from_array(name, series.dt.to_timestamp().to_numpy())
-    if isinstance(dtype, np.dtype) and dtype.kind in "Mm":
-        return _from_array(name, series.to_numpy())
-    if dtype.name.startswith(("datetime64", "timestamp")):
-        values = series.to_numpy("M8[us]", na_value=np.datetime64("NaT", "us"))
-        return _from_array(name, values, series.dt.tz)
-    try:
-        rows, distinct = series.array.factorize()
-    except (TypeError, NotImplementedError):  # lists and the like
-        return _from_list(name, series.tolist())
-    values = np.asarray(distinct.astype(object)).tolist()
-    if (gaps := rows < 0).any():
-        rows, values = np.where(gaps, len(values), rows), [*values, None]
-    return Column(name, values, rows, _is_categorical(dtype))
+def _from_series(name: Hashable, series: nw.Series[Any]) -> Column:
+    native, dtype = series.to_native(), series.dtype
+    is_pandas = series.implementation.is_pandas()  # Narwhals lacks its periods and `factorize`.
+    if isinstance(dtype, nw.Date | nw.Datetime | nw.Duration):
+        zone = getattr(dtype, "time_zone", None)
+        zone = zone and (native.dt.tz if is_pandas else _zone_named(zone))
+        return _from_array(name, series.to_numpy(), zone)
+    if is_pandas and hasattr(native.dtype, "freq"):
+        return _from_array(name, native.dt.to_timestamp().to_numpy())
+    is_categorical = isinstance(dtype, nw.Categorical | nw.Enum)
+    with suppress(TypeError, NotImplementedError):  # as for lists, and Arrow's string views
+        if is_pandas:
+            rows, distinct = native.array.factorize(use_na_sentinel=False)
+            return Column(name, np.asarray(distinct.astype(object)).tolist(), rows, is_categorical)
+        # For a shorter column, a dict is quicker.
+        if len(series) > 100 * FEW_ROWS and (is_categorical or dtype == nw.String):
+            values = (texts := series.cast(nw.String)).unique().to_list()
+            rows = texts.replace_strict(values, range(len(values)), return_dtype=nw.Int32)
+            return Column(name, values, rows.to_numpy(), is_categorical)
+    return Column(name, *_distinct(series.to_list()), is_categorical)
 
 
-def _is_categorical(dtype: Any) -> bool:
-    return hasattr(dtype, "categories") or hasattr(getattr(dtype, "pyarrow_dtype", 0), "ordered")
-
-
-def _from_polars(name: Any, series: Any) -> Column:
-    dtype = series.dtype.base_type().__name__
-    if dtype in ("Date", "Datetime", "Duration"):
-        zone = getattr(series.dtype, "time_zone", None)
-        return _from_array(name, series.to_numpy(), ZoneInfo(zone) if zone else None)
-    is_categorical = dtype in ("Categorical", "Enum")
-    if len(series) <= FEW_ROWS:
-        return Column(name, series.to_list(), ..., is_categorical)
-    if not (is_categorical or dtype == "String"):
-        return _from_list(name, series.to_list())
-    series = series.cast(str)
-    distinct = series.unique()
-    rows = series.replace_strict(distinct, np.arange(len(distinct))).to_numpy()
-    return Column(name, distinct.to_list(), rows, is_categorical)
+def _zone_named(name: str) -> tzinfo | None:
+    return datetime.strptime(name, "%z").tzinfo if name[0] in "+-" else ZoneInfo(name)

@@ -1,7 +1,6 @@
 """From a raw frame to a compact table of numbers and category codes."""
 
 from collections import Counter
-from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,16 +9,16 @@ from sklearn.base import OneToOneFeatureMixin
 from fastnn._arrays import Array
 from fastnn._estimator import Estimator, check_columns
 from fastnn._warnings import warn
-from fastnn.tabular import _format_1
-from fastnn.tabular._categories import are_all_new, code_of, learn_categories
-from fastnn.tabular._columns import Column, Frame, Parsed, frame_of
+from fastnn.tabular._categories import code_of, learn_categories
+from fastnn.tabular._columns import Column, Frame, Parsed, Spelling, frame_of
 from fastnn.tabular._dates import DATE_PARTS
-from fastnn.tabular._kinds import check_strays, decide, parse_as, words_of
-from fastnn.tabular._numbers import accepts
+from fastnn.tabular._kinds import category_counts, check_reading, decide, parse
+from fastnn.tabular._old_formats import numbers_of_format_1, upgrade_format_2
 from fastnn.tabular._text import MISSING, label, tidy
 
-EXPECTED_KNOWN = 20  # rows of known categories that a batch should have had, to warn of none
+EXPECTED_KNOWN = 20  # A batch that should have so many known values, and has none, gets a warning.
 _WIDTHS = {"number": 1, "date": len(DATE_PARTS)}
+_Read = tuple[list[Array], list[Array]]  # the numbers and the codes that one column of X gives
 
 
 class Table(NamedTuple):
@@ -30,36 +29,22 @@ class Table(NamedTuple):
 class TableReader(Estimator):
     """Learn how each column of a table is spelled, and read tables that way.
 
-    Parameters
-    ----------
-    min_frequency : int, default=2
-        The fewest training rows that give a category a code.
-    max_categories : int or None, default=None
-        The most codes for a column, which go to its commonest categories.
-
-    Attributes
-    ----------
-    kinds_ : list of str
-        How each column is read.
-    number_columns_, category_columns_ : list of int
-        The position in X of the column behind each of the p numbers and the q categories.
-    labels_ : list of list of str
-        The sorted labels of each of the q categories.
-    counts_ : list of ndarray
-        How many training rows had each label.
-    codes_ : list of dict
-        For each of the q categories, the code of each known spelling.
-    spellings_ : dict
-        By a column's position, what was learnt of its numbers or dates: the decimal "mark", the
-        "units", the "orders" of day and month, the "first_year" that two digits name, whether
-        it has "short_months" such as Jan-20, and the time "zone" or the "offsets" from UTC.
-    columns_ : list of str or None
-        The frame's labels.
-    is_of_format_1_ : bool
-        Whether it comes from a model stored in format 1, and reads as that did.
-    n_rows_ : int
-        How many training rows there were.
+    A category gets a code if it has `min_frequency` training rows, and is among its column's
+    `max_categories` commonest. A table has p numbers and q categories.
     """
+
+    columns_: list[str] | None  # the frame's labels
+    # For each column of X:
+    kinds_: list[str]
+    spellings_: list[Spelling]
+    is_plain_: Array  # whether its dtype was numeric, so that it needed no parsing
+    known_shares_: Array  # the share of its training rows that had a known value
+    # For each of the p numbers:
+    number_columns_: list[int]  # its column of X
+    # For each of the q categories:
+    category_columns_: list[int]  # its column of X
+    labels_: list[list[str]]  # sorted
+    codes_: list[dict[str, int]]  # the code of each known spelling
 
     def __init__(self, *, min_frequency: int = 2, max_categories: int | None = None) -> None:
         self.min_frequency = min_frequency
@@ -73,58 +58,47 @@ class TableReader(Estimator):
     def fit_read(self, X: Any) -> Table:
         """Fit, and return the table."""
         frame = frame_of(X)
-        self._learn_labels(frame)
-        self.is_of_format_1_ = False
-        self.kinds_ = ["number"] * frame.n_columns
-        self.spellings_: dict[int, dict[str, Any]] = {}
-        self.category_columns_: list[int] = []
-        self.labels_: list[list[str]] = []
-        self.counts_: list[Array] = []
-        self.codes_: list[dict[str, int]] = []
+        self.n_features_in_, self.is_of_format_1_ = frame.n_columns, False
+        self.columns_ = frame.labels and list(map(label, frame.labels))
+        self.__dict__.pop("feature_names_in_", None)
+        if frame.labels and all(isinstance(name, str) for name in frame.labels):
+            self.feature_names_in_ = np.array(frame.labels, object)
+        self.kinds_, self.spellings_ = ["number"] * frame.n_columns, [Spelling()] * frame.n_columns
+        self.category_columns_, self.labels_, self.codes_ = [], [], []
 
-        plain, block = _plain_numbers(frame, np.flatnonzero(frame.are_numbers()))
-        empty = np.isnan(np.fmax.reduce(block, axis=0))
-        for i in plain[empty]:
-            self.kinds_[i] = "unused"
-        parts, codes = {}, []
-        for i in np.setdiff1d(np.arange(frame.n_columns), plain).tolist():
-            parts[i], found = self._learn_column(i, frame.column(i))
-            codes += found
+        self.is_plain_ = frame.are_numbers()
+        block = frame.numbers(np.flatnonzero(self.is_plain_))
+        if (empty := np.isnan(np.fmax.reduce(block, axis=0))).any():
+            self.is_plain_[self.is_plain_], block = ~empty, block[:, ~empty]
+        others = np.flatnonzero(~self.is_plain_).tolist()
+        read = {i: self._learn_column(i, frame.column(i)) for i in others}
         if set(self.kinds_) == {"unused"}:
             raise ValueError(
                 f"X has no column to learn from: each of {frame.labels or 'its columns'} is empty, "
                 f"or has no value that occurs min_frequency={self.min_frequency} times."
             )
         self.number_columns_ = _number_columns(self.kinds_)
-        if empty.any():
-            plain, block = plain[~empty], block[:, ~empty]
-        return self._table(plain, block, parts, codes)
+        table = self._join(self.is_plain_, block, read)
+        self.known_shares_ = self._known_shares(table)
+        return table
 
     def read(self, X: Any) -> Table:
         """Return the table."""
-        frame = frame_of(X)
+        frame = frame_of(X, by_value=True)
         places = self._places(frame)
-        numeric = np.array(self.number_columns_, np.intp)
-        in_bulk = frame.are_numbers()[places] & (np.bincount(numeric, minlength=len(places)) == 1)
-        for i, spelling in self.spellings_.items():
-            in_bulk[i] &= "open" not in spelling and _takes_bare_numbers(spelling)
-        plain = np.flatnonzero(in_bulk)
-        taken, block = _plain_numbers(frame, places[plain])
-        if len(taken) < len(plain):
-            plain, in_bulk[:] = taken, False
-
-        parts, codes = {}, []
-        categories = {i: j for j, i in enumerate(self.category_columns_)}
-        for i in sorted({*numeric[~in_bulk[numeric]].tolist(), *categories}):
-            if in_bulk[i]:  # so it has none of its words
-                codes.append(np.full(frame.n_rows, -1, np.int32))
-            elif self.kinds_[i] == "category":
-                codes.append(self._read_category(frame.column(places[i]), categories[i]))
-            else:
-                known = self.codes_[categories[i]] if i in categories else {}
-                parts[i], found = self._read_numbers(i, frame.column(places[i]), known)
-                codes += found
-        return self._table(plain, block, parts, codes)
+        is_plain = self.is_plain_ & frame.are_numbers()[places]
+        used = {*self.number_columns_, *self.category_columns_}
+        others = [i for i in np.flatnonzero(~is_plain).tolist() if i in used]
+        read = {i: self._read_column(i, frame.column(int(places[i]))) for i in others}
+        table = self._join(is_plain, frame.numbers(places[is_plain]), read)
+        for i in self._uninformative(table) if frame.n_rows >= EXPECTED_KNOWN else ():
+            column = frame.column(int(places[i]))
+            warn(
+                f"Column {column.name!r} has only gaps or new values, such as "
+                f"{column.values[0]!r:.50}, so it tells the model nothing. In fit, "
+                f"{self.known_shares_[i]:.0%} of its values were known."
+            )
+        return table
 
     def keep(self, table: Table, columns: Array, labels: list[Array]) -> Table:
         """Forget all but the marked columns of X and labels, and return what is left of `table`."""
@@ -135,16 +109,16 @@ class TableReader(Estimator):
             new = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)  # by the old code
             codes[:, place] = new[table.codes[:, j]]
             self.labels_[j] = [name for code, name in enumerate(self.labels_[j]) if kept[code]]
-            self.counts_[j] = self.counts_[j][kept]
             self.codes_[j] = {key: int(new[c]) for key, c in self.codes_[j].items() if kept[c]}
-        for name in ("category_columns_", "labels_", "counts_", "codes_"):
+        for name in ("category_columns_", "labels_", "codes_"):
             setattr(self, name, [getattr(self, name)[j] for j in left])
         numbers = columns[self.number_columns_]
-        for i in np.flatnonzero(~columns).tolist():
-            self.kinds_[i] = "unused"
-            self.spellings_.pop(i, None)
+        self.kinds_ = np.where(columns, self.kinds_, "unused").tolist()
+        self.is_plain_ = self.is_plain_ & columns
         self.number_columns_ = _number_columns(self.kinds_)
-        return Table(table.numbers if numbers.all() else table.numbers[:, numbers], codes)
+        table = Table(table.numbers if numbers.all() else table.numbers[:, numbers], codes)
+        self.known_shares_ = self._known_shares(table)
+        return table
 
     def names(self, input_features: Any = None) -> tuple[list[str], list[str]]:
         """Return the names of the p numbers and of the q categories."""
@@ -161,128 +135,112 @@ class TableReader(Estimator):
             return self.codes_[j].get(label(value), -1)
         return code_of(value, self.codes_[j])
 
-    def _learn_labels(self, frame: Frame) -> None:
-        self.n_rows_, self.n_features_in_ = frame.n_rows, frame.n_columns
-        self.columns_ = frame.labels and list(map(label, frame.labels))
-        self.__dict__.pop("feature_names_in_", None)
-        if frame.labels and all(isinstance(name, str) for name in frame.labels):
-            self.feature_names_in_ = np.array(frame.labels, object)
-
     def _places(self, frame: Frame) -> Array:
         """Where each training column is in the frame. One that is not used need not be there."""
         given, wanted = frame.labels, self.columns_
-        if given and given == wanted:
-            return np.arange(frame.n_columns)
-        unlabelled = list(range(frame.n_columns))
-        numbered = wanted and sorted(wanted) == sorted(map(str, range(len(wanted))))
-        if not (given and wanted) or (given == unlabelled and not numbered):
+        # pandas numbers the columns of a frame that has no labels.
+        if given and wanted and given == list(range(frame.n_columns)):
+            given = given if set(wanted) == set(map(str, range(len(wanted)))) else None
+        if not (given and wanted):
             check_columns(self, frame.X, reset=False)
             return np.arange(frame.n_columns)
-        given = list(map(label, given))
-        if given == wanted:
+        if given == wanted or (given := list(map(label, given))) == wanted:
             return np.arange(frame.n_columns)
         places = _matches(wanted, given)
-        lost = [
-            name
-            for name, place, kind in zip(wanted, places, self.kinds_, strict=True)
-            if place < 0 and kind != "unused"
-        ]
-        if lost:
+        if lost := [wanted[i] for i in np.flatnonzero(places < 0) if self.kinds_[i] != "unused"]:
             raise ValueError(
                 f"X must have one column of each name that fit saw, but has none or several of "
                 f"{lost!r:.300}. Its columns are {given!r:.300}."
             )
-        return np.array(places)
+        return places
 
-    def _learn_column(self, i: int, column: Column) -> tuple[list[Array], list[Array]]:
-        """Return its numbers and its codes, each as a list of columns."""
+    def _learn_column(self, i: int, column: Column) -> _Read:
         self.kinds_[i], parsed = decide(column)
         if parsed:
-            if parsed.spelling:
-                self.spellings_[i] = parsed.spelling
-            words = words_of(column, parsed)
+            self.spellings_[i] = parsed.spelling
+            words = parsed.words(column)
             texts = list(words.values())
-            codes = self._learn_category(i, texts, texts, column.counts[list(words)])
-            return _spread(column, self.kinds_[i], parsed, codes)
-        if self.kinds_[i] == "category":
-            if self._learn_category(i, column.values, column.cells, column.counts):
-                return [], [self._read_category(column, -1)]
-            self.kinds_[i] = "unused"
-        return [], []
+            self._learn_category(i, texts, texts, column.counts[list(words)])
+        elif self.kinds_[i] == "category":
+            self._learn_category(i, column.values, column.cells, category_counts(column))
+            self.kinds_[i] = "category" if i in self.category_columns_ else "unused"
+        return ([], []) if self.kinds_[i] == "unused" else self._read_column(i, column, parsed)
 
-    def _learn_category(
-        self, i: int, values: list[Any], cells: list[Any], counts: Array
-    ) -> dict[str, int]:
-        found = learn_categories(values, cells, counts, self.min_frequency, self.max_categories)
-        if found.labels:
+    def _learn_category(self, i: int, values: list[Any], cells: list[Any], counts: Array) -> None:
+        limits = self.min_frequency, self.max_categories
+        labels, codes = learn_categories(values, cells, counts, *limits)
+        if labels:
             self.category_columns_.append(i)
-            self.labels_.append(found.labels)
-            self.counts_.append(found.counts)
-            self.codes_.append(found.codes)
-        return found.codes
+            self.labels_.append(labels)
+            self.codes_.append(codes)
 
-    def _read_numbers(
-        self, i: int, column: Column, codes: dict[str, int]
-    ) -> tuple[list[Array], list[Array]]:
+    def _read_column(self, i: int, column: Column, parsed: Parsed | None = None) -> _Read:
         kind = self.kinds_[i]
+        j = self.category_columns_.index(i) if i in self.category_columns_ else None
+        if kind == "category" and j is not None:
+            values = column.cells if column.is_temporal else column.values
+            found = [self.code(value, j) for value in values]
+            if -1 in found:
+                column.check_scalars()
+            return [], [np.array(found, np.int32)[column.rows]]
         if self.is_of_format_1_:
-            return [part[column.rows] for part in _format_1.numbers_of(column, kind)], []
-        return _spread(column, kind, parse_as(kind, column, self.spellings_.get(i, {})), codes)
+            return [part[column.rows] for part in numbers_of_format_1(column, kind)], []
+        parsed = parsed or parse(kind, column, self.spellings_[i])
+        codes = np.full(len(column.values), -1, np.int32)
+        if j is not None:
+            for place, word in parsed.words(column).items():
+                codes[place] = self.code(word, j)
+        check_reading(column, kind, parsed, [place for place in parsed.strays if codes[place] < 0])
+        numbers = [part[column.rows] for part in parsed.parts]
+        return numbers, [] if j is None else [codes[column.rows]]
 
-    def _read_category(self, column: Column, j: int) -> Array:
-        values = column.cells if column.is_typed else column.values
-        found = [self.code(value, j) for value in values]
-        codes = np.array(found, np.int32)[column.rows]
-        if -1 in found and not column.is_typed and not column.is_categorical:
-            column.check_scalars()
-        if len(codes) >= EXPECTED_KNOWN and are_all_new(found, self.codes_[j]):
-            self._warn_of_new(column, j, int((codes < 0).sum()))
-        return codes
-
-    def _warn_of_new(self, column: Column, j: int, n_new: int) -> None:
-        known = [name for name in self.labels_[j] if name != MISSING]
-        if known and n_new * self._known_share(j) >= EXPECTED_KNOWN:
-            example = next(value for value in column.values if self.code(value, j) < 0)
-            warn(
-                f"Column {column.name!r} has none of the categories that fit saw, so it tells the "
-                f"model nothing. It holds {example!r:.50}, where fit saw {known[0]!r:.50}.",
-            )
-
-    def _known_share(self, j: int) -> float:
-        """Of the training rows with a value, those whose category has a code."""
-        if self.is_of_format_1_:
-            return 0.2
-        gaps = self.counts_[j][self.labels_[j].index(MISSING)] if MISSING in self.labels_[j] else 0
-        return (self.counts_[j].sum() - gaps) / (self.n_rows_ - gaps)
-
-    def _table(
-        self, plain: Array, block: Array, parts: dict[int, list[Array]], codes: list[Array]
-    ) -> Table:
-        """From the `block` of the `plain` columns, and the other columns' numbers and codes."""
+    def _join(self, is_plain: Array, block: Array, read: dict[int, _Read]) -> Table:
+        """Join the `block` of the plain columns to the other columns' numbers and codes."""
         numbers, n_rows = block, len(block)
-        if len(plain) < len(self.number_columns_):
-            sources = np.array(self.number_columns_)
-            numbers = np.empty((n_rows, len(sources)), order="F")
-            numbers[:, sources.searchsorted(plain)] = block
-            for i, columns in parts.items():
-                for place, values in enumerate(columns, int(sources.searchsorted(i))):
-                    numbers[:, place] = values
+        if block.shape[1] < len(self.number_columns_):
+            numbers = np.empty((n_rows, len(self.number_columns_)), order="F")
+            in_block = is_plain[self.number_columns_]
+            numbers[:, in_block] = block
+            parsed = [part for parts, _ in read.values() for part in parts]
+            for place, part in zip(np.flatnonzero(~in_block), parsed, strict=True):
+                numbers[:, place] = part
+        codes = [part for _, parts in read.values() for part in parts]
         return Table(numbers, np.array(codes, np.int32).reshape(-1, n_rows).T)
+
+    def _known_shares(self, table: Table) -> Array:
+        """For each column of X, the share of rows with a number, a date or a known category."""
+        shares = np.zeros(self.n_features_in_)
+        gaps = np.array([codes.get(MISSING, -1) for codes in self.codes_], np.int32)
+        shares[self.category_columns_] = ((table.codes >= 0) & (table.codes != gaps)).mean(axis=0)
+        shares[self.number_columns_] = 1 - np.isnan(table.numbers).mean(axis=0)
+        return shares
+
+    def _uninformative(self, table: Table) -> Array:
+        """The columns of X that have no known value in `table`, though they should have many."""
+        first = Table(table.numbers[:EXPECTED_KNOWN], table.codes[:EXPECTED_KNOWN])
+        found = len(table.numbers) * self.known_shares_ >= EXPECTED_KNOWN
+        for rows in (first, table):  # The first rows nearly always settle it.
+            found &= found.any() and self._known_shares(rows) == 0
+        return np.flatnonzero(found)
+
+    @staticmethod
+    def _upgrade(state: dict[str, Any], version: int) -> None:
+        if "kinds_" in state:
+            upgrade_format_2(state)
 
 
 def reader_of_format_1(state: dict[str, Any]) -> TableReader:
-    """Take out of a fitted TableEncoder's state of format 1 what says how it read."""
+    """Move the reader's attributes out of a fitted TableEncoder's state of format 1."""
     reader = TableReader()
-    for name in ("kinds_", "n_features_in_", "feature_names_in_"):
-        if name in state:
-            setattr(reader, name, state.pop(name))
+    for name in state.keys() & {"kinds_", "n_features_in_", "feature_names_in_"}:
+        setattr(reader, name, state.pop(name))
     reader.is_of_format_1_ = True
     reader.columns_ = list(getattr(reader, "feature_names_in_", ())) or None
-    reader.spellings_ = {}
     reader.number_columns_ = _number_columns(reader.kinds_)
     reader.category_columns_ = [i for i, kind in enumerate(reader.kinds_) if kind == "category"]
     reader.labels_ = state.pop("one_hot_") or []
     reader.codes_ = [{name: code for code, name in enumerate(names)} for names in reader.labels_]
+    upgrade_format_2(reader.__dict__)
     return reader
 
 
@@ -290,34 +248,9 @@ def _number_columns(kinds: list[str]) -> list[int]:
     return [i for i, kind in enumerate(kinds) for _ in range(_WIDTHS.get(kind.split()[0], 0))]
 
 
-def _plain_numbers(frame: Frame, places: Array) -> tuple[Array, Array]:
-    """Return the places and their numbers, or none of them if one must be named as too large."""
-    with suppress(OverflowError):
-        if len(places):
-            return places, frame.numbers(places)
-    return places[:0], np.empty((frame.n_rows, 0))
-
-
-def _takes_bare_numbers(spelling: dict[str, Any]) -> bool:
-    units = spelling.get("units", [""])
-    return accepts(units, "") and "" not in units[1:]
-
-
-def _spread(
-    column: Column, kind: str, parsed: Parsed, codes: dict[str, int]
-) -> tuple[list[Array], list[Array]]:
-    """From each value's numbers and word to each row's numbers and, if it has `codes`, code."""
-    found = np.full(len(column.values), -1, np.int32)
-    if codes:
-        for i, word in words_of(column, parsed).items():
-            found[i] = code_of(word, codes)
-    check_strays(column, kind, parsed, [i for i in parsed.unread if found[i] < 0])
-    return [part[column.rows] for part in parsed.parts], [found[column.rows]] if codes else []
-
-
-def _matches(wanted: list[str], given: list[str]) -> list[int]:
-    """Each name's place: as it is, or else in another case or spacing. -1 if not just one."""
-    places = [-1] * len(wanted)
+def _matches(wanted: list[str], given: list[str]) -> Array:
+    """Find each name as it is, or else in another case or spacing. None or several give -1."""
+    places = np.full(len(wanted), -1)
     for key in (str, lambda name: label(tidy(name)).casefold()):
         ours, theirs = list(map(key, wanted)), list(map(key, given))
         n_ours, n_theirs = Counter(ours), Counter(theirs)

@@ -1,4 +1,4 @@
-"""What a cell says, apart from how it was typed."""
+"""Tidy a cell's text, and give equal values the same label."""
 
 import math
 import unicodedata
@@ -13,6 +13,7 @@ from uuid import UUID
 import numpy as np
 
 MISSING = "<missing>"  # the label of a missing category
+MAX_CELL = 1000  # characters that are read; Unicode normalisation can take quadratic time
 TEXT = (str, bytes)
 NUMBERS: Any = (float, int, Real, Decimal, np.bool_)
 SCALARS = (*TEXT, *NUMBERS, date, time, timedelta, np.datetime64, Enum, UUID)
@@ -36,11 +37,16 @@ def is_missing(value: Any) -> bool:
         return True
 
 
+def is_blank(cell: object) -> bool:
+    """Whether a tidy value is missing, or a marker such as "n/a"."""
+    return cell is None or (type(cell) is str and cell.lower() in MARKERS)
+
+
 def tidy(value: Any) -> Any:
     """Return text in one Unicode form, with no stray or invisible spaces; None for no value."""
     if not isinstance(value, TEXT):
         return None if is_missing(value) else value
-    text = value if type(value) is str else label(value)
+    text = (value if type(value) is str else label(value)).strip()[:MAX_CELL]
     if not (text.isascii() and text.isprintable()):
         text = " ".join(unicodedata.normalize("NFKC", text).split())
         if not text.isprintable():
@@ -62,7 +68,7 @@ def label(value: Any) -> str:
 
 
 def fold(text: str) -> str:
-    """Return what the spellings of one tidy label share: "North." and "north", "02" and "2.0"."""
+    """Return a key that is equal for "North." and "north", or for "02" and "2.0"."""
     text = text.casefold()
     if text.isdecimal():  # too long for a float, perhaps
         return text.lstrip("0") or "0"
