@@ -48,6 +48,7 @@ _SHORT_MONTH = re.compile(rf"((?:{_MONTH})[a-z]*)(?:-| ?['’])(\d\d)", re.IGNOR
 _DAY_IN_ANY_ORDER = re.compile(
     r"\d\d?([-/.])\d\d?\1\d{4}|\d\d?([-/])\d\d?\2\d\d|\d\d(\.)\d\d\.\d\d"
 )
+_SERIAL = re.compile(r"\d+(?:\.\d+)?")  # how a spreadsheet stores a date
 NUMERIC_DAY = re.compile(rf"{_YEAR}([-/.])\d\d\1\d\d|\d\d?([-/.])\d\d?\2{_YEAR}")
 
 
@@ -69,14 +70,13 @@ def parse_dates(column: Column, known: Spelling | None) -> Parsed:
     seen = np.unique(offsets[~np.isnan(seconds)])
     if not known:
         names = {getattr(z, "key", None) or getattr(z, "zone", None) for z in zones}  # or pytz's
-        if len(names) == 1 and None not in names:
-            spelling = replace(spelling, zone=names.pop())
-        else:
-            spelling = replace(spelling, offsets=tuple(seen[~np.isnan(seen)].tolist()))
+        name = names.pop() if len(names) == 1 else None
+        unnamed = () if name else tuple(seen[~np.isnan(seen)].tolist())
+        spelling = replace(spelling, zone=name, offsets=unnamed)
     if zone := zone_of(spelling):
         offsets = utc_offsets(seconds, zone)
     parts = date_parts(seconds, seconds + np.nan_to_num(offsets))
-    foreign = [i for i in strays if type(column.cells[i]) is not str]
+    foreign = [i for i in strays if type(c := column.cells[i]) is not str or _SERIAL.fullmatch(c)]
     return Parsed(parts, spelling, strays, foreign, {}, doubt or _zone_doubt(seen, spelling))
 
 

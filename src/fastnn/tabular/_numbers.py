@@ -88,7 +88,6 @@ def parse_numbers(column: Column, known: Spelling | None) -> Parsed:
             numbers[group] = _convert([column.cells[i] for i in group], layout, spelling)
 
     words, foreign = units.pop(_WORD, []), units.pop(_OBJECT, [])
-    units = {unit: places for unit, places in units.items() if places}
     _join_durations(numbers, units, known)
     spelling = known or replace(spelling, units=_units_of(units))
     notes = {i: column.cells[i] for layout, group in amounts if layout.is_bound for i in group}
@@ -255,20 +254,21 @@ def _decimal_mark(
         f"the training values do not settle whether {min(unclear)!r} has a decimal mark or a "
         "thousands separator. Convert the column, as with read_csv(decimal=..., thousands=...)"
     )
+    # Someone who writes "999" and "1.200" is grouping thousands, and not padding decimals.
+    bare = set(either) - set(unclear)
+    hundreds = {numeral for numeral in bare if len(numeral) == 3}  # one may be a placeholder
+    may_group = "," in written or (len(hundreds) > 1 and any(n.endswith("0") for n in unclear))
     if known and (known.mark or not known.is_of_format_2):
         # The other values of a batch can refute the training mark, but never replace it.
-        is_settled = sure <= {known.mark or "."} and (known.mark or "," not in written)
+        is_settled = sure <= {known.mark or "."} and (known.mark or not may_group)
         return known, "" if is_settled else doubt
     if sure or len(written) > 1:
         return Spelling(), doubt
     mark = written.pop()
-    bare = set(either) - set(unclear)
     if not any(numeral.strip("0") for numeral in bare):
         # Every value has the mark, so a wrong guess only scales the whole column.
         return Spelling(mark=".", guessed=mark), doubt if known and mark == "," else ""
-    # Someone who writes "999" and "1.200" is grouping thousands, and not padding decimals.
-    hundreds = {numeral for numeral in bare if len(numeral) == 3}  # one may be a placeholder
-    if mark == "," or (len(hundreds) > 1 and any(numeral.endswith("0") for numeral in unclear)):
+    if may_group:
         return Spelling(mark=_OTHER_MARK[mark]), ""
     return Spelling(), "" if known else doubt
 
