@@ -30,12 +30,8 @@ class Column:
     values: Any  # a list, or an array of microsecond datetime64 (UTC) or timedelta64
     rows: Array | EllipsisType = ...
     is_categorical: bool = False  # by its dtype
+    is_temporal: bool = False  # whether the dtype is one of dates or of durations
     zone: tzinfo | None = None  # of datetime64 values
-
-    @property
-    def is_temporal(self) -> bool:
-        """Whether the dtype is one of dates or of durations."""
-        return isinstance(self.values, np.ndarray)
 
     @cached_property
     def cells(self) -> list[Any]:
@@ -130,14 +126,18 @@ class NamedFrame(Frame):
     def __init__(self, X: Any, by_value: bool) -> None:
         super().__init__(X)
         is_pandas = nw.dependencies.is_pandas_dataframe(X)
-        repeats = is_pandas and not X.columns.is_unique  # Narwhals refuses a repeated label.
-        self.frame = nw.from_native(X.set_axis(range(X.shape[1]), axis=1) if repeats else X)
-        self.names = self.frame.columns
-        self.labels: list[Any] = list(X.columns) if repeats else self.names
+        self.repeats = is_pandas and not X.columns.is_unique
+        self.labels: list[Any] = np.asarray(X.columns).tolist() if is_pandas else self.frame.columns
         self.lists: list[Any] = []  # the columns of a frame of few rows, as Python objects
-        if by_value and self.n_rows <= FEW_ROWS and not self.frame.implementation.is_pyarrow():
+        if by_value and self.n_rows <= FEW_ROWS and not nw.dependencies.is_pyarrow_table(X):
             rows = X.to_numpy(object).tolist() if is_pandas else self.frame.rows()
             self.lists = list(zip(*rows, strict=True))
+
+    @cached_property
+    def frame(self) -> nw.DataFrame[Any]:
+        """Narwhals refuses a repeated label, so then the columns go by their positions."""
+        X = self.X.set_axis(range(self.n_columns), axis=1) if self.repeats else self.X
+        return nw.from_native(X, eager_only=True)
 
     def are_numbers(self) -> Array:
         if self.lists:
@@ -150,10 +150,9 @@ class NamedFrame(Frame):
         return found
 
     def numbers(self, positions: Array) -> Array:
-        if not len(positions):
-            return np.empty((self.n_rows, 0))
-        if self.lists:
-            return np.array([self.lists[i] for i in positions.tolist()], np.float64).T
+        if self.lists or not len(positions):
+            columns = [self.lists[i] for i in positions.tolist()]
+            return np.array(columns, np.float64).reshape(-1, self.n_rows).T
         if self.frame.implementation.is_polars():  # NumPy lacks its decimals and 128-bit integers.
             return self.take(positions).cast(float).to_numpy()
         return np.asarray(_take(self.frame, positions), np.float64)
@@ -161,7 +160,8 @@ class NamedFrame(Frame):
     def column(self, i: int) -> Column:
         if self.lists and str in map(type, self.lists[i]):
             return Column(self.labels[i], list(self.lists[i]))
-        return _from_series(self.labels[i], self.frame.get_column(self.names[i]))
+        name: Any = i if self.repeats else self.labels[i]
+        return _from_series(self.labels[i], self.frame.get_column(name))
 
     def take(self, positions: Array) -> Any:
         return _take(self.frame, positions).to_native()
@@ -170,9 +170,7 @@ class NamedFrame(Frame):
 def frame_of(X: Any, by_value: bool = False) -> Frame:
     """Check that X is a table in memory. `by_value` saves time where the dtypes do not matter."""
     if sparse.issparse(X):
-        raise TypeError(
-            "X is sparse, not a table. MLPClassifier and MLPRegressor take it as it is."
-        )
+        raise TypeError("X is sparse, not a table. Give it to MLPClassifier or MLPRegressor.")
     is_lazy = hasattr(type(X), "collect") or hasattr(type(X), "to_dask_array")
     first = X[0] if isinstance(X, list) and X else X
     if is_lazy or isinstance(X, str | PathLike) or isinstance(first, Mapping):
@@ -216,7 +214,7 @@ def _are_numbers(values: Array) -> bool:
 
 def _from_array(name: Hashable, values: Array, zone: tzinfo | None = None) -> Column:
     if values.dtype.kind in "Mm":
-        return Column(name, values.astype(f"{values.dtype.kind}8[us]"), zone=zone)
+        return Column(name, values.astype(f"{values.dtype.kind}8[us]"), is_temporal=True, zone=zone)
     if values.dtype.kind in "biuf":
         distinct, rows = np.unique(values, return_inverse=True)
         return Column(name, distinct.tolist(), rows)

@@ -96,8 +96,10 @@ def timestamp(when: datetime) -> float:
 def datetime_of(value: object) -> datetime | None:
     """Convert a date of any type, or ISO 8601 text."""
     if isinstance(value, str):
-        with suppress(ValueError):
+        try:  # It runs for each value, where `suppress` would be slow.
             return datetime.fromisoformat(value)
+        except ValueError:
+            return None
     if isinstance(value, np.datetime64):
         value = value.astype("M8[us]").item()
     if isinstance(value, datetime):
