@@ -206,8 +206,7 @@ def frames(case):
     X = pd.DataFrame({name: v for name, v in columns.items() if name == "number" or case.chance()})
     y = np.arange(rows) % case.pick(2, 3)
     model = tabular_pipeline(task, random_state=0)
-    prefix = "model__" if task == "classifier" else "model__regressor__"
-    model.set_params(**{f"{prefix}n_networks": 2, f"{prefix}candidates": [{"max_iter": 2}]})
+    model.set_params(model__n_networks=2, model__candidates=[{"max_iter": 2}])
     case.valid(model.fit, X, y)
     whole = outputs(model, X)
     assert whole.min() >= -1e-5 and whole.max() <= y.max() + 1e-5

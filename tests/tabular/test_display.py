@@ -1,4 +1,6 @@
-"""A fitted model's notebook display names the columns that it leaves out."""
+"""A fitted model's notebook display gives its held-out loss and the kind of each column."""
+
+import re
 
 import numpy as np
 import pandas as pd
@@ -11,28 +13,30 @@ MARKUP = "<img src=x onerror=alert(1)>"
 X = pd.DataFrame({"word": [MARKUP, "b"] * 10, MARKUP: [f"id{i}" for i in range(20)], "gap": None})
 
 
+def cells(page):
+    return re.findall(r"<td [^>]*>(.*?)</td>", page)
+
+
 @pytest.mark.parametrize("model", [TableEncoder(), tabular_pipeline("classifier")])
-def test_left_out_columns_are_shown_as_text(model):
-    assert "left out, as" not in model._repr_html_()
+def test_each_column_is_shown_as_text(model):
+    assert "Columns by kind" not in model._repr_html_()
     model.fit(X, [0, 1] * 10)
     for page in (model._repr_html_(), model._repr_mimebundle_()["text/html"]):
-        assert "<code>&lt;img src=x onerror=alert(1)&gt;</code>, <code>gap</code>." in page
-        assert MARKUP not in page
+        escaped = "&lt;img src=x onerror=alert(1)&gt;"
+        assert cells(page) == ["word", "category", escaped, "unused", "gap", "unused"]
+        assert MARKUP not in page and len(page) < 2000
     with sklearn.config_context(display="text"):
         assert not hasattr(model, "_repr_html_")
         assert list(model._repr_mimebundle_()) == ["text/plain"]
 
 
-def test_free_text_with_gaps_is_shown():
-    notes = pd.DataFrame({"note": [*(f"text {i}" for i in range(9)), None, None]})
-    assert (
-        "gaps, as their values do not repeat: <code>note" in TableEncoder().fit(notes)._repr_html_()
-    )
+def test_the_loss_is_shown_beside_a_constants():
+    model = tabular_pipeline("classifier", 0).fit(X, [0, 1] * 10)
+    assert f"<b>{model[1].validation_loss_:.4g}</b>. A constant's: 0.6931" in model._repr_html_()
 
 
-def test_the_columns_that_a_wide_table_loses_are_shown():
+def test_a_wide_table_shows_its_used_columns_first():
     wide = np.random.default_rng(0).normal(size=(300, 400))
-    note = TableEncoder(target="numbers").fit(wide, wide[:, 0])._repr_html_().rpartition("<p>")[2]
-    assert note.startswith("Columns left out of this wide table: <code>")
-    assert note.endswith(" more.</p>")
-    assert "<code>0</code>" not in note
+    page = TableEncoder(target="numbers").fit(wide, wide[:, 399])._repr_html_()
+    assert cells(page)[:4] == ["399", "number", "0", "unused"]
+    assert "unused (399), number (1). The first 200 are shown." in page

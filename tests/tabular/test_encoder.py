@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastnn.tabular import TableEncoder
+from fastnn.tabular import TableEncoder, tabular_pipeline
 
 
 def test_new_and_rare_categories_are_zeros():
@@ -97,19 +97,20 @@ def test_target_means_shrink_and_do_not_leak():
     X, y = np.char.add("w", codes.T.astype(str)), effect + noise
     encoder = TableEncoder(target="numbers", max_total_categories=1)
     trained, later = encoder.fit_transform(X, y), encoder.transform(X)
-    assert encoder.get_feature_names_out()[:2].tolist() == ["x0_mean0", "x1_mean0"]
+    assert encoder.get_feature_names_out()[0] == "x0_mean0"
+    assert later.shape[1] == 2  # The second column tells nothing, so it gets no means.
     assert (
         abs(np.corrcoef(trained[:, 0], noise)[0, 1]) < 0.05 < np.corrcoef(later[:, 0], noise)[0, 1]
     )
     assert np.corrcoef(trained[:, 0], effect)[0, 1] > 0.9
-    assert later[:, 1].std() < 0.1 * later[:, 0].std()
 
 
 def test_targets_without_weight_are_not_used():
     X, y = frame([f"w{i % 20}" for i in range(200)]), np.arange(200.0) % 20
     weights = np.arange(200) < 100
+    model = tabular_pipeline("regressor", 0, max_iter=1).set_params(model__candidates=())
     first, second = (
-        TableEncoder(target="numbers").fit_transform_lazily(X, each, weights)
-        for each in (y, np.where(weights, y, -y))
+        model.fit(X, each, weights)[0].transform(X) for each in (y, np.where(weights, y, -y))
     )
+    assert "_mean0" in model[0].get_feature_names_out()[0]
     assert_array_equal(first, second)

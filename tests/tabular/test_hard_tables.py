@@ -37,7 +37,7 @@ def test_more_categories_than_there_are_outputs():
     y = rng.normal(size=2000)[codes[:, 7]]
     model = tabular_pipeline("regressor", 0, **QUICK).set_params(encoder__max_total_categories=50)
     assert held_out_score(model, pd.DataFrame(words(codes)), y) > 0.95
-    assert model[0].n_features_out_ == 50 + 10
+    assert model[0].n_features_out_ == 50 + 1  # Only one column's means predict anything.
 
 
 def test_a_rare_class_that_one_category_marks():
@@ -64,7 +64,8 @@ def test_four_useful_columns_among_many():
     y = X[:, 10] * X[:, 499] + np.sin(2 * X[:, 2]) + (X[:, 3] > 0) > 0.5
     model = tabular_pipeline("classifier", 0, **QUICK | {"max_iter": 20})
     assert held_out_score(model, X, y) > 0.9
-    assert {2, 3, 10, 499} <= set(model[0].kept_numbers_) and len(model[0].kept_numbers_) < 8
+    kept = np.flatnonzero(np.equal(model[0].kinds_, "number"))
+    assert {2, 3, 10, 499} <= set(kept) and len(kept) < 8
 
 
 def test_many_weak_columns_all_stay():
@@ -96,9 +97,7 @@ def test_a_large_encoding_is_never_held(n_categories, monkeypatch):
     X = X.assign(**{name: words(rng.integers(n_categories, size=len(X))) for name in "ab"})
     y = np.sin(2 * X.x0)
     model = tabular_pipeline("regressor", 0, **QUICK | {"max_iter": 2})
-    model.set_params(
-        model__regressor__n_networks=1, model__regressor__candidates=[{}, {"alpha": 1}]
-    )
+    model.set_params(model__n_networks=1, model__candidates=[{}, {"alpha": 1}])
     monkeypatch.setattr(_encoder, "HELD_BYTES", 0)
     whole = 4 * len(X) * 1024
     assert peak_bytes(lambda: model.fit(X, y)) < whole / 2

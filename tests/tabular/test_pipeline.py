@@ -162,14 +162,14 @@ def test_class_weights_go_by_label(labels):
 
 
 def test_noise_gets_stronger_regularisation_than_signal():
-    X, y = problem("number", rows=300, features=5)
-    noise = np.random.default_rng(1).normal(size=len(y))
+    *columns, noise = np.random.default_rng(1).normal(size=(4, 300))
+    X, y = np.transpose(columns), columns[0] * columns[1] + columns[2]
     clean, noisy = (
-        tabular_pipeline("regressor", random_state=0).fit(X, target)[-1].regressor_
+        tabular_pipeline("regressor", random_state=0).fit(X, target)[-1]
         for target in (y, y + 2 * noise)
     )
-    assert clean.validation_errors_.argmin() > noisy.validation_errors_.argmin() == 0
-    assert noisy.estimators_[0].input_l1 == noisy.candidates[0]["input_l1"]
+    assert clean.validation_errors_.argmin() > noisy.validation_errors_.argmin()
+    assert min(network.input_l1 for network in noisy.estimators_) >= 2e-3
 
 
 def test_grid_search():

@@ -21,12 +21,11 @@ from fastnn.tabular import (
     EnsembleClassifier,
     EnsembleRegressor,
     PiecewiseLinearEncoder,
-    ScaledTargetRegressor,
 )
 
 _OURS = (
     *(MeanSubtractor, MinMaxScaler, StandardScaler, PCA, ZCA, PiecewiseLinearEncoder),
-    *(MLPClassifier, MLPRegressor, EnsembleClassifier, EnsembleRegressor, ScaledTargetRegressor),
+    *(MLPClassifier, MLPRegressor, EnsembleClassifier, EnsembleRegressor),
 )
 
 

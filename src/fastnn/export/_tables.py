@@ -13,7 +13,6 @@ from fastnn.tabular import (
     EnsembleClassifier,
     EnsembleRegressor,
     PiecewiseLinearEncoder,
-    ScaledTargetRegressor,
     TableEncoder,
     _whitening,
 )
@@ -103,12 +102,8 @@ def _ensemble_classifier(model: EnsembleClassifier, x: Any) -> list[Tensor]:
 
 @convert.register
 def _ensemble_regressor(model: EnsembleRegressor, x: Any) -> list[Tensor]:
-    return [_average(model, floats_of(x)).clip(*model.target_range_)]
-
-
-@convert.register
-def _scaled_target(model: ScaledTargetRegressor, x: Any) -> list[Tensor]:
-    return [convert(model.regressor_, x)[0] * model.scale_ + model.center_]
+    predicted = _average(model, floats_of(x)) * model.scale_ + model.center_
+    return [predicted.clip(*model.target_range_)]
 
 
 def _average(model: Any, x: Tensor) -> Tensor:

@@ -1,16 +1,17 @@
 """From the codes of categories to one-hot outputs and means of the target."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from fastnn._arrays import Array, Floats
 from fastnn._estimator import Estimator
-from fastnn.tabular._relevance import group_sums, variances
+from fastnn.tabular._held_out import Split
+from fastnn.tabular._relevance import category_means, prior_rows
 
-FEW_CATEGORIES = 16  # a column with no more needs no means
-FOLDS = 8
-GAIN = 2  # of the means, which are in standard deviations of the target
+FEW_CATEGORIES = 16  # A column with no more needs no target means.
+GAIN = 2  # multiplies the means, which are in standard deviations of the target
+FEW_ROWS = 10  # The average counts as this many rows of an unknown category.
 
 
 class CategoryEncoder(Estimator):
@@ -24,14 +25,17 @@ class CategoryEncoder(Estimator):
         The entry of each column's code 0.
     outputs_ : ndarray of shape (n_entries,)
         Which of the `n_outputs_` one-hot outputs is 1, or -1 for none.
+    counts_ : ndarray of shape (n_entries,)
+        How many training rows had each entry.
     mean_columns_ : ndarray of int
         The columns that also give their `means_`.
     means_ : ndarray of shape (n_entries, n_targets)
         Each target's mean in that category, shrunk towards the mean of all rows, which is 0.
     """
 
-    def set_outputs(self, wanted: list[Array]) -> Self:
+    def set_outputs(self, wanted: list[Array], counts: Any = ()) -> Self:
         """Give an output to each wanted code of each column, and no means to any."""
+        self.counts_ = np.concatenate([np.zeros(0, np.intp), *counts])
         self.zeros_ = np.cumsum([0, *(len(codes) + 1 for codes in wanted)])[:-1] + 1
         entries = np.concatenate([np.zeros(0, bool), *(np.append(False, each) for each in wanted)])
         self.n_outputs_ = int(entries.sum())
@@ -45,32 +49,43 @@ class CategoryEncoder(Estimator):
         with_outputs = self.zeros_.searchsorted(np.flatnonzero(self.outputs_ >= 0), "right") - 1
         return np.union1d(with_outputs, self.mean_columns_)
 
-    def fit_means(self, codes: Array, targets: Array, folds: Array, used: Array) -> Floats:
-        """Learn `means_`. Return them without each fold in turn, for that fold's rows to use.
+    def fit_means(
+        self, codes: Array, targets: Array, rows: Array, folds: list[Split], columns: Array
+    ) -> Floats:
+        """Learn the `means_` of these columns from `rows`. Return those of each fold too.
 
-        A mean that included a row's own target would look far better than it is on new rows.
+        A mean that included a row's own target would look far better than it is on new rows, so
+        a training row uses the means of the fold that holds it out.
         """
-        sizes = np.diff(self.zeros_, append=len(self.outputs_) + 1)
-        self.mean_columns_ = np.flatnonzero(used & (sizes - 1 > FEW_CATEGORIES))
-        width = targets.shape[1] if len(self.mean_columns_) else 0
-        self.means_ = np.zeros((len(self.outputs_), width), np.float32)
-        by_fold = np.zeros((FOLDS, *self.means_.shape), np.float32)
-        for j in self.mean_columns_:
-            groups, size = codes[:, j] + 1, sizes[j]
-            entries = slice(self.zeros_[j] - 1, self.zeros_[j] - 1 + size)
-            prior = _prior_rows(groups, targets)
-            counts, sums = (
-                each.reshape(FOLDS, size, -1)
-                for each in group_sums(folds * size + groups, targets, FOLDS * size)
-            )
-            all_counts, all_sums = counts.sum(axis=0), sums.sum(axis=0)
-            self.means_[entries] = GAIN * all_sums / (all_counts + prior)
-            by_fold[:, entries] = GAIN * (all_sums - sums) / (all_counts - counts + prior)
-        return by_fold
+        self.mean_columns_ = columns
+        width = targets.shape[1] if len(columns) else 0
+        means = np.zeros((1 + len(folds), len(self.outputs_), width), np.float32)
+        for j in columns:
+            groups = codes[:, j] + 1
+            prior = prior_rows(groups[rows], targets[rows])
+            for table, sources in zip(means, [rows, *(train for train, _ in folds)], strict=True):
+                found = category_means(groups, targets, sources, prior)
+                table[self.zeros_[j] - 1 :][: len(found)] = GAIN * found
+        self.means_ = means[0].copy()
+        return means
 
+    def center(self, network: Any) -> None:
+        """Make a network treat an unknown category as the average one, and change nothing else.
 
-def _prior_rows(groups: Array, targets: Array) -> float:
-    """Empirical Bayes: the variance within categories, over that of their true means."""
-    between, within, n_groups = variances(groups, targets)
-    of_means = (between - within) * (n_groups - 1) / len(groups)
-    return max(within / of_means, 1e-3) if of_means > 0 else np.inf
+        An unknown category is all zeros, which the network may never have seen. With a column's
+        weights w and their mean m over the training rows, w - m and a bias of b + m give every
+        known category what it had, and zeros the mean. If many training rows were zeros, as rare
+        categories are, the network has learnt what they mean, and m shrinks towards 0.
+        """
+        if network.preprocess is not None or not self.n_outputs_:
+            return
+        entries = np.flatnonzero(self.outputs_ >= 0)
+        columns, counts = self.zeros_.searchsorted(entries, "right") - 1, self.counts_[entries]
+        n_rows = self.counts_.sum() / len(self.zeros_)
+        n_zeros = n_rows - np.bincount(columns, counts)[columns]
+        shares = counts / n_rows * FEW_ROWS / (FEW_ROWS + n_zeros)
+        weights = network.coefs_[0][-self.n_outputs_ :]
+        means = np.zeros((len(self.zeros_), weights.shape[1]))
+        np.add.at(means, columns, weights * shares[:, None])
+        weights -= means[columns]
+        network.intercepts_[0] += means.sum(axis=0)

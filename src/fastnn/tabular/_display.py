@@ -1,58 +1,35 @@
-"""The notebook display's note on the columns that a model leaves out."""
+"""A fitted model's notebook display: how well it does, and how it reads each column."""
 
-from collections.abc import Callable
+from collections import Counter
 from html import escape
 from typing import Any
 
+from sklearn.utils import estimator_html_repr
+
 from fastnn._pipelines import steps_of
-from fastnn.tabular._text import MISSING
 
-MOST_NAMES = 50
-
-
-class ShowsColumns:
-    """For a `TableEncoder`, or a Pipeline with one. It must come before scikit-learn's bases."""
-
-    @property
-    def _repr_html_(self) -> Callable[[], str]:
-        diagram = super()._repr_html_  # type: ignore[misc]
-        return lambda: diagram() + _note(self)
-
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
-        bundle = super()._repr_mimebundle_(**options)  # type: ignore[misc]
-        if "text/html" in bundle:
-            bundle["text/html"] += _note(self)
-        return bundle
+MOST_COLUMNS = 200
+CELL = 'style="text-align: left; padding: 2px 16px 2px 0"'
 
 
-def _note(model: Any) -> str:
-    encoders = [step for _, step in steps_of(model) if hasattr(step, "reader_")]
-    return "".join(
-        _paragraph(
-            heading,
-            [encoder.reader_.columns_[i] if encoder.reader_.columns_ else str(i) for i in columns],
-        )
-        for encoder in encoders
-        for heading, columns in _left_out(encoder).items()
-        if columns
-    )
+def display(model: Any) -> str:
+    """Return HTML for a `TableEncoder` or its Pipeline. Before `fit`, show the usual diagram."""
+    steps = [step for _, step in steps_of(model)]
+    encoder, last = next((step for step in steps if hasattr(step, "reader_")), None), steps[-1]
+    if encoder is None:
+        return estimator_html_repr(model)
+    page = f"<p><b>{escape(' → '.join(type(step).__name__ for step in steps))}</b></p>"
+    if getattr(last, "validation_loss_", None) is not None:
+        page += f"<p>Held-out loss ({last.estimator.loss.replace('_', ' ')}): "
+        page += f"<b>{last.validation_loss_:.4g}</b>. A constant's: {last.baseline_loss_:.4g}.</p>"
 
-
-def _left_out(encoder: Any) -> dict[str, list[int]]:
-    reader = encoder.reader_
-    categories = dict(enumerate(reader.category_columns_))
-    used = {reader.number_columns_[k] for k in encoder.kept_numbers_}
-    used |= {categories.get(j) for j in encoder.categories_.used_columns().tolist()}
-    gaps = {categories[j] for j, labels in enumerate(reader.labels_) if labels == [MISSING]}
-    unused = {i for i, kind in enumerate(reader.kinds_) if kind == "unused"}
-    return {
-        "left out, as they are empty or their values do not repeat": sorted(unused),
-        "left out but for their gaps, as their values do not repeat": sorted(gaps & used),
-        "left out of this wide table": sorted(set(range(len(reader.kinds_))) - used - unused),
-    }
-
-
-def _paragraph(heading: str, names: list[str]) -> str:
-    shown = ", ".join(f"<code>{escape(name)}</code>" for name in names[:MOST_NAMES])
-    more = f" and {len(names) - MOST_NAMES} more" if len(names) > MOST_NAMES else ""
-    return f"<p>Columns {heading}: {shown}{more}.</p>"
+    kinds = encoder.kinds_
+    names = encoder.reader_.columns_ or range(len(kinds))
+    shown = sorted(range(len(kinds)), key=lambda i: kinds[i] == "unused")[:MOST_COLUMNS]
+    counts = ", ".join(f"{kind} ({count})" for kind, count in Counter(kinds).most_common())
+    counts += f". The first {len(shown)} are shown" * (len(shown) < len(kinds))
+    page += f'<p>Columns by kind: {counts}.</p><div style="max-height: 30em; overflow: auto">'
+    page += f"<table><tr><th {CELL}>Column</th><th {CELL}>Kind</th></tr>"
+    for i in shown:
+        page += f"<tr><td {CELL}>{escape(str(names[i]))}</td><td {CELL}>{kinds[i]}</td></tr>"
+    return page + "</table></div>"

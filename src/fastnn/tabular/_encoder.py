@@ -7,38 +7,45 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import TransformerMixin, clone
-from sklearn.utils import Tags, check_consistent_length
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._arrays import Array, Floats, check_weights
+from fastnn._arrays import Array, Floats
 from fastnn._estimator import Estimator, in_configured_interface
 from fastnn._rules import BOOLEAN, NONE, Rule, integer, one_of
-from fastnn.tabular._category_encoder import FEW_CATEGORIES, FOLDS, CategoryEncoder
-from fastnn.tabular._display import ShowsColumns
+from fastnn.tabular._category_encoder import FEW_CATEGORIES, CategoryEncoder
+from fastnn.tabular._display import display
+from fastnn.tabular._held_out import HeldOut, hold_out
 from fastnn.tabular._piecewise import PiecewiseLinearEncoder
 from fastnn.tabular._reader import Table, TableReader, reader_of_format_1
-from fastnn.tabular._relevance import MOST_CLASSES, class_targets, number_targets, relevant_columns
+from fastnn.tabular._relevance import (
+    MOST_CLASSES,
+    is_code,
+    means_predict,
+    relevant_columns,
+    standard_targets,
+)
 from fastnn.tabular._rows import ComputedRows, as_sparse, row_blocks, write_dense
-from fastnn.tabular._targets import read_classes, read_numbers
+from fastnn.tabular._targets import read_classes, read_numbers, weighted
 from fastnn.tabular._whitening import Whitener
 
-WIDE = 128  # columns, past which a table is not whitened and may be screened
-ROWS_FOR_A_COLUMN = 20  # with so many, the networks can find the useful columns themselves
-CODE_REPEATS = 8  # how often, on average, a whole number that is a code occurs
-HELD_BYTES = 2**27  # an encoding up to this size is made once
-SMALL_VALUES = 2**16  # so few are quicker to handle in an array than in a CSR matrix
+WIDE = 128  # A table with more columns is not whitened, and may be screened.
+ROWS_FOR_A_COLUMN = 20  # With so many, the networks can find the useful columns themselves.
+CODE_REPEATS = 8  # how often, on average, a code must occur if there is no target to tell by
+HELD_BYTES = 2**27  # An encoding up to this size is made once, and kept.
+SMALL_VALUES = 2**16  # So few are quicker to handle in an array than in a CSR matrix.
 
 
-class Source(NamedTuple):
+class TableValues(NamedTuple):
     """What a table's encoding is made from."""
 
-    numbers: Array  # (n, p)
-    codes: Array  # (n, q)
+    numbers: Array  # (rows, numbers)
+    codes: Array  # (rows, categories)
     means: Floats  # (folds, entries, targets)
-    folds: Array  # (n,): which means each row uses
+    folds: Array  # (rows,): the fold whose means each row uses
 
 
-class TableEncoder(ShowsColumns, TransformerMixin, Estimator):
+class TableEncoder(TransformerMixin, Estimator):
     """Turn a raw pandas or polars frame, or an array, into a network's input.
 
     Numbers, booleans, durations and the parts of dates go to `numbers`. Categories and other
@@ -56,20 +63,23 @@ class TableEncoder(ShowsColumns, TransformerMixin, Estimator):
     max_total_categories : int or None, default=None
         Likewise for all columns together.
     whole_numbers : bool, default=False
-        Whether a column of more than 17 whole numbers, which occur 8 times on average, is also
-        a category. Such numbers are often codes.
+        Whether a column of more than 17 whole numbers can also be a category, as a postcode is.
+        It is one if held-out targets show that its values differ from their neighbours or,
+        without a `target`, if they occur 8 times on average.
     whiten : bool, default=False
         Whether to give the numbers, if there are at most 128, as a whitened block too.
     target : {"classes", "numbers"} or None, default=None
         What `y` holds, if it is to be used. A column of more than 16 categories then also gives
-        each one's mean target, and a very wide table loses its useless columns. `fit_transform`
-        gives each row means that its own target had no part in, so it differs from `transform`.
+        each one's mean target, if that predicts held-out rows, and a very wide table loses its
+        useless columns. `fit_transform` gives each row means that its own target had no part in,
+        so it differs from `transform`.
 
     Attributes
     ----------
     kinds_ : list of str
         How each column is read: "number", "date", "number as text", "date as text", "category",
-        or "unused" if it was empty or had only rare categories, as an ID has.
+        "code" or "date and code" if it is a category too, or "unused" if it was empty, was screened
+        out or had only rare categories, as an ID has.
     reader_ : TableReader
         Reads the columns as numbers and as the codes of categories.
     kept_numbers_ : ndarray of int
@@ -102,6 +112,7 @@ class TableEncoder(ShowsColumns, TransformerMixin, Estimator):
         "whiten": BOOLEAN,
         "target": NONE | one_of("classes", "numbers"),
     }
+    _html_repr = display
 
     def __init__(
         self,
@@ -135,9 +146,11 @@ class TableEncoder(ShowsColumns, TransformerMixin, Estimator):
         """Return the encoded rows."""
         return in_configured_interface(self._encode(self._read(X)))
 
-    def fit_transform_lazily(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Fit, and return rows as `transform_lazily` does. A target of weight 0 is not used."""
-        return self._encode_lazily(self._fit(X, y, sample_weight))
+    def fit_transform_lazily(self, X: Any, y: Array, split: Any) -> tuple[Any, HeldOut]:
+        """Fit for an ensemble, which has checked y, and holds out the rows ``split(table)``."""
+        self._check_parameters()
+        values, held = self._learn(X, y, split)
+        return self._encode_lazily(values), held
 
     def transform_lazily(self, X: Any) -> Any:
         """Return rows for a network or an ensemble, which encodes a large table part by part."""
@@ -163,7 +176,11 @@ class TableEncoder(ShowsColumns, TransformerMixin, Estimator):
 
     @property
     def kinds_(self) -> list[str]:
-        return self.reader_.kinds_
+        kinds = list(self.reader_.kinds_)
+        for k in self.kept_numbers_[list(self.whole_numbers_)]:
+            i = self.reader_.number_columns_[k]
+            kinds[i] = "date and code" if "date" in kinds[i] else "code"
+        return kinds
 
     @property
     def n_features_in_(self) -> int:
@@ -173,61 +190,106 @@ class TableEncoder(ShowsColumns, TransformerMixin, Estimator):
     def feature_names_in_(self) -> Array:
         return self.reader_.feature_names_in_
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any = None) -> Source:
+    def _fit(self, X: Any, y: Any) -> TableValues:
         with self._fitting():
-            most = None if self.target else self.max_categories  # every category has a mean
-            self.reader_ = TableReader(min_frequency=self.min_frequency, max_categories=most)
-            table = self.reader_.fit_read(X)
-            n_rows, n_numbers = table.numbers.shape
-            rows, targets = self._targets(y, sample_weight, table)
-            kept = _screened(table, rows, targets)
-            self.kept_numbers_ = np.flatnonzero(kept[:n_numbers])
-            self._fit_numbers(self._kept(table.numbers))
-            numbers, codes = self._numbers_and_codes(table)
-            used = np.append(kept[n_numbers:], np.ones(len(self.whole_numbers_), bool))
-            self.categories_ = CategoryEncoder().set_outputs(self._commonest(codes, used))
-            means, folds = self.categories_.means_[None], np.zeros(n_rows, np.intp)
-            if targets is not None:
-                folds = np.random.default_rng(0).permutation(n_rows) % FOLDS
-                means = self.categories_.fit_means(
-                    codes[rows], targets[:, :MOST_CLASSES], folds[rows], used
-                )
-            source = Source(numbers, codes, means, folds)
-            widths = [part.shape[1] for part in self._parts(source, slice(1))[0]]
-            self.n_features_out_ = sum(widths) + self.categories_.n_outputs_
-        return source
+            if self.target is None:
+                return self._learn(X, None, None)[0]
+            y = read_classes(y, self)[1] if self.target == "classes" else read_numbers(y, self)
+            split = partial(hold_out, X, weighted(y), np.random.default_rng(0), None, None)
+            return self._learn(X, y, split)[0]
 
-    def _targets(self, y: Any, sample_weight: Any, table: Table) -> tuple[Any, Array | None]:
-        """Return the rows that count, and their targets."""
-        if self.target is None:
-            return slice(None), None
-        y = read_classes(y, self)[1] if self.target == "classes" else read_numbers(y, self)
-        check_consistent_length(table.codes, y)
-        weights = check_weights(sample_weight, len(y))
-        rows = slice(None) if weights is None or not weights.any() else weights > 0
-        return rows, (class_targets if self.target == "classes" else number_targets)(y[rows])
+    def _learn(self, X: Any, y: Array | None, split: Any) -> tuple[TableValues, HeldOut]:
+        most = None if self.target else self.max_categories  # Any category may get a mean.
+        self.reader_ = TableReader(min_frequency=self.min_frequency, max_categories=most)
+        table = self.reader_.fit_read(X)
+        every = np.arange(len(table.codes))
+        held = split(table) if split else HeldOut(every, every, [], [])
+        targets = np.zeros((len(table.codes), 0)) if y is None else standard_targets(y, held.rows)
+        table = self._screen(table, targets, held.rows)
+        targets = targets[:, :MOST_CLASSES]
+        self._fit_numbers(self._kept(table.numbers), targets, held)
+        table, mean_columns = self._drop_labels(table, targets, held)
+        numbers, codes = self._numbers_and_codes(table)
+        counts = self._counts(codes, held)
+        self.categories_ = CategoryEncoder().set_outputs(self._commonest(counts), counts)
+        means = self.categories_.fit_means(codes, targets, held.rows, held.folds, mean_columns)
+        values = TableValues(numbers, codes, means, np.zeros(len(codes), np.intp))
+        for k, (_, test) in enumerate(held.folds, 1):
+            values.folds[test] = k
+        widths = [part.shape[1] for part in self._parts(values, slice(1))[0]]
+        self.n_features_out_ = sum(widths) + self.categories_.n_outputs_
+        if not self.n_features_out_:
+            raise ValueError("X has no column to learn from: no two groups share a category.")
+        return values, held
 
-    def _fit_numbers(self, numbers: Array) -> None:
+    def _screen(self, table: Table, targets: Array, rows: Array) -> Table:
+        """Set `kept_numbers_`, and drop the useless columns if the table is very wide."""
+        reader, n_numbers = self.reader_, table.numbers.shape[1]
+        self.kept_numbers_ = np.arange(n_numbers)
+        sources = np.array(reader.number_columns_ + reader.category_columns_)
+        if self.target is None or len(sources) <= max(WIDE, len(rows) / ROWS_FOR_A_COLUMN):
+            return table
+        kept = relevant_columns(table.numbers[rows], list(table.codes[rows].T + 1), targets[rows])
+        columns = np.isin(np.arange(self.n_features_in_), sources[kept])
+        self.kept_numbers_ = np.flatnonzero(kept[:n_numbers][columns[sources[:n_numbers]]])
+        return reader.keep(table, columns, [np.ones(len(each), bool) for each in reader.labels_])
+
+    def _fit_numbers(self, numbers: Array, targets: Array, held: HeldOut) -> None:
+        counted = numbers if len(held.rows) == len(numbers) else numbers[held.rows]
         self.numbers_: Any = None
         if numbers.size:
             encoder = PiecewiseLinearEncoder() if self.numbers is None else clone(self.numbers)
-            self.numbers_ = _with_plain_output(encoder).fit(numbers)
-        whitens = self.whiten and 1 < numbers.shape[1] <= WIDE and len(numbers) > 1
-        self.whitener_ = Whitener().fit(numbers) if whitens else None
-        found = enumerate(map(_values_of_codes, numbers.T) if self.whole_numbers else ())
-        self.whole_numbers_ = {i: values for i, values in found if len(values)}
+            if hasattr(encoder, "set_output"):  # scikit-learn may be configured to give frames
+                encoder.set_output(transform="default")
+            self.numbers_ = encoder.fit(counted)
+        whitens = self.whiten and 1 < numbers.shape[1] <= WIDE and len(counted) > 1
+        self.whitener_ = Whitener().fit(counted) if whitens else None
+        self.whole_numbers_: dict[int, Array] = {}
+        for i, column in enumerate(counted.T if self.whole_numbers else ()):
+            known = column[np.isfinite(column)]
+            values = np.unique(known) if (known == np.rint(known)).all() else known[:0]
+            if len(values) > FEW_CATEGORIES + 1 and (
+                is_code(numbers[:, i], targets, held.rows, held.folds)
+                if targets.size
+                else len(values) <= len(known) / CODE_REPEATS
+            ):
+                self.whole_numbers_[i] = values
 
-    def _commonest(self, codes: Array, used: Array) -> list[Array]:
-        """Return which codes of each column get an output."""
+    def _drop_labels(self, table: Table, targets: Array, held: HeldOut) -> tuple[Table, Array]:
+        """Drop the labels that get neither an output nor a mean. Return the columns with means."""
+        reader, codes = self.reader_, self._numbers_and_codes(table)[1]
+        used, have_means = self._commonest(self._counts(codes, held)), []
+        columns = np.array([kind != "category" for kind in reader.kinds_])
+        for j, labels in enumerate(used):
+            is_large = self.target is not None and len(labels) > FEW_CATEGORIES
+            has_means = is_large and means_predict(codes[:, j] + 1, targets, held.folds)
+            # Without its codes, the reader would refuse the words in a column of numbers.
+            if has_means or j >= len(reader.labels_) or columns[reader.category_columns_[j]]:
+                labels[:] = True
+            have_means += [has_means] * bool(labels.any())
+        columns[reader.category_columns_] = [each.any() for each in used[: len(reader.labels_)]]
+        return reader.keep(table, columns, used), np.flatnonzero(have_means)
+
+    def _counts(self, codes: Array, held: HeldOut) -> list[Array]:
+        """Return how many rows have each code of each column, from -1 on.
+
+        The rows of one of its groups count as one, so an ID that only one group has is rare.
+        """
+        groups, counts = held.groups[held.rows], []
         sizes = [*map(len, self.reader_.labels_), *map(len, self.whole_numbers_.values())]
-        counts = []
-        for column, size, is_used in zip(codes.T, sizes, used, strict=True):
-            each = np.bincount(column + 1, minlength=size + 1)[1:] * is_used
-            counts.append(_largest(each * (each >= self.min_frequency), self.max_categories))
-        if not counts:
-            return []
-        wanted = _largest(np.concatenate(counts), self.max_total_categories) > 0
-        return np.split(wanted, np.cumsum([len(each) for each in counts[:-1]], dtype=np.intp))
+        for j, size in enumerate(sizes):
+            column, one_group = codes[held.rows, j] + 1, np.full(size + 1, -1)
+            one_group[column] = groups
+            others = column[groups != one_group[column]]
+            counts.append(np.bincount(others, minlength=size + 1) + (one_group >= 0))
+        return counts
+
+    def _commonest(self, counts: list[Array]) -> list[Array]:
+        """Return which codes of each column get an output."""
+        counts = [each[1:] * (each[1:] >= self.min_frequency) for each in counts]
+        counts = [_largest(each, self.max_categories) for each in counts]
+        wanted = _largest(np.concatenate([[], *counts]), self.max_total_categories) > 0
+        return np.split(wanted, np.cumsum(list(map(len, counts)), dtype=np.intp))[:-1]
 
     def _kept(self, numbers: Array) -> Array:
         is_whole = len(self.kept_numbers_) == numbers.shape[1]
@@ -242,21 +304,21 @@ class TableEncoder(ShowsColumns, TransformerMixin, Estimator):
             codes[:, j] = np.where(values[places] == numbers[:, i], places, -1)
         return numbers, codes
 
-    def _read(self, X: Any) -> Source:
+    def _read(self, X: Any) -> TableValues:
         if "reader_" not in vars(self):
             check_is_fitted(self)
         numbers, codes = self._numbers_and_codes(self.reader_.read(X))
-        return Source(numbers, codes, self.categories_.means_[None], np.zeros(len(codes), np.intp))
+        return TableValues(
+            numbers, codes, self.categories_.means_[None], np.zeros(len(codes), np.intp)
+        )
 
-    def _parts(self, source: Source, rows: Any) -> tuple[list[Floats], Array]:
+    def _parts(self, values: TableValues, rows: Any) -> tuple[list[Floats], Array]:
         """Return some rows' dense blocks, and their one-hot outputs."""
-        numbers, entries = source.numbers[rows], source.codes[rows] + self.categories_.zeros_
+        numbers, entries = values.numbers[rows], values.codes[rows] + self.categories_.zeros_
         parts = [each.transform(numbers) for each in (self.numbers_, self.whitener_) if each]
-        if source.means.size:
-            means = source.means[
-                source.folds[rows, None], entries[:, self.categories_.mean_columns_]
-            ]
-            parts.append(means.reshape(len(entries), -1))
+        if values.means.size:
+            wanted = entries[:, self.categories_.mean_columns_]
+            parts.append(values.means[values.folds[rows, None], wanted].reshape(len(entries), -1))
         return parts, self.categories_.outputs_[entries]
 
     def _most_nonzeros(self) -> int:
@@ -264,15 +326,13 @@ class TableEncoder(ShowsColumns, TransformerMixin, Estimator):
 
     def _is_sparse(self) -> bool:
         """Whether a row is nearly all zeros, or is long and takes less memory without them."""
-        return (
-            self._most_nonzeros() * (2 if self.n_features_out_ > 2048 else 16)
-            < self.n_features_out_
-        )
+        width = self.n_features_out_
+        return self._most_nonzeros() * (2 if width > 2048 else 16) < width
 
-    def _encode(self, source: Source, rows: Array | None = None, *, dense: bool = False) -> Any:
-        n_rows, width = len(source.codes if rows is None else rows), self.n_features_out_
+    def _encode(self, values: TableValues, rows: Any = None, *, dense: bool = False) -> Any:
+        n_rows, width = len(values.codes if rows is None else rows), self.n_features_out_
         blocks = row_blocks(n_rows, self._most_nonzeros())
-        parts = (self._parts(source, each if rows is None else rows[each]) for each in blocks)
+        parts = (self._parts(values, each if rows is None else rows[each]) for each in blocks)
         if self._is_sparse() and not dense:
             return sparse.vstack([as_sparse(*each, width) for each in parts], "csr")
         out = np.empty((n_rows, width), np.float32)
@@ -280,13 +340,13 @@ class TableEncoder(ShowsColumns, TransformerMixin, Estimator):
             write_dense(*each, out[block])
         return out
 
-    def _encode_lazily(self, source: Source) -> Any:
-        n_rows, width = len(source.codes), self.n_features_out_
+    def _encode_lazily(self, values: TableValues) -> Any:
+        n_rows, width = len(values.codes), self.n_features_out_
         row_bytes = 8 * self._most_nonzeros() if self._is_sparse() else 4 * width
         if n_rows * row_bytes <= HELD_BYTES:
-            return self._encode(source, dense=n_rows * width <= SMALL_VALUES)
-        source = source._replace(numbers=np.ascontiguousarray(source.numbers))  # to gather rows
-        return ComputedRows(partial(self._encode, source), (n_rows, width))
+            return self._encode(values, dense=n_rows * width <= SMALL_VALUES)
+        values = values._replace(numbers=np.ascontiguousarray(values.numbers))  # to gather rows
+        return ComputedRows(partial(self._encode, values), (n_rows, width))
 
     @staticmethod
     def _upgrade(state: dict[str, Any], version: int) -> None:
@@ -308,30 +368,8 @@ class TableEncoder(ShowsColumns, TransformerMixin, Estimator):
         return tags
 
 
-def _screened(table: Table, rows: Any, targets: Array | None) -> Array:
-    """Return which numbers, and then which categories, are kept."""
-    width = table.numbers.shape[1] + table.codes.shape[1]
-    if targets is None or width <= max(WIDE, len(targets) / ROWS_FOR_A_COLUMN):
-        return np.ones(width, bool)
-    return relevant_columns(table.numbers[rows], list(table.codes[rows].T + 1), targets)
-
-
-def _values_of_codes(column: Array) -> Array:
-    """Return a column's distinct values if they may be codes, and otherwise none."""
-    known = column[np.isfinite(column)]
-    values = np.unique(known) if (known == np.rint(known)).all() else known[:0]
-    return values if FEW_CATEGORIES + 1 < len(values) <= len(known) / CODE_REPEATS else np.zeros(0)
-
-
 def _largest(counts: Array, most: int | None) -> Array:
     """Set all counts but the `most` largest to 0."""
     if most is not None:
         counts[np.argsort(-counts, kind="stable")[most:]] = 0
     return counts
-
-
-def _with_plain_output(transformer: Any) -> Any:
-    """The parts give arrays, even if scikit-learn is configured to give frames."""
-    if hasattr(transformer, "set_output"):
-        transformer.set_output(transform="default")
-    return transformer

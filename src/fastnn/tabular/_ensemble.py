@@ -1,28 +1,218 @@
 """A few networks averaged, with their settings chosen on held-out rows."""
 
-from typing import Any
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin, clone
-from sklearn.utils import Tags
+from scipy import sparse
+from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
-from fastnn._arrays import Array, check_weights, result_dtype
+from fastnn._arrays import Array, LazyRows, result_dtype
+from fastnn._estimator import Estimator, check_parameters
+from fastnn._rules import BOOLEAN, NONE, RANDOM_STATE, Rule, integer, one_of, sequence_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
 from fastnn.mlp._data.targets import class_weights, renumber
-from fastnn.mlp._losses import Quantile
-from fastnn.tabular._ensemble_base import Ensemble, rules_for
-from fastnn.tabular._rows import blocks_of
-from fastnn.tabular._selection import Loss, log_loss, regression_loss
-from fastnn.tabular._targets import read_classes, read_numbers
-from fastnn.tabular._trainer import Rows
+from fastnn.mlp._fitted import loss_of
+from fastnn.mlp._training.progress import progress_bar
+from fastnn.tabular._held_out import HeldOut, hold_out
+from fastnn.tabular._rows import blocks_of, subset
+from fastnn.tabular._selection import Judge, Trial
+from fastnn.tabular._targets import Targets, read_classes, read_numbers, warn_of_outliers, weighted
+from fastnn.tabular._trainer import Trainer
+from fastnn.tabular._whitening import moments
+
+ROWS_WITHOUT_REFIT = 100_000  # A trial then sees at least nine tenths of them.
+
+_SPLITS = Rule("a splitter or a list", lambda cv: hasattr(cv, "get_n_splits") or type(cv) is list)
+_RULES = {
+    "candidates": sequence_of(Rule("a dict of parameters", lambda value: isinstance(value, dict))),
+    "n_networks": integer(1),
+    "ordered": BOOLEAN,
+    "refit": BOOLEAN | one_of("auto"),
+    "cv": NONE | integer(2) | _SPLITS,
+    "random_state": RANDOM_STATE,
+}
+
+
+class Ensemble(MetaEstimatorMixin, Estimator):
+    """What the classifier and the regressor share. Each of them reads its own targets."""
+
+    _targets: Callable[..., Targets]  # checks y or y_val, and returns it as the networks take it
+    validation_errors_: Array | None
+    validation_loss_: float | None
+    baseline_loss_: float | None
+
+    def __init__(
+        self,
+        estimator: Any,
+        candidates: Any = (),
+        *,
+        n_networks: int = 4,
+        ordered: bool = False,
+        refit: bool | str = "auto",
+        cv: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.candidates = candidates
+        self.n_networks = n_networks
+        self.ordered = ordered
+        self.refit = refit
+        self.cv = cv
+        self.random_state = random_state
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. One that is set on `estimator` leaves the candidates, and so holds."""
+        before = self.get_params()
+        super().set_params(**params)
+        named = {key: value for key, value in params.items() if key.startswith("estimator__")}
+        if "candidates" in params:  # which win, unless this call changes the same parameter
+            named = _changed(named, before)
+        elif isinstance(params.get("estimator"), MLPClassifier | MLPRegressor):
+            defaults = type(self.estimator)().get_params()
+            named |= _changed(self.estimator.get_params(deep=False), defaults)
+        fixed = {key.removeprefix("estimator__") for key in named}
+        is_valid = _RULES["candidates"].accepts(self.candidates)
+        if is_valid and any(fixed & set(c) for c in self.candidates):
+            rest = [{key: c[key] for key in c if key not in fixed} for c in self.candidates]
+            self.candidates = list({repr(c): c for c in rest}.values())
+        return self
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        encoder: Any = None,
+    ) -> Self:
+        """Fit as `TablePipeline.fit` does, on encoded rows or, with its `encoder`, on a table."""
+        with self._fitting():
+            check_parameters(self.estimator)
+            seed = self.estimator.random_state if self.random_state is None else self.random_state
+            rng, targets = check_random_state(seed), self._targets(y, sample_weight)
+            seeds = rng.randint(2**30, size=len(self.candidates) + 1 + self.n_networks).tolist()
+            split = partial(hold_out, X, targets, rng, groups, self.cv)
+            if encoder is not None:
+                X, held = encoder.fit_transform_lazily(X, targets.values, split)
+                X_val = None if X_val is None else encoder.transform_lazily(X_val)
+            X = self._rows(X, reset=True)
+            held = split([X]) if encoder is None else held
+            if X_val is None and y_val is None and sample_weight_val is None:
+                X_val, validation = X, targets
+            elif X_val is None or y_val is None:
+                raise ValueError("X_val and y_val must be given together, for a validation set.")
+            else:
+                X_val = self._rows(X_val, reset=False)
+                validation = self._targets(y_val, sample_weight_val, "y_val")
+                if X_val.shape[0] != (n_targets := len(validation.values)):
+                    raise ValueError(f"X_val has {X_val.shape[0]} rows, but y_val has {n_targets}.")
+                held = held._replace(trials=[(held.rows, np.flatnonzero(validation.weights))])
+            self._train(X, targets, X_val, validation, held, seeds)
+            for network in self.estimators_ if encoder is not None else ():
+                encoder.categories_.center(network)
+        return self
+
+    def _rows(self, X: Any, *, reset: bool) -> Any:
+        if isinstance(X, LazyRows):
+            self._validate_rows(X.take(np.arange(1)), reset=reset, accept_sparse=True)
+            return X
+        X = self._validate_rows(X, reset=reset, accept_sparse=True)
+        return X if sparse.issparse(X) else np.ascontiguousarray(X)
+
+    def _train(
+        self, X: Any, targets: Targets, X_val: Any, validation: Targets, held: HeldOut, seeds: list
+    ) -> None:
+        """Set `estimators_`. Each trial trains on rows of X, and is judged on rows of `X_val`."""
+        candidates = list(self.candidates) or [{}]
+        tries = len(candidates) > 1 or self.cv is not None or validation is not targets
+        is_small = len(held.rows) < ROWS_WITHOUT_REFIT or self.cv is not None
+        refits = not (tries and held.trials) or (is_small if self.refit == "auto" else self.refit)
+        total = tries * len(held.trials) * len(candidates) + bool(refits) * self.n_networks
+
+        self.choices_ = [i % len(candidates) for i in range(self.n_networks)]
+        self.validation_errors_ = self.validation_loss_ = self.baseline_loss_ = None
+        with progress_bar(self.estimator, total, "network") as advance:
+            trainer, trials = Trainer(self.estimator, X, targets, len(held.rows), advance), []
+            if tries and held.trials:
+                trains, tests = zip(*held.trials, strict=True)
+                loss = loss_of(self.estimator) if isinstance(self, RegressorMixin) else None
+                judge = Judge(targets, validation.take(np.concatenate(tests)), loss)
+                inputs = [subset(X_val, test) for test in tests]
+                for networks in trainer.in_turn(candidates, seeds, trains):
+                    trials.append(judge.trial(networks, inputs))
+                    if self.ordered and judge.is_past_the_best(trials, self.n_networks):
+                        break
+                self._choose(judge, trials, vars(self)["scale_"] ** loss.degree if loss else 1)
+            if refits:
+                jobs = [(candidates[i], seeds.pop(), held.rows) for i in self.choices_]
+                self.estimators_ = trainer.train(jobs)
+            else:  # A repeated pick needs a copy, as calibration changes it.
+                self.estimators_ = [copy.deepcopy(trials[i].network) for i in self.choices_]
+        for i, network in zip(self.choices_, self.estimators_, strict=True) if trials else ():
+            trials[i].calibrate(network)
+
+    def _choose(self, judge: Judge, trials: list[Trial], units: Any) -> None:
+        """Set `choices_` and the losses, which `units` turn into those of the unscaled y."""
+        self.choices_ = judge.picks(trials, self.n_networks)
+        average = np.mean([trials[i].predictions for i in self.choices_], axis=0)
+        self.validation_loss_ = judge.loss(average, units)
+        self.baseline_loss_ = judge.loss(judge.baseline, units)
+        errors = [judge.loss(trial.predictions, units) for trial in trials]
+        self.validation_errors_ = np.array(errors + [np.inf] * (len(self.candidates) - len(errors)))
+
+    def _averages(self, X: Any, method: str, finish: Callable[[Array, Any], Array]) -> Array:
+        """Return `finish(the mean result of method, rows)`, computed a block of rows at a time."""
+        if "estimators_" not in vars(self):
+            check_is_fitted(self)
+        X = self._rows(X, reset=False)
+        result = None
+        for rows, block in blocks_of(X, self.estimators_[0].n_outputs_):
+            total = getattr(self.estimators_[0], method)(block).astype(np.float64)
+            for network in self.estimators_[1:]:
+                total += getattr(network, method)(block)
+            part = finish(total / len(self.estimators_), block)
+            if result is None:
+                result = np.empty((X.shape[0], *part.shape[1:]), part.dtype)
+            result[rows] = part
+        return np.asarray(result)
+
+    @staticmethod
+    def _upgrade(state: dict[str, Any], version: int) -> None:
+        if "estimators_" in state:
+            state["validation_loss_"] = state["baseline_loss_"] = None
+        if "target_range_" in state:
+            state["center_"], state["scale_"] = np.zeros(1), np.ones(1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.multi_output = isinstance(self, RegressorMixin)
+        return tags
+
+
+def _changed(params: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in params.items() if repr(value) != repr(before.get(key))}
+
+
+def _estimator_rule(kind: type) -> dict[str, Rule]:
+    return {"estimator": Rule(f"a fastnn.{kind.__name__}", lambda value: isinstance(value, kind))}
 
 
 class EnsembleClassifier(ClassifierMixin, Ensemble):
     """Average the probabilities of a few networks, whose settings are chosen on held-out rows.
 
-    Each candidate is trained on four fifths of the rows, and on further folds while fewer than
-    600 rows have been held out. Candidates are then picked one at a time, repeats allowed, to
-    give their average the least loss. Each pick is trained anew on all rows.
+    Each candidate is trained without some rows, and gets a temperature from its outputs for
+    those. Candidates are then picked one at a time, repeats allowed, to give their average the
+    least loss there. Each pick is trained anew on all rows, and keeps its temperature.
 
     Parameters
     ----------
@@ -32,15 +222,20 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
         past 65,536 rows it falls so that the steps in all stay the same. A sequence for `dropout`
         is for the last layers. Its `progress` is for the ensemble's one bar.
     candidates : sequence of dict, default=()
-        Each holds parameters to set on `estimator`. With fewer than two, none is tried.
+        Each holds parameters to set on `estimator`. With fewer than two, and no `cv` or `X_val`,
+        nothing is tried or calibrated.
     n_networks : int, default=4
         How many networks to average.
     ordered : bool, default=False
         Whether the candidates go from simple to flexible. The trials then end at the first that
-        is worse than the best and adds nothing to the average.
+        is worse than the last and the best, and adds nothing to the average.
     refit : bool or "auto", default="auto"
         Whether each pick is trained anew, rather than being its trial's network. "auto" does so
-        below 100,000 rows.
+        below 100,000 rows, and always with `cv`.
+    cv : splitter, int, list of splits or None, default=None
+        Which rows are held out, as in scikit-learn. Its splits are used from the last backwards,
+        until enough rows are held out. None takes fifths of the rows, and keeps a group, or the
+        copies of a row, on one side.
     random_state : int, RandomState or None, default=None
         Seeds the folds and the networks.
 
@@ -52,6 +247,8 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
         Each network's position in `candidates`.
     validation_errors_ : ndarray of shape (n_candidates,) or None
         Each candidate's mean loss on the held-out rows, or infinity if it was not tried.
+    validation_loss_, baseline_loss_ : float or None
+        That of the picks' average, and that of the best constant.
     classes_ : ndarray
         The class labels.
 
@@ -64,54 +261,27 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
     [1, 1, 1, 1]
     """
 
-    _rules = rules_for(MLPClassifier)
+    _rules = _RULES | _estimator_rule(MLPClassifier)
 
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each class in `classes_`."""
-        return self._averages(X, _rounded)
+        return self._averages(X, "predict_proba", _rounded)
 
     def predict(self, X: Any) -> Array:
         """Return each row's most probable class."""
-        numbers = self._averages(X, lambda mean, rows: _rounded(mean, rows).argmax(axis=1))
+        numbers = self._averages(X, "predict_proba", lambda *block: _rounded(*block).argmax(axis=1))
         return self.classes_[numbers]
 
-    def _learn_targets(self, y: Any, sample_weight: Any) -> tuple[Array, Any]:
-        self.classes_, numbers = read_classes(y, self)
-        if len(self.classes_) == 1:
-            raise ValueError(f"y has only one class, {self.classes_[0]}, and needs at least two.")
-        estimator, wanted = clone(self.estimator), self.estimator.class_weight
-        if wanted is not None:
-            row_weights = check_weights(sample_weight, len(numbers))
-            weights: Any = class_weights(wanted, self.classes_, numbers, row_weights)
-            estimator.class_weight = dict(enumerate(weights.tolist()))  # by position
-        return numbers, estimator
-
-    def _validation_targets(self, y: Any) -> Array:
-        classes, numbers = read_classes(y, self)
-        return renumber(numbers, classes, self.classes_)
-
-    def _to_hold_out(self, y: Array, order: Array) -> Array:
-        order = order[np.argsort(y[order], kind="stable")]
-        firsts = np.unique(y[order], return_index=True)[1]  # so that each network has every class
-        return np.delete(order, firsts)
-
-    def _outputs(self, network: Any, X: Any) -> Array:
-        return network.predict_proba(X)
-
-    def _judged_outputs(self, network: Any, held: Rows) -> Array:
-        blocks = blocks_of(held.X, len(self.classes_))
-        return np.concatenate(
-            [
-                np.take_along_axis(network.predict_proba(X), held.y[rows, None], 1)[:, 0]
-                for rows, X in blocks
-            ]
-        )
-
-    def _loss(self, estimator: Any, y: Array, weights: Array | None) -> Loss:
-        if isinstance(estimator.class_weight, dict):
-            by_class = np.array(list(estimator.class_weight.values()))[y]
-            weights = by_class if weights is None else by_class * weights
-        return log_loss(weights if weights is None or weights.any() else None)
+    def _targets(self, y: Any, sample_weight: Any, name: str = "y") -> Targets:
+        classes, numbers = read_classes(y, self, name)
+        weights, wanted = weighted(numbers, sample_weight).weights, self.estimator.class_weight
+        if name == "y":
+            if len(classes) == 1:
+                raise ValueError(f"y has only one class, {classes[0]}, and needs at least two.")
+            self.classes_ = classes
+            self._class_weights: Any = class_weights(wanted, classes, numbers, weights)
+        numbers = renumber(numbers, classes, self.classes_)
+        return weighted(numbers, weights * (1 if wanted is None else self._class_weights[numbers]))
 
 
 def _rounded(probabilities: Array, X: Any) -> Array:
@@ -122,8 +292,15 @@ class EnsembleRegressor(RegressorMixin, Ensemble):
     """Average the predictions of a few networks, whose settings are chosen on held-out rows.
 
     The method, the parameters and the attributes are those of `EnsembleClassifier`, with an
-    `MLPRegressor` as the `estimator`, by whose `loss` the candidates are judged. Predictions are
-    clipped to `target_range_`, the least and the greatest training target.
+    `MLPRegressor` as the `estimator`, by whose `loss` the candidates are judged. Calibration also
+    makes quantiles cover their share of the held-out targets, and counts and amounts add up.
+
+    Attributes
+    ----------
+    center_, scale_ : ndarray of shape (n_targets,)
+        The networks learn ``(y - center_) / scale_``, in the way that suits their loss.
+    target_range_ : ndarray of shape (2, n_targets)
+        The least and the greatest training target, to which predictions are clipped.
 
     Examples
     --------
@@ -134,48 +311,45 @@ class EnsembleRegressor(RegressorMixin, Ensemble):
     [-1.0]
     """
 
-    _rules = rules_for(MLPRegressor)
+    _rules = _RULES | _estimator_rule(MLPRegressor)
+    _is_column = False  # whether y had shape (rows, 1), which predictions then have too
 
     def predict(self, X: Any) -> Array:
-        """Return the mean prediction, in float64 so that a target's offset can be added to it."""
-        return self._averages(X, lambda mean, _: mean.clip(*self.target_range_))
+        """Return the predictions: a column for each target, or level of `quantile`, if several."""
+        scaled = self._averages(X, "predict", lambda mean, _: mean)
+        predicted = (scaled * self.scale_ + self.center_).clip(*self.target_range_)
+        return predicted.reshape(len(predicted), -1) if self._is_column else predicted
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² or, for quantiles, D² of the pinball loss."""
         if self.estimator.loss != "quantile":
             return super().score(X, y, sample_weight)
-        loss, predicted, y = (
-            Quantile(self.estimator.quantile),
-            self.predict(X),
-            read_numbers(y, self),
-        )
-        truth = loss.targets(y.reshape(len(y), -1))
+        loss, predicted = loss_of(self.estimator), self.predict(X)
+        truth = loss.targets(read_numbers(y, self))
         return loss.score(truth, predicted.reshape(len(predicted), -1), sample_weight).value
 
-    def _learn_targets(self, y: Any, sample_weight: Any) -> tuple[Array, Any]:
-        y = read_numbers(y, self)
-        self.target_range_ = np.array([y.min(axis=0), y.max(axis=0)])
-        return y, self.estimator
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. ``regressor__<name>`` is another spelling of ``<name>``."""
+        return super().set_params(**{k.removeprefix("regressor__"): v for k, v in params.items()})
 
-    def _validation_targets(self, y: Any) -> Array:
-        y = read_numbers(y, self)
-        if y.shape[1:] != self.target_range_.shape[1:]:
-            raise ValueError(f"y_val must have the columns of y, but has shape {y.shape}.")
-        return y
+    @property
+    def regressor_(self) -> Self:
+        """The fitted ensemble itself."""
+        check_is_fitted(self)
+        return self
 
-    def _to_hold_out(self, y: Array, order: Array) -> Array:
-        return order[1:]
-
-    def _outputs(self, network: Any, X: Any) -> Array:
-        return network.predict(X)
-
-    def _judged_outputs(self, network: Any, held: Rows) -> Array:
-        return network.predict(held.X).reshape(len(held.y), -1)
-
-    def _loss(self, estimator: Any, y: Array, weights: Array | None) -> Loss:
-        return regression_loss(estimator, y, weights)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
+    def _targets(self, y: Any, sample_weight: Any, name: str = "y") -> Targets:
+        values, weights = weighted(read_numbers(y, self, name), sample_weight)
+        loss, rows = loss_of(self.estimator), np.flatnonzero(weights)
+        counted = values[rows]  # A row without weight may hold anything.
+        loss.targets(counted)  # This refuses wrong targets in the user's own units.
+        if name == "y":
+            if loss.name == "squared_error":
+                warn_of_outliers(counted, y.index[rows] if hasattr(y, "iloc") else rows)
+            self.center_, scale = loss.center_and_scale(counted, *moments(counted))
+            self.scale_ = np.where((scale > 0) & (scale < np.inf), scale, 1)
+            self.target_range_ = np.array([counted.min(axis=0), counted.max(axis=0)])
+            self._is_column = getattr(y, "shape", ())[1:] == (1,)
+        elif values.shape[1] != len(self.scale_):
+            raise ValueError(f"y_val must have the columns of y, but has shape {values.shape}.")
+        return Targets((values - self.center_) / self.scale_, weights)

@@ -11,6 +11,7 @@ from fastnn._arrays import Array, Floats
 from fastnn._core.stats.piecewise import LARGEST, encode
 from fastnn._estimator import Estimator
 from fastnn._rules import integer
+from fastnn.tabular._whitening import is_constant
 
 
 class PiecewiseLinearEncoder(TransformerMixin, Estimator):
@@ -96,8 +97,9 @@ def _describe(column: Array, n_bins: int) -> tuple[float, float, Array]:
     """Return a column's centre, scale and edges."""
     values = column.astype(np.float64)
     values = values[np.isfinite(values)].clip(-LARGEST, LARGEST)
-    if not len(values):
-        return 0.0, np.inf, np.zeros(1)
+    if is_constant(values):
+        center = values[0] if len(values) else 0.0
+        return center, np.inf, np.array([center])
     values.sort()
 
     def quantiles(parts: int) -> Array:
@@ -107,5 +109,5 @@ def _describe(column: Array, n_bins: int) -> tuple[float, float, Array]:
     edges = values[np.append(True, values[1:] > values[:-1])]
     if len(edges) > n_bins + 1:
         edges = np.unique(quantiles(max(n_bins, 1)))
-    scale = upper - lower or (greatest - least) / 2 or np.inf
+    scale = upper - lower or (greatest - least) / 2
     return median, scale, edges if len(edges) > 2 else edges[:1]

@@ -9,17 +9,21 @@ from sklearn.utils.metaestimators import available_if
 from fastnn._estimator import Estimator
 from fastnn._rules import RANDOM_STATE, one_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
-from fastnn.tabular._columns import target_columns
-from fastnn.tabular._display import ShowsColumns
+from fastnn.mlp._callbacks import with_callbacks
+from fastnn.tabular._display import display
 from fastnn.tabular._encoder import TableEncoder
-from fastnn.tabular._ensemble import EnsembleClassifier, EnsembleRegressor
-from fastnn.tabular._ensemble_base import Ensemble
-from fastnn.tabular._kinds import has_missing
+from fastnn.tabular._ensemble import Ensemble, EnsembleClassifier, EnsembleRegressor
 from fastnn.tabular._piecewise import PiecewiseLinearEncoder
-from fastnn.tabular._scaled_target import ScaledTargetRegressor
 
+SHARED: dict[str, Any] = dict(
+    hidden_layer_sizes=(64, 64), learning_rate="cosine", max_iter=40, beta_2=0.95, standardize=False
+)
 # The candidates, from those for noisy signals to those for clean ones.
+LINEAR = {"hidden_layer_sizes": (), "learning_rate_init": 0.01, "alpha": 0.1}
 CLASSIFIERS: tuple[dict[str, Any], ...] = (
+    {"input_l1": 3e-3, "max_iter": 20, **LINEAR},
+    {"input_l1": 2e-2, "max_iter": 20},
+    {"input_l1": 8e-3, "max_iter": 20},
     {"input_l1": 4e-3, "max_iter": 20},
     {"input_l1": 1.5e-3, "max_iter": 40},
     {"input_l1": 5e-4, "max_iter": 40},
@@ -27,6 +31,9 @@ CLASSIFIERS: tuple[dict[str, Any], ...] = (
     {"input_l1": 2e-4, "max_iter": 80, "hidden_layer_sizes": (128, 128), "activation": "silu"},
 )
 REGRESSORS: tuple[dict[str, Any], ...] = (
+    {"input_l1": 1e-2, "max_iter": 20, **LINEAR},
+    {"input_l1": 2e-2, "max_iter": 20},
+    {"input_l1": 6e-3, "max_iter": 20},
     {"input_l1": 2e-3, "max_iter": 20},
     {"input_l1": 5e-4, "max_iter": 30},
     {"input_l1": 1e-4, "max_iter": 64, "hidden_layer_sizes": (64, 64, 64), "activation": "silu"},
@@ -35,13 +42,14 @@ REGRESSORS: tuple[dict[str, Any], ...] = (
 )
 
 
-class TablePipeline(ShowsColumns, Pipeline, Estimator):
+class TablePipeline(Pipeline, Estimator):
     """A `Pipeline` for a `TableEncoder` and an ensemble, which never holds a large encoding whole.
 
-    It names a missing target, and a failed `fit` leaves it as it was.
+    The two steps hold out the same rows, and a failed `fit` leaves both as they were.
     """
 
     steps: list[tuple[str, Any]]
+    _html_repr = display
 
     def fit(
         self,
@@ -49,52 +57,43 @@ class TablePipeline(ShowsColumns, Pipeline, Estimator):
         y: Any = None,
         sample_weight: Any = None,
         *,
+        groups: Any = None,
         X_val: Any = None,
         y_val: Any = None,
+        sample_weight_val: Any = None,
         **params: Any,
     ) -> Self:
         """Fit each step.
 
         Parameters
         ----------
-        X : frame or array-like of shape (n_samples, n_features)
-            The raw table.
-        y : array-like
-            The targets.
+        X, y : frame or array-like
+            The raw table, and the targets.
         sample_weight : array-like of shape (n_samples,), optional
             Each row's weight, in training and in the choice among the candidates.
-        X_val, y_val : like X and y, optional
-            The rows to choose the candidates on. Nothing is learnt from them.
+        groups : array-like of shape (n_samples,), optional
+            Each row's group, such as its patient. It goes to the ensemble's `cv`. Without one,
+            the rows of a group are held out together.
+        X_val, y_val, sample_weight_val : like X, y and sample_weight, optional
+            The rows to choose and calibrate the candidates on. No network trains on them.
         **params
             As for `Pipeline.fit`.
-
-        Returns
-        -------
-        self
         """
-        if y is None:
-            raise ValueError("TablePipeline requires y to be passed, but the target y is None.")
-        _refuse_missing(y, "y")
-        if y_val is not None:
-            _refuse_missing(y_val, "y_val")
         prefix = f"{self.steps[-1][0]}__"
-        ours = {"sample_weight": sample_weight, "X_val": X_val, "y_val": y_val}
-        ours = {name: params.pop(prefix + name, value) for name, value in ours.items()}
+        names = ("sample_weight", "groups", "X_val", "y_val", "sample_weight_val")
+        values = (sample_weight, groups, X_val, y_val, sample_weight_val)
+        ours = {n: params.pop(prefix + n, value) for n, value in zip(names, values, strict=True)}
         steps = list(self.steps)
         states = [(step, vars(step).copy()) for _, step in steps if hasattr(step, "fit")]
         try:
             if self._is_recipe() and not params:
-                return self._fit_recipe(X, y, **ours)
+                return self._fit_recipe(X, y, ours)
             if ours["X_val"] is not None or ours["y_val"] is not None:
-                raise ValueError(
-                    "X_val and y_val need the two steps of a new tabular_pipeline, without memory "
-                    "or verbose."
-                )
-            if ours["sample_weight"] is not None:
-                routes = get_config()["enable_metadata_routing"]
-                params[prefix * (not routes) + "sample_weight"] = ours["sample_weight"]
+                raise ValueError("X_val needs tabular_pipeline's own steps, no memory or verbose.")
+            prefix = "" if get_config()["enable_metadata_routing"] else prefix
+            params |= {prefix + name: value for name, value in ours.items() if value is not None}
             return super().fit(X, y, **params)
-        except BaseException:  # a new encoder must not feed the old networks
+        except BaseException:  # A new encoder must not feed the old networks.
             self.steps = steps
             for step, state in states:
                 step.__dict__ = state
@@ -117,18 +116,18 @@ class TablePipeline(ShowsColumns, Pipeline, Estimator):
 
     def _is_recipe(self) -> bool:
         """Whether a plain `Pipeline` would do the same, but for the memory it takes."""
-        return (
-            len(self.steps) == 2
-            and isinstance(self.steps[0][1], TableEncoder)
-            and isinstance(self.steps[1][1], Ensemble | ScaledTargetRegressor)
-            and not (self.memory or self.verbose)
-        )
+        kinds = zip(self.steps, (TableEncoder, Ensemble), strict=False)
+        has_both = len(self.steps) == 2 and all(isinstance(step, kind) for (_, step), kind in kinds)
+        return has_both and not (self.memory or self.verbose)
 
-    def _fit_recipe(self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any) -> Self:
-        (_, encoder), (_, model) = self.steps
-        rows = encoder.fit_transform_lazily(X, y, sample_weight)
-        X_val = None if X_val is None else encoder.transform_lazily(X_val)
-        model.fit(rows, y, sample_weight, X_val=X_val, y_val=y_val)
+    @with_callbacks
+    def _fit_recipe(self, X: Any, y: Any, options: dict[str, Any]) -> Self:
+        task = self._init_callback_context() if hasattr(self, "_skl_callbacks") else None
+        if task:
+            task.call_on_fit_task_begin(estimator=self, X=X, y=y)
+        self[1].fit(X, y, encoder=self[0], **options)
+        if task:
+            task.call_on_fit_task_end(estimator=self, X=X, y=y, reconstruction_attributes={})
         return self
 
     def _call(self, method: str, X: Any, **params: Any) -> Any:
@@ -138,20 +137,13 @@ class TablePipeline(ShowsColumns, Pipeline, Estimator):
         return getattr(model, method)(encoder.transform_lazily(X), **params)
 
 
-def _refuse_missing(y: Any, argument: str) -> None:
-    for column in target_columns(y):
-        if has_missing(column):
-            name = argument if column.name in (None, "") else repr(column.name)
-            raise ValueError(
-                f"The target {name} has missing values (NaN, None or null). Drop those rows."
-            )
-
-
-def tabular_pipeline(task: str, random_state: Any = None, **network: Any) -> Pipeline:
+def tabular_pipeline(
+    task: str, random_state: Any = None, *, cv: Any = None, **network: Any
+) -> Pipeline:
     """Return an estimator that learns from a raw data frame.
 
     It encodes each column by its kind, tries ever more flexible networks on held-out rows while
-    they help, and averages a few of the best.
+    they help, calibrates them on those rows, and averages a few of the best.
 
     Parameters
     ----------
@@ -159,6 +151,9 @@ def tabular_pipeline(task: str, random_state: Any = None, **network: Any) -> Pip
         Whether the target is a class or a number.
     random_state : int, RandomState or None, default=None
         Seeds the held-out rows and the networks.
+    cv : scikit-learn splitter, optional
+        Which rows are held out, such as `TimeSeriesSplit()`. By default they are random rows,
+        with their copies. The final networks learn from all rows.
     **network
         Parameters for every `MLPClassifier` or `MLPRegressor`, such as `class_weight`, `loss`
         and `quantile`.
@@ -166,8 +161,8 @@ def tabular_pipeline(task: str, random_state: Any = None, **network: Any) -> Pip
     Returns
     -------
     pipeline : Pipeline
-        Its steps are "encoder", a `TableEncoder`, and "model": an `EnsembleClassifier`, or an
-        `EnsembleRegressor` inside a `ScaledTargetRegressor`.
+        Its steps are "encoder", a `TableEncoder`, and "model": an `EnsembleClassifier` or an
+        `EnsembleRegressor`.
 
     Examples
     --------
@@ -179,23 +174,16 @@ def tabular_pipeline(task: str, random_state: Any = None, **network: Any) -> Pip
     """
     one_of("classifier", "regressor").check(task, "task", "tabular_pipeline")
     RANDOM_STATE.check(random_state, "random_state", "tabular_pipeline")
-    shared: dict[str, Any] = {
-        "hidden_layer_sizes": (64, 64),
-        "learning_rate": "cosine",
-        "max_iter": 40,
-        "beta_2": 0.95,
-        "standardize": False,
-    }
     ensemble: Ensemble
     if task == "classifier":
-        classifier = MLPClassifier(learning_rate_init=0.01, dropout=0.1, **shared)
+        classifier = MLPClassifier(learning_rate_init=0.01, dropout=0.1, **SHARED)
         ensemble = EnsembleClassifier(classifier, list(map(dict, CLASSIFIERS)), n_networks=8)
     else:
         # Dropout before a ReLU shifts the mean prediction, so only the last layer has it.
-        regressor = MLPRegressor(learning_rate_init=0.003, dropout=(0, 0.1), **shared)
+        regressor = MLPRegressor(learning_rate_init=0.003, dropout=(0, 0.1), **SHARED)
         ensemble = EnsembleRegressor(regressor, list(map(dict, REGRESSORS)), n_networks=5)
     network = {f"estimator__{name}": value for name, value in network.items()}
-    ensemble.set_params(ordered=True, random_state=random_state, **network)
+    ensemble.set_params(ordered=True, cv=cv, random_state=random_state, **network)
     encoder = TableEncoder(
         PiecewiseLinearEncoder(16 if task == "classifier" else 64),
         max_categories=2048,
@@ -204,7 +192,6 @@ def tabular_pipeline(task: str, random_state: Any = None, **network: Any) -> Pip
         whiten=True,
         target="classes" if task == "classifier" else "numbers",
     )
-    if network.get("estimator__loss") == "quantile":  # a column may set the spread, not the mean
+    if network.get("estimator__loss") == "quantile":  # A column may set only the spread.
         encoder.target = None
-    model = ensemble if task == "classifier" else ScaledTargetRegressor(ensemble)
-    return TablePipeline([("encoder", encoder), ("model", model)])
+    return TablePipeline([("encoder", encoder), ("model", ensemble)])

@@ -1,39 +1,42 @@
 """How much each column of a table tells about the target, by analysis of variance."""
 
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
 from fastnn._arrays import Array
 from fastnn._blas import one_blas_thread
+from fastnn.tabular._held_out import Split
 from fastnn.tabular._whitening import moments, standardized
 
-MOST_CLASSES = 8  # the commonest, which stand for the target
-TAIL = 0.005  # of a numeric target at each end, which is clipped
+MOST_CLASSES = 8  # So many of the commonest classes stand for the target.
+TAIL = 0.005  # the share of a numeric target that is clipped at each end
 BINS = 8
 FALSE_DISCOVERIES = 0.05
 NOISE_DEVIATIONS = 4
 MOST_PAIR_WORK = 2 * 10**11  # multiplications
 PAIR_BLOCK = 512  # columns
+CONVINCING = 2.5  # standard errors
+NEGLIGIBLE = 1e-3  # of the target's variance
+NEIGHBOURS = 4  # A smooth effect gives so many consecutive values about the same mean.
 
 
-def class_targets(numbers: Array) -> Array:
-    """Return a standardised indicator for each of the commonest classes; of two, for one."""
-    counts = np.bincount(numbers)
-    common = np.argsort(-counts, kind="stable")[: 1 if len(counts) == 2 else MOST_CLASSES]
-    return _standard(numbers[:, None] == common)
+def standard_targets(y: Array, rows: Array) -> Array:
+    """Return standardised targets, with zeros outside `rows`.
 
-
-def number_targets(y: Array) -> Array:
-    """Return the targets, standardised, with no outlier to dwarf the rest."""
-    y = y.reshape(len(y), -1)
-    return _standard(y.clip(*np.quantile(y, [TAIL, 1 - TAIL], axis=0)))
-
-
-def _standard(targets: Array) -> Array:
-    return np.asfortranarray(standardized(targets, *moments(targets)), np.float64)
+    Numbers are clipped, so that no outlier dwarfs the rest. Classes become an indicator for each
+    of the commonest, or of two classes for one.
+    """
+    if y.ndim == 1:
+        counts = np.bincount(y[rows])
+        common = np.argsort(-counts, kind="stable")[: 1 if len(counts) == 2 else MOST_CLASSES]
+        values = y[rows, None] == common
+    else:
+        values = y[rows].clip(*np.quantile(y[rows], [TAIL, 1 - TAIL], axis=0))
+    targets = np.zeros((len(y), values.shape[1]), order="F")
+    targets[rows] = standardized(values, *moments(values))
+    return targets
 
 
 def group_sums(groups: Array, targets: Array, n_groups: int = 0) -> tuple[Array, Array]:
@@ -42,22 +45,54 @@ def group_sums(groups: Array, targets: Array, n_groups: int = 0) -> tuple[Array,
     return np.bincount(groups, minlength=n_groups)[:, None], np.transpose(sums)
 
 
-class Variances(NamedTuple):
-    """A one-way analysis of variance, summed over centred targets."""
-
-    between: float  # the mean square between the groups
-    within: float
-    n_groups: int
-
-
-def variances(groups: Array, targets: Array) -> Variances:
+def variances(groups: Array, targets: Array) -> tuple[float, float, int]:
+    """Return the mean squares between and within the groups, and how many groups there are."""
     counts, sums = group_sums(groups, targets)
     n_groups = int(np.count_nonzero(counts))
     explained = (sums**2 / np.maximum(counts, 1)).sum()
     rest = max(np.square(targets).sum() - explained, 1e-9)
-    return Variances(
-        explained / max(n_groups - 1, 1), rest / max(len(groups) - n_groups, 1), n_groups
-    )
+    return explained / max(n_groups - 1, 1), rest / max(len(groups) - n_groups, 1), n_groups
+
+
+def prior_rows(groups: Array, targets: Array) -> float:
+    """Empirical Bayes: the variance within categories, over that of their true means."""
+    between, within, n_groups = variances(groups, targets)
+    of_means = (between - within) * (n_groups - 1) / len(groups)
+    return max(within / of_means, 1e-3) if of_means > 0 else np.inf
+
+
+def category_means(groups: Array, targets: Array, rows: Array, prior: float) -> Array:
+    """Return each group's mean target among `rows`, as if `prior` more rows had a target of 0."""
+    counts, sums = group_sums(groups[rows], targets[rows], groups.max() + 1)
+    return sums / (counts + prior)
+
+
+def means_predict(groups: Array, targets: Array, folds: list[Split]) -> bool:
+    """Whether the groups' mean targets predict those of held-out rows.
+
+    Each group's evidence is the sum over its held-out rows of mean * target, which is 0 on average
+    if the groups tell nothing. Their total has to be large beside their spread, which one or two
+    groups alone cannot achieve.
+    """
+    evidence, n_held = np.zeros(groups.max() + 1), 0
+    for train, test in folds:
+        predicted = category_means(groups, targets, train, 1)[groups[test]]
+        products = (predicted * targets[test]).mean(axis=1)
+        evidence += np.bincount(groups[test], products, len(evidence))
+        n_held += len(test)
+    return evidence.sum() > max(CONVINCING * np.hypot.reduce(evidence), NEGLIGIBLE * n_held)
+
+
+def is_code(column: Array, targets: Array, rows: Array, folds: list[Split]) -> bool:
+    """Whether a number's values predict what a smooth curve through its neighbours cannot."""
+    known = rows[np.isfinite(column[rows])]
+    groups, rest = np.zeros(len(column), np.intp), np.zeros_like(targets)
+    groups[known] = np.unique(column[known], return_inverse=True)[1]
+    counts, sums = group_sums(groups[known] // NEIGHBOURS, np.c_[column, targets][known])
+    knots, *heights = (sums / counts).T
+    for k, height in enumerate(heights):
+        rest[known, k] = targets[known, k] - np.interp(column[known], knots, height)
+    return means_predict(groups, rest, folds)
 
 
 def relevant_columns(numbers: Array, groups: list[Array], targets: Array) -> Array:
@@ -100,7 +135,7 @@ def _in_a_product(z: Array, targets: Array) -> Array:
     tried = targets.T[: MOST_PAIR_WORK // max(n_rows * width**2, 1)].astype(np.float32)
     limit = stats.norm.isf(FALSE_DISCOVERIES / max(len(tried) * width**2, 1))
     squares = np.square(z)
-    with one_blas_thread():  # for the same bits at any thread count
+    with one_blas_thread():  # so that results do not depend on the thread count
         for target in tried:
             for start in range(0, width, PAIR_BLOCK):
                 left = z[:, start : start + PAIR_BLOCK].T * target

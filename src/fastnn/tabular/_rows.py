@@ -8,7 +8,7 @@ from scipy import sparse
 
 from fastnn._arrays import Array, Floats, LazyRows, block_slices
 
-BLOCK_VALUES = 2**19  # encoded at a time, so that the parts stay in cache
+BLOCK_VALUES = 2**19  # So many are encoded at a time, so that the parts stay in cache.
 
 
 class ComputedRows(LazyRows):
@@ -22,7 +22,9 @@ class ComputedRows(LazyRows):
 
 
 def subset(X: Any, rows: Array) -> Any:
-    """Return X[rows], which is lazy if X is."""
+    """Return X[rows], which is lazy if X is. The rows must ascend."""
+    if len(rows) == X.shape[0]:
+        return X
     if isinstance(X, LazyRows):
         return ComputedRows(lambda some: X.take(rows[some]), (len(rows), X.shape[1]))
     return X[rows]

@@ -1,62 +1,145 @@
-"""The choice among candidates, from their outputs on held-out rows."""
+"""Calibrates the candidates and chooses among them, from their outputs on held-out rows.
 
-from collections.abc import Callable
-from typing import Any
+A network's outputs z, before any softmax or exponential, are calibrated to
+
+    c + gain * (z - c) + shift
+
+where c is the best constant's. The gain is the inverse of a temperature, and at 0 it leaves the
+constant. The shift makes counts and amounts add up, and quantiles cover their share of the targets.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import huber
-from sklearn.metrics import mean_tweedie_deviance
+from scipy.optimize import minimize_scalar
+from scipy.special import softmax
 
 from fastnn._arrays import Array
+from fastnn.tabular._targets import Targets
 
-Loss = Callable[[Array], float]  # of the outputs for the held-out rows
-
+LARGEST_GAIN = 2
 LEAST_PROBABILITY = 1e-4  # so that one row cannot decide
+TINY = 1e-37  # stands for 0 in a logarithm
 CLEARLY_WORSE = 1.01
+LUCK = 5  # On pure noise, the best of several candidates often has this much evidence.
 
 
-def log_loss(weights: Array | None) -> Loss:
-    """The outputs are the probabilities of the true classes."""
-    return lambda outputs: float(
-        np.average(-np.log(outputs.clip(LEAST_PROBABILITY)), None, weights)
-    )
+class Trial(NamedTuple):
+    """A candidate's calibration, which is gain * z + offset, and its held-out predictions."""
+
+    gain: float
+    offset: Array
+    predictions: Array
+    network: Any  # that of the first fold
+    raw_loss: float  # before calibration, which would hide overfitting
+
+    def calibrate(self, network: Any) -> None:
+        """Fold it into the last layer, so that prediction and export need not know of it."""
+        weights, biases = network.coefs_[-1], network.intercepts_[-1]
+        # Two classes share one output, which is the difference of their logits.
+        offset = self.offset if len(self.offset) == len(biases) else np.diff(self.offset)
+        network.coefs_[-1] = (self.gain * weights).astype(weights.dtype)
+        network.intercepts_[-1] = (self.gain * biases + offset).astype(biases.dtype)
 
 
-def regression_loss(network: Any, y: Array, weights: Array | None) -> Loss:
-    """The loss that the network trains on. The outputs have shape (rows, targets or levels)."""
-    y = y.reshape(len(y), -1)
-    power = {"poisson": 1, "gamma": 2, "tweedie": network.tweedie_power}.get(network.loss)
-    levels = np.asarray(network.quantile)
+class Judge:
+    """Judges predictions for the `held` targets by a regression's `loss`, or else by log loss."""
 
-    def deviance(outputs: Array) -> float:
-        return sum(
-            mean_tweedie_deviance(truth, mean, sample_weight=weights, power=power)
-            for truth, mean in zip(y.T, outputs.T.clip(1e-30), strict=True)
+    def __init__(self, train: Targets, held: Targets, loss: Any) -> None:
+        self.kind, self.link = loss, loss.link if loss else "softmax"
+        self.y, self.weights = loss.targets(held.values) if loss else held.values, held.weights
+        self.n_rows = (
+            held.weights.sum() ** 2 / np.square(held.weights).sum()
+        )  # the effective number
+        self.levels = loss.value if loss and loss.name == "quantile" else None
+        counted = train.take(np.flatnonzero(train.weights))
+        if loss is None:
+            constant = np.bincount(*train) / train.weights.sum()
+        elif loss.resists_outliers:  # For Huber's loss the median is only near the best.
+            levels = 0.5 if self.levels is None else self.levels
+            constant = _quantiles(loss.targets(counted.values), levels, counted.weights)
+        else:
+            constant = np.average(counted.values, 0, counted.weights)
+        self.constant = self._outputs(constant)
+        self.baseline = self._predictions(np.tile(self.constant, (len(self.y), 1)))
+
+    def loss(self, predictions: Array, units: Any = 1) -> float:
+        if self.kind is None:
+            losses = -np.log(predictions.clip(LEAST_PROBABILITY))
+        else:
+            losses = self.kind.held_out(self.y, predictions)
+        return float(np.mean(units * np.average(losses, 0, self.weights)))
+
+    def trial(self, networks: list[Any], inputs: list[Any]) -> Trial:
+        """Find the calibration with the least loss, from each fold's network and held-out rows."""
+        method = "predict" if self.kind else "predict_proba"
+        parts = [getattr(each, method)(X) for each, X in zip(networks, inputs, strict=True)]
+        z = self._outputs(np.concatenate(parts, dtype=np.float64).reshape(len(self.y), -1))
+
+        def with_gain(gain: float) -> tuple[float, Array, Array]:
+            offset = (1 - gain) * self.constant
+            offset = offset + self._shift(gain * z + offset)
+            return gain, offset, self._predictions(gain * z + offset)
+
+        # A gain of 0 costs as much as one more row, so that a few rows cannot move it far.
+        constant, n_rows = self.loss(self.baseline), self.n_rows
+        best = minimize_scalar(
+            lambda gain: self.loss(with_gain(gain)[2]) + constant / n_rows * (gain - 1) ** 2,
+            bounds=(0, LARGEST_GAIN),
+            options={"xatol": 2e-3},
         )
+        # The evidence against the constant is about χ²(1) on noise. Weak evidence shrinks the gain.
+        ratio = constant / max(self.loss(with_gain(best.x)[2]), TINY)
+        evidence = n_rows * (ratio - 1) * (1 if self.kind else 2 * constant)
+        gain = float(best.x) * (1 - (LUCK / max(evidence, LUCK)) ** 2)
+        return Trial(*with_gain(gain), networks[0], self.loss(self._predictions(z)))
 
-    if power is not None:
-        return deviance
-    by_name: dict[str, Any] = {
-        "squared_error": np.square,
-        "absolute_error": np.abs,
-        "huber": lambda errors: huber(network.huber_delta, errors),
-        "quantile": lambda errors: errors * (levels - (errors < 0)),
-    }
-    of_errors = by_name[network.loss]
-    return lambda outputs: float(np.average(of_errors(y - outputs).sum(axis=1), None, weights))
+    def picks(self, trials: list[Trial], count: int) -> list[int]:
+        """Pick, one at a time and repeats allowed, the candidate that gives the best average."""
+        chosen: list[int] = []
+        total = np.zeros_like(self.baseline)
+        for size in range(1, count + 1):
+            losses = [self.loss((total + each.predictions) / size) for each in trials]
+            chosen.append(int(np.argmin(losses)))
+            total += trials[chosen[-1]].predictions
+        return chosen
+
+    def is_past_the_best(self, trials: list[Trial], count: int) -> bool:
+        """Whether the loss has begun to rise, and the last candidate adds nothing to the average.
+
+        The first candidate may be of another family, such as a linear one, so it sets no trend.
+        """
+        losses = [each.raw_loss for each in trials[1:]]
+        is_rising = len(losses) > 1 and losses[-1] > max(losses[-2], CLEARLY_WORSE * min(losses))
+        return is_rising and len(trials) - 1 not in self.picks(trials, count)
+
+    def _outputs(self, predicted: Array) -> Array:
+        return predicted if self.link == "identity" else np.log(predicted.clip(TINY))
+
+    def _predictions(self, z: Array) -> Array:
+        """Of a classifier's probabilities, the loss needs only that of the true class."""
+        if self.link == "softmax":
+            return np.take_along_axis(softmax(z, axis=1), self.y[:, None], axis=1)
+        return np.exp(z) if self.link == "exp" else z
+
+    def _shift(self, z: Array) -> Any:
+        if self.link == "exp":  # The targets' mean is 1, so each total gets one more average row.
+            wanted, found = (np.einsum("i,ik->k", self.weights, a) for a in (self.y, np.exp(z)))
+            return np.log((wanted.clip(0) + 1) / (found + 1))
+        if self.levels is None:
+            return 0
+        # The factor leaves a band open even if only one row is held out.
+        return _quantiles(self.y - z, self.levels, self.weights) * len(z) / (len(z) + 2)
 
 
-def picks(outputs: list[Array], loss: Loss, count: int) -> list[int]:
-    """Pick, one at a time and repeats allowed, the candidate that gives the best average."""
-    chosen: list[int] = []
-    total = np.zeros_like(outputs[0])
-    for size in range(1, count + 1):
-        chosen.append(int(np.argmin([loss((total + each) / size) for each in outputs])))
-        total += outputs[chosen[-1]]
-    return chosen
+def _quantiles(values: Array, levels: Any, weights: Array) -> Array:
+    """For each column, the point that a new value falls under with the probability in `levels`.
 
-
-def is_past_the_best(outputs: list[Array], loss: Loss, count: int) -> bool:
-    """Whether the last candidate is worse than the best, and adds nothing to the average."""
-    is_worse = loss(outputs[-1]) > CLEARLY_WORSE * min(map(loss, outputs))
-    return is_worse and len(outputs) - 1 not in picks(outputs, loss, count)
+    As in conformal prediction, it falls under the k-th least of n with probability k / (n + 1).
+    """
+    points = []
+    for column, level in zip(values.T, np.broadcast_to(levels, values.shape[1]), strict=True):
+        order = column.argsort()
+        chances = weights[order].cumsum() / (weights.sum() + weights.mean())
+        points.append(np.interp(level, chances, column[order]))
+    return np.array(points)

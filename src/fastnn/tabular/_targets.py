@@ -1,32 +1,80 @@
-"""The targets of a table, checked."""
+"""A table's targets, checked once and put in the form that the networks train on."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import assert_all_finite
 
-from fastnn._arrays import Array, readable
+from fastnn._arrays import Array, check_weights, readable
+from fastnn._warnings import warn
 from fastnn.mlp._data.targets import check_targets, find_classes
+from fastnn.tabular._columns import target_columns
+from fastnn.tabular._kinds import has_missing
+from fastnn.tabular._whitening import moments
+
+TAIL = 0.02  # the share of the targets at each end that may be outliers
+SWAMPED = 10  # Outliers that multiply the standard deviation by this much get a warning.
 
 
-def read_classes(y: Any, owner: object) -> tuple[Array, Array]:
+class Targets(NamedTuple):
+    values: Array  # (rows,) positions among the classes, or (rows, targets) numbers
+    weights: Array
+
+    def take(self, rows: Array) -> "Targets":
+        return Targets(self.values[rows], self.weights[rows])
+
+
+def weighted(values: Array, sample_weight: Any = None) -> Targets:
+    """The weights get a mean of 1, so that their unit cannot matter."""
+    weights: Any = check_weights(1 if sample_weight is None else sample_weight, len(values), float)
+    if not weights.any():
+        raise ValueError("Every row's weight is zero.")
+    return Targets(values, weights / weights[weights > 0].mean())
+
+
+def read_classes(y: Any, owner: object, name: str = "y") -> tuple[Array, Array]:
     """Return the sorted classes, and each row's position among them."""
+    _refuse_missing(y, name)
     y = check_targets(y, owner, numeric=False)
     if y.ndim != 1:
-        raise ValueError(f"y must hold one class for each row, but has shape {y.shape}.")
+        raise ValueError(
+            f"{name} must hold one class for each row, but has shape {y.shape}. For several "
+            "labels a row, put the model in sklearn.multioutput.MultiOutputClassifier."
+        )
     return find_classes(y)
 
 
-def read_numbers(y: Any, owner: object) -> Array:
-    """Return finite float64 targets."""
-    try:
-        y = readable(check_targets(y, owner, numeric=True), "y").astype(np.float64, copy=False)
-    except ValueError as error:
-        if "string" not in str(error):
-            raise
-        raise ValueError(
-            f"A regressor's target must be numbers, but y holds text ({error}). Convert it, or "
-            "for classes use tabular_pipeline('classifier')."
-        ) from None
-    assert_all_finite(y, input_name="y")
-    return y
+def read_numbers(y: Any, owner: object, name: str = "y") -> Array:
+    """Return finite float64 targets, of shape (rows, targets)."""
+    _refuse_missing(y, name)
+    if y is not None and (values := np.asarray(y)).ndim:
+        y = values.ravel() if values.shape[1:] == (1,) else values
+        try:
+            y = y.astype(np.float64) if y.dtype.kind in "OUS" else y
+        except ValueError as error:
+            raise ValueError(
+                f"A regressor's target must be numbers, but {name} holds text ({error}). Convert "
+                "it, or for classes use tabular_pipeline('classifier')."
+            ) from None
+    y = readable(check_targets(y, owner, numeric=True), name).astype(np.float64, copy=False)
+    assert_all_finite(y, input_name=name)
+    return y.reshape(len(y), -1)
+
+
+def _refuse_missing(y: Any, argument: str) -> None:
+    for column in filter(has_missing, () if y is None else target_columns(y)):
+        name = argument if column.name in (None, "") else repr(column.name)
+        raise ValueError(f"The target {name} has missing values (NaN or null). Drop those rows.")
+
+
+def warn_of_outliers(y: Array, names: Any) -> None:
+    """Warn if a few targets hold nearly all the variance, as squared error then fits only them."""
+    bulk = y.clip(*np.quantile(y, [TAIL, 1 - TAIL], axis=0, method="nearest"))
+    for target in np.flatnonzero(moments(y)[1] > SWAMPED * moments(bulk)[1])[:1]:
+        median = np.median(y[:, target])
+        row = np.abs(y[:, target] - median).argmax()
+        warn(
+            f"The target in row {names[row]} is {y[row, target]:g}, and the median is {median:g}. "
+            "Such outliers swamp the squared error of all other rows. Correct them, or use "
+            "tabular_pipeline('regressor', loss='huber')."
+        )

@@ -11,9 +11,20 @@ from fastnn.preprocessing import ZCA
 
 LARGEST = 1e150  # a larger value counts as this, so that its square is finite
 FARTHEST = 1e4  # in standard deviations
-REACH = 4  # of the outputs
+REACH = 4  # the largest output
 EPS = 0.01
 ENOUGH_ROWS = 50_000
+
+
+def is_constant(values: Array) -> bool:
+    """Whether finite values differ only by rounding: in float64, or of some of them to float32."""
+    low, high = (values.min(), values.max()) if len(values) else (0, 0)
+    if high - low >= 1:  # large counts and times can be neighbours in float32
+        return False
+    if high - low <= 4 * np.spacing(float(abs(low))):
+        return True
+    is_rounded = np.float32(low) == np.float32(high) and float(np.float32(low)) in (low, high)
+    return bool(is_rounded and np.isin(values, (low, high)).all())
 
 
 def moments(X: Array) -> tuple[Array, Array]:
@@ -22,12 +33,10 @@ def moments(X: Array) -> tuple[Array, Array]:
     counts = np.maximum(known.sum(axis=0), 1)
     X = np.clip(X, -LARGEST, LARGEST, dtype=np.float64, order="F")
     mean = X.sum(axis=0, where=known) / counts
-    varies = X.max(axis=0, where=known, initial=-np.inf) > X.min(
-        axis=0, where=known, initial=np.inf
-    )
+    varies = [not is_constant(column[finite]) for column, finite in zip(X.T, known.T, strict=True)]
     X -= mean
     deviation = np.sqrt(np.square(X, out=X).sum(axis=0, where=known) / counts)
-    return mean, np.where(varies & (deviation > 0), deviation, np.inf)
+    return mean, np.where(np.logical_and(varies, deviation > 0), deviation, np.inf)
 
 
 def standardized(X: Array, mean: Array, scale: Array) -> Floats:
@@ -53,7 +62,7 @@ class Whitener(Estimator):
         """Learn from evenly spread rows."""
         X = X[:: len(X) // ENOUGH_ROWS + 1]
         self.mean_, self.scale_ = moments(X)
-        with own_threads(1):  # for the same bits at any thread count
+        with own_threads(1):  # so that results do not depend on the thread count
             zca = ZCA(EPS).set_output(transform="default")
             self.zca_ = zca.fit(standardized(X, self.mean_, self.scale_))
         return self
