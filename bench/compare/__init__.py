@@ -12,6 +12,7 @@ SECTIONS = (
     "main_job",
     "training",
     "options",
+    "natural",
     "threads",
     "text",
     "kernels",

@@ -85,6 +85,8 @@ def fitter(recipe: Recipe) -> Callable[[Any, Any, Iterable[float]], tuple[Tree, 
 
     def loss(p: Tree, running: Tree, x: jax.Array, labels: jax.Array, keys: jax.Array) -> Tree:
         logits, running = forward(recipe, p, running, x, keys)
+        if recipe.widths[-1] == 1:  # a regression
+            return jnp.mean((logits[:, 0] - labels) ** 2) / 2, running
         hits = jax.nn.one_hot(labels, recipe.widths[-1])
         return -jnp.sum(jax.nn.log_softmax(logits) * hits) / len(x), running
 

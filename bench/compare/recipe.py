@@ -9,7 +9,7 @@ MOMENTUM = 0.9  # Nesterov's, which is scikit-learn's default
 
 @dataclass(frozen=True)
 class Recipe:
-    widths: tuple[int, ...]  # from inputs to classes
+    widths: tuple[int, ...]  # from inputs to classes, or to a regression's one output
     batch_size: int
     batch_norm: bool = False
     dropout: float = 0.0

@@ -1,4 +1,4 @@
-"""Hogwild, natural gradient, and Dask on two worker processes."""
+"""Hogwild, and Dask on two worker processes."""
 
 import logging
 import os
@@ -26,11 +26,6 @@ from bench.compare.report import duration
 from bench.compare.timing import OURS, Row, alternate, seconds_of
 from fastnn import PCA, MLPClassifier, distributed
 
-RATES = {
-    "natural": (0.0005, 0.001, 0.002, 0.004, 0.008),
-    "adam": (0.0005, 0.001, 0.002, 0.004, 0.008),
-    "sgd": (0.025, 0.05, 0.1, 0.2, 0.4),
-}
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
@@ -64,28 +59,6 @@ def hogwild_beside_scikit_learn() -> Row:
     row.seconds["scikit-learn"] = seconds_of(partial(peer.fit, X, y))
     row.notes = {"Loss": f"{ours.loss_:.3f}", "Peer's loss": f"{peer.loss_:.3f}"}
     row.failure = unless(row.ratio >= 10, "10x")
-    return row
-
-
-def natural_gradient(layers: tuple[int, ...]) -> Row:
-    """Each solver at the rate that leaves the lowest loss on the training set."""
-    X, _, y, _ = fashion_mnist()
-
-    def trial(solver: str, epochs: int, rate: float) -> tuple[float, float, MLPClassifier]:
-        model = MLPClassifier(layers, solver=solver, learning_rate_init=rate, max_iter=epochs)
-        logs = model.set_params(random_state=0).fit(X, y).predict_log_proba(X)
-        return -logs[np.arange(len(y)), y].mean(), rate, model
-
-    runs = {"Adam": ("adam", 6), "Nesterov": ("sgd", 6), "3 natural epochs": ("natural", 3)}
-    best = {name: min(trial(*run, rate) for rate in RATES[run[0]]) for name, run in runs.items()}
-    best[OURS] = trial("natural", 1, best["3 natural epochs"][1])
-    seconds = {name: seconds_of(partial(model.fit, X, y)) for name, (*_, model) in best.items()}
-    row = Row(seconds, {"3 natural epochs' time": duration(seconds.pop("3 natural epochs"))})
-    row.notes |= {
-        f"Loss, {name}": f"{loss:.3f} at {rate}" for name, (loss, rate, _) in best.items()
-    }
-    to_beat = min(best["Adam"][0], best["Nesterov"][0])
-    row.failure = unless(max(best[OURS][0], best["3 natural epochs"][0]) < to_beat, "a lower loss")
     return row
 
 
@@ -215,10 +188,6 @@ TABLES = {
         f"batches of {size}": partial(hogwild_threads, size) for size in (200, 32)
     },
     "Hogwild, one epoch": {"batches of 200": hogwild_beside_scikit_learn},
-    "One epoch of natural gradient against six of others": {
-        "784-100-10": partial(natural_gradient, (100,)),
-        "784-256-128-10": partial(natural_gradient, (256, 128)),
-    },
     "Fashion-MNIST on Dask, 10 epochs": {
         "shuffled": partial(fashion_on_dask, False),
         "sorted": partial(fashion_on_dask, True),
