@@ -19,8 +19,8 @@ def main() -> None:
     bounds = np.quantile(X, [0.2, 0.8], axis=0).T  # stay where there is data
     bounds[-1] = 28  # days of age
 
-    model = MLPRegressor(hidden_layer_sizes=(32,), activation="tanh", alpha=1, random_state=0)
-    model.set_params(solver="lbfgs", max_iter=2000).fit(X, y)
+    model = MLPRegressor(hidden_layer_sizes=(32,), activation="tanh", alpha=0.3, random_state=0)
+    model.set_params(solver="natural", learning_rate="cosine").fit(X, y)
     strong = NonlinearConstraint(
         lambda mix: model.predict([mix]), 50, np.inf, jac=lambda mix: model.input_gradient([mix])
     )
