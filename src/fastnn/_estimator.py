@@ -59,7 +59,8 @@ class Estimator(BaseEstimator):
             if X.shape[1] == self.__dict__.get("n_features_in_"):
                 return X
         elif not reset and is_clean(values := _quick_numbers(X)):
-            names = X.columns if isinstance(X.columns, list) else np.asarray(X.columns).tolist()
+            names = X.columns
+            names = names if isinstance(names, list) else np.asarray(names).tolist()
             if names == list(getattr(self, "feature_names_in_", ())):
                 return values
         options = {"accept_sparse": accept_sparse and "csr", "ensure_all_finite": False}
@@ -139,6 +140,7 @@ def _quick_numbers(X: Any) -> Any:
         if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
             return X.to_numpy(np.result_type(*dtypes))
     elif kind == ("polars", "DataFrame"):
-        are_numbers = (dtype.is_numeric() or dtype.to_python() is bool for dtype in set(X.dtypes))
+        kinds = set(map(type, X.dtypes))  # polars is slow to hash the dtypes themselves
+        are_numbers = (dtype.is_numeric() or dtype.to_python() is bool for dtype in kinds)
         return X.to_numpy() if all(are_numbers) else None
     return None

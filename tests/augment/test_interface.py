@@ -27,7 +27,7 @@ from fastnn.augment import (
     check_images,
     pyramid,
 )
-from fastnn.augment._base import step
+from fastnn.augment._base import Step
 
 MOVES = [Shift(x=(-2, 2), y=np.array([0, 1])), Flip(), RandomCrop(9, 12, padding=1)]
 CHANGES = [GaussianNoise(), SaltAndPepper(), ColorJitter(), Zoom(), GaussianBlur()]
@@ -141,11 +141,11 @@ def test_impossible_requests_are_named(call, message):
 @pytest.mark.parametrize(
     "entry",
     [
-        step("zoom", (10, 13), 1, 0),
-        step("blur", (10, 13), 1, np.nan),
-        step("salt_and_pepper", (10, 13), 1, 2),
-        step("hflip", (10, 14), 1),
-        step("halve", (5, 7), 0),
+        Step("zoom", (10, 13), 1, 0),
+        Step("blur", (10, 13), 1, np.nan),
+        Step("salt_and_pepper", (10, 13), 1, 2),
+        Step("hflip", (10, 14), 1),
+        Step("halve", (5, 7), 0),
     ],
 )
 def test_the_core_refuses_impossible_steps(entry):

@@ -13,10 +13,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastnn._blas import one_blas_thread
 from fastnn._core.runtime.parallel_map import parallel_map
+from fastnn._core.stats.csr import scale_entries, scatter_times_vector, stored_sums
 from fastnn._core.stats.eigenvectors import largest_pairs
-from fastnn._core.stats.moments import column_moments, stored_sums, weighted_squares
-from fastnn._core.stats.rescaling import rescale, scale_entries
-from fastnn._core.stats.sparse_scatter import scatter_times_vector
+from fastnn._core.stats.moments import column_moments, uncorrelated_squares
+from fastnn._core.stats.rescaling import rescale
 from fastnn._core.stats.tridiagonal import tridiagonal_form
 from fastnn.preprocessing._lapack import eigenpairs
 from fastnn.preprocessing._moments import Moments, moments_of
@@ -49,7 +49,7 @@ def test_every_small_shape(dtype, order):
             mean = exact.mean(axis=0)
             expected = [[rows] * width, mean, exact.var(axis=0) * rows, X.min(0), X.max(0)]
             assert np.abs(column_moments(X) - expected).max() < 1e-12
-            assert np.abs(weighted_squares(exact.copy(), scale) - exact**2 @ scale).max() < 1e-12
+            assert np.abs(uncorrelated_squares(exact, scale) - exact**2 @ scale).max() < 1e-12
 
             room = np.full((rows + 2, width), 7, dtype)
             assert rescale(X, room[1:-1], offset, scale, shift) == (False, False)
@@ -218,12 +218,12 @@ def test_the_core_checks_its_arguments():
         lambda: kernels_for(np.float32).project(
             X, three, floats, floats, np.empty((2, 3), np.float32)
         ),
+        lambda: scale_entries(three, np.array([0, 1, 3]), three, np.empty(3)),
         lambda: stored_sums(three, np.array([0, 1, 3]), indptr, 3, None),
         lambda: stored_sums(three, np.array([0, 1, 2]), indptr + 1, 3, None),
     ]:
         with pytest.raises(ValueError):
             call()
-    assert not scale_entries(three, np.array([0, 1, 3]), three, floats)
 
 
 @pytest.mark.parametrize("index_type", [np.int32, np.int64])

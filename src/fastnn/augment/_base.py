@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,6 @@ from fastnn._stored import damaged, stored, upgraded
 
 Amount = float | tuple[float, float]
 Shape = tuple[int, ...]  # of one image
-Step = dict[str, Any]
 
 CHANCE = real(0, 1, "[]")
 
@@ -22,7 +21,7 @@ CHANCE = real(0, 1, "[]")
 def amount(rule: Rule) -> Rule:
     """One value that passes `rule`, or a range of them."""
 
-    def accepts(value: Any) -> bool:
+    def accepts(value: object) -> bool:
         if isinstance(value, np.ndarray):
             value = value.tolist()
         if not isinstance(value, (tuple, list)):
@@ -32,33 +31,16 @@ def amount(rule: Rule) -> Rule:
     return Rule(f"{rule.wanted}, or a pair (low, high) of them with low <= high", accepts)
 
 
-def limits(value: Any) -> tuple[float, float]:
-    """The two ends of an amount."""
-    if isinstance(value, np.ndarray):
-        value = value.tolist()
-    low, high = value if isinstance(value, (tuple, list)) else (value, value)
-    return float(low), float(high)
+class Step(NamedTuple):
+    """An entry of the plan that the core runs on each image."""
 
-
-def step(
-    kind: str,
-    size: Shape,
-    p: float,
-    first: Amount = 1,
-    second: Amount = 1,
-    border: str = "constant",
-    members: int = 0,
-) -> Step:
-    """An entry of the core's plan. `size` starts with the height and width of its result."""
-    return {
-        "kind": kind,
-        "size": size[:2],
-        "p": p,
-        "first": limits(first),
-        "second": limits(second),
-        "border": border,
-        "members": members,
-    }
+    kind: str
+    shape: Shape  # starts with the height and width of the result
+    p: float
+    first: ArrayLike = (1, 1)  # two amounts, whose meaning depends on the kind
+    second: ArrayLike = (1, 1)
+    border: str = "constant"
+    members: int = 0  # of a "group": how many of the following steps it holds
 
 
 def as_stack(images: ArrayLike) -> Array:
@@ -108,12 +90,9 @@ def check_images(images: ArrayLike) -> Array:
 
 
 def run(
-    plan: list[Step],
-    images: Array,
-    key: int = 0,
-    rows: Array | None = None,
-    check: bool = False,
+    plan: list[Step], images: Array, key: int = 0, rows: Array | None = None, check: bool = False
 ) -> Array:
+    """Apply a plan to ``images[rows]``. With `check`, refuse floats outside [0, 1]."""
     if rows is not None:
         rows = np.ascontiguousarray(rows).astype(np.intp, casting="same_kind", copy=False)
     result = core.apply(images, plan, key, rows, check)
@@ -152,15 +131,15 @@ class Transform:
         return run(plan, stack, key_of(seed, type(self).__name__), check=True)
 
     def _draw(self, images: Array, key: int, rows: Array | None = None) -> Array:
-        """Augment ``images[rows]`` of checked images, each by `key` and its index in `images`."""
+        """Augment ``images[rows]``, already checked. A draw depends on `key` and the row."""
         return run(self._plan(images.shape[1:]), images, key, rows)
 
     def _centre(self, images: Array) -> Array:
         """The images with every step skipped, which leaves only centre crops."""
         plan = self._plan(images.shape[1:])
-        if all(entry["size"] == images.shape[1:3] for entry in plan):
+        if all(entry.shape[:2] == images.shape[1:3] for entry in plan):
             return images
-        return run([entry | {"p": 0} for entry in plan], images)
+        return run([entry._replace(p=0) for entry in plan], images)
 
     def _plan(self, shape: Shape) -> list[Step]:
         self._check_parameters()
@@ -212,17 +191,13 @@ class Transform:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        if state.get("_format") == 1:  # which lists no names
+        if state.get("_format") == 1:  # format 1 stored no list of names
             state.setdefault("_names", list(self._rules))
         state = upgraded(state, type(self))
         if state.keys() != self._rules.keys():
             raise damaged(type(self), f"its parameters are {list(state)}")
         vars(self).update(state)
         self._check_parameters()
-
-
-def shape_after(plan: list[Step], shape: Shape) -> Shape:
-    return (*plan[-1]["size"], *shape[2:]) if plan else tuple(shape)
 
 
 @dataclass(eq=False)
@@ -259,8 +234,8 @@ class Compose(Transform):
     def _steps(self, shape: Shape) -> list[Step]:
         plan: list[Step] = []
         for transform in self.transforms:
-            plan += transform._plan(shape_after(plan, shape))
-        return plan if self.p == 1 else [step("group", shape, self.p, members=len(plan)), *plan]
+            plan += transform._plan((*plan[-1].shape[:2], *shape[2:]) if plan else shape)
+        return plan if self.p == 1 else [Step("group", shape, self.p, members=len(plan)), *plan]
 
     def _parts(self) -> dict[str, Transform]:
         return {str(place): part for place, part in enumerate(self.transforms)}

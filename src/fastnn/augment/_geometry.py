@@ -8,18 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastnn._arrays import Array
 from fastnn._rules import Rule, integer, one_of, real
-from fastnn.augment._base import (
-    CHANCE,
-    Amount,
-    Shape,
-    Step,
-    Transform,
-    amount,
-    check_images,
-    limits,
-    run,
-    step,
-)
+from fastnn.augment._base import CHANCE, Amount, Shape, Step, Transform, amount, check_images, run
 
 BORDER = one_of("constant", "reflect", "edge")
 MOST_PIXELS = 2**31 - 1
@@ -62,8 +51,9 @@ class Shift(Transform):
     }
 
     def _steps(self, shape: Shape) -> list[Step]:
-        top, left = [(-high, -low) for low, high in (limits(self.y), limits(self.x))]
-        return [step("move", shape, self.p, top, left, self.border)]
+        # The core takes the corner of the window, which moves the opposite way.
+        top, left = (-np.asarray(pixels, float).ravel()[::-1] for pixels in (self.y, self.x))
+        return [Step("move", shape, self.p, top, left, self.border)]
 
 
 @dataclass(eq=False)
@@ -89,7 +79,7 @@ class Flip(Transform):
     _rules: ClassVar = {"axis": one_of("horizontal", "vertical"), "p": CHANCE}
 
     def _steps(self, shape: Shape) -> list[Step]:
-        return [step("hflip" if self.axis == "horizontal" else "vflip", shape, self.p)]
+        return [Step("hflip" if self.axis == "horizontal" else "vflip", shape, self.p)]
 
 
 @dataclass(eq=False)
@@ -138,7 +128,7 @@ class RandomCrop(Transform):
                 f"A crop of {height} x {width} is larger than images of {shape[0]} x {shape[1]} "
                 f"with a padding of {padding}."
             )
-        return [step("move", (height, width), self.p, top, left, self.border)]
+        return [Step("move", (height, width), self.p, top, left, self.border)]
 
 
 @dataclass(eq=False)
@@ -169,12 +159,12 @@ class Zoom(Transform):
     _rules: ClassVar = {"factor": amount(real(0.001, 1000, "[]")), "border": BORDER, "p": CHANCE}
 
     def _steps(self, shape: Shape) -> list[Step]:
-        return [step("zoom", shape, self.p, self.factor, border=self.border)]
+        return [Step("zoom", shape, self.p, self.factor, border=self.border)]
 
 
 @dataclass(eq=False)
 class GaussianBlur(Transform):
-    """Blur each image to a level of scale space, and keep its size.
+    """Blur each image with a Gaussian filter, and keep its size.
 
     Parameters
     ----------
@@ -198,7 +188,7 @@ class GaussianBlur(Transform):
     _rules: ClassVar = {"sigma": amount(real(0, 1000, "[]")), "border": BORDER, "p": CHANCE}
 
     def _steps(self, shape: Shape) -> list[Step]:
-        return [step("blur", shape, self.p, self.sigma, border=self.border)]
+        return [Step("blur", shape, self.p, self.sigma, border=self.border)]
 
 
 def pyramid(images: ArrayLike, levels: int) -> list[Array]:
@@ -229,5 +219,5 @@ def pyramid(images: ArrayLike, levels: int) -> list[Array]:
     result = [stack if stack.dtype in (np.uint8, np.float32) else run([], stack)]
     while len(result) < levels:
         size = tuple((length + 1) // 2 for length in result[-1].shape[1:3])
-        result.append(run([step("halve", size, 1, border="reflect")], result[-1]))
+        result.append(run([Step("halve", size, 1, border="reflect")], result[-1]))
     return result

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from fastnn._rules import real
-from fastnn.augment._base import CHANCE, Amount, Shape, Step, Transform, amount, step
+from fastnn.augment._base import CHANCE, Amount, Shape, Step, Transform, amount
 
 FRACTION = amount(real(0, 1, "[]"))
 FACTOR = amount(real(0, 1000, "[]"))
@@ -35,7 +35,7 @@ class GaussianNoise(Transform):
     _rules: ClassVar = {"std": FRACTION, "p": CHANCE}
 
     def _steps(self, shape: Shape) -> list[Step]:
-        return [step("noise", shape, self.p, self.std)]
+        return [Step("noise", shape, self.p, self.std)]
 
 
 @dataclass(eq=False)
@@ -62,7 +62,7 @@ class SaltAndPepper(Transform):
     _rules: ClassVar = {"amount": FRACTION, "p": CHANCE}
 
     def _steps(self, shape: Shape) -> list[Step]:
-        return [step("salt_and_pepper", shape, self.p, self.amount)]
+        return [Step("salt_and_pepper", shape, self.p, self.amount)]
 
 
 @dataclass(eq=False)
@@ -94,4 +94,4 @@ class ColorJitter(Transform):
     def _steps(self, shape: Shape) -> list[Step]:
         if shape[2:] not in ((), (1,), (3,)):
             raise ValueError(f"ColorJitter needs images of 1 or 3 channels, got {shape[2]}.")
-        return [step("colour", shape, self.p, self.saturation, self.brightness)]
+        return [Step("colour", shape, self.p, self.saturation, self.brightness)]

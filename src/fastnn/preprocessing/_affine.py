@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from fastnn._arrays import Array, readable, require_memory
+from fastnn._arrays import Array, block_slices, require_memory
 from fastnn._blas import blas_map, one_blas_thread
 from fastnn._core.runtime.buffers import empty_floats
-from fastnn._core.stats.rescaling import rescale, scale_entries
+from fastnn._core.runtime.parallel_map import parallel_map
+from fastnn._core.stats.csr import scale_entries
+from fastnn._core.stats.rescaling import rescale
 from fastnn._estimator import in_configured_interface
 from fastnn.preprocessing import _products
 from fastnn.preprocessing._lapack import THREADED_SIDE
@@ -23,14 +25,14 @@ from fastnn.preprocessing._moments import (
     without_duplicates,
 )
 
-SMALL_WORK = 1_000_000  # multiplications that repay neither threads nor our kernel
+SMALL_WORK = 1_000_000  # multiplications; fewer are quickest in one NumPy product
 
 
 class Affine(NamedTuple):
-    """``((x - offset) @ matrix * scale) @ rotation + shift``, in float64, without absent factors.
+    """``((x - offset) @ matrix * scale) @ rotation + shift``. A factor that is None is left out.
 
-    A result within ``reach`` outside ``[low, high]`` then moves onto the bound: an infinite reach
-    clips, and a small one only takes back rounding. `for_dtype` adapts both to the result.
+    A result at most ``reach`` outside ``[low, high]`` then moves onto the bound. An infinite reach
+    clips, and a small one only undoes rounding errors.
     """
 
     offset: Array
@@ -49,7 +51,7 @@ class Affine(NamedTuple):
 
 @lru_cache(maxsize=64)
 def _float32_bounds(low: float, high: float, reach: float) -> tuple[float, float, float]:
-    """Narrow the range to float32 ends, if it holds any, and reach over one rounding."""
+    """Round the bounds inwards to float32 if possible, and widen the reach to one rounding."""
     reach = max(reach, 2**-23 * max(abs(low), abs(high)))
     with np.errstate(over="ignore"):
         ends = np.array([low, high], np.float32)
@@ -59,8 +61,7 @@ def _float32_bounds(low: float, high: float, reach: float) -> tuple[float, float
 
 
 def _empty(shape: tuple[int, int], dtype: DTypeLike) -> Array:
-    if shape[0] * shape[1] > 2**26:
-        require_memory(shape[0] * shape[1] * np.dtype(dtype).itemsize, "The result")
+    require_memory(shape[0] * shape[1] * np.dtype(dtype).itemsize, "The result")
     return empty_floats(shape) if dtype == np.float32 else np.empty(shape, dtype)
 
 
@@ -68,40 +69,37 @@ def _overflow(dtype: DTypeLike) -> ValueError:
     return ValueError(f"The result overflows {np.dtype(dtype)}: X holds values that are too large.")
 
 
-def _rescale(X: Array, form: Affine, out: Array) -> Array:
-    bounds = form.for_dtype(out.dtype).bounds
-    was_infinite, is_infinite = rescale(X, out, form.offset, form.scale, form.shift, bounds)
-    if was_infinite:
-        raise ValueError(INFINITY_MESSAGE)
-    if is_infinite:
-        raise _overflow(out.dtype)
-    return out
-
-
 def scale_columns(X: Matrix, form: Affine, dtype: DTypeLike, copy: bool = True) -> Matrix:
     """Apply a form that has no matrix. Without `copy`, a writable float X is updated too."""
     if sparse.issparse(X):
         return in_configured_interface(_scale_sparse(X, form.scale, dtype, copy))
-    if copy or X.dtype.kind != "f" or not X.flags.writeable:
-        return _rescale(X, form, _empty(X.shape, dtype))
-    if X.dtype == dtype and X.flags.c_contiguous:
-        return _rescale(X, form, X)
-    result = _rescale(X, form, _empty(X.shape, dtype))
-    X[...] = result
-    return X if X.dtype == dtype else result
+    updates_x = not copy and X.dtype.kind == "f" and X.flags.writeable
+    out = X if updates_x and X.dtype == dtype and X.flags.c_contiguous else _empty(X.shape, dtype)
+    bounds = form.for_dtype(dtype).bounds
+    was_infinite, is_infinite = rescale(X, out, form.offset, form.scale, form.shift, bounds)
+    if was_infinite or is_infinite:
+        raise ValueError(INFINITY_MESSAGE) if was_infinite else _overflow(dtype)
+    if updates_x and out is not X:
+        X[...] = out
+    return X if updates_x and X.dtype == dtype else out
 
 
 def _scale_sparse(X: Csr, scale: Array, dtype: DTypeLike, copy: bool) -> Csr:
     given, X = X, without_duplicates(X)
-    data = np.empty(X.nnz, dtype)
-    if not scale_entries(readable(X.data, "X"), np.ascontiguousarray(X.indices), scale, data):
+    out, indices = np.empty(X.nnz, dtype), np.empty(X.nnz, X.indices.dtype)
+
+    def write(part: slice) -> bool:
+        indices[part] = X.indices[part]
+        return scale_entries(np.require(X.data[part], dtype, "CA"), indices[part], scale, out[part])
+
+    if not all(parallel_map(write, block_slices(X.nnz, _products.BLOCK_VALUES))):
         raise ValueError(INFINITY_MESSAGE) if np.isinf(X.data).any() else _overflow(dtype)
     if not copy and given.dtype.kind == "f" and given.data.flags.writeable:
         with np.errstate(over="ignore"):
             given.data[: given.nnz] *= scale.take(given.indices[: given.nnz])
         if given.dtype == dtype:
             return given
-    return type(X)((data, X.indices.copy(), X.indptr.copy()), shape=X.shape)
+    return type(X)((out, indices, X.indptr.copy()), shape=X.shape)
 
 
 def project(

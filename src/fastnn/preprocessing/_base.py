@@ -47,10 +47,6 @@ class Transformer(TransformerMixin, Estimator):
             raise ValueError(f"{name} must have shape {wanted}, but has shape {array.shape}.")
         return array
 
-    def _width(self) -> int | None:
-        """The number of features, which is unknown if the fitted arrays were set by hand."""
-        return self.__dict__.get("n_features_in_")
-
     def _transformed_rows(self, X: Matrix, width: int, accept_sparse: bool = False) -> Matrix:
         """Check the input of `inverse_transform`, whose columns need no names."""
         if sparse.issparse(X):

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastnn._arrays import Array, require_memory, result_dtype
 from fastnn._blas import one_blas_thread
+from fastnn._core.stats.moments import uncorrelated_squares
 from fastnn.preprocessing import _products, _spectrum
 from fastnn.preprocessing._affine import Affine, project
 from fastnn.preprocessing._base import Transformer
@@ -18,8 +19,9 @@ from fastnn.preprocessing._spectrum import Request, Spectrum
 
 LARGEST_DIRECT_SIDE = 1200  # beyond it, iterating for a few axes takes less time and memory
 FLOAT32_WORK = 4e6  # multiplications; fewer cost next to nothing in float64
-FLOAT32_SHARE = 1e-5  # an axis that keeps less of its columns' variance is projected in float64
-UNCENTRED_SHARE = 1e-2  # axes that keep so much of their columns' raw squares need no centred copy
+# A score loses digits where its columns cancel. `least_share` measures how much is left.
+FLOAT32_SHARE = 1e-5  # with less left, `transform` multiplies in float64
+UNCENTRED_SHARE = 1e-2  # with more left even of uncentred X, it need not centre X first
 
 
 class Decomposition(Transformer):
@@ -39,7 +41,7 @@ class Decomposition(Transformer):
 
     def _axes(self) -> tuple[Array, Array, Array]:
         """Return the mean, the components and their variances, checked against each other."""
-        mean = self._fitted("mean_", self._width())
+        mean = self._fitted("mean_", vars(self).get("n_features_in_"))
         axes = self._fitted("components_", None, len(mean))
         return mean, axes, self._fitted("explained_variance_", len(axes))
 
@@ -101,13 +103,13 @@ def has_float32_range(moments: Moments) -> bool:
 
 
 def request_for(moments: Moments, wanted: int | Callable[[Array], int], whiten: bool) -> Request:
-    # Rounding moves a value by up to half a spacing, and chance lines some of that noise up.
+    # Rounding adds up to half an ulp of noise, whose largest eigenvalue exceeds the mean by chance.
     chance = (1 + np.sqrt(len(moments.mean) / moments.rows)) ** 2
     spacing = moments.resolution / 2
     noise = chance * (spacing**2 * moments.squares + moments.rows * (spacing * moments.mean) ** 2)
     if whiten:
         moments.require_divisible_spread()
-    else:  # a column that only flickers in its last bit does no harm unless magnified
+    else:  # a column that varies only in its last bit is harmless unless it is whitened
         noise = np.minimum(noise, 1e-2 * moments.squares)
     return Request(moments, wanted, noise)
 
@@ -120,10 +122,6 @@ def require_problem_fits(
     require_memory(2 * 8.0 * count * shape[1], f"Finding {count:,} axes of {shape[1]:,} features")
     if not _can_iterate(shape, wanted, options):
         _products.require_square_fits(min(shape), "features" if shape[1] <= shape[0] else "rows")
-
-
-def require_matrix_fits(width: int) -> None:
-    require_memory(8.0 * width**2, f"A matrix for {width:,} features")
 
 
 def _can_iterate(shape: tuple[int, ...], wanted: object, options: IterationOptions | None) -> bool:
@@ -139,18 +137,12 @@ def of_merged(request: Request, options: IterationOptions | None = None) -> Spec
     moments = request.moments
     assert moments.scatter is not None
     moments.require_finite_squares()
-    may_iterate = moments.squares.any() and _can_iterate(
-        moments.scatter.shape, request.wanted, options
-    )
+    may_iterate = _can_iterate(moments.scatter.shape, request.wanted, options)
+    if not moments.squares.any():
+        return request.nothing()
     if options and may_iterate and (spectrum := iterate_on_scatter(request, options)):
         return spectrum
-    return _of_exact_scatter(_spectrum.without_constants(moments.scatter, moments), request)
-
-
-def _of_exact_scatter(scatter: Array, request: Request) -> Spectrum:
-    spectrum = _spectrum.of_scatter(scatter, request)
-    assert spectrum is not None
-    return spectrum
+    return _spectrum.of_scatter(_spectrum.without_constants(moments.scatter, moments), request)
 
 
 def of_rows(X: Matrix, request: Request, options: IterationOptions | None = None) -> Spectrum:
@@ -170,7 +162,7 @@ def of_rows(X: Matrix, request: Request, options: IterationOptions | None = None
     if allow_float32 and is_large and (spectrum := _of_float32_scatter(X, request)):
         return spectrum
     scatter = _spectrum.without_constants(_products.scatter_of(X, moments), moments)
-    return _of_exact_scatter(scatter, request)
+    return _spectrum.of_scatter(scatter, request)
 
 
 def _of_float32_scatter(X: Matrix, request: Request) -> Spectrum | None:
@@ -179,10 +171,10 @@ def _of_float32_scatter(X: Matrix, request: Request) -> Spectrum | None:
     scatter, error = _products.float32_scatter_of(X, moments)
     scatter = _spectrum.without_constants(scatter, moments)
     spectrum = _spectrum.of_scatter(scatter, request, approximate=True)
-    if spectrum is None:
+    if len(spectrum.axes) < min(spectrum.wanted, moments.rows - 1, len(scatter)):
         return None
     # The error along an axis is relative to its columns' squares, however much of them cancels.
-    uncancelled = _spectrum.uncorrelated_squares(spectrum.axes, moments.squares)
+    uncancelled = uncorrelated_squares(spectrum.axes, moments.squares)
     if (error * uncancelled > 7e-4 * spectrum.squares).any():
         return None
     rest_error = error * (moments.squares.sum() - uncancelled.sum())

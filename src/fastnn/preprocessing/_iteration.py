@@ -39,7 +39,7 @@ class IterationOptions(NamedTuple):
     n_oversamples: int
     random_state: np.random.RandomState
     tolerance: float = ACCURACY  # of each residual, relative to its eigenvalue
-    n_iter: int | None = None  # stop after so many, converged or not
+    n_iter: int | None = None  # stop after this many rounds, converged or not
 
 
 def iterate(
@@ -66,11 +66,13 @@ def iterate(
             found = _lanczos(deflated, width, missing, rest, options)
         else:
             start = options.random_state.standard_normal((width, missing + n_oversamples))
-            cheaper = None if known.size else in_float32
-            found = _lobpcg(deflated, cheaper, _without(known, start), missing, options)
+            found, start = None, _without(known, start)
+            if in_float32 and not known.size:  # if too coarse, it still improves the start
+                found, start = _lobpcg(in_float32, start, missing, options, FLOAT32_RESIDUAL)
+            found = found or _lobpcg(deflated, start, missing, options, 0)[0]
         if found is None:
             return None
-        values, vectors = found[0], _without(known, found[1])  # a solver lets traces back in
+        values, vectors = found[0], _without(known, found[1])  # rounding lets them back in
         if values[-1] > RESOLVED * values[0]:
             return values, vectors
         return _polished(deflated, vectors[:, values > SET_ASIDE * values[0]])
@@ -93,7 +95,7 @@ def iterate(
 
 
 def iterate_on_scatter(request: Request, options: IterationOptions) -> Spectrum | None:
-    """The same from the scatter matrix, whose rounding errors allow only one run."""
+    """Iterate on the scatter matrix. Its rounding errors are too large to set axes aside."""
     scatter, count = request.moments.scatter, request.wanted
     assert scatter is not None and isinstance(count, int)
     blocks = _products.cache_blocks(*scatter.shape)
@@ -103,7 +105,7 @@ def iterate_on_scatter(request: Request, options: IterationOptions) -> Spectrum 
 
     start = options.random_state.standard_normal((len(scatter), count + options.n_oversamples))
     with one_blas_thread():
-        found = _lobpcg(times, None, start, count, options)
+        found, _ = _lobpcg(times, start, count, options, 0)
     if found is None or found[0][-1] <= RESOLVED * found[0][0]:
         return None
     spectrum = request.select(found[0], found[1].T, scatter.diagonal())
@@ -126,6 +128,7 @@ def _of_dominant_columns(times: Product, diagonal: Array, most: int) -> Pairs:
 
 
 def _without(basis: Array, vectors: Array) -> Array:
+    """Project the orthonormal columns of `basis` out of `vectors`."""
     return vectors - np.dot(basis, basis.T @ vectors) if basis.size else vectors
 
 
@@ -179,7 +182,7 @@ def _lanczos(
 
 
 def _tight_tolerance(width: int) -> float:
-    """A random start holds about 1 / √width of an axis, which shows only in so small a residual."""
+    """A random start holds about 1 / √width of any axis, so a missed one adds little residual."""
     return ACCURACY / np.sqrt(width) / 10
 
 
@@ -206,18 +209,9 @@ def _is_upper_bound(bound: float, times: Product, start: Array) -> bool:
 
 
 def _lobpcg(
-    times: Product, in_float32: Product | None, start: Array, count: int, options: IterationOptions
-) -> Pairs | None:
-    found = None
-    if in_float32 is not None:
-        found, start = _refine(in_float32, start, count, options, FLOAT32_RESIDUAL)
-    return found or _refine(times, start, count, options, 0)[0]
-
-
-def _refine(
     times: Product, start: Array, count: int, options: IterationOptions, least_residual: float
 ) -> tuple[Pairs | None, Array]:
-    """Return the pairs, unless they need a residual that is out of reach, and the best block."""
+    """Return the pairs, or None if they need less than `least_residual`, and the best vectors."""
     basis = _orthonormal(start, start[:, :0])
     products = times(basis)
     size, tight = basis.shape[1], _tight_tolerance(len(basis))

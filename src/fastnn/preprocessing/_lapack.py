@@ -1,7 +1,7 @@
 """Eigenvalues and singular values through LAPACK, with its limits and failure codes checked."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 from scipy import linalg
@@ -49,8 +49,8 @@ def eigenpairs(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
 
 
 def _orthogonalise(rows: Array) -> bool:
-    """Mend the unit vectors of close eigenvalues in place, unless they are too far gone."""
-    errors = np.abs(np.einsum("ij,j->i", rows, rows.sum(axis=0)) - 1)  # wakes no BLAS
+    """Make nearly orthogonal unit rows orthogonal, in place. Return False if some are far off."""
+    errors = np.abs(np.einsum("ij,j->i", rows, rows.sum(axis=0)) - 1)  # einsum wakes no threads
     # That sums each row's overlaps, and those with its two neighbours may cancel.
     neighbours = np.abs(np.einsum("ij,ij->i", rows[1:], rows[:-1]))
     errors[1:] += neighbours
@@ -67,7 +67,7 @@ def _orthogonalise(rows: Array) -> bool:
 def _pairs_by_lapack(
     reflectors: Array, diagonal: Array, off_diagonal: Array, factors: Array, count: int
 ) -> tuple[Array, Array]:
-    """LAPACK's drivers use a slower partial solver, and more memory."""
+    """Finish from the tridiagonal form. LAPACK's own drivers are slower and need more memory."""
     values, vectors = _tridiagonal_pairs(diagonal, off_diagonal, count)
     for start in range(0, count, ROTATED_AT_ONCE):
         part = vectors[1:, start : start + ROTATED_AT_ONCE]
@@ -102,12 +102,9 @@ def _tridiagonalised(matrix: Array) -> Iterator[tuple[Array, Array, Array, Array
 def _tridiagonal_pairs(diagonal: Array, off_diagonal: Array, count: int) -> tuple[Array, Array]:
     size = len(diagonal)
     if count <= size // 8:
-        by_index, padded = 2, np.append(off_diagonal, 0)
-        found, values, vectors, info = lapack.dstemr(
-            diagonal, padded, by_index, 0, 0, size - count + 1, size
-        )
-        if info == 0 and found == count:  # else the solver for all of them, which is sturdier
-            return values[:count], vectors[:, :count]
+        with suppress(linalg.LinAlgError):  # then the solver for all of them, which is sturdier
+            largest = {"select": "i", "select_range": (size - count, size - 1)}
+            return linalg.eigh_tridiagonal(diagonal, off_diagonal, lapack_driver="stemr", **largest)
     values, vectors = linalg.eigh_tridiagonal(diagonal, off_diagonal, check_finite=False)
     return values[-count:], vectors[:, -count:]
 
@@ -123,7 +120,7 @@ def singular_pairs(matrix: Array) -> tuple[Array, Array]:
 
 
 def graded_singular_pairs(matrix: Array, pivots: Array) -> tuple[Array, Array]:
-    """The same for the R of a pivoted QR, by Jacobi's method: slow, but accurate at any scaling."""
+    """Return the SVD of a pivoted QR's R by Jacobi's method: slow, but accurate at any scaling."""
     # LAPACK's own order, by size, would pivot on a long column's duplicate. That leaves rounding
     # in the short axes, just where the long column magnifies it.
     order = np.append(pivots, np.setdiff1d(np.arange(matrix.shape[1]), pivots))

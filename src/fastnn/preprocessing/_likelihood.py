@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from fastnn._arrays import Array
+from fastnn._arrays import Array, require_memory
 from fastnn.preprocessing import _products
 from fastnn.preprocessing._affine import require_finite
 from fastnn.preprocessing._moments import Matrix
@@ -27,6 +27,7 @@ class Gaussian(NamedTuple):
         return self._matrix(inverses[:-1], inverses[-1])
 
     def _matrix(self, along_axes: Array, elsewhere: float) -> Array:
+        require_memory(8.0 * len(self.mean) ** 2, f"A matrix for {len(self.mean):,} features")
         matrix = (self.axes.T * (along_axes - elsewhere)) @ self.axes
         matrix.flat[:: len(matrix) + 1] += elsewhere
         return matrix

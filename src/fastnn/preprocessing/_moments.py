@@ -10,7 +10,8 @@ from scipy import sparse
 
 from fastnn._arrays import Array, block_slices, readable
 from fastnn._core.runtime.parallel_map import parallel_map
-from fastnn._core.stats.moments import column_moments, stored_sums
+from fastnn._core.stats.csr import stored_sums
+from fastnn._core.stats.moments import column_moments
 
 Csr: TypeAlias = sparse.csr_array | sparse.csr_matrix  # whose structure has been checked
 Matrix = Any  # a `Csr`, or a 2-D array that the core can read; mypy cannot tell them apart

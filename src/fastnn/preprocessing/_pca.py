@@ -18,7 +18,7 @@ from fastnn._arrays import Array, result_dtype
 from fastnn._rules import BOOLEAN, NONE, RANDOM_STATE, integer, one_of, real
 from fastnn.preprocessing import _decomposition, _spectrum
 from fastnn.preprocessing._affine import Affine
-from fastnn.preprocessing._decomposition import Decomposition
+from fastnn.preprocessing._decomposition import Decomposition, request_for
 from fastnn.preprocessing._iteration import IterationOptions
 from fastnn.preprocessing._likelihood import Gaussian, likeliest_rank
 from fastnn.preprocessing._moments import Matrix, Moments, dense_if_small
@@ -168,7 +168,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             rows = dense_if_small(rows)
             options = self._iteration_options(rows.shape)
             _decomposition.require_problem_fits(rows.shape, wanted, options)
-            request = self._request(_decomposition.complete_moments(rows), wanted)
+            request = request_for(_decomposition.complete_moments(rows), wanted, self.whiten)
             if self.svd_solver == "full":
                 spectrum = _spectrum.of_data(rows, request)
             else:
@@ -190,9 +190,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             moments, width = stream.moments, rows.shape[1]
             assert moments
             moments.require_finite_squares()
-            # More rows are to come, so their number does not limit the components yet.
-            n_rows = moments.rows if self.n_components is None else max(moments.rows, width + 1)
-            request = self._request(moments, self._wanted(n_rows, width))
+            wanted = self._wanted(moments.rows, width, more_to_come=True)
+            request = request_for(moments, wanted, self.whiten)
             may_iterate = self.svd_solver == "auto" and width > _decomposition.LARGEST_DIRECT_SIDE
             fit = partial(_of_stream, request, int(self.n_oversamples) if may_iterate else None)
             self._deferred = DeferredFit(stream, fit)
@@ -213,11 +212,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
 
     def get_covariance(self) -> Array:
         """Return the covariance matrix of the probabilistic PCA model."""
-        return self._gaussian(for_matrix=True).covariance()
+        return self._gaussian().covariance()
 
     def get_precision(self) -> Array:
         """Return the inverse of `get_covariance`, or its pseudo-inverse if it has none."""
-        return self._gaussian(for_matrix=True).precision()
+        return self._gaussian().precision()
 
     def score_samples(self, X: ArrayLike) -> Array:
         """Return each row's log-likelihood under the probabilistic PCA model."""
@@ -229,10 +228,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         """Return the mean log-likelihood of the rows. `y` is ignored."""
         return float(self._gaussian().log_density(self._rows(X, reset=False)).mean())
 
-    def _gaussian(self, for_matrix: bool = False) -> Gaussian:
+    def _gaussian(self) -> Gaussian:
         mean, axes, variances = self._axes()
-        if for_matrix:
-            _decomposition.require_matrix_fits(len(mean))
         noise = float(self._fitted("noise_variance_"))
         return Gaussian(mean, axes, np.maximum(variances - noise, 0) + noise, noise)
 
@@ -240,39 +237,33 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         return self._validate_rows(X, reset=reset, accept_sparse=True)
 
     def _wanted(
-        self, rows: int, width: int, is_sparse: bool = False
+        self, rows: int, width: int, is_sparse: bool = False, more_to_come: bool = False
     ) -> int | Callable[[Array], int]:
+        """Check `n_components`, and return a count or a rule that picks one from the variances."""
         asked: Any = self.n_components
         solver, side = self.svd_solver, min(rows, width)
         if asked is None:  # scikit-learn's default for sparse input is ARPACK, with its limit
             return (
                 max(side - 1, 1) if solver == "arpack" or (is_sparse and solver == "auto") else side
             )
+        if more_to_come:  # the rows so far do not limit the components
+            side = width
         least = int(solver in ("arpack", "randomized"))
         if least and not isinstance(asked, Integral):
             raise ValueError(f"n_components={asked!r} must be a count with svd_solver={solver!r}.")
         if asked == "mle":
-            if rows < width:
+            if side < width:
                 raise ValueError("n_components='mle' is only supported if n_samples >= n_features.")
             return partial(likeliest_rank, rows=rows)
         if not isinstance(asked, Integral):
             return partial(_fewest_explaining, asked)
-        if not least <= int(asked) <= side:
+        if not least <= int(asked) <= side - (solver == "arpack"):
+            bound = "strictly less than" if solver == "arpack" else "at most"
             raise ValueError(
-                f"n_components={asked} must be between {least} and "
-                f"min(n_samples, n_features)={side} with svd_solver={solver!r}."
-            )
-        if solver == "arpack" and asked == side:
-            raise ValueError(
-                f"n_components={asked} must be strictly less than "
+                f"n_components={asked} must be at least {least} and {bound} "
                 f"min(n_samples, n_features)={side} with svd_solver={solver!r}."
             )
         return int(asked)
-
-    def _request(self, moments: Moments, wanted: int | Callable[[Array], int]) -> Request:
-        if self.n_components == "mle":  # the evidence counts the rows really seen
-            wanted = partial(likeliest_rank, rows=moments.rows)
-        return _decomposition.request_for(moments, wanted, self.whiten)
 
     def _iteration_options(self, shape: tuple[int, int]) -> IterationOptions | None:
         if (
@@ -290,7 +281,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         return options
 
     def _set_fitted(self, moments: Moments) -> None:
-        request = self._request(moments, self._wanted(moments.rows, len(moments.mean)))
+        request = request_for(moments, self._wanted(moments.rows, len(moments.mean)), self.whiten)
         self._set_axes(_decomposition.of_merged(request), moments)
 
     def _set_axes(self, spectrum: Spectrum, moments: Moments, rows: Matrix | None = None) -> None:

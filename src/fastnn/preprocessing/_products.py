@@ -13,9 +13,9 @@ from scipy import sparse
 from fastnn._arrays import Array, block_slices, readable, require_memory
 from fastnn._blas import blas_map, blas_sum
 from fastnn._core.runtime.team import max_threads
-from fastnn._core.stats import projection, projection64
+from fastnn._core.stats import products, products64
+from fastnn._core.stats.csr import scatter_times_vector
 from fastnn._core.stats.rescaling import rescale
-from fastnn._core.stats.sparse_scatter import scatter_times_vector
 from fastnn.preprocessing._lapack import require_32_bit_sizes
 from fastnn.preprocessing._moments import Csr, Matrix, Moments, without_duplicates
 
@@ -89,7 +89,7 @@ def keeps_zeros(X: Matrix, moments: Moments) -> bool:
 
 
 def kernels_for(dtype: DTypeLike) -> ModuleType:
-    return projection if dtype == np.float32 else projection64
+    return products if dtype == np.float32 else products64
 
 
 def _dense_scatter(X: Matrix, moments: Moments, dtype: DTypeLike) -> Array:

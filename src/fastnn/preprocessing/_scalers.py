@@ -108,8 +108,7 @@ class StandardScaler(Scaler):
         """Return X standardised. `copy` overrides the parameter."""
         form = self._affine()
         rows = self._rows_for(form, X)
-        copy = self.copy if copy is None else copy
-        return scale_columns(rows, form, result_dtype(rows), copy)
+        return scale_columns(rows, form, result_dtype(rows), self.copy if copy is None else copy)
 
     def inverse_transform(self, X: ArrayLike, copy: bool | None = None) -> Matrix:
         """Return X in the original units."""
@@ -155,7 +154,7 @@ class StandardScaler(Scaler):
 
     def _affine(self) -> Affine:
         self._require_fitted()
-        width = self._width()
+        width = vars(self).get("n_features_in_")  # unknown if the arrays were set by hand
         if width is None:
             width = len(self._fitted("mean_" if self.with_mean else "scale_", None))
         zeros = np.zeros(width)
@@ -256,7 +255,7 @@ class MinMaxScaler(Scaler):
         return Moments(rows, EPS, self._fits_float32, count, zeros, zeros, low, high)
 
     def _affine(self) -> Affine:
-        scale = self._fitted("scale_", self._width())
+        scale = self._fitted("scale_", vars(self).get("n_features_in_"))
         shift = self._fitted("min_", len(scale))
         low, high = map(float, self.feature_range)
         offset = np.zeros(len(scale))

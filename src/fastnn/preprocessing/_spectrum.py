@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 
 from fastnn._arrays import Array, require_memory
 from fastnn._blas import one_blas_thread
-from fastnn._core.stats.moments import weighted_squares
+from fastnn._core.stats.moments import uncorrelated_squares
 from fastnn.preprocessing import _products
 from fastnn.preprocessing._lapack import (
     eigenpairs,
@@ -41,6 +41,8 @@ class Spectrum(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
+    """Which axes a fit wants, and what tells them from noise."""
+
     moments: Moments
     wanted: int | Callable[[Array], int]  # a count, or a rule that picks one from all variances
     noise: Array  # for each column, the sum of squares that rounding the input could explain
@@ -54,13 +56,13 @@ class Request:
         if diagonal is None:
             return Spectrum(squares[:count], axes[:count], count, float(squares[count:].sum()))
         squares, axes = squares[:count], axes[:count]
-        # By columns, so that what cancels in a long one does not hide the short ones.
+        # Subtract by columns, so that rounding in a large one does not hide the small ones.
         left = diagonal - np.einsum("i,ij,ij->j", squares, axes, axes)
         rest = left[np.abs(left) > NULL * diagonal + self.noise].sum()
         return Spectrum(squares, axes, count, max(float(rest), 0))
 
     def nothing(self) -> Spectrum:
-        """The spectrum of data that does not vary."""
+        """Return a spectrum with no axes, as of data that does not vary."""
         return self.select(np.zeros(0), np.zeros((0, len(self.noise))))
 
     def count(self, squares: Array) -> int:
@@ -76,13 +78,8 @@ class Request:
         return self.wanted if isinstance(self.wanted, int) else None
 
 
-def uncorrelated_squares(axes: Array, per_column: Array) -> Array:
-    """Return the sum of squares along each axis, were the columns independent with these sums."""
-    return weighted_squares(np.ascontiguousarray(axes), np.ascontiguousarray(per_column))
-
-
 def least_share(spectrum: Spectrum, per_column: Array) -> float:
-    """Return the least part of its columns' squares that an axis keeps. The rest cancels."""
+    """Return the smallest ratio of an axis's sum of squares to that without cancellation."""
     return float(
         (spectrum.squares / uncorrelated_squares(spectrum.axes, per_column)).min(initial=1)
     )
@@ -103,16 +100,14 @@ def without_constants(scatter: Array, moments: Moments) -> Array:
     return scatter if varies.all() else scatter.compress(varies, 0).compress(varies, 1)
 
 
-def of_scatter(scatter: Array, request: Request, approximate: bool = False) -> Spectrum | None:
+def of_scatter(scatter: Array, request: Request, approximate: bool = False) -> Spectrum:
     """Decompose the XᵀX of the columns that vary, with three such matrices alive at most.
 
-    An `approximate` one gives None where small values would need a closer look.
+    An `approximate` one gives too few axes where small variances would need a second look.
     """
     moments = request.moments
     varies = moments.squares > 0
     most = min(moments.rows - 1, len(scatter))
-    if most == 0:
-        return request.nothing()
     squares, axes = eigenpairs(scatter, request.fixed_count)
     if len(squares) < len(scatter):
         diagonal = _with_constant_columns(scatter.diagonal()[None], varies)[0]
@@ -120,7 +115,7 @@ def of_scatter(scatter: Array, request: Request, approximate: bool = False) -> S
         if len(spectrum.axes) == len(squares) and squares[-1] > RESOLVED * squares[0]:
             return spectrum
         if approximate:
-            return None
+            return request.nothing()
         del spectrum, axes
         squares, axes = eigenpairs(scatter)
     rank = min(most, int(np.count_nonzero(squares > RESOLVED * squares[0])))
@@ -130,8 +125,7 @@ def of_scatter(scatter: Array, request: Request, approximate: bool = False) -> S
             squares, axes = _in_units(*eigenpairs(_scaled(scatter, lengths)), lengths)
             rank = min(most, len(squares))
     axes = _with_constant_columns(axes[:rank], varies)
-    spectrum = request.select(squares[:rank], axes)
-    return None if approximate and len(spectrum.axes) < min(spectrum.wanted, most) else spectrum
+    return request.select(squares[:rank], axes)
 
 
 def _scaled(scatter: Array, lengths: Array) -> Array:

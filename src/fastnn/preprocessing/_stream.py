@@ -18,7 +18,7 @@ from fastnn.preprocessing._products import dense, require_square_fits, scatter_o
 
 
 class Stream(NamedTuple):
-    """A value: adding rows gives a new one, so a call that fails has nothing to undo."""
+    """Immutable: adding rows gives a new stream, so a call that fails has nothing to undo."""
 
     moments: Moments | None = None  # of all rows, without a scatter matrix
     summed: Moments | None = None  # of the rows that no longer wait, with their scatter matrix

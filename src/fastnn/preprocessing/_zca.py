@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin
 
-from fastnn._arrays import Array
+from fastnn._arrays import Array, require_memory
 from fastnn._rules import real
 from fastnn.preprocessing import _decomposition
 from fastnn.preprocessing._affine import Affine
@@ -71,7 +71,7 @@ class ZCA(OneToOneFeatureMixin, Decomposition):
     @property
     def whitening_matrix_(self) -> Array:
         mean, axes, variances = self._axes()
-        _decomposition.require_matrix_fits(len(mean))
+        require_memory(8.0 * len(mean) ** 2, f"A matrix for {len(mean):,} features")
         root = axes * np.sqrt(self._whitening_scale(variances))[:, None]
         return root.T @ root
 

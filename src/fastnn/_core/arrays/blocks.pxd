@@ -2,11 +2,10 @@
 
 from cython cimport floating
 
-from fastnn._core.arrays.strided cimport (
-    StridedArray, Window, has_plain_rows, read_doubles, read_floats,
-)
+from fastnn._core.arrays.strided cimport StridedArray, Window, has_plain_rows, read_floats
 from fastnn._core.runtime.simd cimport (
-    LANES, dload_upto, dstore_upto, dvec, load_upto, narrow, store_upto, widen_high, widen_low,
+    LANES, ceil_div, dload_upto, dmuladd, dsplat, dstore_upto, dvec, load_upto, narrow, store_upto,
+    widen_high, widen_low,
 )
 
 cdef enum:
@@ -19,19 +18,10 @@ cdef inline bint fits_float(const StridedArray* m) noexcept nogil:
     return m.itemsize <= (4 if m.kind == b"f" else 2)
 
 
-cdef inline Window window_of(
-    Py_ssize_t first, Py_ssize_t rows, Py_ssize_t first_column, Py_ssize_t columns
-) noexcept nogil:
-    cdef Window window
-    window.order, window.first, window.rows = NULL, first, rows
-    window.first_column, window.columns = first_column, columns
-    return window
-
-
 cdef inline const floating* view(
     const StridedArray* m, Window window, floating* buffer, Py_ssize_t* stride
 ) noexcept nogil:
-    """The window's rows: in place if they are plain, else in `buffer`, a float* if `fits_float`."""
+    """Return the window's rows, in place or converted into `buffer` (floats if `fits_float`)."""
     if has_plain_rows(m):
         stride[0] = m.row_step // m.itemsize
         return <const floating*>(m.data + window.first * m.row_step) + window.first_column
@@ -39,12 +29,28 @@ cdef inline const floating* view(
     stride[0] = window.columns
     if m.row_step == window.columns * m.column_step:  # one long row converts faster
         source.data += window.first * m.row_step
-        window = window_of(0, 1, window.first_column, window.rows * window.columns)
-    if floating is float:
-        read_floats(&source, window, buffer, stride[0])
-    else:
-        read_doubles(&source, window, buffer, stride[0])
+        window = Window(NULL, 0, 1, window.first_column, window.rows * window.columns)
+    read_floats(&source, window, buffer, stride[0])
     return buffer
+
+
+cdef inline double sum_doubles(dvec lanes) noexcept nogil:
+    cdef double values[HALF]
+    cdef double total = 0
+    cdef int i
+    dstore_upto(values, lanes, HALF)
+    for i in range(<int>HALF):
+        total += values[i]
+    return total
+
+
+cdef inline double dot(const double* a, const double* b, Py_ssize_t count) noexcept nogil:
+    cdef dvec lanes = dsplat(0)
+    cdef Py_ssize_t j, left
+    for j in range(ceil_div(count, HALF)):
+        left = count - j * HALF
+        lanes = dmuladd(dload_upto(a + j * HALF, left), dload_upto(b + j * HALF, left), lanes)
+    return sum_doubles(lanes)
 
 
 cdef inline void load_wide(const floating* p, Py_ssize_t count, dvec* halves) noexcept nogil:

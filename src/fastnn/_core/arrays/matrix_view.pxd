@@ -11,9 +11,7 @@ cdef struct MatrixView:  # row-major
 
 
 cdef inline MatrixView matrix_view(real* data, Py_ssize_t stride) noexcept nogil:
-    cdef MatrixView result
-    result.data, result.stride = data, stride
-    return result
+    return MatrixView(data, stride)
 
 
 cdef inline real* row_of(MatrixView matrix, Py_ssize_t row) noexcept nogil:

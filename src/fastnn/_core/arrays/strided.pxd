@@ -1,4 +1,5 @@
 cimport numpy as cnp
+from cython cimport floating
 
 
 cdef struct StridedArray:  # a user's 2-D array, of any real dtype and strides
@@ -21,22 +22,16 @@ cdef struct Window:  # rows order[first:first + rows], or first:first + rows if 
 
 # The array must outlive the result, and have passed through `fastnn._arrays.readable`.
 cdef StridedArray strided_array(cnp.ndarray array) except *
-# Convert a window into rows that start `stride` elements apart.
+# Convert a window into float or double rows that start `stride` elements apart. Cython takes `real`
+# for a float here, so a float64 module must cast `out`.
 cdef void read_floats(
-    const StridedArray* m, Window window, float* out, Py_ssize_t stride
-) noexcept nogil
-cdef void read_doubles(
-    const StridedArray* m, Window window, double* out, Py_ssize_t stride
+    const StridedArray* m, Window window, floating* out, Py_ssize_t stride
 ) noexcept nogil
 
 
 cdef inline bint has_plain_rows(const StridedArray* m) noexcept nogil:
     """Whether its rows are float32 or float64 that a kernel can read in place."""
     return m.kind == b"f" and m.itemsize >= 4 and (m.column_step == m.itemsize or m.columns == 1)
-
-
-cdef inline bint has_float32_rows(const StridedArray* m) noexcept nogil:
-    return has_plain_rows(m) and m.itemsize == 4
 
 
 cdef inline bint is_column_major(const StridedArray* m) noexcept nogil:

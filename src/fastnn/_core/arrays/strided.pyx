@@ -1,13 +1,13 @@
-"""Reads blocks of an array as users hold it, so that it is never converted whole."""
+"""Converts blocks of an array of any dtype and order, so that the array is never copied."""
 
 cimport numpy as cnp
 from cython cimport floating
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
+from fastnn._core.arrays.squares cimport load_transposed
 from fastnn._core.runtime.simd cimport (
-    LANES, ceil_div, dload_upto, dstore_upto, dtranspose, dvec, load_upto, prefetch, store_upto,
-    transpose, vec,
+    LANES, ceil_div, dload_upto, dstore_upto, dtranspose, dvec, prefetch, store_upto, vec,
 )
 
 cnp.import_array()
@@ -52,7 +52,7 @@ cdef StridedArray strided_array(cnp.ndarray array) except *:
 
 
 cdef inline float from_half(uint32_t half) noexcept nogil:
-    """Free of branches and of float32 denormals, so that it vectorises in any float mode."""
+    """Convert a float16. With no branches it vectorises, and flushing denormals is harmless."""
     cdef uint32_t exponent = half & 0x7C00
     cdef uint32_t subnormal = -<uint32_t>(exponent == 0)
     cdef uint32_t special = -<uint32_t>(exponent == 0x7C00)
@@ -82,13 +82,6 @@ cdef inline void convert(
             out[i] = <floating>values[i * step]
 
 
-cdef inline void copy(const float* values, Py_ssize_t count, float* out) noexcept nogil:
-    cdef Py_ssize_t i = 0
-    while i < count:
-        store_upto(out + i, load_upto(values + i, count - i), count - i)
-        i += LANES
-
-
 cdef inline Py_ssize_t offset_of(
     const StridedArray* m, Window window, Py_ssize_t row
 ) noexcept nogil:
@@ -96,53 +89,25 @@ cdef inline Py_ssize_t offset_of(
     return row * m.row_step + window.first_column * m.column_step
 
 
-cdef void read_by_rows(
-    const Stored* data, const StridedArray* m, Window window, floating* out, Py_ssize_t stride
-) noexcept nogil:
-    cdef Py_ssize_t row, line, step = m.column_step // <Py_ssize_t>sizeof(Stored)
-    cdef Py_ssize_t lines = min(window.columns * m.itemsize, <Py_ssize_t>BYTES_AHEAD) // 64 + 2
-    cdef Py_ssize_t fetched = 0 if window.order else window.rows, lead = LINES_AHEAD // lines
-    cdef const Stored* values
-    cdef const char* ahead
-    for row in range(window.rows):
-        while fetched < min(row + lead, window.rows):
-            ahead = m.data + offset_of(m, window, fetched)
-            for line in range(lines):
-                prefetch(ahead + 64 * line)
-            fetched += 1
-        values = <const Stored*>(<const char*>data + offset_of(m, window, row))
-        if step == 1 and Stored is float and floating is float:
-            copy(<const float*>values, window.columns, <float*>out + row * stride)
-        elif step == 1:
-            convert(values, 1, window.columns, out + row * stride)
-        else:
-            convert(values, step, window.columns, out + row * stride)
-
-
-cdef void transpose_square(
+cdef inline void transpose_square(
     floating* x, Py_ssize_t step, Py_ssize_t rows, Py_ssize_t columns, floating* out,
     Py_ssize_t stride,
 ) noexcept nogil:
-    """Up to a vector's worth of columns, `step` apart, and as many rows."""
+    """Write a square of at most one vector a side as rows. Its columns start `step` apart."""
     cdef vec floats[LANES]
     cdef dvec doubles[HALF]
-    cdef const floating* column
-    cdef int i, side = LANES if floating is float else HALF
-    for i in range(side):
-        column = x + (i if i < columns else 0) * step
-        if floating is float:
-            floats[i] = load_upto(column, rows)
-        else:
-            doubles[i] = dload_upto(column, rows)
+    cdef int i
     if floating is float:
-        transpose(floats)
-    else:
-        dtranspose(doubles)
-    for i in range(side):
-        if i < rows:
-            if floating is float:
+        load_transposed(x, step, columns, rows, floats)
+        for i in range(<int>LANES):
+            if i < rows:
                 store_upto(out + i * stride, floats[i], columns)
-            else:
+    else:
+        for i in range(<int>HALF):
+            doubles[i] = dload_upto(x + min(i, columns - 1) * step, rows)
+        dtranspose(doubles)
+        for i in range(<int>HALF):
+            if i < rows:
                 dstore_upto(out + i * stride, doubles[i], columns)
 
 
@@ -183,16 +148,33 @@ cdef void read_by_columns(
                 read_square(corner, step, rows, columns, target, stride, window.rows)
 
 
-cdef inline void read_stored(
+cdef void read_stored(
     const Stored* data, const StridedArray* m, Window window, floating* out, Py_ssize_t stride
 ) noexcept nogil:
+    cdef Py_ssize_t row, line, step = m.column_step // <Py_ssize_t>sizeof(Stored)
+    cdef Py_ssize_t lines = min(window.columns * m.itemsize, <Py_ssize_t>BYTES_AHEAD) // 64 + 2
+    cdef Py_ssize_t fetched = 0 if window.order else window.rows, lead = LINES_AHEAD // lines
+    cdef const Stored* values
+    cdef const char* ahead
     if is_column_major(m) and not window.order:
         read_by_columns(data, m, window, out, stride)
-    else:
-        read_by_rows(data, m, window, out, stride)
+        return
+    for row in range(window.rows):
+        while fetched < min(row + lead, window.rows):
+            ahead = m.data + offset_of(m, window, fetched)
+            for line in range(lines):
+                prefetch(ahead + 64 * line)
+            fetched += 1
+        values = <const Stored*>(<const char*>data + offset_of(m, window, row))
+        if step == 1 and Stored is float and floating is float:
+            memcpy(out + row * stride, values, window.columns * sizeof(float))
+        elif step == 1:
+            convert(values, 1, window.columns, out + row * stride)
+        else:
+            convert(values, step, window.columns, out + row * stride)
 
 
-cdef void read(
+cdef void read_floats(
     const StridedArray* m, Window window, floating* out, Py_ssize_t stride
 ) noexcept nogil:
     if m.kind == b"f" and m.itemsize == 4:
@@ -219,15 +201,3 @@ cdef void read(
         read_stored(<const uint32_t*>m.data, m, window, out, stride)
     else:
         read_stored(<const uint64_t*>m.data, m, window, out, stride)
-
-
-cdef void read_floats(
-    const StridedArray* m, Window window, float* out, Py_ssize_t stride
-) noexcept nogil:
-    read(m, window, out, stride)
-
-
-cdef void read_doubles(
-    const StridedArray* m, Window window, double* out, Py_ssize_t stride
-) noexcept nogil:
-    read(m, window, out, stride)

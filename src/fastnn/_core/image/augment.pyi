@@ -1,12 +1,8 @@
-from typing import Any
+from collections.abc import Sequence
 
-from numpy.typing import NDArray
+from fastnn._arrays import Array
 
-def in_range(images: NDArray[Any]) -> bool: ...
+def in_range(images: Array) -> bool: ...
 def apply(
-    images: NDArray[Any],
-    plan: list[dict[str, Any]],
-    key: int,
-    rows: NDArray[Any] | None,
-    check: bool,
-) -> NDArray[Any] | None: ...
+    images: Array, plan: Sequence[tuple], key: int, rows: Array | None, check: bool
+) -> Array | None: ...

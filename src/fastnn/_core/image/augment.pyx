@@ -2,28 +2,30 @@
 
 cimport numpy as cnp
 from libc.math cimport floor
-from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcpy
 
 from fastnn._core.arrays.strided cimport StridedArray, Window, read_floats
 from fastnn._core.image.hflip cimport HFlip, plan_hflip
 from fastnn._core.image.photometric cimport AHEAD, add_noise, jitter_colour, salt_and_pepper
 from fastnn._core.image.pixels cimport (
-    CONSTANT, Pixel, RangeCheck, Shape, check_up_to, has_failed, start_check,
-    values_in,
+    CONSTANT, Pixel, RangeCheck, Shape, check_up_to, has_failed, start_check, values_in,
 )
-from fastnn._core.image.remap cimport Map, remap, remap_bytes
+from fastnn._core.image.remap cimport Map, remap, take_remap_scratch
 from fastnn._core.image.resample cimport (
-    BAND, Filter, FilterScratch, gaussian, place_workspace, resample, triangle,
+    BAND, Filter, FilterScratch, gaussian, resample, take_filter_scratch, triangle,
 )
+from fastnn._core.runtime.arena cimport Arena, allocate, take
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.random cimport fold_in
-from fastnn._core.runtime.simd cimport ceil_div, finish_streams, prefetch_bytes, round_up, usplat
+from fastnn._core.runtime.simd cimport ceil_div, finish_streams, prefetch_bytes, usplat
 from fastnn._core.runtime.team cimport Team, next_ticket, run, team_size
+
+import numpy as np
 
 cnp.import_array()
 
-cdef enum:  # index maps, then from ZOOM on filters, then from NOISE on changes in place
+cdef enum:  # in order: index maps; from ZOOM on, filters; from NOISE on, changes in place
     GROUP, MOVE, HFLIP, VFLIP, ZOOM, BLUR, HALVE, NOISE, SALT_AND_PEPPER, COLOUR
 
 KINDS = (
@@ -46,7 +48,7 @@ cdef struct Operation:
     double chance
     Range first  # a move's top, the saturation, or the step's one amount
     Range second  # a move's left, or the brightness
-    Py_ssize_t members  # of a group: the steps after it that it skips with itself
+    Py_ssize_t members  # of a group: how many of the following steps are skipped with it
     Shape shape
     Shape to
 
@@ -61,7 +63,13 @@ cdef struct Stack:
     Shape shape
     Py_ssize_t strides[4]
     int itemsize
-    bint contiguous  # each image by itself
+    bint contiguous  # whether each single image is
+
+cdef struct Scratch:  # one thread's
+    Draw* draws
+    void* first  # two images, which the steps write in turn
+    void* second
+    Arena kernel  # each kernel gets a copy, and cuts its own arrays from it
 
 cdef struct AugmentJob:
     Stack stack
@@ -76,58 +84,49 @@ cdef struct AugmentJob:
     bint streamed
     bint check
     bint out_of_range
-    char* scratch
-    Py_ssize_t draw_bytes  # the parts of each member's scratch
-    Py_ssize_t image_bytes  # twice
-    Py_ssize_t kernel_bytes
-
-ctypedef fused Word:
-    uint8_t
-    uint16_t
-    uint32_t
-    uint64_t
+    int threads
+    Scratch* scratch
 
 
-cdef void gather(const Word* image, const Stack* stack, Word* out) noexcept nogil:
+cdef inline void gather(const char* image, const Stack* stack, char* out, int size) noexcept nogil:
+    """Copy a strided image, whose values have `size` bytes. As a constant, that inlines memcpy."""
     cdef Py_ssize_t y, x, channel, width = stack.shape.width, channels = stack.shape.channels
     cdef Py_ssize_t step = stack.strides[2]
     cdef const char* row
     for y in range(stack.shape.height):
-        row = <const char*>image + y * stack.strides[1]
-        if step == channels * stack.itemsize and stack.strides[3] == stack.itemsize:
+        row = image + y * stack.strides[1]
+        if step == channels * size and stack.strides[3] == size:
             memcpy(out, row, width * step)
         else:
             for channel in range(channels):
                 for x in range(width):
-                    out[x * channels + channel] = (<const Word*>(row + x * step))[0]
+                    memcpy(out + (x * channels + channel) * size, row + x * step, size)
                 row += stack.strides[3]
-        out += width * channels
+        out += width * channels * size
 
 
-cdef const char* fetch(
-    const Stack* stack, Py_ssize_t row, char* first, char* second
-) noexcept nogil:
-    """An image as contiguous uint8 or float32: where it is, or else in `first`."""
+cdef const char* fetch(const Stack* stack, Py_ssize_t row, const Scratch* scratch) noexcept nogil:
+    """Return an image as contiguous uint8 or float32: in place, or else in `scratch.first`."""
     cdef const char* image = stack.data + row * stack.strides[0]
     cdef bint convert = stack.itemsize == 2 or stack.itemsize == 8
-    cdef char* packed = second if convert else first
+    cdef char* packed = <char*>(scratch.second if convert else scratch.first)
     cdef Py_ssize_t size = values_in(stack.shape)
     cdef StridedArray values
     if not stack.contiguous:
         if stack.itemsize == 1:
-            gather(<const uint8_t*>image, stack, <uint8_t*>packed)
+            gather(image, stack, packed, 1)
         elif stack.itemsize == 2:
-            gather(<const uint16_t*>image, stack, <uint16_t*>packed)
+            gather(image, stack, packed, 2)
         elif stack.itemsize == 4:
-            gather(<const uint32_t*>image, stack, <uint32_t*>packed)
+            gather(image, stack, packed, 4)
         else:
-            gather(<const uint64_t*>image, stack, <uint64_t*>packed)
+            gather(image, stack, packed, 8)
         image = packed
     if not convert:
         return image
     values = StridedArray(image, 1, size, 0, stack.itemsize, b"f", stack.itemsize)
-    read_floats(&values, Window(NULL, 0, 1, 0, size), <float*>first, size)
-    return first
+    read_floats(&values, Window(NULL, 0, 1, 0, size), <float*>scratch.first, size)
+    return <char*>scratch.first
 
 
 cdef inline double uniform(uint64_t key, int index) noexcept nogil:
@@ -184,23 +183,9 @@ cdef inline Filter filter_of(const Operation* step, double amount) noexcept nogi
     return gaussian(amount, 2 if step.kind == HALVE else 1, step.border)
 
 
-cdef void map_image(
-    const Pixel* source, Shape shape, Pixel* out, Shape to, Map map, RangeCheck* check, char* memory
-) noexcept nogil:
-    remap(source, shape, out, to, map, check, memory)
-
-
-cdef void filter_image(
-    const Draw* d, const Pixel* source, Pixel* out, RangeCheck* check, const Pixel* upcoming,
-    char* memory,
-) noexcept nogil:
-    cdef Filter kernel = filter_of(d.step, d.first)
-    resample(source, d.step.shape, out, d.step.to, kernel, check, upcoming, memory)
-
-
 cdef void take_step(
     const AugmentJob* job, const Draw* d, const Pixel* source, Pixel* out, bint streamed,
-    RangeCheck* check, const Pixel* upcoming, char* memory,
+    RangeCheck* check, const Pixel* upcoming, Arena arena,
 ) noexcept nogil:
     cdef const Operation* step = d.step
     cdef Py_ssize_t row_size = step.shape.width * step.shape.channels
@@ -212,12 +197,12 @@ cdef void take_step(
             map.top, map.left = <Py_ssize_t>d.first, <Py_ssize_t>d.second
         elif step.kind == HFLIP:
             map.hflip = &job.hflip
-        map_image(source, step.shape, out, step.to, map, check, memory)
+        remap(source, step.shape, out, step.to, map, check, arena)
     elif step.kind < NOISE:
-        filter_image(d, source, out, check, upcoming, memory)
+        resample(source, step.shape, out, step.to, filter_of(step, d.first), check, upcoming, arena)
     elif step.kind == SALT_AND_PEPPER:
         if source != out:
-            map_image(source, step.shape, out, step.to, map, check, memory)
+            remap(source, step.shape, out, step.to, map, check, arena)
         check_up_to(check, check.end)
         salt_and_pepper(out, step.shape, d.first, fold_in(d.key, 3))
     elif step.kind == NOISE:
@@ -229,43 +214,37 @@ cdef void take_step(
 
 cdef void perform(
     const AugmentJob* job, Py_ssize_t place, Py_ssize_t row, const Pixel* image, RangeCheck* check,
-    const Pixel* upcoming, char* scratch,
+    const Pixel* upcoming, const Scratch* scratch,
 ) noexcept nogil:
     cdef Pixel* out = <Pixel*>(job.out + place * job.out_bytes)
-    cdef Draw* draws = <Draw*>scratch
-    cdef Pixel* first = <Pixel*>(scratch + job.draw_bytes)
-    cdef Pixel* second = <Pixel*>(<char*>first + job.image_bytes)
-    cdef char* memory = <char*>second + job.image_bytes
+    cdef Draw* draws = scratch.draws
+    cdef Pixel* first = <Pixel*>scratch.first
+    cdef Pixel* second = <Pixel*>scratch.second
     cdef Py_ssize_t i, last_move = 0, count = draw(job, row, draws)
     cdef Map same = Map(0, 0, CONSTANT, False, NULL, job.streamed)
     cdef Pixel* target
     cdef bint streamed
     if count == 0:
-        map_image(image, job.stack.shape, out, job.stack.shape, same, check, memory)
+        remap(image, job.stack.shape, out, job.stack.shape, same, check, scratch.kernel)
     for i in range(count):
         if draws[i].step.kind < NOISE:
             last_move = i
     for i in range(count):
         if i >= last_move:
             target = out
-        elif draws[i].step.kind >= NOISE:  # in place, once the image is ours
+        elif draws[i].step.kind >= NOISE:  # in place, once the image is in scratch
             target = second if image == second else first
         else:
             target = second if image == first else first
         streamed = job.streamed and i == count - 1
-        take_step(job, draws + i, image, target, streamed, check, upcoming, memory)
+        take_step(job, draws + i, image, target, streamed, check, upcoming, scratch.kernel)
         image = target
-
-
-cdef inline Py_ssize_t scratch_bytes(const AugmentJob* job) noexcept nogil:
-    return job.draw_bytes + 2 * job.image_bytes + job.kernel_bytes
 
 
 cdef void work(void* shared, Team* team) noexcept nogil:
     cdef AugmentJob* job = <AugmentJob*>shared
     cdef const Stack* stack = &job.stack
-    cdef char* scratch = job.scratch + team.rank * scratch_bytes(job)
-    cdef char* first = scratch + job.draw_bytes
+    cdef const Scratch* scratch = job.scratch + team.rank
     cdef Py_ssize_t size = values_in(stack.shape), size_bytes = size * stack.itemsize
     cdef Py_ssize_t batch = ceil_div(TICKET_BYTES, size_bytes), i, row
     cdef Py_ssize_t start = next_ticket(team) * batch
@@ -278,7 +257,7 @@ cdef void work(void* shared, Team* team) noexcept nogil:
             if job.rows and stack.contiguous and i + 2 < job.count:
                 image = stack.data + job.rows[i + 2] * stack.strides[0]
                 prefetch_bytes(image, min(size_bytes + 63, <Py_ssize_t>BYTES_AHEAD))
-            image = fetch(stack, row, first, first + job.image_bytes)
+            image = fetch(stack, row, scratch)
             if job.check:
                 start_check(&check, <const float*>image, size)
             if batch > 1 and i + 1 < job.count:  # small images: slow steps prefetch the next one
@@ -323,18 +302,19 @@ cdef void open_job(AugmentJob* job, cnp.ndarray images, bint check) except *:
         packed *= images.shape[axis]
     job.rows, job.count, job.n_steps, job.out = NULL, images.shape[0], 0, NULL
     job.check, job.out_of_range = check and stack.itemsize > 1, False
-    job.draw_bytes, job.kernel_bytes = 0, remap_bytes(stack.shape)
-    job.image_bytes = round_up(values_in(stack.shape) * max(stack.itemsize, 4), 64)
 
 
-cdef Operation read_step(dict entry, Shape shape) except *:
+cdef Range range_of(amount) except *:
+    ends = amount if isinstance(amount, tuple) else np.ravel(amount).tolist()  # one number or two
+    return Range(ends[0], ends[len(ends) - 1])
+
+
+cdef Operation read_step(entry, Shape shape) except *:
     cdef Operation step
-    step.kind, step.border = KINDS.index(entry["kind"]), BORDERS.index(entry["border"])
-    step.chance, step.members = entry["p"], entry["members"]
-    step.first.low, step.first.high = entry["first"]
-    step.second.low, step.second.high = entry["second"]
-    step.shape = shape
-    step.to = checked_shape(entry["size"][0], entry["size"][1], shape.channels)
+    step.kind, step.border = KINDS.index(entry.kind), BORDERS.index(entry.border)
+    step.chance, step.members = entry.p, entry.members
+    step.first, step.second = range_of(entry.first), range_of(entry.second)
+    step.shape, step.to = shape, checked_shape(entry.shape[0], entry.shape[1], shape.channels)
     cdef double lowest = -2.0 ** 40 if step.kind == MOVE else 1e-6 if step.kind == ZOOM else 0
     cdef double highest = (
         2.0 ** 40 if step.kind == MOVE else 1 if step.kind == SALT_AND_PEPPER else 1e6
@@ -349,27 +329,42 @@ cdef Operation read_step(dict entry, Shape shape) except *:
     return step
 
 
-cdef Py_ssize_t kernel_bytes(const Operation* step) noexcept:
+cdef void lay_out(void* context, Arena* arena) noexcept:
+    """Give each thread room for any step's images, and for the kernel that needs the most."""
+    cdef AugmentJob* job = <AugmentJob*>context
+    cdef Py_ssize_t i, image_bytes = values_in(job.stack.shape) * max(job.stack.itemsize, 4)
+    cdef Arena kernel = Arena(NULL, 0)
     cdef FilterScratch unused
-    if not ZOOM <= step.kind < NOISE:
-        return remap_bytes(step.to)
-    cdef Filter widest = filter_of(step, step.first.low if step.kind == ZOOM else step.first.high)
-    return place_workspace(&unused, widest, step.shape, step.to, NULL)
-
-
-cdef cnp.ndarray new_bytes(cnp.npy_intp size):
-    return aligned_empty(1, &size, cnp.NPY_UINT8)
+    cdef const Operation* step
+    cdef Scratch scratch
+    take_remap_scratch(&kernel, job.stack.shape)
+    cdef Py_ssize_t kernel_bytes = kernel.used
+    for i in range(job.n_steps):
+        step, kernel.used = job.steps + i, 0
+        if ZOOM <= step.kind < NOISE:
+            widest = filter_of(step, step.first.low if step.kind == ZOOM else step.first.high)
+            take_filter_scratch(&kernel, &unused, widest, step.shape, step.to)
+        else:
+            take_remap_scratch(&kernel, step.to)
+        kernel_bytes = max(kernel_bytes, kernel.used)
+        image_bytes = max(image_bytes, 4 * values_in(step.to))
+    job.scratch = <Scratch*>take(arena, job.threads * sizeof(Scratch))
+    for i in range(job.threads):
+        scratch.draws = <Draw*>take(arena, job.n_steps * sizeof(Draw))
+        scratch.first, scratch.second = take(arena, image_bytes), take(arena, image_bytes)
+        scratch.kernel = Arena(<char*>take(arena, kernel_bytes), 0)
+        if arena.memory:
+            job.scratch[i] = scratch
 
 
 cdef bint launch(AugmentJob* job) except -1:
     """Run the job, and return whether all checked values were in range."""
     cdef double values = <double>job.count * values_in(job.stack.shape)
     cdef double microseconds = values * (job.n_steps + 1) * 1e-4
-    cdef int threads = team_size(microseconds) if job.count > 1 else 1
-    cdef cnp.ndarray scratch = new_bytes(threads * scratch_bytes(job))
-    job.scratch = scratch.data
+    job.threads = team_size(microseconds) if job.count > 1 else 1
+    _memory = allocate(lay_out, job, None)
     with nogil:
-        run(work, job, threads, microseconds)
+        run(work, job, job.threads, microseconds)
     return not job.out_of_range
 
 
@@ -395,15 +390,12 @@ def apply(cnp.ndarray images not None, list plan not None, uint64_t key, rows, b
     cdef bint floats = job.stack.itemsize > 1
     cdef int typenum = cnp.NPY_FLOAT32 if floats else cnp.NPY_UINT8
     cdef Shape shape = job.stack.shape
-    cdef cnp.ndarray step_memory = new_bytes(len(plan) * sizeof(Operation))
+    cdef cnp.ndarray step_memory = np.empty(len(plan) * sizeof(Operation), np.uint8)
     cdef Operation* steps = <Operation*>step_memory.data
     job.steps, job.n_steps, job.key = steps, len(plan), key
     for i in range(job.n_steps):
         steps[i] = read_step(plan[i], shape)
         shape = steps[i].to
-        job.image_bytes = max(job.image_bytes, round_up(values_in(shape) * sizeof(float), 64))
-        job.kernel_bytes = max(job.kernel_bytes, kernel_bytes(steps + i))
-    job.draw_bytes = round_up(job.n_steps * sizeof(Draw), 64)
     job.out_bytes = values_in(shape) * (4 if floats else 1)
     plan_hflip(&job.hflip, shape.channels, floats)
 

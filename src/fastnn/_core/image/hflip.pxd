@@ -13,17 +13,13 @@ cdef struct HFlip:  # a block is 16 bytes, or a vector of floats
     uint32_t lanes[2][LANES]
 
 
-cdef inline Py_ssize_t mirrored(Py_ssize_t i, Py_ssize_t size, Py_ssize_t channels) noexcept nogil:
-    return size - (i // channels + 1) * channels + i % channels
-
-
 cdef inline void plan_hflip(HFlip* plan, Py_ssize_t channels, bint floats) noexcept nogil:
     cdef Py_ssize_t i, source, block = LANES if floats else 16
     memset(plan, 0, sizeof(HFlip))
     plan.whole = block // channels * channels
     cdef Py_ssize_t spare = block - plan.whole
     for i in range(plan.whole):
-        source = mirrored(i, plan.whole, channels)
+        source = plan.whole - (i // channels + 1) * channels + i % channels  # the mirror image of i
         if floats:
             plan.lanes[0][i], plan.lanes[1][spare + i] = spare + source, source
         else:

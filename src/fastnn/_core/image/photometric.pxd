@@ -1,5 +1,5 @@
-# Changes to an image's values, each of which may work in place. The slow ones prefetch as many
-# values as they change, from `upcoming` on.
+# Noise and colour jitter. Each kernel may work in place. The slow ones prefetch the input that
+# comes next, from `upcoming` on, at the pace at which they work.
 
 from libc.math cimport log1pf
 from libc.stdint cimport uint32_t, uint64_t
@@ -19,7 +19,7 @@ from fastnn._core.runtime.vmath cimport vlog
 cdef enum:
     CHUNK = 768  # values at a time; a multiple of 6 * LANES
     MOST_PAIRS = 96  # of vectors in a chunk, at four lanes
-    MOST_TONES = 64  # likewise
+    MOST_TONES = 64  # in a chunk, at four lanes
     AHEAD = 2 * CHUNK  # values between a prefetch and their use
 
 
@@ -38,9 +38,9 @@ cdef inline void add_normal_pair(
     const Pixel* source, Pixel* out, Py_ssize_t apart, Py_ssize_t count, Py_ssize_t second_count,
     uvec bits, vec radius,
 ) noexcept nogil:
-    """Add Box and Muller's two normal numbers to values that lie `apart`.
+    """Add the two normal numbers of a Box-Muller transform to values that lie `apart`.
 
-    They come from the low 16 bits and from `radius`, which is twice theirs.
+    The low 16 `bits` give the angle, and `radius` is twice the transform's radius.
     """
     cdef vec half = int_to_float(bits << 16) * splat(2.0 ** -31)  # half the angle, over pi / 2
     cdef vec square = half * half
@@ -91,7 +91,7 @@ cdef inline void add_noise(
 cdef inline void salt_and_pepper(
     Pixel* image, Shape shape, float amount, uint64_t key
 ) noexcept nogil:
-    """Draws the geometric gaps between specks, so the work follows their number."""
+    """Draw the geometric gaps between specks, so that the work grows only with their number."""
     cdef float gaps[LANES]
     cdef uint32_t bits[LANES]
     cdef Py_ssize_t lane, channel, pixel = -1, pixels = shape.height * shape.width

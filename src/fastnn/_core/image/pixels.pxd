@@ -16,11 +16,11 @@ cdef struct Shape:
     Py_ssize_t width
     Py_ssize_t channels
 
-cdef struct RangeCheck:  # checks a float image's range bit by bit, while a kernel has it in cache
+cdef struct RangeCheck:  # checks that floats are in [0, 1], in step with the kernel that reads them
     const float* next
     const float* end
     uvec highest
-    bint fetches  # a copy prefetches as it checks
+    bint fetches  # whether a copy should prefetch as it checks
 
 cdef enum:  # borders, as np.pad names them
     CONSTANT, REFLECT, EDGE
@@ -69,7 +69,7 @@ cdef inline void store_clipped(Pixel* p, vec v, Py_ssize_t n) noexcept nogil:
 
 
 cdef inline uvec magnitudes(const float* values, Py_ssize_t n) noexcept nogil:
-    """As unsigned integers, NaN and negative floats are above 1 too. Adding 0 makes -0 positive."""
+    """Read as unsigned integers, NaN and negative floats are above 1. Adding 0 turns -0 into 0."""
     return as_bits(load_upto(values, n) + splat(0))
 
 

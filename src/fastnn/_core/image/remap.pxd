@@ -4,6 +4,7 @@ from libc.string cimport memcpy, memmove, memset
 
 from fastnn._core.image.hflip cimport HFlip, hflip_row
 from fastnn._core.image.pixels cimport CONSTANT, Pixel, RangeCheck, Shape, check_up_to, inside
+from fastnn._core.runtime.arena cimport Arena, take
 from fastnn._core.runtime.simd cimport (
     LANES, ceil_div, load, prefetch, prefetch_near, round_up, store, stream,
 )
@@ -34,7 +35,7 @@ cdef struct Map:
 cdef inline void before_copy(
     RangeCheck* check, const char* source, char* out, Py_ssize_t size
 ) noexcept nogil:
-    """Check these values, and fetch later ones: the check's loads would wait for memory."""
+    """Check the range of these values, and prefetch later ones for their own check."""
     cdef Py_ssize_t line
     check_up_to(check, source + size)
     for line in range((size + 63) >> 6 if check.fetches else 0):
@@ -54,7 +55,7 @@ cdef inline void copy_pieces(
     char* out, Py_ssize_t step, const char* source, Py_ssize_t stride, Py_ssize_t rows,
     Py_ssize_t size, int piece, bint many, RangeCheck* check,
 ) noexcept nogil:
-    """Each row's last piece overlaps the one before. There are two, unless `many`."""
+    """Copy each row in two pieces of a constant size, or in `many`. The last two may overlap."""
     cdef Py_ssize_t _row, i
     for _row in range(rows):
         if check:
@@ -142,7 +143,8 @@ cdef inline void map_rows(
     if map.vflip:
         out, step = out + (rows - 1) * size, -size
 
-    # Rows first:last lie within the source. At equal widths they are one copy, with wrong margins.
+    # Rows first:last lie within the source. At equal widths, copy them in one piece, and
+    # overwrite the margins afterwards.
     cdef Py_ssize_t first = min(max(-top, 0), rows)
     cdef Py_ssize_t last = max(min(shape.height - top, rows), first)
     if count and first < last:
@@ -175,14 +177,17 @@ cdef inline void map_rows(
         out += step
 
 
-cdef inline Py_ssize_t remap_bytes(Shape to) noexcept nogil:
-    """The memory that `remap` needs: a row of indices or of black, and a slice."""
-    return round_up(to.width * to.channels * (sizeof(Py_ssize_t) + 4) + STREAMED_SLICE + 256, 64)
+cdef inline char* take_remap_scratch(Arena* arena, Shape to) noexcept nogil:
+    """Room for a row of indices or of black pixels, and then for a slice of the output."""
+    return <char*>take(
+        arena, to.width * to.channels * (sizeof(Py_ssize_t) + 4) + STREAMED_SLICE + 256
+    )
 
 
 cdef inline void remap(
-    const Pixel* source, Shape shape, Pixel* out, Shape to, Map map, RangeCheck* check, char* memory
+    const Pixel* source, Shape shape, Pixel* out, Shape to, Map map, RangeCheck* check, Arena arena
 ) noexcept nogil:
+    cdef char* memory = take_remap_scratch(&arena, to)
     cdef Py_ssize_t x, i, channels = shape.channels, size = to.width * channels
     cdef Py_ssize_t* margins = <Py_ssize_t*>memory
     cdef char* buffer = memory + round_up(size * sizeof(Py_ssize_t), 64)

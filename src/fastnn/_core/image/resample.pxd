@@ -1,23 +1,25 @@
 # The separable resampler behind zoom, blur and the pyramid.
 #
-# Mixing whole rows vectorises for any filter and channel count. So a band of output rows is mixed
-# from source rows, transposed, mixed again from what were its columns, and transposed back.
+# A weighted sum (a mix) of whole rows vectorises for any filter and channel count. So a band of
+# output rows is mixed from source rows, transposed, mixed again and transposed back.
 
 from libc.math cimport ceil, floor
 from libc.string cimport memset
 
+from fastnn._core.arrays.squares cimport load_transposed
 from fastnn._core.image.pixels cimport (
     Pixel, RangeCheck, Shape, check_up_to, inside, load_pixels, store_pixels, white_of,
 )
+from fastnn._core.runtime.arena cimport Arena, take
 from fastnn._core.runtime.simd cimport (
     LANES, ceil_div, int_to_float, lane_numbers, load, muladd, prefetch, round_up, splat, store,
-    sum_lanes, transpose, vec, vmax, vmin, where_less,
+    sum_lanes, vec, vmax, vmin, where_less,
 )
 from fastnn._core.runtime.vmath cimport vabs, vexp
 
 cdef enum:
     BAND = 16  # output rows at a time
-    GROUP = 4  # outputs that slide together
+    GROUP = 4  # outputs of a blur that share their loads
     RUN = 96  # values of a row at a time; a multiple of 6 * LANES
 
 cdef struct Filter:
@@ -35,7 +37,7 @@ cdef struct AxisFilter:  # a filter along one axis
     Py_ssize_t tap_step
     Py_ssize_t output_step
     Py_ssize_t ahead  # bytes from where each result goes to an address to prefetch
-    bint slides  # each output has the weights of the one before, one line on
+    bint slides  # each output has the same weights as the one before, and starts a line later
 
 cdef struct FilterScratch:
     AxisFilter down
@@ -47,7 +49,7 @@ cdef struct FilterScratch:
 
 
 cdef inline Filter triangle(double factor, int border) noexcept nogil:
-    """Bilinear, and widened to the output's pixels when those are the larger."""
+    """The bilinear filter. When shrinking it widens, which antialiases."""
     return Filter(1 / factor, max(1 / factor, 1.0), 0, border)
 
 
@@ -56,48 +58,34 @@ cdef inline Filter gaussian(double sigma, double step, int border) noexcept nogi
     return Filter(step, floor(4 * sigma + 0.5) + 0.5, sigma, border)
 
 
-cdef inline Py_ssize_t taps_of(Filter kernel) noexcept nogil:
-    return <Py_ssize_t>ceil(2 * kernel.reach)
-
-
-cdef inline bint is_uniform(Filter kernel) noexcept nogil:
-    """Whether all outputs have the same weights."""
-    return kernel.sigma > 0
-
-
-cdef inline void* take(char* memory, Py_ssize_t* used, Py_ssize_t size) noexcept nogil:
-    used[0] += round_up(size, 64)
-    return memory + used[0] - round_up(size, 64) if memory else NULL
-
-
-cdef inline void place_filter(
-    AxisFilter* along, Filter kernel, Py_ssize_t outputs, char* memory, Py_ssize_t* used
-) noexcept nogil:
-    along.taps = taps_of(kernel)
-    along.output_step = not is_uniform(kernel)
-    along.slides = is_uniform(kernel) and kernel.step == 1
-    along.tap_step = round_up(outputs, LANES) if along.output_step else 1
+cdef inline AxisFilter take_filter(Arena* arena, Filter kernel, Py_ssize_t outputs) noexcept nogil:
+    cdef AxisFilter along
+    cdef bint is_shared = kernel.sigma > 0  # all outputs of a Gaussian have the same weights
+    along.taps, along.output_step = <Py_ssize_t>ceil(2 * kernel.reach), not is_shared
+    along.slides = is_shared and kernel.step == 1
+    along.tap_step = 1 if is_shared else round_up(outputs, LANES)
+    along.origin = along.ahead = 0
     cdef Py_ssize_t lines = <Py_ssize_t>(outputs * kernel.step) + along.taps + BAND
-    along.lines = <const char**>take(memory, used, lines * sizeof(char*))
-    along.first = <Py_ssize_t*>take(memory, used, outputs * sizeof(Py_ssize_t))
-    along.weights = <float*>take(memory, used, along.taps * along.tap_step * sizeof(float))
+    along.lines = <const char**>take(arena, lines * sizeof(char*))
+    along.first = <Py_ssize_t*>take(arena, outputs * sizeof(Py_ssize_t))
+    along.weights = <float*>take(arena, 4 * round_up(along.taps * along.tap_step, LANES))
+    return along
 
 
-cdef inline Py_ssize_t place_workspace(
-    FilterScratch* space, Filter kernel, Shape shape, Shape to, char* memory
+cdef inline void take_filter_scratch(
+    Arena* arena, FilterScratch* space, Filter kernel, Shape shape, Shape to
 ) noexcept nogil:
-    """Divide `memory` (which may be NULL) and return the bytes used. These grow with the reach."""
-    cdef Py_ssize_t used = 0, row = round_up(shape.width * shape.channels, BAND)
+    """The size grows with the filter's reach."""
+    cdef Py_ssize_t row = round_up(shape.width * shape.channels, BAND)
     cdef Py_ssize_t column = BAND * shape.channels
-    place_filter(&space.down, kernel, to.height, memory, &used)
-    place_filter(&space.across, kernel, to.width, memory, &used)
-    space.black = <float*>take(memory, &used, max(row, column) * sizeof(float))
-    space.band = <float*>take(memory, &used, BAND * RUN * sizeof(float))
-    space.strip = <float*>take(memory, &used, row * BAND * sizeof(float))
-    space.tile = <float*>take(memory, &used, column * BAND * sizeof(float))
-    if memory:
+    space.down = take_filter(arena, kernel, to.height)
+    space.across = take_filter(arena, kernel, to.width)
+    space.black = <float*>take(arena, max(row, column) * sizeof(float))
+    space.band = <float*>take(arena, BAND * RUN * sizeof(float))
+    space.strip = <float*>take(arena, row * BAND * sizeof(float))
+    space.tile = <float*>take(arena, column * BAND * sizeof(float))
+    if arena.memory:
         memset(space.black, 0, max(row, column) * sizeof(float))
-    return used
 
 
 cdef inline void point_lines(
@@ -164,7 +152,7 @@ cdef inline void fill_filter(
     start -= floor(start)
     for i in range(<int>outputs):
         first[i] = <Py_ssize_t>(start + i * kernel.step)
-    if is_uniform(kernel):
+    if kernel.sigma > 0:
         fill_gaussian(along, kernel, 1 - kernel.reach - start)
     else:
         fill_triangles(along, kernel, start)
@@ -257,7 +245,7 @@ cdef inline void mix(
     const Pixel* kind, AxisFilter along, Py_ssize_t first, Py_ssize_t outputs, Py_ssize_t start,
     Py_ssize_t count, float* out, Py_ssize_t stride,
 ) noexcept nogil:
-    """Values start:start + count of some output lines. `kind` gives the source's type only."""
+    """Compute values start:start + count of some lines. `kind` only gives the source's type."""
     cdef Py_ssize_t left, done = 0
     while done < count:
         left = count - done
@@ -275,15 +263,13 @@ cdef inline void mix(
             done += LANES
 
 
-cdef inline void turn_square(
+cdef inline void store_square(
     const float* source, Py_ssize_t step, Pixel* out, Py_ssize_t stride, Py_ssize_t rows,
     Py_ssize_t columns, bint clip,
 ) noexcept nogil:
     cdef vec square[LANES]
     cdef int i
-    for i in range(<int>LANES):
-        square[i] = load(source + i * step)
-    transpose(square)
+    load_transposed(source, step, LANES, LANES, square)
     for i in range(<int>LANES):
         if i < rows:
             if clip:  # weights are positive, and their sum can round to just above 1
@@ -291,11 +277,11 @@ cdef inline void turn_square(
             store_pixels(out + i * stride, square[i], columns)
 
 
-cdef inline void turn(
+cdef inline void transpose_to(
     const float* source, Py_ssize_t step, Pixel* out, Py_ssize_t stride, Py_ssize_t rows,
     Py_ssize_t columns, bint clip,
 ) noexcept nogil:
-    """Transpose into rows by columns of `out`. Reads whole squares."""
+    """Write `rows` by `columns` values to `out`. The source is read in whole squares."""
     cdef Py_ssize_t i, j, top, left
     cdef const float* corner
     cdef Pixel* target
@@ -304,15 +290,15 @@ cdef inline void turn(
             top, left = i * LANES, j * LANES
             corner, target = source + left * step + top, out + top * stride + left
             if rows - top >= LANES and columns - left >= LANES:
-                turn_square(corner, step, target, stride, LANES, LANES, clip)
+                store_square(corner, step, target, stride, LANES, LANES, clip)
             else:
-                turn_square(corner, step, target, stride, rows - top, columns - left, clip)
+                store_square(corner, step, target, stride, rows - top, columns - left, clip)
 
 
 cdef inline void prepare(
-    FilterScratch* space, const Pixel* source, Shape shape, Shape to, Filter kernel, char* memory
+    FilterScratch* space, const Pixel* source, Shape shape, Shape to, Filter kernel, Arena arena
 ) noexcept nogil:
-    place_workspace(space, kernel, shape, to, memory)
+    take_filter_scratch(&arena, space, kernel, shape, to)
     fill_filter(&space.down, kernel, shape.height, to.height)
     if shape.width == shape.height and to.width == to.height:
         space.across.origin, space.across.first = space.down.origin, space.down.first
@@ -333,15 +319,15 @@ cdef inline void prepare(
 
 cdef inline void resample(
     const Pixel* source, Shape shape, Pixel* out, Shape to, Filter kernel, RangeCheck* check,
-    const Pixel* upcoming, char* memory,
+    const Pixel* upcoming, Arena arena,
 ) noexcept nogil:
-    """While it mixes, it prefetches from `upcoming` on, and the output's next band."""
+    """Filter one image. Meanwhile prefetch the input at `upcoming`, and the output's next band."""
     cdef FilterScratch space
     cdef Py_ssize_t i, j, top, rows, last, start, count, channels = shape.channels
     cdef Py_ssize_t size = shape.width * channels, out_size = to.width * channels
     cdef Py_ssize_t column = BAND * channels
     cdef const Pixel* later
-    prepare(&space, source, shape, to, kernel, memory)
+    prepare(&space, source, shape, to, kernel, arena)
     for i in range(ceil_div(to.height, BAND)):
         top = i * BAND
         rows = min(to.height - top, <Py_ssize_t>BAND)
@@ -352,7 +338,7 @@ cdef inline void resample(
             space.down.ahead = <char*>later - <char*>space.band
             mix(source, space.down, top, rows, start, count, space.band, round_up(count, LANES))
             count = round_up(count, LANES)
-            turn(space.band, count, space.strip + start * BAND, BAND, count, BAND, False)
+            transpose_to(space.band, count, space.strip + start * BAND, BAND, count, BAND, False)
         last = space.down.origin + space.down.first[top + rows - 1] + space.down.taps
         check_up_to(check, source + min(max(last, 0), shape.height) * size)
         for j in range(ceil_div(to.width, BAND)):
@@ -361,7 +347,7 @@ cdef inline void resample(
             later = out + (top + BAND) * out_size + start * column
             space.across.ahead = <char*>later - <char*>space.tile
             mix(space.strip, space.across, start, count, 0, column, space.tile, column)
-            turn(
+            transpose_to(
                 space.tile, BAND, out + top * out_size + start * channels, out_size, rows,
                 count * channels, Pixel is float,
             )

@@ -1,6 +1,6 @@
-# Hidden activations, with dropout. Forward stores each slope, so backward is one multiplication.
-# ReLU's needs no storing: its output shows it. A new one is added to Activation,
-# `activations_by_name` and `activate`.
+# Hidden activations, with dropout. The forward pass stores each derivative, so the backward pass
+# is one multiplication. ReLU's derivative is read from its output instead. To add an activation,
+# extend Activation, `activations_by_name` and `activate`.
 
 from libc.math cimport NAN
 from libc.stdint cimport uint64_t
@@ -29,77 +29,77 @@ cdef inline dict activations_by_name():
     }
 
 
-cdef inline vec activate(Activation kind, vec x, vec* slope) noexcept nogil:
-    """Return f(x), and set the slope f'(x)."""
+cdef inline vec activate(Activation kind, vec x, vec* derivative) noexcept nogil:
+    """Return f(x), and set the derivative f'(x)."""
     cdef vec y, density
     if kind == RELU:
         return vmax(splat(0), x)
     if kind == LEAKY_RELU:
-        slope[0] = where_less(splat(0), x, splat(1), splat(0.01))
-        return slope[0] * x
+        derivative[0] = where_less(splat(0), x, splat(1), splat(0.01))
+        return derivative[0] * x
     if kind == LOGISTIC:
         y = vlogistic(x)
-        slope[0] = y * (splat(1) - y)
+        derivative[0] = y * (splat(1) - y)
         return y
     if kind == TANH:
         y = vtanh(x)
-        slope[0] = muladd(-y, y, splat(1))
+        derivative[0] = muladd(-y, y, splat(1))
         return y
     if kind == GELU:
         y = normal_cdf(x, &density)
-        slope[0] = muladd(x, density, y)
+        derivative[0] = muladd(x, density, y)
         return x * y
     if kind == SILU:
         y = vlogistic(x)
-        slope[0] = y * muladd(x, splat(1) - y, splat(1))
+        derivative[0] = y * muladd(x, splat(1) - y, splat(1))
         return x * y
-    slope[0] = splat(1)
+    derivative[0] = splat(1)
     return x if kind == IDENTITY else splat(NAN)
 
 
 cdef inline void activate_rows(
     Activation kind, Dropout dropout, uint64_t key, Py_ssize_t first_row, MatrixView values,
-    MatrixView slopes, ThreadBlock block,
+    MatrixView derivatives, ThreadBlock block,
 ) noexcept nogil:
     cdef Py_ssize_t row, j
     cdef uint64_t row_key
-    cdef vec y, kept, slope = splat(0)
+    cdef vec y, kept, derivative = splat(0)
     for row in range(block.rows.start, block.rows.stop):
         row_key, j = fold_in(key, first_row + row), block.columns.start
         while j < block.columns.stop:
-            y = activate(kind, load(row_of(values, row) + j), &slope)
+            y = activate(kind, load(row_of(values, row) + j), &derivative)
             if dropout.threshold:
                 kept = drop(dropout, row_key, j, splat(1))
-                y, slope = y * kept, slope * kept
+                y, derivative = y * kept, derivative * kept
             store(row_of(values, row) + j, y)
-            if kind != RELU and slopes.data:
-                store(row_of(slopes, row) + j, slope)
+            if kind != RELU and derivatives.data:
+                store(row_of(derivatives, row) + j, derivative)
             j += LANES
 
 
 cdef inline void activation_forward(
     Activation kind, Dropout dropout, uint64_t key, Py_ssize_t first_row, MatrixView values,
-    MatrixView slopes, const ThreadBlock* block,
+    MatrixView derivatives, const ThreadBlock* block,
 ) noexcept nogil:
-    """In place, on padded rows. Prediction passes slopes without data."""
-    if kind == RELU:  # so cheap that choosing it for each vector would show
-        activate_rows(RELU, dropout, key, first_row, values, slopes, block[0])
+    """Activate padded rows in place. In prediction, `derivatives.data` is NULL."""
+    if kind == RELU:  # as a constant, since testing `kind` costs as much as ReLU does
+        activate_rows(RELU, dropout, key, first_row, values, derivatives, block[0])
     else:
-        activate_rows(kind, dropout, key, first_row, values, slopes, block[0])
+        activate_rows(kind, dropout, key, first_row, values, derivatives, block[0])
 
 
 cdef inline void activation_backward(
-    Activation kind, Dropout dropout, MatrixView deltas, MatrixView values, MatrixView slopes,
+    Activation kind, Dropout dropout, MatrixView deltas, MatrixView values, MatrixView derivatives,
     ThreadBlock block,
 ) noexcept nogil:
     cdef Py_ssize_t row, j
-    cdef vec slope
+    cdef vec derivative
     for row in range(block.rows.start, block.rows.stop):
         j = block.columns.start
         while j < block.columns.stop:
-            slope = (
+            derivative = (
                 where_less(splat(0), load(row_of(values, row) + j), splat(dropout.gain), splat(0))
-                if kind == RELU else load(row_of(slopes, row) + j)
+                if kind == RELU else load(row_of(derivatives, row) + j)
             )
-            store(row_of(deltas, row) + j, load(row_of(deltas, row) + j) * slope)
+            store(row_of(deltas, row) + j, load(row_of(deltas, row) + j) * derivative)
             j += LANES

@@ -14,7 +14,7 @@ from fastnn._core.runtime.simd cimport (
 from fastnn._core.runtime.team cimport Span, Team, barrier, span
 
 cdef enum:
-    RUN = 16  # rows summed in registers; so many 48-bit squares add up within 53 bits
+    RUN = 16  # rows summed in registers; 16 squares of 48 bits still fit a double's 53
     WIDE = 4  # room for the REGISTERS // 8 vectors of a row that are summed at a time
     TALL = 4  # rows written at a time, on one load of their coefficients
     STRIP = 1024  # columns whose coefficients are on the stack at one time
@@ -52,7 +52,7 @@ cdef inline void accumulate(double* sums, dvec term, bint first) noexcept nogil:
 
 
 cdef inline Merger merger_of(Py_ssize_t start, Span rows) noexcept nogil:
-    """For adding `rows` to those from `start` up to them."""
+    """Return the factors that merge `rows` into the rows from `start` to `rows.start`."""
     cdef double share = (rows.stop - rows.start) / <double>(rows.stop - start)
     return Merger(share, share * (rows.start - start))
 
@@ -74,7 +74,7 @@ cdef inline MeanAndSquares load_moments(const double* means, Py_ssize_t stride) 
 cdef inline MeanAndSquares moments_of(
     dvec total, dvec squares, dvec member, Span rows
 ) noexcept nogil:
-    """From plain sums, which move without rounding to differences from one of their values."""
+    """Turn plain sums into moments. Shifting them by `member`, one of the values, is exact."""
     cdef double count = rows.stop - rows.start
     cdef dvec moved = dmuladd(dsplat(-count), member, total), step = moved * dsplat(1 / count)
     return MeanAndSquares(
@@ -367,7 +367,10 @@ cdef inline vec merge_gradients(
 cdef void prepare_backward(
     const Norm* norm, const ThreadBlock* block, Span strip, Coefficients* affine, float* gain
 ) noexcept nogil:
-    """Turn a standardizer into the part of dy that the batch's statistics take back."""
+    """Set `gain` and `affine` so that dx = gain * (dy - affine(x)).
+
+    `affine` comes in as x -> z, the standardised x, and leaves as mean(dy) + z * mean(dy * z).
+    """
     cdef Py_ssize_t i, j = strip.start
     cdef vec mean, weighted, own_gain
     while j < strip.stop:

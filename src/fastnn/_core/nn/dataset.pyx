@@ -7,7 +7,7 @@ from libc.string cimport memset
 
 from fastnn._core.arrays.blocks cimport BUFFER_VALUES, fits_float, load_wide, store_wide
 from fastnn._core.arrays.matrix_view cimport MatrixView, matrix_view, row_of, take_matrix
-from fastnn._core.arrays.strided cimport Window, read_doubles, read_floats, strided_array
+from fastnn._core.arrays.strided cimport Window, read_floats, strided_array
 from fastnn._core.nn.dropout cimport Dropout, drop, drop_span
 from fastnn._core.nn.partition cimport MOST_PARTS
 from fastnn._core.runtime.arena cimport Arena, take
@@ -228,7 +228,7 @@ cdef void read_standardized(
         for band in range(ceil_div(window.rows, height)):
             top = band * height
             piece.first, piece.rows = window.first + top, min(height, window.rows - top)
-            read_doubles(&source.values, piece, values, piece.columns)
+            read_floats(&source.values, piece, values, piece.columns)
             for i in range(piece.rows):
                 standardize(
                     source, <const double*>values + i * piece.columns,

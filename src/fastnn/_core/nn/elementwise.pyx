@@ -15,7 +15,7 @@ from fastnn._core.runtime.team cimport Span, Team, run, share, team_size
 cnp.import_array()
 
 cdef enum:
-    STREAM = 1024  # elements that share a dropout key
+    KEY_SPAN = 1024  # elements that share a dropout key
 
 
 cdef struct DropoutJob:
@@ -28,18 +28,18 @@ cdef struct DropoutJob:
 
 cdef void dropout_task(void* context, Team* team) noexcept nogil:
     cdef DropoutJob job = (<DropoutJob*>context)[0]
-    cdef Span streams = share(ceil_div(job.count, STREAM), team.rank, team.size)
-    cdef Py_ssize_t stream, i
-    for stream in range(streams.start, streams.stop):
-        i = stream * STREAM
+    cdef Span spans = share(ceil_div(job.count, KEY_SPAN), team.rank, team.size)
+    cdef Py_ssize_t number, i
+    for number in range(spans.start, spans.stop):
+        i = number * KEY_SPAN
         drop_span(
-            job.dropout, fold_in(job.key, stream), 0, job.x + i, job.y + i,
-            min(<Py_ssize_t>STREAM, job.count - i),
+            job.dropout, fold_in(job.key, number), 0, job.x + i, job.y + i,
+            min(<Py_ssize_t>KEY_SPAN, job.count - i),
         )
 
 
 def dropout(cnp.ndarray x not None, out, double p, uint64_t key):
-    """Forward and backward are the same map."""
+    """Apply the mask that `key` gives. This is both the forward and the backward pass."""
     cdef DropoutJob job
     job.dropout, job.key, job.count = dropout_of(p), key, cnp.PyArray_SIZE(x)
     job.x = <float*>checked_data(x, cnp.NPY_FLOAT32, job.count, "x")

@@ -1,4 +1,4 @@
-# The update rules, for `ops` and the training step alike. The core learns a new rule from
+# The update rules, for `ops` and the training step alike. To add a rule, extend
 # UpdateRule, `rule_named`, `count_states` and `change_of`.
 
 from libc.math cimport NAN, pow, sqrt
@@ -22,7 +22,7 @@ cdef inline UpdateRule rule_named(str name) except *:
 
 
 cdef inline int count_states(UpdateRule rule) noexcept nogil:
-    """The values, at most two, that a rule keeps for each parameter. They start at 0."""
+    """How many values, at most two, a rule keeps for each parameter. They start at 0."""
     return 0 if rule == DESCENT else 2 if rule == ADAM else 1
 
 
@@ -64,7 +64,7 @@ cdef inline Step step_of(Hyperparameters optimizer, double number) noexcept nogi
 cdef inline vec change_of(
     Step step, UpdateRule rule, vec g, vec* first, vec* second
 ) noexcept nogil:
-    """Move the state on by the gradient g, and return what to add to the parameters."""
+    """Update the state with the gradient g, and return what to add to the parameters."""
     cdef vec descent = splat(-step.rate) * g, beta_1 = splat(step.beta_1)
     if rule == DESCENT:
         return descent
@@ -121,7 +121,7 @@ cdef inline vec update_by(
 cdef inline vec update(
     Step step, float* weights, const float* gradient, float* first, float* second, Py_ssize_t count
 ) noexcept nogil:
-    """Update in place. The lanes returned sum to the old weights' squares, for the L2 loss.
+    """Update in place. Return the sum of the old weights' squares by lane, for the L2 penalty.
 
     The usual rules get loops of their own, in which the rule is a constant.
     """

@@ -1,5 +1,5 @@
 # How a team divides a matrix. The pieces (groups of rows, panels of columns) depend on the shape
-# alone and sums are kept by piece, so the thread count changes no bit.
+# alone and sums are kept by piece, so results are bit-identical at any thread count.
 
 from fastnn._core.gemm.gemm cimport columns_of, count_panels
 from fastnn._core.runtime.simd cimport ceil_div
@@ -8,7 +8,7 @@ from fastnn._core.runtime.team cimport Span, Team, barrier, share, span
 cdef enum:
     MOST_PARTS = 8  # of a product's depth: see split_k.pxd
     STRIP_COLUMNS = 256
-    FEWEST_ROWS = 24  # for a thread, to repay its reading of the weights
+    FEWEST_ROWS = 24  # for a thread; with fewer, reading the weights dominates
     MOST_GROUPS = 64
     GROUP_ROWS = 16  # at least, unless there is only one group
 
@@ -61,7 +61,7 @@ cdef inline ThreadBlock split(
 cdef inline int count_column_parts(
     const Team* team, Py_ssize_t rows, Py_ssize_t units
 ) noexcept nogil:
-    """The strips for a layer and a batch, each of which keeps its weights in one cache.
+    """Return how many strips of columns a layer is cut into. Each stays in one core's cache.
 
     The CPU's prefetcher runs on into the next thread's strip and takes its cache lines, so strips
     are narrow only where rows are scarce.
@@ -78,6 +78,6 @@ cdef inline int count_column_parts(
 cdef inline void barrier_unless_same_rows(
     Team* team, const ThreadBlock* writer, const ThreadBlock* reader
 ) noexcept nogil:
-    """Wait for the team, unless each thread goes on with the very rows that it wrote."""
+    """Wait for the team, unless each thread goes on with only the rows that it wrote."""
     if not (writer.whole_rows and reader.whole_rows):
         barrier(team)

@@ -8,7 +8,7 @@ from fastnn._core.runtime.arena cimport Arena
 
 cdef struct Buffers64:  # of one layer; each matrix is (rows, units)
     MatrixView outputs
-    MatrixView slopes
+    MatrixView derivatives
     MatrixView deltas
     double* gain  # BatchNorm's scale / std
 

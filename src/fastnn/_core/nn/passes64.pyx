@@ -1,6 +1,6 @@
 """Prediction's passes in float64, over a block of rows on one thread.
 
-Here `real` is a double, so the product, the activations and the outputs are those of float32,
+Here `real` is a double, and the product, activations and outputs are the float32 source,
 compiled again. Float32 weights are widened as the product reads them, never as a whole.
 """
 
@@ -9,7 +9,7 @@ from libc.stdint cimport INT32_MAX, int32_t
 from libc.string cimport memset
 
 from fastnn._core.arrays.matrix_view cimport MatrixView, matrix_view, row_of, take_matrix
-from fastnn._core.arrays.strided cimport Window, has_plain_rows, read_doubles
+from fastnn._core.arrays.strided cimport Window, has_plain_rows, read_floats
 from fastnn._core.gemm.gemm64 cimport Gemm, count_panels, gemm, gemm_of, operand, scratch_bytes
 from fastnn._core.gemm.microkernels cimport SparseRows
 from fastnn._core.nn.activations cimport RELU, activation_backward, activation_forward
@@ -52,7 +52,7 @@ cdef Workspace64 take_workspace(
         if gradients or i == net.n_layers - 1:
             buffers.deltas = take_matrix(arena, rows, units)
         if gradients and i < net.hidden and net.activation != RELU:
-            buffers.slopes = take_matrix(arena, rows, units)
+            buffers.derivatives = take_matrix(arena, rows, units)
         if work.layers:
             work.layers[i] = buffers
     return work
@@ -85,7 +85,7 @@ cdef MatrixView read_dense(const DatasetView* source, Rows rows, MatrixView buff
         and not rows.order
     ):
         return matrix_view(<real*>(source.values.data + rows.first * step), step // 8)
-    read_doubles(
+    read_floats(
         &source.values, Window(rows.order, rows.first, rows.count, 0, source.features),
         <double*>buffer.data, buffer.stride,
     )
@@ -95,7 +95,7 @@ cdef MatrixView read_dense(const DatasetView* source, Rows rows, MatrixView buff
 
 
 cdef bint read_lists(const DatasetView* source, Rows rows, const Workspace64* work) noexcept nogil:
-    """False if a value is not finite."""
+    """Copy CSR rows into the workspace's lists. Return False if a value is not finite."""
     cdef Py_ssize_t i, j, count, first = 0
     cdef Span entries
     for i in range(rows.count):
@@ -103,7 +103,7 @@ cdef bint read_lists(const DatasetView* source, Rows rows, const Workspace64* wo
         count = entries.stop - entries.start
         if first + count > work.capacity:  # past 2**31 entries, or rows repeat
             return False
-        read_doubles(
+        read_floats(
             &source.values, Window(NULL, 0, 1, entries.start, count),
             <double*>work.lists.values + first, 0,
         )
@@ -126,7 +126,7 @@ cdef inline ThreadBlock all_of(Py_ssize_t rows, Py_ssize_t columns) noexcept nog
 cdef inline Gemm layer_gemm(
     const Layer* layer, MatrixView a, bint transposed, MatrixView c
 ) noexcept nogil:
-    """c = a W, or a W'."""
+    """Describe the product c = a W, or c = a Wᵀ if `transposed`."""
     cdef Gemm args = gemm_of(
         operand(a.data, a.stride, 1), operand(layer.weights.data, layer.weights.stride, 1),
         layer.inputs, layer.units,
@@ -153,7 +153,7 @@ cdef void batch_norm(const Layer* layer, const Buffers64* buffers, Py_ssize_t ro
 cdef bint are_finite(
     MatrixView inputs, MatrixView sums, Py_ssize_t rows, Py_ssize_t features
 ) noexcept nogil:
-    """A value that is not finite spoils all sums of its row, so other rows need no second read."""
+    """A non-finite input makes its row's sums non-finite, so only such rows are read again."""
     cdef Py_ssize_t i
     for i in range(rows):
         if not (all_finite(row_of(sums, i), 1) or all_finite(row_of(inputs, i), features)):
@@ -164,7 +164,7 @@ cdef bint are_finite(
 cdef bint forward(
     const Net* net, MatrixView inputs, Py_ssize_t rows, const Workspace64* work
 ) noexcept nogil:
-    """Inputs without data stand for the lists. False if a dense input is not finite."""
+    """Use the CSR lists if `inputs.data` is NULL. Return False if an input is not finite."""
     cdef SparseRows lists = work.lists
     cdef const Buffers64* buffers
     cdef ThreadBlock block
@@ -181,14 +181,14 @@ cdef bint forward(
             batch_norm(net.layers + i, buffers, rows)
         if i < net.hidden:
             activation_forward(
-                net.activation, dropout_of(0), 0, 0, buffers.outputs, buffers.slopes, &block
+                net.activation, dropout_of(0), 0, 0, buffers.outputs, buffers.derivatives, &block
             )
         inputs = buffers.outputs
     return True
 
 
 cdef void backward(const Net* net, Py_ssize_t rows, const Workspace64* work) noexcept nogil:
-    """From the last layer's deltas to the gradient in the inputs."""
+    """Backpropagate the last layer's deltas to the gradient at the inputs."""
     cdef const Buffers64* buffers
     cdef Gemm args
     cdef Py_ssize_t i, row, j
@@ -196,7 +196,7 @@ cdef void backward(const Net* net, Py_ssize_t rows, const Workspace64* work) noe
         buffers = work.layers + i
         if i < net.hidden:
             activation_backward(
-                net.activation, dropout_of(0), buffers.deltas, buffers.outputs, buffers.slopes,
+                net.activation, dropout_of(0), buffers.deltas, buffers.outputs, buffers.derivatives,
                 all_of(rows, net.layers[i].units),
             )
         for row in range(rows if buffers.gain else 0):

@@ -6,7 +6,7 @@ from cpython.time cimport perf_counter_ns
 from libc.stdint cimport uint64_t
 
 from fastnn._core.arrays.matrix_view cimport matrix_view
-from fastnn._core.arrays.strided cimport StridedArray, has_float32_rows
+from fastnn._core.arrays.strided cimport StridedArray, has_plain_rows
 from fastnn._core.gemm.gemm cimport Gemm, count_panels, gemm, scratch_bytes
 from fastnn._core.nn.dataset cimport Dataset, DatasetView, Rows, all_finite, some_of
 from fastnn._core.nn.network cimport Net, Network, microseconds_per_row
@@ -42,7 +42,7 @@ cdef struct PredictJob:
     Rows rows
     Py_ssize_t blocks
     int threads
-    bint in_place  # X is read with no gather
+    bint in_place  # whether the first layer reads X itself, with no copy
     Destination out
     double* losses  # or NULL
     Workspace* workspaces
@@ -53,7 +53,7 @@ cdef struct PredictJob:
 
 
 cdef bint forward_block(const PredictJob* job, ThreadContext* ctx) noexcept nogil:
-    """False if an input is not finite."""
+    """Run a block through the layers. Return False if an input is not finite."""
     cdef const StridedArray* X = &job.source.values
     cdef float* first
     cdef bint finite
@@ -88,10 +88,10 @@ cdef Outcome predict_block(
 
 
 cdef inline bint is_packed(const DatasetView* source) noexcept:
-    """Whether X is float32 rows with no gaps, that are to be taken as they are."""
+    """Whether X is contiguous float32 that needs no scaling."""
     cdef const StridedArray* X = &source.values
     return (
-        has_float32_rows(X) and X.row_step == 4 * X.columns
+        has_plain_rows(X) and X.itemsize == 4 and X.row_step == 4 * X.columns
         and not (source.starts or source.scale or source.divisor != 1)
     )
 

@@ -1,20 +1,19 @@
 """The largest eigenpairs of a matrix in tridiagonal form, one in each lane of the vectors.
 
 Bisection finds each eigenvalue, a twisted factorisation (Dhillon and Parlett, 2004) its vector, and
-the reflectors take that back to the matrix's own axes. No pair waits for another, so nothing makes
-the vectors of close eigenvalues orthogonal: the caller checks, and has LAPACK to fall back on.
+the reflectors take that back to the matrix's own axes. Each pair is found by itself, so the vectors
+of close eigenvalues may not be orthogonal. The caller checks that, and can fall back on LAPACK.
 """
 
 cimport numpy as cnp
 from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs
-from libc.string cimport memcpy, memset
 
-from fastnn._core.arrays.blocks cimport HALF
+from fastnn._core.arrays.blocks cimport HALF, dot
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.machine cimport atomic_add, atomic_read
 from fastnn._core.runtime.simd cimport (
-    ceil_div, dabs, dheld, dload, dmuladd, dsplat, dsqrt, dvec, dwhere_at_most,
+    ceil_div, dabs, dheld, dload, dmuladd, dsplat, dsqrt, dvec, dwhere_at_most, round_up,
 )
 from fastnn._core.runtime.team cimport Team, next_ticket, run, team_size
 
@@ -39,7 +38,7 @@ cdef struct Job:  # T is scaled so that its eigenvalues lie within ±1
     const double* off_diagonal  # [i] joins rows i - 1 and i; it has a 0 at each end
     const double* reflectors  # row k is u_k, from its entry 1 on
     const double* factors
-    const double* overlaps  # for each block, u_a · u_b
+    const double* overlaps  # for each block, u_a · u_b with a < b
     dvec* workspace  # three arrays of size × CHAINS for each thread
     double* values
     double* vectors
@@ -219,55 +218,36 @@ cdef void find_groups(void* shared, Team* team) noexcept nogil:
         ticket = next_ticket(team)
 
 
-cdef cnp.ndarray find_overlaps(const Job* job):
-    cdef Py_ssize_t block, j, first, length = job.size - 1, blocks = ceil_div(length, BLOCK)
-    cdef cnp.ndarray overlaps = np.empty((blocks, BLOCK, BLOCK))
-    cdef double sums[BLOCK][BLOCK]
-    cdef int a, b
-    for block in range(blocks):
-        first = block * BLOCK
-        memset(sums, 0, sizeof(sums))
-        for j in range(first, length):
-            for a in range(<int>BLOCK):
-                for b in range(a + 1, <int>BLOCK):
-                    sums[a][b] += reflector(job, first + a)[j] * reflector(job, first + b)[j]
-        memcpy(overlaps.data + block * sizeof(sums), sums, sizeof(sums))
-    return overlaps
-
-
 def largest_pairs(reflectors, diagonal, off_diagonal, factors, Py_ssize_t count):
     """From `tridiagonal_form`'s result, return falling eigenvalues and their vectors in rows.
 
     Return None if two of the eigenvalues are too close to tell apart.
     """
     cdef Job job
-    cdef Py_ssize_t i, size = len(diagonal)
-    if size < 2 or not 0 < count <= size:
+    cdef Py_ssize_t i, j, size = len(diagonal)
+    if not (0 < count <= size and 0 < len(off_diagonal) == size - 1):
         raise ValueError(f"Cannot find {count} eigenpairs of a matrix of size {size}.")
-    cdef const double* d = <double*>checked_data(diagonal, cnp.NPY_DOUBLE, size, "diagonal")
-    cdef const double* e = <double*>checked_data(
-        off_diagonal, cnp.NPY_DOUBLE, size - 1, "off_diagonal"
-    )
     job.reflectors = <double*>checked_data(
         reflectors.T, cnp.NPY_DOUBLE, (size - 1) * (size - 1), "reflectors"
     )
     job.factors = <double*>checked_data(factors, cnp.NPY_DOUBLE, size - 1, "factors")
     job.size, job.count, job.failures = size, count, 0
-    cdef cnp.ndarray scaled = np.zeros(2 * size + 1), overlaps = find_overlaps(&job)
+    cdef double[:, ::1] overlaps = np.empty((round_up(size - 1, BLOCK), BLOCK))
+    for i in range(overlaps.shape[0]):
+        for j in range(i + 1, round_up(i + 1, BLOCK)):
+            overlaps[i, j % BLOCK] = dot(reflector(&job, i), reflector(&job, j), size - 1)
+    cdef cnp.ndarray scaled = np.concatenate([diagonal, [0], off_diagonal, [0]], dtype=np.float64)
     cdef cnp.ndarray values = np.empty(count), vectors = np.empty((count, size))
     cdef double* t = <double*>scaled.data
     cdef double unit = 1e-300
     for i in range(size):  # Gershgorin's bound
-        unit = max(
-            unit, fabs(d[i]) + (fabs(e[i - 1]) if i else 0) + (fabs(e[i]) if i < size - 1 else 0)
-        )
-    for i in range(size):
-        t[i], t[size + i] = d[i] / unit, e[i - 1] / unit if i else 0
+        unit = max(unit, fabs(t[i]) + fabs(t[size + i]) + fabs(t[size + i + 1]))
+    scaled /= unit
     cdef double microseconds = 3e-5 * count * size * (size + 700)
     cdef int threads = team_size(microseconds)
     cdef cnp.npy_intp length = threads * 3 * size * GROUP
     cdef cnp.ndarray workspace = aligned_empty(1, &length, cnp.NPY_DOUBLE)
-    job.diagonal, job.off_diagonal, job.overlaps = t, t + size, <double*>overlaps.data
+    job.diagonal, job.off_diagonal, job.overlaps = t, t + size, &overlaps[0, 0]
     job.workspace = <dvec*>workspace.data
     job.values, job.vectors = <double*>values.data, <double*>vectors.data
     with nogil:

@@ -3,11 +3,12 @@
 cimport numpy as cnp
 from cython cimport floating
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, int64_t
 
-from fastnn._core.arrays.blocks cimport BUFFER_VALUES, HALF, fits_float, load_wide, view, window_of
+from fastnn._core.arrays.blocks cimport (
+    BUFFER_VALUES, HALF, fits_float, load_wide, sum_doubles, view,
+)
 from fastnn._core.arrays.strided cimport (
-    StridedArray, Window, has_plain_rows, is_column_major, read_doubles, strided_array,
+    StridedArray, Window, has_plain_rows, is_column_major, strided_array,
 )
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.simd cimport (
@@ -21,17 +22,13 @@ import numpy as np
 cnp.import_array()
 
 cdef enum:
-    BLOCK_ROWS = 32
-    PART_ROWS = 512  # at least; parts depend on the shape alone, so threads do not change the bits
+    RUN_ROWS = 32  # rows that are summed before the origin moves
+    PART_ROWS = 512  # at least. The shape alone sets the parts, so threads change no result
     MOST_PARTS = 64
     MOST_TALLIES = 262144  # columns, over all parts
     STRIP_COLUMNS = 1024
 
-ctypedef fused Index:
-    int32_t
-    int64_t
-
-cdef struct Tally:  # of HALF columns. The origin follows the mean, so that nothing cancels.
+cdef struct Tally:  # of HALF columns. The origin follows the mean, to avoid cancellation.
     dvec count
     dvec origin
     dvec sum  # of deviations from the origin
@@ -54,7 +51,7 @@ cdef inline void clear(Tally* t) noexcept nogil:
 
 
 cdef inline dvec mean_of(const Tally* t) noexcept nogil:
-    """Held between the extremes, so that a constant column's mean is exact."""
+    """The mean, clipped to the extremes, so that a constant column's mean is exact."""
     cdef dvec mean = dmin(t.high, dmax(t.low, t.origin + t.sum / t.count))
     return dwhere_at_most(t.count, dsplat(0), t.origin, mean)
 
@@ -112,13 +109,14 @@ cdef inline void add_block(
     Tally* pair, const floating* x, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t columns,
     const double* weights, const floating* ahead,
 ) noexcept nogil:
+    """Try the quick pass. After a NaN, or with weights, find the new mean and sum about it."""
     cdef Tally trial[2]
     cdef dvec doubt[2]
     cdef int h
     if not weights:
         trial[0], trial[1] = pair[0], pair[1]
         add_rows(trial, x, stride, rows, columns, NULL, False, ahead)
-        for h in range(2):  # 0, unless there was a NaN or the origin rests on too few rows
+        for h in range(2):  # 0, unless there was a NaN or no value has set the origin yet
             doubt[h] = dwhere_at_most(dsplat(1), pair[h].count, trial[h].sum * 0, dsplat(1))
         if not nonzero_lanes(narrow(doubt[0], doubt[1])):
             for h in range(2):
@@ -142,14 +140,14 @@ cdef void add_window(
     cdef const floating* corner
     cdef const floating* ahead
     cdef const double* weights
-    for block in range(ceil_div(window.rows, BLOCK_ROWS)):
-        top = block * BLOCK_ROWS
-        rows = min(<Py_ssize_t>BLOCK_ROWS, window.rows - top)
+    for block in range(ceil_div(window.rows, RUN_ROWS)):
+        top = block * RUN_ROWS
+        rows = min(<Py_ssize_t>RUN_ROWS, window.rows - top)
         weights = job.weights + window.first + top if job.weights else NULL
         for group in range(ceil_div(window.columns, LANES)):
             corner, columns = x + top * stride + group * LANES, window.columns - group * LANES
             # The hardware's prefetcher does not follow a walk down the columns.
-            ahead = x + (top + BLOCK_ROWS) * stride + group * LANES * BLOCK_ROWS
+            ahead = x + (top + RUN_ROWS) * stride + group * LANES * RUN_ROWS
             if columns >= LANES:
                 add_block(tallies + 2 * group, corner, stride, rows, LANES, weights, ahead)
             else:
@@ -160,28 +158,26 @@ cdef void tally_parts(void* shared, Team* team) noexcept nogil:
     cdef MomentsJob* job = <MomentsJob*>shared
     cdef double buffer[BUFFER_VALUES]
     cdef Py_ssize_t strips = ceil_div(job.x.columns, job.strip_columns)
-    cdef Py_ssize_t ticket, left, columns, step, i
+    cdef Py_ssize_t left, columns, step, i, ticket = next_ticket(team)
     cdef Span rows
     cdef Window window
     cdef Tally* tallies
-    while True:
-        ticket = next_ticket(team)
-        if ticket >= job.parts * strips:
-            return
+    while ticket < job.parts * strips:
         left = ticket % strips * job.strip_columns
         columns = min(job.strip_columns, job.x.columns - left)
         tallies = job.tallies + ticket // strips * job.tallies_in_part + left // HALF
         for i in range(2 * ceil_div(columns, LANES)):
             clear(tallies + i)
         rows = share(job.x.rows, ticket // strips, job.parts)
-        step = max(1, BUFFER_VALUES // (columns * BLOCK_ROWS)) * BLOCK_ROWS
+        step = max(1, BUFFER_VALUES // (columns * RUN_ROWS)) * RUN_ROWS
         while rows.start < rows.stop:
-            window = window_of(rows.start, min(step, rows.stop - rows.start), left, columns)
+            window = Window(NULL, rows.start, min(step, rows.stop - rows.start), left, columns)
             if fits_float(&job.x):
                 add_window(job, tallies, window, <float*>buffer)
             else:
                 add_window(job, tallies, window, buffer)
             rows.start += step
+        ticket = next_ticket(team)
 
 
 def column_moments(cnp.ndarray X not None, weights=None):
@@ -196,7 +192,7 @@ def column_moments(cnp.ndarray X not None, weights=None):
     job.strip_columns = (
         STRIP_COLUMNS if has_plain_rows(&job.x)
         else LANES if is_column_major(&job.x)
-        else BUFFER_VALUES // BLOCK_ROWS
+        else BUFFER_VALUES // RUN_ROWS
     )
     job.tallies_in_part = 2 * ceil_div(columns, LANES)
     cdef cnp.npy_intp size = job.parts * job.tallies_in_part * sizeof(Tally)
@@ -223,88 +219,14 @@ def column_moments(cnp.ndarray X not None, weights=None):
     return table
 
 
-cdef struct SparseTally:  # the tally of one sparse column's stored entries
-    double count
-    double origin
-    double sum
-    double squares
-    double low
-    double high
-    double entries  # with NaN
-    double entry_weight
+def uncorrelated_squares(axes, const double[::1] weights not None):
+    """Return the sum of squares along each axis, for uncorrelated columns with sums `weights`.
 
-
-cdef bint add_entries(
-    SparseTally* tallies, Py_ssize_t columns, const StridedArray* data, const Index* indices,
-    const int64_t* starts, Py_ssize_t rows, const double* weights,
-) noexcept nogil:
-    cdef double values[BUFFER_VALUES]
-    cdef double value, deviation, weight
-    cdef Py_ssize_t row, entry, first = 0, last = 0
-    cdef SparseTally* t
-    for row in range(rows):
-        weight = weights[row] if weights else 1
-        if not 0 <= starts[row] <= starts[row + 1] <= data.columns:
-            return False
-        for entry in range(starts[row], starts[row + 1] if weight else 0):
-            if entry >= last:
-                first, last = entry, min(entry + <Py_ssize_t>BUFFER_VALUES, data.columns)
-                read_doubles(data, window_of(0, 1, first, last - first), values, 0)
-            if not 0 <= indices[entry] < columns:
-                return False
-            t, value = tallies + indices[entry], values[entry - first]
-            t.entries += 1
-            t.entry_weight += weight
-            if value == value:
-                if t.count < weight * 1e-3:  # the origin is a value with a say in the mean
-                    deviation = value - t.origin
-                    t.squares += deviation * (t.count * deviation - 2 * t.sum)
-                    t.sum -= t.count * deviation
-                    t.origin = value
-                deviation = value - t.origin
-                t.count += weight
-                t.sum += weight * deviation
-                t.squares += weight * deviation * deviation
-                t.low, t.high = min(t.low, value), max(t.high, value)
-    return True
-
-
-def stored_sums(
-    cnp.ndarray data not None, cnp.ndarray indices not None, indptr, Py_ssize_t columns, weights
-):
-    """For a CSR matrix without duplicates, a table with a row for each field of `SparseTally`."""
-    flat = data.reshape(1, data.size)
-    cdef StridedArray values = strided_array(flat)
-    cdef Py_ssize_t rows = len(indptr) - 1
-    cdef bint is_wide = indices.itemsize == 8, is_valid
-    cdef void* places = checked_data(
-        indices, cnp.NPY_INT64 if is_wide else cnp.NPY_INT32, values.columns, "indices"
-    )
-    cdef int64_t* starts = <int64_t*>checked_data(indptr, cnp.NPY_INT64, rows + 1, "indptr")
-    cdef double* row_weights = NULL
-    if weights is not None:
-        row_weights = <double*>checked_data(weights, cnp.NPY_DOUBLE, rows, "sample_weight")
-    cdef cnp.ndarray table = np.tile([0, 0, 0, 0, INFINITY, -INFINITY, 0, 0], (columns, 1))
-    cdef SparseTally* out = <SparseTally*>table.data
-    with nogil:
-        if is_wide:
-            is_valid = add_entries(
-                out, columns, &values, <int64_t*>places, starts, rows, row_weights
-            )
-        else:
-            is_valid = add_entries(
-                out, columns, &values, <int32_t*>places, starts, rows, row_weights
-            )
-    if not is_valid:
-        raise ValueError("The sparse matrix has an index that points outside it.")
-    return table.T
-
-
-def weighted_squares(const double[:, ::1] X not None, const double[::1] weights not None):
-    """X ** 2 @ weights, without the square's memory and without waking BLAS."""
+    That is axes ** 2 @ weights, with no temporary array and without waking BLAS's threads.
+    """
+    cdef const double[:, ::1] X = np.ascontiguousarray(axes)
     cdef Py_ssize_t row, j, left, width = X.shape[1]
     cdef double[::1] out = np.zeros(X.shape[0])
-    cdef double lanes[HALF]
     cdef dvec values, sums
     if weights.shape[0] != width:
         raise ValueError("The arrays differ in length.")
@@ -314,7 +236,5 @@ def weighted_squares(const double[:, ::1] X not None, const double[::1] weights 
             left = j * HALF
             values = dload_upto(&X[row, left], width - left)
             sums = dmuladd(values * values, dload_upto(&weights[left], width - left), sums)
-        dstore_upto(lanes, sums, HALF)
-        for j in range(<int>HALF):
-            out[row] += lanes[j]
+        out[row] = sum_doubles(sums)
     return out.base

@@ -4,8 +4,8 @@ cimport numpy as cnp
 from libc.math cimport isnan, sqrt
 from libc.stdint cimport uint8_t
 
-from fastnn._core.arrays.blocks cimport BUFFER_VALUES, load_wide, store_wide, window_of
-from fastnn._core.arrays.strided cimport StridedArray, Window, read_doubles, strided_array
+from fastnn._core.arrays.blocks cimport BUFFER_VALUES, load_wide, store_wide
+from fastnn._core.arrays.strided cimport StridedArray, Window, read_floats, strided_array
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.simd cimport LANES, ceil_div, dmax, dmin, dsplat, dvec
 from fastnn._core.runtime.team cimport Span, Team, run, share, team_size
@@ -16,8 +16,8 @@ cdef enum:
     STRIP = 64  # columns read at a time
 
 cdef double LIMIT = 1e300  # larger values count as this, so that differences stay finite
-cdef double REACH = 3  # of the soft clip, in units of the scale
-cdef double FAR = 1e9  # where the soft clip equals its reach, to float32
+cdef double REACH = 3  # the soft clip's bound, in units of the scale
+cdef double FAR = 1e9  # from here on the soft clip equals its bound in float32
 
 LARGEST = LIMIT
 
@@ -45,7 +45,7 @@ cdef inline float soft_clip(double z) noexcept nogil:
 cdef inline void fill_bins(
     double x, double center, const double* edges, Py_ssize_t count, float* out
 ) noexcept nogil:
-    """The share of each bin that lies on the way from the centre to x, with the way's sign."""
+    """Write the fraction of each bin that lies between the centre and x, negative below it."""
     cdef dvec low[2]
     cdef dvec high[2]
     cdef dvec shares[2]
@@ -74,8 +74,8 @@ cdef void encode_band(const EncodeJob* job, Py_ssize_t top, Py_ssize_t rows) noe
     cdef bint missing
     for strip in range(ceil_div(job.x.columns, STRIP)):
         left = strip * STRIP
-        window = window_of(top, rows, left, min(<Py_ssize_t>STRIP, job.x.columns - left))
-        read_doubles(&job.x, window, values, window.columns)
+        window = Window(NULL, top, rows, left, min(<Py_ssize_t>STRIP, job.x.columns - left))
+        read_floats(&job.x, window, values, window.columns)
         for row in range(rows):
             edges, out = strip_edges, strip_out + row * job.width
             for column in range(left, left + window.columns):

@@ -2,15 +2,10 @@
 
 cimport numpy as cnp
 from cython cimport floating
-from libc.math cimport INFINITY, fabs
-from libc.stdint cimport int32_t, int64_t
+from libc.math cimport INFINITY
 
-from fastnn._core.arrays.blocks cimport (
-    BUFFER_VALUES, fits_float, load_wide, store_wide, view, window_of,
-)
-from fastnn._core.arrays.strided cimport (
-    StridedArray, Window, is_column_major, read_doubles, strided_array,
-)
+from fastnn._core.arrays.blocks cimport BUFFER_VALUES, fits_float, load_wide, store_wide, view
+from fastnn._core.arrays.strided cimport StridedArray, Window, is_column_major, strided_array
 from fastnn._core.runtime.buffers cimport checked_data
 from fastnn._core.runtime.machine cimport atomic_add
 from fastnn._core.runtime.simd cimport (
@@ -26,7 +21,7 @@ ctypedef fused Result:
     float
     double
 
-cdef struct Scaling:  # (x - offset) * scale + shift in float64, with one value for each column
+cdef struct ColumnAffine:  # (x - offset) * scale + shift in float64, with a value a column
     const double* offset
     const double* scale  # NULL, with `shift`, to centre only
     const double* shift
@@ -34,13 +29,13 @@ cdef struct Scaling:  # (x - offset) * scale + shift in float64, with one value 
     double high
     double reach
 
-cdef struct Peaks:  # the largest magnitudes so far, NaN aside
+cdef struct Peaks:  # the largest magnitudes so far, ignoring NaN
     dvec read
     dvec written
 
 cdef struct RescaleJob:
     StridedArray x
-    Scaling scaling
+    ColumnAffine form
     void* out
     bint out_is_float
     Py_ssize_t infinite_inputs
@@ -48,7 +43,7 @@ cdef struct RescaleJob:
 
 
 cdef inline void rescale_lanes(
-    const floating* x, Result* out, Py_ssize_t count, const Scaling* s, Py_ssize_t column,
+    const floating* x, Result* out, Py_ssize_t count, const ColumnAffine* s, Py_ssize_t column,
     Peaks* peaks,
 ) noexcept nogil:
     cdef dvec values[2]
@@ -78,13 +73,14 @@ cdef inline void rescale_lanes(
 
 
 cdef void rescale_block(
-    const StridedArray* m, Window window, floating* buffer, Scaling s, Result* out,
-    Py_ssize_t out_stride, Peaks* all_peaks,
+    const StridedArray* m, Window window, floating* buffer, ColumnAffine s, Result* out,
+    Peaks* all_peaks,
 ) noexcept nogil:
     cdef Py_ssize_t stride, _row, group, left, whole = window.columns // LANES * LANES
     cdef Py_ssize_t first = window.first_column
     cdef const floating* x = view(m, window, buffer, &stride)
     cdef Peaks peaks = all_peaks[0]
+    out += window.first * m.columns + first
     for _row in range(window.rows):
         for group in range(whole // LANES):
             left = group * LANES
@@ -92,35 +88,8 @@ cdef void rescale_block(
         if whole < window.columns:
             rescale_lanes(x + whole, out + whole, window.columns - whole, &s, first + whole, &peaks)
         x += stride
-        out += out_stride
+        out += m.columns
     all_peaks[0] = peaks
-
-
-cdef Peaks rescale_window(
-    const StridedArray* m, Window window, Scaling s, Result* out, Py_ssize_t stride
-) noexcept nogil:
-    cdef double buffer[BUFFER_VALUES]
-    cdef Py_ssize_t band, strip, top, left, widest = 64 if is_column_major(m) else 1024
-    cdef Py_ssize_t width = max(1, min(window.columns, widest)), height = BUFFER_VALUES // width
-    cdef Window block
-    cdef Result* corner
-    cdef Peaks peaks
-    if height > LANES:
-        height -= height % LANES
-    peaks.read = peaks.written = dsplat(0)
-    for band in range(ceil_div(window.rows, height)):
-        for strip in range(ceil_div(window.columns, width)):
-            top, left = band * height, strip * width
-            block = window_of(
-                window.first + top, min(height, window.rows - top),
-                window.first_column + left, min(width, window.columns - left),
-            )
-            corner = out + top * stride + left
-            if fits_float(m):
-                rescale_block(m, block, <float*>buffer, s, corner, stride, &peaks)
-            else:
-                rescale_block(m, block, buffer, s, corner, stride, &peaks)
-    return peaks
 
 
 cdef inline bint reaches(dvec peak, double limit) noexcept nogil:
@@ -128,28 +97,37 @@ cdef inline bint reaches(dvec peak, double limit) noexcept nogil:
     return nonzero_lanes(narrow(hits, hits)) != 0
 
 
-cdef void rescale_share(void* shared, Team* team) noexcept nogil:
-    cdef RescaleJob* job = <RescaleJob*>shared
-    cdef Span rows = share(job.x.rows, team.rank, team.size)
-    cdef Py_ssize_t columns = job.x.columns, start = rows.start * columns
-    cdef Window window = window_of(rows.start, rows.stop - rows.start, 0, columns)
-    cdef Peaks peaks
-    if job.out_is_float:
-        peaks = rescale_window(&job.x, window, job.scaling, <float*>job.out + start, columns)
-    else:
-        peaks = rescale_window(&job.x, window, job.scaling, <double*>job.out + start, columns)
+cdef void rescale_rows(RescaleJob* job, Span rows, Result* out) noexcept nogil:
+    cdef double buffer[BUFFER_VALUES]
+    cdef Py_ssize_t band, strip, top, bottom, left, columns = job.x.columns
+    cdef Py_ssize_t width = max(1, min(columns, 64 if is_column_major(&job.x) else 1024))
+    cdef Py_ssize_t height = BUFFER_VALUES // width
+    cdef Peaks peaks = Peaks(dsplat(0), dsplat(0))
+    cdef Window block
+    if height > LANES:
+        height -= height % LANES
+    for band in range(ceil_div(rows.stop - rows.start, height)):
+        top, bottom = rows.start + band * height, min(rows.start + (band + 1) * height, rows.stop)
+        for strip in range(ceil_div(columns, width)):
+            left = strip * width
+            block = Window(NULL, top, bottom - top, left, min(width, columns - left))
+            if fits_float(&job.x):
+                rescale_block(&job.x, block, <float*>buffer, job.form, out, &peaks)
+            else:
+                rescale_block(&job.x, block, buffer, job.form, out, &peaks)
     atomic_add(&job.infinite_inputs, reaches(peaks.read, INFINITY))
     atomic_add(
         &job.infinite_results,
-        reaches(peaks.written, FLOAT_OVERFLOW if job.out_is_float else INFINITY),
+        reaches(peaks.written, FLOAT_OVERFLOW if Result is float else INFINITY),
     )
 
 
-cdef void* result_data(cnp.ndarray out, Py_ssize_t size) except? NULL:
-    if not cnp.PyArray_ISWRITEABLE(out):
-        raise ValueError("out must be writeable.")
-    cdef bint is_float = cnp.PyArray_TYPE(out) == cnp.NPY_FLOAT
-    return checked_data(out, cnp.NPY_FLOAT if is_float else cnp.NPY_DOUBLE, size, "out")
+cdef void rescale_task(void* shared, Team* team) noexcept nogil:
+    cdef RescaleJob* job = <RescaleJob*>shared
+    if job.out_is_float:
+        rescale_rows(job, share(job.x.rows, team.rank, team.size), <float*>job.out)
+    else:
+        rescale_rows(job, share(job.x.rows, team.rank, team.size), <double*>job.out)
 
 
 def rescale(
@@ -164,73 +142,19 @@ def rescale(
     job.x = strided_array(X)
     cdef Py_ssize_t columns = job.x.columns
     job.out_is_float = cnp.PyArray_TYPE(out) == cnp.NPY_FLOAT
-    job.out = result_data(out, job.x.rows * columns)
-    job.scaling.offset = <double*>checked_data(offset, cnp.NPY_DOUBLE, columns, "offset")
-    job.scaling.scale = job.scaling.shift = NULL
+    if not cnp.PyArray_ISWRITEABLE(out):
+        raise ValueError("out must be writeable.")
+    cdef int typenum = cnp.NPY_FLOAT if job.out_is_float else cnp.NPY_DOUBLE
+    job.out = checked_data(out, typenum, job.x.rows * columns, "out")
+    job.form.offset = <double*>checked_data(offset, cnp.NPY_DOUBLE, columns, "offset")
+    job.form.scale = job.form.shift = NULL
     if scale is not None:
-        job.scaling.scale = <double*>checked_data(scale, cnp.NPY_DOUBLE, columns, "scale")
-        job.scaling.shift = <double*>checked_data(shift, cnp.NPY_DOUBLE, columns, "shift")
-    job.scaling.low, job.scaling.high, job.scaling.reach = bounds
+        job.form.scale = <double*>checked_data(scale, cnp.NPY_DOUBLE, columns, "scale")
+        job.form.shift = <double*>checked_data(shift, cnp.NPY_DOUBLE, columns, "shift")
+    job.form.low, job.form.high, job.form.reach = bounds
     job.infinite_inputs = job.infinite_results = 0
     cdef double microseconds = 1e-4 * job.x.rows * (columns + LANES)
     cdef int threads = team_size(microseconds) if threaded else 1
     with nogil:
-        run(rescale_share, &job, threads, microseconds)
+        run(rescale_task, &job, threads, microseconds)
     return job.infinite_inputs > 0, job.infinite_results > 0
-
-
-cdef struct EntriesJob:
-    StridedArray data  # one row
-    const void* indices
-    bint indices_are_wide
-    const double* scale
-    Py_ssize_t columns
-    void* out
-    bint out_is_float
-    Py_ssize_t faults
-
-
-cdef void scale_share_of_entries(void* shared, Team* team) noexcept nogil:
-    cdef EntriesJob job = (<EntriesJob*>shared)[0]
-    cdef Span entries = share(job.data.columns, team.rank, team.size)
-    cdef double values[BUFFER_VALUES]
-    cdef double value, limit = FLOAT_OVERFLOW if job.out_is_float else INFINITY
-    cdef Py_ssize_t i, place, count, column, faults = 0
-    while entries.start < entries.stop:
-        count = min(<Py_ssize_t>BUFFER_VALUES, entries.stop - entries.start)
-        read_doubles(&job.data, window_of(0, 1, entries.start, count), values, 0)
-        for i in range(count):
-            place = entries.start + i
-            if job.indices_are_wide:
-                column = (<const int64_t*>job.indices)[place]
-            else:
-                column = (<const int32_t*>job.indices)[place]
-            value = values[i] * job.scale[column] if 0 <= column < job.columns else INFINITY
-            faults += fabs(value) >= limit
-            if job.out_is_float:
-                (<float*>job.out)[place] = <float>value
-            else:
-                (<double*>job.out)[place] = value
-        entries.start += count
-    atomic_add(&(<EntriesJob*>shared).faults, faults)
-
-
-def scale_entries(
-    cnp.ndarray data not None, cnp.ndarray indices not None, scale, cnp.ndarray out not None
-):
-    """Write data * scale[indices] to `out`. Return False on an infinity or an index outside."""
-    cdef EntriesJob job
-    row = data.reshape(1, data.size)
-    job.data, job.columns, job.faults = strided_array(row), len(scale), 0
-    job.indices_are_wide = indices.itemsize == 8
-    job.indices = checked_data(
-        indices, cnp.NPY_INT64 if job.indices_are_wide else cnp.NPY_INT32, data.size, "indices"
-    )
-    job.scale = <double*>checked_data(scale, cnp.NPY_DOUBLE, job.columns, "scale")
-    job.out_is_float = cnp.PyArray_TYPE(out) == cnp.NPY_FLOAT
-    job.out = result_data(out, data.size)
-    cdef double microseconds = 5e-4 * job.data.columns
-    cdef int threads = team_size(microseconds)
-    with nogil:
-        run(scale_share_of_entries, &job, threads, microseconds)
-    return job.faults == 0

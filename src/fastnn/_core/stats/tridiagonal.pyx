@@ -1,4 +1,4 @@
-"""Householder reduction of a symmetric matrix that fits in cache, with LAPACK's dsytrd's output.
+"""Householder reduction of a symmetric matrix that fits in cache, in LAPACK's dsytrd format.
 
 One sweep applies a reflector and multiplies by the next, so the matrix is read once a step.
 """
@@ -7,7 +7,7 @@ cimport numpy as cnp
 from libc.math cimport copysign, sqrt
 from libc.string cimport memset
 
-from fastnn._core.arrays.blocks cimport HALF
+from fastnn._core.arrays.blocks cimport HALF, dot, sum_doubles
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.simd cimport dload, dmuladd, dsplat, dstore, dvec, round_up
 from fastnn._core.runtime.team cimport Team, barrier, run, team_size
@@ -19,7 +19,7 @@ cnp.import_array()
 cdef enum:
     BAND = 8  # rows that share a first column; their square on the diagonal is kept whole
     ROWS = 4  # swept together
-    PARTS = 4  # of the bands, each with its own sums, so that threads do not change the bits
+    PARTS = 4  # of the bands, each with its own sums, so any thread count is bit-identical
 
 cdef struct ReduceJob:
     const double* matrix
@@ -38,24 +38,6 @@ cdef struct Reflectors:  # A -= v wᵀ + w vᵀ is pending, and u is the next re
     double* v
     double* w
     double* u
-
-
-cdef inline double total(dvec lanes) noexcept nogil:
-    cdef double values[HALF]
-    cdef double result = 0
-    cdef int i
-    dstore(values, lanes)
-    for i in range(<int>HALF):
-        result += values[i]
-    return result
-
-
-cdef inline double dot(const double* a, const double* b, Py_ssize_t count) noexcept nogil:
-    cdef dvec lanes = dsplat(0)
-    cdef Py_ssize_t j
-    for j in range(count // HALF):
-        lanes = dmuladd(dload(a + j * HALF), dload(b + j * HALF), lanes)
-    return total(lanes)
 
 
 cdef inline void sweep_rows(
@@ -82,7 +64,7 @@ cdef inline void sweep_rows(
         if j >= first + BAND:
             dstore(sums + j, mirrored)
     for i in range(<int>ROWS):
-        sums[top + i] += total(dots[i])
+        sums[top + i] += sum_doubles(dots[i])
 
 
 cdef void sweep_part(

@@ -4,4 +4,6 @@ from fastnn._core.gemm.gemm cimport (
     Gemm, OutputTile, count_panels, gemm, gemm_of, operand, scratch_bytes,
 )
 
+include "centred_blocks.pxi"
+include "scatter.pxi"
 include "projection.pxi"

@@ -1,0 +1,9 @@
+from fastnn._arrays import Array
+
+def stored_sums(
+    data: Array, indices: Array, indptr: Array, columns: int, weights: Array | None
+) -> Array: ...
+def scale_entries(data: Array, indices: Array, scale: Array, out: Array) -> bool: ...
+def scatter_times_vector(
+    data: Array, indices: Array, indptr: Array, offset: Array | None, vector: Array, baseline: float
+) -> tuple[Array, float]: ...

@@ -1,0 +1,117 @@
+"""Kernels on the arrays of a CSR matrix. They compute in float64, on the calling thread."""
+
+cimport numpy as cnp
+from cython cimport floating
+from libc.math cimport INFINITY, fabs
+from libc.stdint cimport int32_t, int64_t
+
+from fastnn._core.arrays.blocks cimport BUFFER_VALUES
+from fastnn._core.arrays.strided cimport StridedArray, Window, read_floats, strided_array
+
+import numpy as np
+
+cnp.import_array()
+
+ctypedef fused Index:
+    int32_t
+    int64_t
+
+cdef struct EntrySums:  # of one column's stored entries, as `Tally` in moments.pyx
+    double count
+    double origin
+    double sum
+    double squares
+    double low
+    double high
+    double entries  # including NaN
+    double entry_weight
+
+
+cdef inline int require(bint is_valid) except -1 nogil:
+    if not is_valid:
+        raise ValueError("The sparse matrix has an index that points outside it.")
+
+
+def stored_sums(
+    cnp.ndarray data not None, const Index[::1] indices not None,
+    const int64_t[::1] indptr not None, Py_ssize_t columns, const double[::1] weights,
+):
+    """Return a table with a row for each field of `EntrySums`. No entry may be a duplicate."""
+    flat = data.reshape(1, data.size)
+    cdef StridedArray stored = strided_array(flat)
+    cdef cnp.ndarray table = np.tile([0, 0, 0, 0, INFINITY, -INFINITY, 0, 0], (columns, 1))
+    cdef double values[BUFFER_VALUES]  # entries first:last
+    cdef double value, deviation, weight
+    cdef Py_ssize_t row, entry, column, first = 0, last = 0, rows = indptr.shape[0] - 1
+    cdef EntrySums* sums = <EntrySums*>table.data
+    cdef EntrySums* t
+    require(indices.shape[0] == stored.columns and (weights is None or weights.shape[0] == rows))
+    with nogil:
+        for row in range(rows):
+            weight = 1 if weights is None else weights[row]
+            require(0 <= indptr[row] <= indptr[row + 1] <= stored.columns)
+            for entry in range(indptr[row], indptr[row + 1] if weight else 0):
+                if entry >= last:
+                    first, last = entry, min(entry + <Py_ssize_t>BUFFER_VALUES, stored.columns)
+                    read_floats(&stored, Window(NULL, 0, 1, first, last - first), values, 0)
+                column, value = indices[entry], values[entry - first]
+                require(<size_t>column < <size_t>columns)
+                t = sums + column
+                t.entries += 1
+                t.entry_weight += weight
+                if value == value:
+                    if t.count < weight * 1e-3:  # this value dominates the mean: make it the origin
+                        deviation = value - t.origin
+                        t.squares += deviation * (t.count * deviation - 2 * t.sum)
+                        t.sum -= t.count * deviation
+                        t.origin = value
+                    deviation = value - t.origin
+                    t.count += weight
+                    t.sum += weight * deviation
+                    t.squares += weight * deviation * deviation
+                    t.low, t.high = min(t.low, value), max(t.high, value)
+    return table.T
+
+
+def scale_entries(
+    const floating[::1] data not None, const Index[::1] indices not None,
+    const double[::1] scale not None, floating[::1] out not None,
+):
+    """Write data * scale[indices] to `out`. Return False if a result is infinite."""
+    cdef Py_ssize_t entry, infinities = 0
+    require(indices.shape[0] == data.shape[0] == out.shape[0])
+    with nogil:
+        for entry in range(data.shape[0]):
+            require(0 <= indices[entry] < scale.shape[0])
+            out[entry] = <floating>(data[entry] * scale[indices[entry]])
+            infinities += fabs(out[entry]) == INFINITY
+    return infinities == 0
+
+
+def scatter_times_vector(
+    const floating[::1] data not None, const Index[::1] indices not None,
+    const int64_t[::1] indptr not None, const double[::1] offset,
+    const double[::1] vector not None, double baseline,
+):
+    """Return Aᵀs and the sum of s = A @ vector - baseline, where A is the entries less `offset`.
+
+    `offset` may be None, which saves two scattered reads for each entry.
+    """
+    cdef Py_ssize_t row, entry, column, width = vector.shape[0]
+    cdef double[::1] total = np.zeros(width)
+    cdef double score, scores = 0
+    cdef bint centres = offset is not None
+    require(indices.shape[0] == data.shape[0] and (not centres or offset.shape[0] == width))
+    with nogil:
+        for row in range(indptr.shape[0] - 1):
+            require(0 <= indptr[row] <= indptr[row + 1] <= data.shape[0])
+            score = -baseline
+            for entry in range(indptr[row], indptr[row + 1]):
+                column = indices[entry]
+                require(0 <= column < width)
+                score += (data[entry] - (offset[column] if centres else 0)) * vector[column]
+            for entry in range(indptr[row], indptr[row + 1]):
+                column = indices[entry]
+                total[column] += (data[entry] - (offset[column] if centres else 0)) * score
+            scores += score
+    return total.base, scores

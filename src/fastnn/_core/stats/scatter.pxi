@@ -1,0 +1,182 @@
+# The scatter matrix XᵀX of centred data. Only the upper triangle is computed.
+
+cdef enum:
+    SCATTER_ROWS = 256  # sums run over so many rows, and are then added up in float64
+    TRANSPOSED_STRIDE = SCATTER_ROWS + 16
+    MOST_PARTS = 16
+    PARTS_VALUES = 3000000  # over all parts' scatter matrices
+
+cdef struct ScatterJob:
+    BlockReader reader
+    const Py_ssize_t* places  # each column's in the new order, if zeros are skipped; else NULL
+    Py_ssize_t strip_rows  # of the upper triangle, computed together
+    Py_ssize_t parts  # of the rows, each with its own sums; set by the shape alone
+    Py_ssize_t slices  # of the triangle, for threads that outnumber the parts
+    bint is_narrow
+    double* sums
+
+
+cdef Operand reordered(
+    BlockReader s, Operand block, Py_ssize_t rows, const Py_ssize_t* places, real* buffer
+) noexcept nogil:
+    """Move each column to its place. Return the transpose, and leave the rows centred in `buffer`.
+
+    Transposing twice is quicker than moving values one by one. `buffer` may be the block's own.
+    """
+    cdef real* transposed = buffer + s.block_rows * s.stride
+    cdef Py_ssize_t band, group, top, left, i, width = s.x.columns
+    cdef const real* first
+    cdef vec square[LANES]
+    for band in range(ceil_div(rows, LANES)):
+        top, first = band * LANES, block.data + band * LANES * block.row_step
+        for group in range(ceil_div(width, LANES)):
+            left = group * LANES
+            prefetch_bytes(first + LANES * block.row_step + left * LANES, sizeof(square))
+            load_transposed(first + left, block.row_step, rows - top, width - left, square)
+            for i in range(<int>LANES):
+                if left + i < width:
+                    store(transposed + places[left + i] * TRANSPOSED_STRIDE + top, square[i])
+        for group in range(ceil_div(width, LANES)):
+            left = group * LANES
+            first = transposed + left * TRANSPOSED_STRIDE + top
+            load_transposed(first, TRANSPOSED_STRIDE, width - left, LANES, square)
+            for i in range(<int>LANES):
+                store(buffer + (top + i) * s.stride + left, less_mean(&s, square[i], left))
+    return operand(transposed, TRANSPOSED_STRIDE, 1)
+
+
+cdef void add_up(void* context, const OutputTile* sums) noexcept nogil:
+    cdef TileTarget* target = <TileTarget*>context
+    cdef Py_ssize_t row, j, width = sums.columns.stop - sums.columns.start
+    cdef const real* source = sums.data
+    cdef double* total
+    for row in range(sums.rows.start, sums.rows.stop):
+        total = <double*>target.corner + row * target.stride + sums.columns.start
+        prefetch_bytes(total + width, width * sizeof(double))  # for the next panel
+        for j in range(width):
+            total[j] += source[j]
+        source += sums.stride
+
+
+cdef void add_narrow_block(
+    const BlockReader* s, Span rows, double* sums, char* scratch
+) noexcept nogil:
+    cdef Py_ssize_t band, top, width = s.x.columns, bands = ceil_div(width, TILE_ROWS)
+    cdef real* buffer = <real*>(scratch + work_bytes())
+    cdef TileTarget target = TileTarget(sums, width, False)
+    cdef Lookahead ahead
+    cdef Span part
+    cdef PanelPass p
+    memset(&p, 0, sizeof(p))
+    p.a, p.b, p.b_stride = operand(buffer, 1, s.stride), buffer, s.stride
+    p.source = p.target = <real*>scratch
+    p.source_stride = p.target_stride = round_up(width, LANES)
+    memset(scratch, 0, bands * TILE_ROWS * p.target_stride * sizeof(real))
+    while rows.start < rows.stop:
+        p.depth = min(<Py_ssize_t>DEPTH, rows.stop - rows.start)
+        part = span(rows.start, rows.start + p.depth)
+        centred(s[0], block_of(s, part, buffer), p.depth, buffer)
+        ahead = rows_after(&s.x, part, bands * ceil_div(width, 4 * LANES))
+        for band in range(bands):
+            top = band * TILE_ROWS
+            multiply_band(&p, top, span(top // LANES * LANES, width), &ahead)
+        rows.start = part.stop
+    cdef OutputTile tile = OutputTile(p.target, p.target_stride, span(0, width), span(0, width), 0)
+    add_up(&target, &tile)
+
+
+cdef void add_block(
+    const ScatterJob* job, Span rows, double* sums, Py_ssize_t own_slice, char* scratch
+) noexcept nogil:
+    cdef const BlockReader* s = &job.reader
+    cdef real* buffer = <real*>(scratch + work_bytes())
+    cdef Py_ssize_t depth = rows.stop - rows.start
+    cdef Operand a, b = operand(buffer, s.stride, 1), block = block_of(s, rows, buffer)
+    cdef Py_ssize_t strip, top, left, turn, width = s.x.columns
+    cdef Gemm args
+    cdef TileTarget target
+    if job.places:  # `a` need not be centred, since b's columns sum to 0
+        a = reordered(s[0], block, depth, job.places, buffer)
+    else:
+        centred(s[0], block, depth, buffer)
+        a = operand(buffer, 1, s.stride)
+    for strip in range(ceil_div(width, job.strip_rows)):
+        top, turn = strip * job.strip_rows, strip % (2 * job.slices)
+        left = top // LANES * LANES
+        if min(turn, 2 * job.slices - 1 - turn) != own_slice:  # dealt to and fro, as they shorten
+            continue
+        args = gemm_of(corner_of(a, top, 0), corner_of(b, 0, left), depth, width - left)
+        target.corner, target.stride = sums + top * width + left, width
+        args.skip_zeros = job.places != NULL
+        args.b_is_padded = not args.skip_zeros  # skipping reads b so often that packing it pays
+        args.epilogue, args.context = add_up, &target
+        gemm(
+            &args, span(0, min(job.strip_rows, width - top)),
+            span(0, count_panels(args.columns)), scratch,
+        )
+
+
+cdef void scatter_task(void* shared, Team* team) noexcept nogil:
+    cdef ScatterJob* job = <ScatterJob*>shared
+    cdef const BlockReader* s = &job.reader
+    cdef Py_ssize_t part, ticket = next_ticket(team)
+    cdef char* scratch = s.scratch + team.rank * s.thread_bytes
+    cdef double* sums
+    cdef Span rows, block
+    while ticket < job.parts * job.slices:
+        part = ticket // job.slices
+        rows, sums = share(s.x.rows, part, job.parts), job.sums + part * s.x.columns * s.x.columns
+        while rows.start < rows.stop:
+            block = span(rows.start, min(rows.stop, rows.start + s.block_rows))
+            if job.is_narrow:
+                add_narrow_block(s, block, sums, scratch)
+            else:
+                add_block(job, block, sums, ticket % job.slices, scratch)
+            rows.start = block.stop
+        ticket = next_ticket(team)
+
+
+def scatter(cnp.ndarray X not None, mean, columns=None):
+    """(X - mean)ᵀ(X - mean). Given an order, Aᵀ(A - mean) for A = X[:, columns], skipping zeros."""
+    cdef ScatterJob job
+    job.reader.x = strided_array(X)
+    cdef Py_ssize_t i, j, part, rows = job.reader.x.rows, width = job.reader.x.columns
+    _mean = split_mean(&job.reader, mean)
+    job.strip_rows = min(12 * ceil_div(width, 96), 48)  # a strip also covers half a square below
+    cdef double microseconds = <double>rows * width * (width + 48) / (8000 * LANES)
+    cdef int threads = team_size(microseconds)
+    job.parts = 1
+    while (
+        job.parts < MOST_PARTS
+        and 2.0 * job.parts * width * width <= PARTS_VALUES
+        and job.parts * (8 * width + SCATTER_ROWS) <= rows
+    ):
+        job.parts *= 2
+    job.is_narrow = width <= NARROW and columns is None
+    job.slices = max(1, min(ceil_div(threads, job.parts), ceil_div(width, 2 * job.strip_rows)))
+    if job.is_narrow:
+        job.slices = 1
+    job.places, job.reader.block_rows = NULL, SCATTER_ROWS
+    if columns is not None:
+        places = np.argsort(columns)
+        job.places = <Py_ssize_t*>checked_data(places, cnp.NPY_INTP, width, "columns")
+        if (columns[places] != np.arange(width)).any():
+            raise ValueError("columns must name each of X's columns once.")
+    _scratch = allocate_scratch(
+        &job.reader, SCATTER_ROWS + (TRANSPOSED_STRIDE if job.places else 0), threads
+    )
+    cdef cnp.ndarray parts = np.zeros((job.parts, width, width))
+    cdef cnp.ndarray total = parts[0] if job.parts == 1 else np.empty((width, width))
+    cdef double* out = <double*>total.data
+    job.sums = <double*>parts.data
+    with nogil:
+        run(scatter_task, &job, threads, microseconds)
+        for i in range(width):
+            for j in range(i, width):
+                out[i * width + j] = job.sums[i * width + j]
+            for part in range(1, job.parts):
+                for j in range(i, width):
+                    out[i * width + j] += job.sums[(part * width + i) * width + j]
+            for j in range(i):
+                out[i * width + j] = out[j * width + i]
+    return total
