@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.metrics import r2_score
+from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
 from bench.compare.report import duration
-from bench.compare.tables import TUNING, UNSEEN, WHOLE, Table, load, split
+from bench.compare.tables import DOZEN, FRESH, TUNING, UNSEEN, WHOLE, Table, load, split
 from bench.compare.timing import OURS, Row
 from fastnn import tabular_pipeline
 
@@ -33,6 +34,7 @@ LIMITS = {  # over CatBoost's
     TUNING: Result(1 / 3, 0.82, 0.85),
     UNSEEN: Result(math.inf, 0.93, math.inf),
 }
+FEW_ROWS_LIMIT = 1.03  # of the log loss, over CatBoost's
 
 
 def typed(column: pd.Series) -> pd.Series:
@@ -72,7 +74,7 @@ PEERS = {"CatBoost": catboost, "Boosting": boosting, "RealMLP": realmlp}
 
 
 @threadpool_limits.wrap(1)
-def evaluate(model, X: pd.DataFrame, y: pd.Series, task: str) -> Result:
+def evaluate(model, X: pd.DataFrame, y: pd.Series, task: str, split=split) -> Result:
     X_train, X_test, y_train, y_test = split(X, y.astype(str) if task == "classifier" else y)
     start = time.process_time()
     model.fit(X_train, y_train)
@@ -88,7 +90,7 @@ def evaluate(model, X: pd.DataFrame, y: pd.Series, task: str) -> Result:
 
 def without(part: str | None, model):
     """Take one part out of the recipe."""
-    encoder, networks = model[0], getattr(model[-1], "regressor", model[-1])
+    encoder, networks = model[0], model[-1]
     match part:
         case "Bins":
             encoder.numbers.n_bins = 0
@@ -129,6 +131,9 @@ def compare(tables: tuple[Table, ...], peers: tuple[str, ...]) -> Row:
     shown = {name: found[name][0] for name in found} if len(tables) == 1 else ratios
     notes = {name: f"{each.error:.3f}" for name, each in shown.items()}
     ours = ratios[OURS]
+    if len(tables) > 1:
+        errors = np.divide(found[OURS], found[peers[0]])[:, 1]
+        notes[f"Median error / {peers[0]}'s"] = f"{np.median(errors):.3f}"
     notes[f"Log loss / {peers[0]}'s"] = "" if math.isnan(ours.log_loss) else f"{ours.log_loss:.3f}"
     for name, results in found.items():
         notes[f"{name} time"] = duration(sum(each.seconds for each in results))
@@ -137,6 +142,33 @@ def compare(tables: tuple[Table, ...], peers: tuple[str, ...]) -> Row:
         name for name in Result._fields if limits and getattr(ours, name) > getattr(limits, name)
     ]
     return Row(notes=notes, failure=", ".join(over))
+
+
+def few_rows(n_rows: int) -> Row:
+    """The log loss on all other rows, beside that of CatBoost with 300 trees."""
+    ours, theirs = [], []
+    for X, y in (load(table) for table in FRESH if table.task == "classifier"):
+        few = partial(train_test_split, train_size=n_rows, stratify=y.astype(str), random_state=0)
+        peer, columns = catboost("classifier", X.apply(typed))
+        ours.append(evaluate(tabular_pipeline("classifier", 0), X, y, "classifier", few))
+        theirs.append(evaluate(peer.set_params(iterations=300), columns, y, "classifier", few))
+    ratio = relative(ours, theirs).log_loss
+    notes = {"Log loss / CatBoost's": f"{ratio:.3f}"}
+    return Row(notes=notes, failure="log loss" * bool(ratio > FEW_ROWS_LIMIT))
+
+
+def band(table: Table) -> Row:
+    """The share of other rows that a 90% band from 300 rows covers, as a mean over three splits."""
+    shares = []
+    for seed in range(3):
+        X, X_test, y, y_test = train_test_split(*load(table), train_size=300, random_state=seed)
+        model = tabular_pipeline("regressor", 0, loss="quantile", quantile=[0.05, 0.95])
+        low, high = model.fit(X, y).predict(X_test).T
+        shares.append(y_test.between(low, high).mean())
+    covered = np.mean(shares)
+    return Row(
+        notes={"Covered": f"{covered:.3f}"}, failure="band" * bool(abs(covered - 0.9) > 0.03)
+    )
 
 
 def worth(part: str) -> Row:
@@ -161,6 +193,10 @@ PARTS = (
 TABLES = {
     "Tuning tables": cases(TUNING, "CatBoost", "Boosting"),
     "Unseen tables": cases(UNSEEN, "CatBoost", "Boosting"),
+    "Fresh tables": cases(FRESH, "CatBoost"),
+    "A further dozen tables": cases(DOZEN, "CatBoost"),
+    "Few rows": {f"{n_rows:,} rows": partial(few_rows, n_rows) for n_rows in (100, 300, 1000)},
+    "Bands": {table.name: partial(band, table) for table in FRESH if table.task == "regressor"},
     "Whole tables": cases(WHOLE, "Boosting"),
     "RealMLP on the tuning tables": cases(TUNING, "RealMLP"),
     "The recipe without a part, over the whole": {part: partial(worth, part) for part in PARTS},

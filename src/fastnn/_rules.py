@@ -70,6 +70,10 @@ def one_of(*options: str) -> Rule:
     )
 
 
+def instance_of(kind: type) -> Rule:
+    return Rule(f"an instance of {kind.__name__}", lambda value: isinstance(value, kind))
+
+
 def sequence_of(rule: Rule) -> Rule:
     def accepts(values: Any) -> bool:
         if hasattr(values, "to_list"):  # a pandas or polars series

@@ -32,7 +32,7 @@ def test_each_column_is_shown_as_text(model):
 
 def test_the_loss_is_shown_beside_a_constants():
     model = tabular_pipeline("classifier", 0).fit(X, [0, 1] * 10)
-    assert f"<b>{model[1].validation_loss_:.4g}</b>. A constant's: 0.6931" in model._repr_html_()
+    assert f"<b>{model[1].validation_loss_:.4g}</b>, against 0.6931" in model._repr_html_()
 
 
 def test_a_wide_table_shows_its_used_columns_first():

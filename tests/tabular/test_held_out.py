@@ -83,7 +83,7 @@ def test_patients_with_ten_rows_each(cv):
         (None, [1] * 20, "at least two groups"),
         (None, [1, 2], "inconsistent numbers"),
         (GroupKFold(), None, "'groups'"),
-        ("time", None, "'cv' parameter"),
+        ("time", None, "Expected.*cv"),
         ([([], [0])], None, "no rows to train on"),
     ],
 )

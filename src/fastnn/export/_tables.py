@@ -25,7 +25,9 @@ def _table_encoder(model: TableEncoder, x: Any) -> list[Tensor]:
     if not isinstance(x, Columns):
         raise ValueError("It must get the frame's own columns, and not another step's output.")
     encoder, n_read = model.categories_, len(model.reader_.labels_)
-    used, wholes = encoder.used_columns(), list(model.whole_numbers_.items())
+    with_outputs = encoder.zeros_.searchsorted(np.flatnonzero(encoder.outputs_ >= 0), "right") - 1
+    used = np.union1d(with_outputs, encoder.mean_columns_)  # the category columns that matter
+    wholes = list(model.whole_numbers_.items())
     numbers, codes = read(model.reader_, x, model.kept_numbers_, used[used < n_read])
     for j in used[used >= n_read]:
         i, values = wholes[j - n_read]

@@ -44,11 +44,6 @@ class CategoryEncoder(Estimator):
         self.means_ = np.zeros((len(entries), 0), np.float32)
         return self
 
-    def used_columns(self) -> Array:
-        """Return the columns that have one-hot outputs or means."""
-        with_outputs = self.zeros_.searchsorted(np.flatnonzero(self.outputs_ >= 0), "right") - 1
-        return np.union1d(with_outputs, self.mean_columns_)
-
     def fit_means(
         self, codes: Array, targets: Array, rows: Array, folds: list[Split], columns: Array
     ) -> Floats:
@@ -70,22 +65,18 @@ class CategoryEncoder(Estimator):
         return means
 
     def center(self, network: Any) -> None:
-        """Make a network treat an unknown category as the average one, and change nothing else.
+        """Make a network treat an unknown category as the average one.
 
         An unknown category is all zeros, which the network may never have seen. With a column's
         weights w and their mean m over the training rows, w - m and a bias of b + m give every
         known category what it had, and zeros the mean. If many training rows were zeros, as rare
         categories are, the network has learnt what they mean, and m shrinks towards 0.
         """
-        if network.preprocess is not None or not self.n_outputs_:
-            return
-        entries = np.flatnonzero(self.outputs_ >= 0)
-        columns, counts = self.zeros_.searchsorted(entries, "right") - 1, self.counts_[entries]
-        n_rows = self.counts_.sum() / len(self.zeros_)
-        n_zeros = n_rows - np.bincount(columns, counts)[columns]
-        shares = counts / n_rows * FEW_ROWS / (FEW_ROWS + n_zeros)
-        weights = network.coefs_[0][-self.n_outputs_ :]
-        means = np.zeros((len(self.zeros_), weights.shape[1]))
-        np.add.at(means, columns, weights * shares[:, None])
-        weights -= means[columns]
-        network.intercepts_[0] += means.sum(axis=0)
+        columns = (np.split(table, self.zeros_ - 1)[1:] for table in (self.counts_, self.outputs_))
+        for counts, outputs in zip(*columns, strict=True):
+            known = outputs >= 0
+            inputs = outputs[known] - self.n_outputs_  # The one-hot outputs come last.
+            shares = counts[known] / counts.sum() * FEW_ROWS / (FEW_ROWS + counts[~known].sum())
+            mean = np.einsum("i,ij->j", shares, network.coefs_[0][inputs])
+            network.coefs_[0][inputs] -= mean
+            network.intercepts_[0] += mean

@@ -20,8 +20,8 @@ def display(model: Any) -> str:
         return estimator_html_repr(model)
     page = f"<p><b>{escape(' → '.join(type(step).__name__ for step in steps))}</b></p>"
     if getattr(last, "validation_loss_", None) is not None:
-        page += f"<p>Held-out loss ({last.estimator.loss.replace('_', ' ')}): "
-        page += f"<b>{last.validation_loss_:.4g}</b>. A constant's: {last.baseline_loss_:.4g}.</p>"
+        page += f"<p>Held-out loss ({last.estimator.loss}): <b>{last.validation_loss_:.4g}</b>"
+        page += f", against {last.baseline_loss_:.4g} for the best constant.</p>"
 
     kinds = encoder.kinds_
     names = encoder.reader_.columns_ or range(len(kinds))

@@ -10,7 +10,7 @@ from sklearn.base import TransformerMixin, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._arrays import Array, Floats
+from fastnn._arrays import Array, Floats, block_slices
 from fastnn._estimator import Estimator, in_configured_interface
 from fastnn._rules import BOOLEAN, NONE, Rule, integer, one_of
 from fastnn.tabular._category_encoder import FEW_CATEGORIES, CategoryEncoder
@@ -18,20 +18,15 @@ from fastnn.tabular._display import display
 from fastnn.tabular._held_out import HeldOut, hold_out
 from fastnn.tabular._piecewise import PiecewiseLinearEncoder
 from fastnn.tabular._reader import Table, TableReader, reader_of_format_1
-from fastnn.tabular._relevance import (
-    MOST_CLASSES,
-    is_code,
-    means_predict,
-    relevant_columns,
-    standard_targets,
-)
-from fastnn.tabular._rows import ComputedRows, as_sparse, row_blocks, write_dense
+from fastnn.tabular._relevance import is_code, means_predict, relevant_columns, standard_targets
+from fastnn.tabular._rows import BLOCK_VALUES, ComputedRows, as_sparse, write_dense
 from fastnn.tabular._targets import read_classes, read_numbers, weighted
 from fastnn.tabular._whitening import Whitener
 
 WIDE = 128  # A table with more columns is not whitened, and may be screened.
 ROWS_FOR_A_COLUMN = 20  # With so many, the networks can find the useful columns themselves.
 CODE_REPEATS = 8  # how often, on average, a code must occur if there is no target to tell by
+MOST_MEANS = 8  # Only so many targets have their means in the encoding.
 HELD_BYTES = 2**27  # An encoding up to this size is made once, and kept.
 SMALL_VALUES = 2**16  # So few are quicker to handle in an array than in a CSR matrix.
 
@@ -206,7 +201,7 @@ class TableEncoder(TransformerMixin, Estimator):
         held = split(table) if split else HeldOut(every, every, [], [])
         targets = np.zeros((len(table.codes), 0)) if y is None else standard_targets(y, held.rows)
         table = self._screen(table, targets, held.rows)
-        targets = targets[:, :MOST_CLASSES]
+        targets = targets[:, :MOST_MEANS]
         self._fit_numbers(self._kept(table.numbers), targets, held)
         table, mean_columns = self._drop_labels(table, targets, held)
         numbers, codes = self._numbers_and_codes(table)
@@ -331,7 +326,7 @@ class TableEncoder(TransformerMixin, Estimator):
 
     def _encode(self, values: TableValues, rows: Any = None, *, dense: bool = False) -> Any:
         n_rows, width = len(values.codes if rows is None else rows), self.n_features_out_
-        blocks = row_blocks(n_rows, self._most_nonzeros())
+        blocks = block_slices(n_rows, BLOCK_VALUES // self._most_nonzeros())
         parts = (self._parts(values, each if rows is None else rows[each]) for each in blocks)
         if self._is_sparse() and not dense:
             return sparse.vstack([as_sparse(*each, width) for each in parts], "csr")

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastnn._arrays import Array, LazyRows, result_dtype
 from fastnn._estimator import Estimator, check_parameters
-from fastnn._rules import BOOLEAN, NONE, RANDOM_STATE, Rule, integer, one_of, sequence_of
+from fastnn._rules import BOOLEAN, RANDOM_STATE, instance_of, integer, one_of, sequence_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
 from fastnn.mlp._data.targets import class_weights, renumber
 from fastnn.mlp._fitted import loss_of
@@ -27,13 +27,11 @@ from fastnn.tabular._whitening import moments
 
 ROWS_WITHOUT_REFIT = 100_000  # A trial then sees at least nine tenths of them.
 
-_SPLITS = Rule("a splitter or a list", lambda cv: hasattr(cv, "get_n_splits") or type(cv) is list)
 _RULES = {
-    "candidates": sequence_of(Rule("a dict of parameters", lambda value: isinstance(value, dict))),
+    "candidates": sequence_of(instance_of(dict)),
     "n_networks": integer(1),
     "ordered": BOOLEAN,
     "refit": BOOLEAN | one_of("auto"),
-    "cv": NONE | integer(2) | _SPLITS,
     "random_state": RANDOM_STATE,
 }
 
@@ -117,8 +115,9 @@ class Ensemble(MetaEstimatorMixin, Estimator):
                     raise ValueError(f"X_val has {X_val.shape[0]} rows, but y_val has {n_targets}.")
                 held = held._replace(trials=[(held.rows, np.flatnonzero(validation.weights))])
             self._train(X, targets, X_val, validation, held, seeds)
-            for network in self.estimators_ if encoder is not None else ():
-                encoder.categories_.center(network)
+            for network in self.estimators_ if encoder else ():
+                if network.preprocess is None:
+                    encoder.categories_.center(network)
         return self
 
     def _rows(self, X: Any, *, reset: bool) -> Any:
@@ -174,16 +173,11 @@ class Ensemble(MetaEstimatorMixin, Estimator):
         if "estimators_" not in vars(self):
             check_is_fitted(self)
         X = self._rows(X, reset=False)
-        result = None
-        for rows, block in blocks_of(X, self.estimators_[0].n_outputs_):
-            total = getattr(self.estimators_[0], method)(block).astype(np.float64)
-            for network in self.estimators_[1:]:
-                total += getattr(network, method)(block)
-            part = finish(total / len(self.estimators_), block)
-            if result is None:
-                result = np.empty((X.shape[0], *part.shape[1:]), part.dtype)
-            result[rows] = part
-        return np.asarray(result)
+        parts = []
+        for block in blocks_of(X, self.estimators_[0].n_outputs_):
+            total = sum(getattr(each, method)(block).astype(float) for each in self.estimators_)
+            parts.append(finish(total / len(self.estimators_), block))
+        return np.concatenate(parts)
 
     @staticmethod
     def _upgrade(state: dict[str, Any], version: int) -> None:
@@ -201,10 +195,6 @@ class Ensemble(MetaEstimatorMixin, Estimator):
 
 def _changed(params: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in params.items() if repr(value) != repr(before.get(key))}
-
-
-def _estimator_rule(kind: type) -> dict[str, Rule]:
-    return {"estimator": Rule(f"a fastnn.{kind.__name__}", lambda value: isinstance(value, kind))}
 
 
 class EnsembleClassifier(ClassifierMixin, Ensemble):
@@ -261,7 +251,7 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
     [1, 1, 1, 1]
     """
 
-    _rules = _RULES | _estimator_rule(MLPClassifier)
+    _rules = _RULES | {"estimator": instance_of(MLPClassifier)}
 
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each class in `classes_`."""
@@ -311,7 +301,7 @@ class EnsembleRegressor(RegressorMixin, Ensemble):
     [-1.0]
     """
 
-    _rules = _RULES | _estimator_rule(MLPRegressor)
+    _rules = _RULES | {"estimator": instance_of(MLPRegressor)}
     _is_column = False  # whether y had shape (rows, 1), which predictions then have too
 
     def predict(self, X: Any) -> Array:

@@ -34,7 +34,12 @@ def hold_out(X: Any, targets: Targets, rng: Any, labels: Any, cv: Any, blocks: A
     y, rows = targets.values, np.flatnonzero(targets.weights)
     check_consistent_length(np.empty((blocks[0].shape[0], 0)), y, labels)
     ranks = np.unique(y if y.ndim == 1 else y[:, 0], return_inverse=True)[1]
-    groups = _copies(blocks, ranks, rows, rng) if labels is None else _numbered(labels, rows)
+    if labels is None:
+        groups = _copies(blocks, ranks, rows, rng)
+    else:  # As text, labels of mixed types can be sorted.
+        groups = np.unique(np.asarray(labels, str).reshape(len(y)), return_inverse=True)[1]
+        if np.ptp(groups[rows]) == 0:
+            raise ValueError("groups must name at least two groups, so that one can be held out.")
 
     def deal(rows: Array, n_folds: int) -> list[Split]:
         """Deal the groups out like cards, in the order of their targets, so folds are alike."""
@@ -71,16 +76,6 @@ def hold_out(X: Any, targets: Targets, rng: Any, labels: Any, cv: Any, blocks: A
     return HeldOut(rows, groups, trials, folds)
 
 
-def _numbered(labels: Any, rows: Array) -> Array:
-    """Return a number for each row's group. Labels may be of mixed types, and so unsortable."""
-    numbers: dict[str, int] = {}
-    labels = map(repr, np.asarray(labels).tolist())
-    groups = np.array([numbers.setdefault(label, len(numbers)) for label in labels])
-    if np.ptp(groups[rows]) == 0:
-        raise ValueError("groups must name at least two groups, so that one can be held out.")
-    return groups
-
-
 def _copies(blocks: Any, ranks: Array, rows: Array, rng: Any) -> Array:
     """Return, for each row, the first row that it is a copy of, or itself.
 
@@ -105,5 +100,5 @@ def _fingerprints(X: Any, rng: Any) -> Array:
     factors = rng.normal(size=X.shape[1])
     if sparse.issparse(X):
         return X @ factors
-    blocks = (np.nan_to_num(block, nan=-np.pi) for _, block in blocks_of(X, 8 * X.shape[1]))
+    blocks = (np.nan_to_num(block, nan=-np.pi) for block in blocks_of(X, 8 * X.shape[1]))
     return np.concatenate([(np.arcsinh(b, dtype=float) * factors).sum(axis=1) for b in blocks])

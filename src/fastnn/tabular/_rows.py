@@ -30,19 +30,13 @@ def subset(X: Any, rows: Array) -> Any:
     return X[rows]
 
 
-def row_blocks(n_rows: int, width: int, values: int = BLOCK_VALUES) -> list[slice]:
-    return block_slices(n_rows, values // max(width, 1))
-
-
-def blocks_of(X: Any, n_outputs: int) -> Iterator[tuple[slice, Any]]:
+def blocks_of(X: Any, n_outputs: int) -> Iterator[Any]:
     """Yield rows for a network, few enough that neither they nor their outputs take much memory."""
     is_lazy = isinstance(X, LazyRows)
-    blocks = row_blocks(X.shape[0], max(n_outputs, X.shape[1] * is_lazy), 8 * BLOCK_VALUES)
-    for rows in blocks:
-        if is_lazy:
-            yield rows, X.take(np.arange(rows.start, rows.stop))
-        else:
-            yield rows, X[rows] if len(blocks) > 1 else X
+    blocks = block_slices(X.shape[0], 8 * BLOCK_VALUES // max(n_outputs, X.shape[1] * is_lazy, 1))
+    if is_lazy:
+        return (X.take(np.arange(rows.start, rows.stop)) for rows in blocks)
+    return (X[rows] if len(blocks) > 1 else X for rows in blocks)
 
 
 def write_dense(parts: list[Floats], outputs: Array, out: Floats) -> None:
