@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from fastnn._arrays import Array, block_slices, require_memory
+from fastnn._arrays import Array, block_slices, readable, require_memory
 from fastnn._blas import blas_map, one_blas_thread
 from fastnn._core.runtime.buffers import empty_floats
 from fastnn._core.runtime.parallel_map import parallel_map
@@ -90,9 +90,9 @@ def _scale_sparse(X: Csr, scale: Array, dtype: DTypeLike, copy: bool) -> Csr:
 
     def write(part: slice) -> bool:
         indices[part] = X.indices[part]
-        return scale_entries(np.require(X.data[part], dtype, "CA"), indices[part], scale, out[part])
+        return scale_entries(readable(X.data[part], "X"), indices[part], scale, out[part])
 
-    if not all(parallel_map(write, block_slices(X.nnz, _products.BLOCK_VALUES))):
+    if not all(parallel_map(write, block_slices(X.nnz, _products.BLOCK_VALUES // 4))):
         raise ValueError(INFINITY_MESSAGE) if np.isinf(X.data).any() else _overflow(dtype)
     if not copy and given.dtype.kind == "f" and given.data.flags.writeable:
         with np.errstate(over="ignore"):

@@ -71,9 +71,8 @@ class MeanSubtractor(OneToOneFeatureMixin, Transformer):
         if items is None:
             items = self._transformed_rows(X, self.n_features_in_)
         form = self._affine(items.shape[1:])
-        return _apply(
-            items, Affine(form.shift, form.scale, form.offset), self._inverse_dtype(items)
-        )
+        inverse = Affine(form.shift, form.scale, form.offset)
+        return _apply(items, inverse, self._inverse_dtype(items))
 
     def _rows(self, X: ArrayLike, *, reset: bool) -> Array:
         items = _images(X)

@@ -113,7 +113,7 @@ def _sparse_moments(
     """Merge the moments of the stored entries with those of the implicit zeros."""
     start, stop = block.start, block.stop
     weights = None if weights is None else weights[start:stop]
-    count, pivot, deviations, squares, low, high, entries, entry_weight = stored_sums(
+    count, pivot, deviations, squares, low, high, entries, nan_weight = stored_sums(
         readable(X.data, "X"),
         np.ascontiguousarray(X.indices),
         np.ascontiguousarray(X.indptr[start : stop + 1], np.int64),
@@ -126,7 +126,7 @@ def _sparse_moments(
         stored = Moments(stop - start, *precision, count, pivot + step, squares, low, high)
         rows = stop - start if weights is None else np.count_nonzero(weights)
         weight = rows if weights is None else weights.sum()
-        unstored = np.where(entries < rows, np.maximum(weight - entry_weight, 0), 0)
+        unstored = np.where(entries < rows, np.maximum(weight - count - nan_weight, 0), 0)
         zero = np.zeros(X.shape[1])
         edge = np.where(unstored > 0, 0, np.inf)
         return stored.merge(Moments(0, *precision, unstored, zero, zero, edge, -edge))

@@ -199,8 +199,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             self._fits_float32 = moments.fits_float32
             for name, value in vars(PCA).items():
                 if isinstance(value, DeferredAttribute):
-                    vars(self).pop(name, None)
-            vars(self).pop("_seen", None)
+                    self.__dict__.pop(name, None)
+            self.__dict__.pop("_seen", None)
         return self
 
     def inverse_transform(self, X: ArrayLike) -> Array:
@@ -266,10 +266,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         return int(asked)
 
     def _iteration_options(self, shape: tuple[int, int]) -> IterationOptions | None:
-        if (
-            self.svd_solver in ("full", "covariance_eigh")
-            or min(shape) <= _decomposition.LARGEST_DIRECT_SIDE
-        ):
+        is_small = min(shape) <= _decomposition.LARGEST_DIRECT_SIDE
+        if is_small or self.svd_solver in ("full", "covariance_eigh"):
             return None
         seed = 0 if self.svd_solver == "auto" and self.random_state is None else self.random_state
         options = IterationOptions(int(self.n_oversamples), check_random_state(seed))
@@ -285,9 +283,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         self._set_axes(_decomposition.of_merged(request), moments)
 
     def _set_axes(self, spectrum: Spectrum, moments: Moments, rows: Matrix | None = None) -> None:
-        vars(self).update(_fitted_attributes(spectrum, moments, rows))
-        vars(self).pop("_deferred", None)
-        vars(self).pop("_seen", None)
+        self.__dict__.update(_fitted_attributes(spectrum, moments, rows))
+        self.__dict__.pop("_deferred", None)
+        self.__dict__.pop("_seen", None)
 
     def _has_stream(self) -> bool:
         return "_deferred" in vars(self) or "_seen" in vars(self)

@@ -52,7 +52,7 @@ def fit_merged(
 ) -> None:
     """Fit on the rows that `moments` describes. For images, also pass the shape of one."""
     with fitting(transformer):
-        vars(transformer).pop("feature_names_in_", None)
+        transformer.__dict__.pop("feature_names_in_", None)
         transformer.n_features_in_ = len(moments.mean)
         if isinstance(transformer, MeanSubtractor):
             transformer._item_shape = item_shape or moments.mean.shape

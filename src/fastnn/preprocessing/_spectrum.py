@@ -80,9 +80,8 @@ class Request:
 
 def least_share(spectrum: Spectrum, per_column: Array) -> float:
     """Return the smallest ratio of an axis's sum of squares to that without cancellation."""
-    return float(
-        (spectrum.squares / uncorrelated_squares(spectrum.axes, per_column)).min(initial=1)
-    )
+    shares = spectrum.squares / uncorrelated_squares(spectrum.axes, per_column)
+    return float(shares.min(initial=1))
 
 
 def _with_constant_columns(axes: Array, varies: Array) -> Array:

@@ -80,7 +80,7 @@ class ZCA(OneToOneFeatureMixin, Decomposition):
 
     def _set_axes(self, spectrum: Spectrum, moments: Moments, rows: Matrix | None = None) -> None:
         with_variance = spectrum._replace(wanted=len(spectrum.axes))
-        vars(self).update(_decomposition.fitted_attributes(with_variance, moments, rows))
+        self.__dict__.update(_decomposition.fitted_attributes(with_variance, moments, rows))
 
     def _affine(self) -> Affine:
         mean, axes, variances = self._axes()

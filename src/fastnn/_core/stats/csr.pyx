@@ -7,6 +7,7 @@ from libc.stdint cimport int32_t, int64_t
 
 from fastnn._core.arrays.blocks cimport BUFFER_VALUES
 from fastnn._core.arrays.strided cimport StridedArray, Window, read_floats, strided_array
+from fastnn._core.runtime.buffers cimport aligned_empty
 
 import numpy as np
 
@@ -24,7 +25,7 @@ cdef struct EntrySums:  # of one column's stored entries, as `Tally` in moments.
     double low
     double high
     double entries  # including NaN
-    double entry_weight
+    double nan_weight
 
 
 cdef inline int require(bint is_valid) except -1 nogil:
@@ -37,9 +38,10 @@ def stored_sums(
     const int64_t[::1] indptr not None, Py_ssize_t columns, const double[::1] weights,
 ):
     """Return a table with a row for each field of `EntrySums`. No entry may be a duplicate."""
-    flat = data.reshape(1, data.size)
-    cdef StridedArray stored = strided_array(flat)
-    cdef cnp.ndarray table = np.tile([0, 0, 0, 0, INFINITY, -INFINITY, 0, 0], (columns, 1))
+    cdef StridedArray stored = strided_array(data[None])
+    cdef cnp.npy_intp[2] shape = [columns, 8]
+    cdef cnp.ndarray table = aligned_empty(2, shape, cnp.NPY_DOUBLE)  # a cache line for each column
+    table[:] = 0, 0, 0, 0, INFINITY, -INFINITY, 0, 0
     cdef double values[BUFFER_VALUES]  # entries first:last
     cdef double value, deviation, weight
     cdef Py_ssize_t row, entry, column, first = 0, last = 0, rows = indptr.shape[0] - 1
@@ -58,7 +60,6 @@ def stored_sums(
                 require(<size_t>column < <size_t>columns)
                 t = sums + column
                 t.entries += 1
-                t.entry_weight += weight
                 if value == value:
                     if t.count < weight * 1e-3:  # this value dominates the mean: make it the origin
                         deviation = value - t.origin
@@ -70,20 +71,24 @@ def stored_sums(
                     t.sum += weight * deviation
                     t.squares += weight * deviation * deviation
                     t.low, t.high = min(t.low, value), max(t.high, value)
+                else:
+                    t.nan_weight += weight
     return table.T
 
 
 def scale_entries(
-    const floating[::1] data not None, const Index[::1] indices not None,
+    cnp.ndarray data not None, const Index[::1] indices not None,
     const double[::1] scale not None, floating[::1] out not None,
 ):
-    """Write data * scale[indices] to `out`. Return False if a result is infinite."""
+    """Write data * scale[indices] to `out`, whose dtype holds data's. False if any is infinite."""
+    cdef StridedArray stored = strided_array(data[None])
     cdef Py_ssize_t entry, infinities = 0
-    require(indices.shape[0] == data.shape[0] == out.shape[0])
+    require(indices.shape[0] == stored.columns == out.shape[0] > 0)
     with nogil:
-        for entry in range(data.shape[0]):
+        read_floats(&stored, Window(NULL, 0, 1, 0, stored.columns), &out[0], 0)
+        for entry in range(out.shape[0]):
             require(0 <= indices[entry] < scale.shape[0])
-            out[entry] = <floating>(data[entry] * scale[indices[entry]])
+            out[entry] = <floating>(out[entry] * scale[indices[entry]])
             infinities += fabs(out[entry]) == INFINITY
     return infinities == 0
 
