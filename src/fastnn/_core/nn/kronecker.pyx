@@ -123,7 +123,8 @@ cdef Inverse inverse_of(array, Py_ssize_t size) except *:
 
 
 cdef MatrixView rows_of(float[:, :] array, const Job* job) except *:
-    if (array.shape[0], array.shape[1], array.strides[1]) != (job.inputs, job.units, 4):
+    cdef bint fits = array.shape[0] == job.inputs > 0 and array.shape[1] == job.units > 0
+    if not fits or array.strides[1] != 4:
         raise ValueError(f"A layer must have {job.inputs} contiguous rows of {job.units} values.")
     return matrix_view(&array[0, 0], array.strides[0] // 4)
 
