@@ -5,7 +5,7 @@ from threadpoolctl import threadpool_info
 
 from fastnn import __version__
 from fastnn._core import VARIANT, VARIANTS
-from fastnn._core.nn.precision import mixed_pays, mixed_speedup
+from fastnn._core.gemm.mixed import mixed_pays
 from fastnn._core.runtime import team
 
 
@@ -14,8 +14,7 @@ def show_config() -> None:
     print(f"fastnn {__version__}")
     print(f"variant: {VARIANT} (available: {', '.join(VARIANTS)})")
     print(f"threads: {team.max_threads()} ({'OpenMP' if team.OPENMP else 'built without OpenMP'})")
-    applies = "16-bit integers" if mixed_pays() else "float32"
-    print(f"mixed precision: {applies} (16-bit products run at {mixed_speedup():.1f}x here)")
+    print(f"mixed precision: {'16-bit integers' if mixed_pays() else 'float32'}")
     for pool in threadpool_info():
         if pool["user_api"] == "blas":
             print(

@@ -1,16 +1,20 @@
 """Training with 16-bit products. test_product.py checks the kernel itself."""
 
+import subprocess
+import sys
 from itertools import pairwise
 
 import numpy as np
 import pytest
 import reference
+from numpy._core._multiarray_umath import __cpu_features__
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 
 import fastnn
+from fastnn._core import VARIANT
 from fastnn._core.nn import precision
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.network import Network, stride_for
@@ -20,7 +24,7 @@ from fastnn._core.nn.training import Optimizer, Trainer
 
 @pytest.fixture(autouse=True)
 def on_any_cpu(monkeypatch):
-    monkeypatch.setattr(precision, "mixed_speedup", lambda: 2)
+    monkeypatch.setattr(precision, "mixed_pays", lambda: True)
 
 
 def problem(rows, units, density=1):
@@ -53,7 +57,7 @@ def trained(X, y, units, mixed, batch_size=128, **options):
     return losses[-1], np.concatenate([layer[0].ravel() for layer in layers])
 
 
-def test_all_three_products_round_as_the_twin_does():
+def test_all_three_products_round_as_the_reference_does():
     units = (200, 150, 140)
     X, y = problem(60, units)
     trainer, _, layers = trainer_for(units, True, "identity")
@@ -87,22 +91,40 @@ def test_it_follows_float32_with_the_same_bits_on_any_team(units, activation, ba
 
 
 @pytest.mark.parametrize(
-    ("density", "held", "units", "batch_size", "speedup"),
+    ("density", "held", "units", "batch_size", "pays"),
     [
-        (0.2, np.asarray, (300, 100, 100, 5), 128, 2),
-        (0.02, sparse.csr_array, (300, 100, 100, 5), 128, 2),
-        (1, np.asarray, (300, 10, 5), 8, 2),
-        (1, np.asarray, (300, 100, 5), 128, 1),
+        (0.2, np.asarray, (300, 100, 100, 5), 128, True),
+        (0.02, sparse.csr_array, (300, 100, 100, 5), 128, True),
+        (1, np.asarray, (300, 10, 5), 8, True),
+        (1, np.asarray, (300, 100, 5), 128, False),
     ],
     ids=["zeros", "CSR", "small", "no faster on this CPU"],
 )
-def test_where_it_would_not_pay_it_is_float32(
-    monkeypatch, density, held, units, batch_size, speedup
-):
-    monkeypatch.setattr(precision, "mixed_speedup", lambda: speedup)
+def test_where_it_would_not_pay_it_is_float32(monkeypatch, density, held, units, batch_size, pays):
+    monkeypatch.setattr(precision, "mixed_pays", lambda: pays)
     X, y = problem(300, units, density)
     results = (trained(held(X), y, units, mixed, batch_size, activation="relu") for mixed in (0, 1))
     assert_array_equal(*(parameters for _, parameters in results))
+
+
+@pytest.mark.parametrize(
+    ("units", "rows"),
+    [((601, 300, 5), 150), ((330, 70, 3), 130), ((100, 100, 2), 256), ((150, 90, 3), 700)],
+    ids=["several blocks of units", "split features", "split rows", "several blocks of rows"],
+)
+def test_float32_gradients_that_skip_zero_deltas_are_right_on_any_team(units, rows):
+    X, y = problem(rows, units)
+    gradients = []
+    for threads in (1, 2, 3):
+        trainer, _, layers = trainer_for(units, False, "relu")
+        with threadpool_limits(threads, "openmp"):
+            trainer.gradient(Dataset(X, y), None)
+        gradients.append(layers[0][-1, :-5])
+        assert_array_equal(gradients[-1], gradients[0])
+    first, second = (layer[0, :-5].astype(float) for layer in layers)
+    hidden = np.maximum(X @ first, 0)
+    deltas = (softmax(hidden @ second, axis=1) - np.eye(units[-1])[y]) / rows
+    assert_allclose(gradients[0], X.T @ (deltas @ second.T * (hidden > 0)), atol=1e-6)
 
 
 def test_prediction_stays_float32():
@@ -114,11 +136,29 @@ def test_prediction_stays_float32():
     assert_array_equal(predict(network, data, "logits"), exact)
 
 
-@pytest.mark.parametrize(("speedup", "applies"), [(2, "16-bit integers"), (1, "float32")])
-def test_show_config_says_which_applies(monkeypatch, capsys, speedup, applies):
-    monkeypatch.setattr(precision, "mixed_speedup", lambda: speedup)
+def test_the_instruction_set_decides_whether_it_applies(capsys):
+    pays = __cpu_features__["AVX512VNNI" if VARIANT == "avx512" else "SSE2"]
     fastnn.show_config()
-    assert f"mixed precision: {applies} (" in capsys.readouterr().out
+    assert (
+        f"mixed precision: {'16-bit integers' if pays else 'float32'}\n" in capsys.readouterr().out
+    )
+
+
+FIT = """
+import numpy as np, fastnn
+X = np.random.default_rng(0).normal(size=(400, 100))
+model = fastnn.MLPRegressor(precision="mixed", max_iter=2, random_state=0).fit(X, X[:, 0])
+print(model.coefs_[0].tobytes().hex())
+"""
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_processes_that_compete_for_the_cpu_get_identical_weights(monkeypatch, capsys):
+    monkeypatch.undo()
+    command = [sys.executable, "-W", "ignore", "-c", FIT]
+    others = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    exec(FIT, {})
+    assert {other.communicate()[0] for other in others} == {capsys.readouterr().out}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -58,6 +58,27 @@ def test_neighbouring_rows_with_the_same_zeros(orders, columns):
     check(101, 150, columns, 0.3, orders, repeats=4)
 
 
+@settings(max_examples=60)
+@given(
+    st.integers(1, 400), st.integers(1, 300), st.integers(1, 600), st.sampled_from([0, 0.1, 0.5])
+)
+def test_skipping_the_zeros_of_b_gives_identical_results(rows, depth, columns, density):
+    rng = np.random.default_rng(0)
+    b = rng.normal(size=(depth, columns)) * (rng.random((depth, columns)) < density)
+    a, b = poisoned(rng.normal(size=(rows, depth)), "F"), poisoned(b, "C")
+    assert_array_equal(matmul(a, b), matmul(a, b, skip_zeros=False))
+    assert_allclose(matmul(a, b), a.astype(float) @ b.astype(float), atol=1e-6 * depth + 1e-6)
+
+
+@pytest.mark.parametrize("sparse_operand", ["a", "b"])
+def test_it_skips_the_zeros_of_the_sparser_operand(sparse_operand):
+    """A term that is multiplied shows as NaN, since 0 times infinity is NaN."""
+    a, b = (np.ones((192, 256), np.float32) for _ in range(2))
+    zeros, other = (a, b) if sparse_operand == "a" else (b, a)
+    zeros[np.arange(192) % 5 > 0], other[1] = 0, np.inf
+    assert_array_equal(matmul(a.T, b), 39)
+
+
 def test_depth_beyond_the_kept_masks():
     check(20, 4200, 260, 0.2, "CC")
 

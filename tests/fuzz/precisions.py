@@ -18,7 +18,9 @@ def products(case):
     rows, depth, columns = (case.size(1, case.pick(70, 700)) for _ in range(3))
     depth += 2100 * case.chance(0.02)  # more passes than are kept
     a = case.floats(rows, depth) * (case.rng.random((rows, depth)) < case.pick(0, 0.3, 1, 1))
-    a, b = (np.asarray(x, order=case.pick(*"CF")) for x in (a, case.floats(depth, columns)))
+    b = case.floats(depth, columns) * (case.rng.random((depth, columns)) < case.pick(0, 0.3, 1))
+    a, b = (np.asarray(x, order=case.pick(*"CF")) for x in (a, b))
+    assert_close(case.valid(gemm.matmul, a, b), gemm.matmul(a, b, skip_zeros=False), 0)
     mixed = case.valid(gemm.matmul, a, b, mixed=True)
     assert_close(mixed, reference.mixed_matmul(a, b), 1e-5 * depth**0.5)
     case.invalid(gemm.matmul, a, case.pick(b[1:], b.astype(float), b[0]), mixed=True)
@@ -44,7 +46,7 @@ def mixed_fits(case):
     y = case.rng.permutation(len(X)) % case.pick(2, 60)
     model = MLPClassifier(
         [case.random.randint(40, 200) for _ in range(case.pick(1, 2))],
-        case.pick(*reference.ACTIVATIONS),
+        case.pick("relu", case.pick(*reference.ACTIVATIONS)),  # its zero deltas are skipped
         solver=case.pick("adam", "sgd", "sparse_adam"),
         batch_norm=case.chance(),
         batch_size=case.pick("auto", len(X), 77),

@@ -165,15 +165,15 @@ def test_lbfgs_converges_with_batch_norm():
     assert (first.intercepts_[0] == last.intercepts_[0]).all()  # their gradient is 0
 
 
-@pytest.mark.parametrize("speedup", [1, 2])
-def test_mixed_precision_applies_where_it_pays(speedup, monkeypatch):
-    monkeypatch.setattr("fastnn._core.nn.precision.mixed_speedup", lambda: speedup)
+@pytest.mark.parametrize("pays", [False, True])
+def test_mixed_precision_applies_where_it_pays(pays, monkeypatch):
+    monkeypatch.setattr("fastnn._core.nn.precision.mixed_pays", lambda: pays)
     X, y = problem(rows=600, features=100)
     exact, mixed = (
         small(hidden_layer_sizes=(96,), precision=precision).fit(X, y)
         for precision in ("float32", "mixed")
     )
-    assert (bits(mixed) == bits(exact)) == (speedup == 1)
+    assert (bits(mixed) == bits(exact)) != pays
     assert mixed.loss_ == pytest.approx(exact.loss_, rel=0.01)
     with pytest.raises(ValueError, match=r"lbfgs.*mixed"):
         small(solver="lbfgs", precision="mixed").fit(X, y)

@@ -1,5 +1,6 @@
-from fastnn._core.gemm.microkernels cimport LONE_PANEL_VECTORS, PANEL_VECTORS, Operand, SparseRows
-from fastnn._core.runtime.simd cimport LANES, REGISTERS, ceil_div, real
+from fastnn._core.gemm.microkernels cimport Operand, SparseRows
+from fastnn._core.gemm.tuning cimport PANEL_VECTORS, lone_panel_width
+from fastnn._core.runtime.simd cimport LANES, ceil_div, real
 from fastnn._core.runtime.team cimport Span, share, span
 
 
@@ -21,8 +22,9 @@ cdef struct Gemm:  # bias + a @ b
     Py_ssize_t depth
     Py_ssize_t columns
     bint skip_zeros  # look for zeros in `a`, one of whose steps must then be 1
+    bint skip_either  # or in b, if that saves more; needs a.row_step = b.column_step = 1, no bias
     bint mixed  # round a and b to 16 bits, if `a` is a matrix with a step of 1; see mixed.pyx
-    bint b_is_padded  # its rows are whole aligned vectors
+    bint b_is_padded  # its rows are whole aligned vectors; with `skip_either`, a's columns too
     bint b_is_float32  # for the float64 product, which then widens it
     const real* bias  # or NULL
     # The result goes to `c`, in whole vectors, or if that is NULL to `epilogue`.
@@ -41,9 +43,7 @@ cdef void gemm(const Gemm* args, Span rows, Span panels, void* scratch) noexcept
 cdef inline Operand operand(
     const real* data, Py_ssize_t row_step, Py_ssize_t column_step
 ) noexcept nogil:
-    cdef Operand result
-    result.data, result.row_step, result.column_step = data, row_step, column_step
-    return result
+    return Operand(data, row_step, column_step)
 
 
 cdef inline Gemm gemm_of(
@@ -52,16 +52,13 @@ cdef inline Gemm gemm_of(
     """A product with every option off. The caller still sets `c` or `epilogue`."""
     cdef Gemm p
     p.a, p.b, p.depth, p.columns = a, b, depth, columns
-    p.skip_zeros = p.mixed = p.b_is_padded = p.b_is_float32 = False
+    p.skip_zeros = p.skip_either = p.mixed = p.b_is_padded = p.b_is_float32 = False
     p.lists, p.bias, p.c, p.c_stride, p.epilogue, p.context = NULL, NULL, NULL, 0, NULL, NULL
     return p
 
 
 cdef inline Py_ssize_t count_panels(Py_ssize_t columns) noexcept nogil:
-    """In place of two narrow panels, one wide one. Of AVX-512's vectors it would overflow L1."""
-    if REGISTERS == 16 and columns <= LONE_PANEL_VECTORS * LANES:
-        return 1
-    return ceil_div(columns, PANEL_VECTORS * LANES)
+    return 1 if columns <= lone_panel_width() else ceil_div(columns, PANEL_VECTORS * LANES)
 
 
 cdef inline Span columns_of(Span panels, Py_ssize_t columns) noexcept nogil:

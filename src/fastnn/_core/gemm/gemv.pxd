@@ -1,16 +1,14 @@
 # One row times a matrix too large for L1. No value of b is used twice, so the time is that of
-# reading it, which is least for whole rows in order. The bits are those of the other kernels.
+# reading it, which is least for whole rows in order. Results equal the other kernels'.
 
 from libc.stdint cimport uint64_t
 
-from fastnn._core.gemm.microkernels cimport DEPTH, advanced, itemsize, load_b
+from fastnn._core.gemm.microkernels cimport advanced, itemsize, load_b
 from fastnn._core.gemm.sparsity cimport row_mask
+from fastnn._core.gemm.tuning cimport DEPTH, GEMV_TERMS
 from fastnn._core.runtime.simd cimport (
     LANES, ceil_div, count_bits, load, lowest_bit, muladd, real, splat, store, vec,
 )
-
-cdef enum:
-    TERMS = 4  # added in one sweep over the sums
 
 
 cdef struct Gemv:  # c += a @ b
@@ -36,9 +34,9 @@ cdef inline void add_lanes(
 cdef inline uint64_t add_terms(
     Gemv args, Py_ssize_t first, uint64_t mask, int terms, bint is_float32
 ) noexcept nogil:
-    """Add those of the mask's lowest bits, and return the other bits."""
-    cdef vec factors[TERMS]
-    cdef const real* rows[TERMS]
+    """Add the first few terms that the mask names, and return the mask without them."""
+    cdef vec factors[GEMV_TERMS]
+    cdef const real* rows[GEMV_TERMS]
     cdef Py_ssize_t i, k, j = 0
     for i in range(terms):
         k, mask = first + lowest_bit(mask), mask & (mask - 1)
@@ -58,7 +56,7 @@ cdef inline void gemv(Gemv args, bint is_float32) noexcept nogil:
     for block in range(ceil_div(args.depth, DEPTH)):
         k = block * DEPTH
         mask = row_mask(args.a + k, min(<Py_ssize_t>DEPTH, args.depth - k))
-        while count_bits(mask) >= TERMS:
-            mask = add_terms(args, k, mask, TERMS, is_float32)
+        while count_bits(mask) >= GEMV_TERMS:
+            mask = add_terms(args, k, mask, GEMV_TERMS, is_float32)
         while mask:
             mask = add_terms(args, k, mask, 1, is_float32)

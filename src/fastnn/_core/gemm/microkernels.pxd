@@ -1,22 +1,14 @@
-# The two full-precision kernels of the product. Both add a sum's terms in order of depth, so
-# they give the same bits. Tile sizes must be constants at the call, to keep sums in registers.
+# The two full-precision kernels of the product. Both add a sum's terms in order of depth, so their
+# results are bit-identical. Tile sizes must be constants at the call, to keep sums in registers.
 
 from libc.stdint cimport int32_t, uint64_t
 
+from fastnn._core.gemm.tuning cimport DEPTH, NARROW_TILE_ROWS, PANEL_VECTORS
 from fastnn._core.runtime.simd cimport (
     FLOAT64, LANES, held, held_address, load, load_floats, load_upto, lowest_bit, muladd,
     prefetch_near, real, splat, store, vec,
 )
 from fastnn._core.runtime.team cimport Span
-
-cdef enum:
-    BLOCK_ROWS = 288  # their sums stay in L2
-    WIDEST_PANEL = 128  # elements, on any instruction set
-    DEPTH = 64  # of a pass: one mask word a row, and a panel of b that stays in L1
-    TILE_ROWS = 6
-    NARROW_TILE_ROWS = 8  # of a tile that is one vector wide
-    PANEL_VECTORS = 8  # enough independent sums to hide the latency of two FMA units
-    LONE_PANEL_VECTORS = 13  # as many sums as 16 registers hold; see `count_panels`
 
 
 cdef struct Operand:
@@ -43,11 +35,20 @@ cdef struct PanelPass:  # target = source + a @ b, on one panel of columns
     Py_ssize_t source_stride
     real* target
     Py_ssize_t target_stride
+    int vectors  # the panel's width
+    const uint64_t* masks  # for the compressed kernel: bit k of masks[i] is set if a[i, k] != 0
+    SparseRows lists  # or these, in place of `a` and its masks
+    const float* row_scales  # for the mixed kernel
+    const float* column_scales
 
 
 cdef inline Operand corner_of(Operand x, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
     x.data += row * x.row_step + column * x.column_step
     return x
+
+
+cdef inline Operand transposed(Operand x) noexcept nogil:
+    return Operand(x.data, x.column_step, x.row_step)
 
 
 cdef inline void dense_tile(
@@ -118,7 +119,7 @@ cdef inline void add_term(
 
 
 cdef inline void prefetch_a(const real* a, Py_ssize_t row, Operand steps) noexcept nogil:
-    """A row's share of the lines of `a` that come next. The hardware cannot guess them."""
+    """Fetch some of the cache lines that later rows will need, which the CPU cannot predict."""
     cdef Py_ssize_t i, line = 64 // sizeof(real)
     cdef Py_ssize_t step = line if steps.column_step == 1 else steps.column_step
     a += 2 * steps.row_step if steps.column_step == 1 else 16 + (row & 15) * (DEPTH // 16) * step
@@ -127,11 +128,11 @@ cdef inline void prefetch_a(const real* a, Py_ssize_t row, Operand steps) noexce
 
 
 cdef inline void compressed_tile(
-    PanelPass p, Span rows, const uint64_t* masks, const SparseRows* lists, int height, int vectors
+    PanelPass p, Span rows, bint listed, int height, int vectors
 ) noexcept nogil:
-    """A row at a time, over its list if there are lists, else over the set bits of its mask.
+    """Add only the terms whose factor in `a` is not zero, as each row's list or mask names them.
 
-    With a height of 2, pairs of rows share each load of b, over the bits that either has.
+    With a height of 2, two rows share each load of b, and add the terms that either one needs.
     """
     cdef vec sums[2 * PANEL_VECTORS]
     cdef const real* a = p.a.data + rows.start * p.a.row_step
@@ -147,20 +148,20 @@ cdef inline void compressed_tile(
             for j in range(vectors):
                 sums[i * vectors + j] = load(source + j * LANES)
             source += p.source_stride
-        if lists:
-            entry = lists.heads[row]
+        if listed:
+            entry = p.lists.heads[row]
             while entry >= 0:
-                k = lists.columns[entry]
+                k = p.lists.columns[entry]
                 add_term(
-                    sums, lists.values + entry, 0, advanced(p.b, k * b_bytes), 1, vectors,
+                    sums, p.lists.values + entry, 0, advanced(p.b, k * b_bytes), 1, vectors,
                     p.last_lanes, p.b_is_float32,
                 )
-                entry = lists.following[entry]
+                entry = p.lists.following[entry]
         else:
             nonzeros = 0
             for i in range(height):
                 prefetch_a(a + i * p.a.row_step, row + i, p.a)
-                nonzeros |= masks[row + i]
+                nonzeros |= p.masks[row + i]
             while nonzeros:
                 k = lowest_bit(nonzeros)
                 add_term(

@@ -7,10 +7,12 @@ with a scale of its own:
     target[i, j] = source[i, j] + (sum over k of qa[i, k] qb[k, j]) * scale_a[i] * scale_b[j]
 
 A 32-bit word holds terms k and k + half, since one instruction multiplies and adds such pairs.
-No line depends on another, so the bits are the same however threads divide the product.
+No line depends on another, so the result is the same however threads divide the product.
 """
 
-from fastnn._core.gemm.microkernels cimport TILE_ROWS, Operand, PanelPass
+from fastnn._core.gemm.microkernels cimport Operand, PanelPass
+from fastnn._core.gemm.packing cimport transpose_square
+from fastnn._core.gemm.tuning cimport TILE_ROWS
 from fastnn._core.runtime.simd cimport (
     LANES, REGISTERS, as_bits, ceil_div, dot_pairs, from_bits, int_to_float, load, load_upto,
     muladd, round_up, splat, splat_bits, store, transpose, umax, usplat, uvec, vec,
@@ -18,17 +20,45 @@ from fastnn._core.runtime.simd cimport (
 from fastnn._core.runtime.team cimport Span
 from fastnn._core.runtime.vmath cimport vabs
 
+# VNNI's vpdpwssd is `sums += dot_pairs(a, b)` in one instruction. The variants also run on CPUs
+# without it, so it is written in assembly and chosen at run time.
+cdef extern from *:
+    """
+    #if defined(__AVX512F__)
+    #define has_vnni() __builtin_cpu_supports("avx512vnni")
+    #define VNNI(s, a, b) __asm__("vpdpwssd %2, %1, %0" : "+v"(s) : "v"(a), "v"(b))
+    #elif defined(__AVX2__) && __GNUC__ >= 11
+    #define has_vnni() __builtin_cpu_supports("avxvnni")
+    #define VNNI(s, a, b) __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(s) : "x"(a), "x"(b))
+    #else
+    #define has_vnni() 0
+    #define VNNI(s, a, b)
+    #endif
+    PRIMITIVE uvec vnni_sum(uvec sums, uvec a, uvec b) { VNNI(sums, a, b); return sums; }
+    """
+    bint has_vnni() noexcept nogil
+    uvec vnni_sum(uvec sums, uvec a, uvec b) noexcept nogil
+
 cdef enum:
     LEVELS = 4095  # MIXED_DEPTH * LEVELS ** 2 < 2 ** 31
 
 
+def mixed_pays():
+    """Whether this instruction set multiplies 16-bit integers faster than float32.
+
+    With 32 registers that takes VNNI: AVX-512 without it needs as many instructions as float32
+    does, on as few ports in Intel's CPUs, and NEON needs more.
+    """
+    return REGISTERS == 16 or has_vnni()
+
+
 cdef inline uvec larger(uvec largest, vec x) noexcept nogil:
-    """Compared as bits, NaN is the largest magnitude, and so reaches the result."""
+    """Compare magnitudes as integers. NaN is then the largest, and so reaches the result."""
     return umax(largest, as_bits(vabs(x)))
 
 
 cdef inline vec store_scales(uvec largest, float* scales) noexcept nogil:
-    """Return their inverses."""
+    """Store the scales of lines with these largest magnitudes, and return their inverses."""
     cdef vec bound = from_bits(larger(largest, splat(1e-30)))
     store(scales, bound / splat(LEVELS))
     return splat(LEVELS) / bound
@@ -94,23 +124,10 @@ cdef void round_across(
         )
 
 
-cdef inline void turn(
-    const float* x, Py_ssize_t stride, float* out, Py_ssize_t out_stride
-) noexcept nogil:
-    """Transpose a square of LANES words."""
-    cdef vec square[LANES]
-    cdef int i
-    for i in range(<int>LANES):
-        square[i] = load(x + i * stride)
-    transpose(square)
-    for i in range(<int>LANES):
-        store(out + i * out_stride, square[i])
-
-
 cdef void round_a(
     Operand a, Py_ssize_t rows, Py_ssize_t depth, Rounded* out, int slot
 ) noexcept nogil:
-    """Into a[row, word]."""
+    """Round `a` into out.a[slot][row, word]."""
     cdef float band[WORDS * LANES]
     cdef Py_ssize_t i, j, top
     cdef float* words
@@ -123,11 +140,11 @@ cdef void round_a(
             continue
         round_across(a.data + top, a.column_step, rows - top, depth, band, LANES, scales)
         for j in range(ceil_div(depth, 2 * LANES)):
-            turn(band + j * LANES * LANES, LANES, words + j * LANES, WORDS)
+            transpose_square(band + j * LANES * LANES, LANES, words + j * LANES, WORDS)
 
 
 cdef void round_b(Operand b, Py_ssize_t depth, Py_ssize_t columns, Rounded* out) noexcept nogil:
-    """Into b[word, column]."""
+    """Round b into out.b[word, column]."""
     cdef float band[LANES * WORDS]
     cdef Py_ssize_t i, j, left, stride = round_up(columns, LANES)
     cdef float* scales
@@ -143,18 +160,17 @@ cdef void round_b(Operand b, Py_ssize_t depth, Py_ssize_t columns, Rounded* out)
             b.data + left * b.column_step, b.column_step, columns - left, depth, band, scales
         )
         for j in range(ceil_div(depth, 2 * LANES)):
-            turn(band + j * LANES, WORDS, out.b + j * LANES * stride + left, stride)
+            transpose_square(band + j * LANES, WORDS, out.b + j * LANES * stride + left, stride)
 
 
 cdef inline void mixed_tile(
-    const PanelPass* p, const Rounded* rounded, int slot, Py_ssize_t row, Py_ssize_t column,
-    int rows, int vectors,
+    const PanelPass* p, Py_ssize_t row, Py_ssize_t column, int rows, int vectors, bint vnni
 ) noexcept nogil:
     cdef uvec sums[TILE_ROWS][4]
     cdef uvec weights[4]
     cdef uvec factor
-    cdef const float* a = rounded.a[slot] + row * WORDS
-    cdef const float* b = rounded.b + column
+    cdef const float* a = p.a.data + row * WORDS
+    cdef const float* b = p.b + column
     cdef const float* source = p.source + row * p.source_stride + column
     cdef float* target = p.target + row * p.target_stride + column
     cdef const float* end = a + ceil_div(p.depth, 2)
@@ -168,43 +184,44 @@ cdef inline void mixed_tile(
         for i in range(rows):
             factor = splat_bits(a + i * WORDS)
             for j in range(vectors):
-                sums[i][j] += dot_pairs(factor, weights[j])
+                if vnni:
+                    sums[i][j] = vnni_sum(sums[i][j], factor, weights[j])
+                else:
+                    sums[i][j] += dot_pairs(factor, weights[j])
         a, b = a + 1, b + p.b_stride
         if a == end:
             break
     for i in range(rows):
         for j in range(vectors):
             store(target + j * LANES, muladd(
-                int_to_float(sums[i][j]) * splat(rounded.row_scales[slot][row + i]),
-                load(rounded.column_scales + column + j * LANES), load(source + j * LANES),
+                int_to_float(sums[i][j]) * splat(p.row_scales[row + i]),
+                load(p.column_scales + column + j * LANES), load(source + j * LANES),
             ))
         source, target = source + p.source_stride, target + p.target_stride
 
 
-cdef inline void mixed_band(
-    PanelPass p, const Rounded* rounded, int slot, Py_ssize_t row, int rows, int vectors
-) noexcept nogil:
+cdef inline void mixed_band(PanelPass p, Py_ssize_t row, int rows, bint vnni) noexcept nogil:
     cdef int done = 0
-    p.b_stride = vectors * LANES
-    while REGISTERS == 32 and done + 4 <= vectors:
-        mixed_tile(&p, rounded, slot, row, done * LANES, rows, 4)
+    while REGISTERS == 32 and done + 4 <= p.vectors:
+        mixed_tile(&p, row, done * LANES, rows, 4, vnni)
         done += 4
-    while done + 2 <= vectors:
-        mixed_tile(&p, rounded, slot, row, done * LANES, rows, 2)
+    while done + 2 <= p.vectors:
+        mixed_tile(&p, row, done * LANES, rows, 2, vnni)
         done += 2
-    if done < vectors:
-        mixed_tile(&p, rounded, slot, row, done * LANES, rows, 1)
+    if done < p.vectors:
+        mixed_tile(&p, row, done * LANES, rows, 1, vnni)
 
 
-cdef void mixed_rows(
-    const PanelPass* p, const Rounded* rounded, int slot, Span rows, int vectors
-) noexcept nogil:
+cdef void mixed_rows(const PanelPass* p, Span rows) noexcept nogil:
     cdef Py_ssize_t row = rows.start
     while row + TILE_ROWS <= rows.stop:
-        mixed_band(p[0], rounded, slot, row, TILE_ROWS, vectors)
+        if has_vnni():
+            mixed_band(p[0], row, TILE_ROWS, True)
+        else:
+            mixed_band(p[0], row, TILE_ROWS, False)
         row += TILE_ROWS
-    while row + 2 <= rows.stop:
-        mixed_band(p[0], rounded, slot, row, 2, vectors)
+    while row + 2 <= rows.stop:  # the last rows are too few to need VNNI
+        mixed_band(p[0], row, 2, False)
         row += 2
     if row < rows.stop:
-        mixed_band(p[0], rounded, slot, row, 1, vectors)
+        mixed_band(p[0], row, 1, False)

@@ -1,12 +1,11 @@
 # Copies a block of b, (depth, width), into rows of whole vectors with no gaps between them.
 
-from fastnn._core.gemm.microkernels cimport PANEL_VECTORS, advanced, itemsize, load_b
+from fastnn._core.arrays.squares cimport load_transposed
+from fastnn._core.gemm.microkernels cimport advanced, itemsize, load_b
+from fastnn._core.gemm.tuning cimport PACK_AHEAD, PANEL_VECTORS
 from fastnn._core.runtime.simd cimport (
     FLOAT64, LANES, ceil_div, prefetch_near, real, splat, store, transpose, vec,
 )
-
-cdef enum:
-    ROWS_AHEAD = 12
 
 
 cdef inline void pack_rows(
@@ -15,7 +14,7 @@ cdef inline void pack_rows(
     cdef Py_ssize_t k, j, size = itemsize(is_float32)
     for k in range(depth):
         for j in range(ceil_div(width * size, 64)):
-            prefetch_near(advanced(b, (k + ROWS_AHEAD) * stride * size + 64 * j))
+            prefetch_near(advanced(b, (k + PACK_AHEAD) * stride * size + 64 * j))
         for j in range(ceil_div(width, LANES)):
             store(out, load_b(b, k * stride + j * LANES, width - j * LANES, is_float32))
             out += LANES
@@ -24,10 +23,21 @@ cdef inline void pack_rows(
 cdef inline void pack(
     const real* b, bint is_float32, Py_ssize_t stride, Py_ssize_t depth, Py_ssize_t width, real* out
 ) noexcept nogil:
-    if width == PANEL_VECTORS * LANES and is_float32 == FLOAT64:  # as constants, 5% of prediction
+    if width == PANEL_VECTORS * LANES and is_float32 == FLOAT64:  # constants save 5% in prediction
         pack_rows(b, FLOAT64, stride, depth, PANEL_VECTORS * LANES, out)
     else:
         pack_rows(b, is_float32, stride, depth, width, out)
+
+
+cdef inline void transpose_square(
+    const real* x, Py_ssize_t stride, real* out, Py_ssize_t out_stride
+) noexcept nogil:
+    """Of LANES by LANES values."""
+    cdef vec square[LANES]
+    cdef int i
+    load_transposed(x, stride, LANES, LANES, square)
+    for i in range(<int>LANES):
+        store(out + i * out_stride, square[i])
 
 
 cdef inline void pack_transposed(

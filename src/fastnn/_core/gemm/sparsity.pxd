@@ -1,23 +1,18 @@
-# Finds the zeros in a block of a product's first operand, and picks the kernel for it.
+# Finds the zeros in a product's operands, and estimates what skipping them would save.
 
 from libc.stdint cimport uint64_t
 
-from fastnn._core.gemm.microkernels cimport DEPTH, PanelPass
+from fastnn._core.gemm.microkernels cimport Operand, PanelPass, transposed
+from fastnn._core.gemm.tuning cimport DEPTH, FEW_VECTORS, ZERO_SAMPLES, lone_panel_width
 from fastnn._core.runtime.simd cimport (
-    LANES, REGISTERS, ceil_div, count_bits, load_upto, nonzero_lanes, real, ureal, usplat, ustore,
-    uvec, where_nonzero,
+    LANES, ceil_div, count_bits, load_upto, nonzero_lanes, real, ureal, usplat, ustore, uvec,
+    where_nonzero,
 )
-
-cdef enum Microkernel:
-    DENSE
-    SINGLE  # compressed, a row at a time
-    PAIRED
-    MIXED
 
 
 cdef struct Nonzeros:  # of a block of `a`
     Py_ssize_t in_rows  # -1 if it seems to have no zeros, and then it has no masks
-    Py_ssize_t in_pairs  # depths at which either row has one, summed over pairs
+    Py_ssize_t in_pairs  # the same, counting once a depth at which both rows of a pair have one
 
 
 cdef inline uint64_t row_mask(const real* a, Py_ssize_t depth) noexcept nogil:
@@ -31,7 +26,7 @@ cdef inline uint64_t row_mask(const real* a, Py_ssize_t depth) noexcept nogil:
 cdef inline void column_masks(
     const PanelPass* p, Py_ssize_t row, int rows, uint64_t* out
 ) noexcept nogil:
-    """For a transposed `a`: the masks of up to LANES rows, a half of each in a lane."""
+    """The masks of up to LANES rows of a transposed `a`, built 32 bits at a time in the lanes."""
     cdef ureal halves[2][LANES]
     cdef uvec bits, bit
     cdef Py_ssize_t half, k, i
@@ -70,14 +65,39 @@ cdef inline Nonzeros find_nonzeros(
     return count
 
 
-cdef inline Microkernel fastest_kernel(
-    Nonzeros nonzeros, Py_ssize_t rows, Py_ssize_t depth, int vectors
+cdef inline double sampled_density(Operand x, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
+    """Estimate a row-major matrix's share of non-zeros, from runs along its diagonal."""
+    cdef Py_ssize_t i, count = 0, width = min(columns, <Py_ssize_t>DEPTH)
+    for i in range(<int>ZERO_SAMPLES):
+        count += count_bits(row_mask(
+            x.data + rows * i // ZERO_SAMPLES * x.row_step
+            + (columns - width) * i // (ZERO_SAMPLES - 1), width,
+        ))
+    return count / <double>(ZERO_SAMPLES * width)
+
+
+# The kernels' times for one pass over a panel, in units of one vector multiply-add.
+
+cdef inline double dense_cost(double terms, double vectors) noexcept nogil:
+    return 1.1 * terms * vectors
+
+
+cdef inline double compressed_cost(
+    double terms, double rows, int height, double vectors
 ) noexcept nogil:
-    """Costs in FMAs. A lone row's term waits for its loads, and in a narrow panel for the last."""
-    cdef Py_ssize_t single = nonzeros.in_rows * max(vectors + 2, 7)
-    cdef Py_ssize_t paired = nonzeros.in_pairs * max(2 * vectors, 8)
-    if 2 * vectors + 3 > REGISTERS:
-        paired = single
-    if nonzeros.in_rows < 0 or min(single, paired) > vectors * rows * (1.1 * depth - 7):
-        return DENSE
-    return PAIRED if paired < single else SINGLE
+    """Loads limit a lone row, and in a narrow panel the latency of a multiply-add does."""
+    cdef double per_term = max(vectors + 2, 7) if height == 1 else max(2 * vectors, 8)
+    return terms * per_term + 7 * rows * vectors
+
+
+cdef inline double product_cost(
+    Operand a, Py_ssize_t rows, Py_ssize_t depth, Py_ssize_t columns
+) noexcept nogil:
+    """The same for a whole product, by the faster kernel. `a` is column-major."""
+    cdef double panels = ceil_div(columns, lone_panel_width())
+    cdef double terms, vectors = ceil_div(columns, LANES) / panels
+    cdef double cost = dense_cost(depth, vectors)
+    if columns > FEW_VECTORS * LANES:
+        terms = depth * sampled_density(transposed(a), depth, rows)
+        cost = min(cost, compressed_cost(terms, ceil_div(depth, DEPTH), 1, vectors))
+    return cost * rows * panels

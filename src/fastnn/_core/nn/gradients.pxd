@@ -13,7 +13,7 @@ cdef struct UpdatePlan:  # what becomes of one block's gradient
     bint accumulates  # add it to the summed gradient
     bint zeroes_gradient  # ... which this block is the first part of
     bint applies  # take the step
-    bint touched_only  # pass over first-layer rows whose inputs are all zero
+    bint touched_only  # skip first-layer rows whose inputs are all zero
     double* squares  # sums of squared weights, by layer, panel and row; or NULL
     double squares_scale
     Prefetcher* prefetcher  # paced by the rows of weights that are updated

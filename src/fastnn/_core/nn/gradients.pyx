@@ -6,7 +6,8 @@ batch's weight. Then
     dW = A' D   (inputs, units)        db = the sum of D's rows
 
 dW is never stored whole. The product hands each finished tile of it to `update_tile`, which takes
-the optimiser's step on the same tile of W while both are in cache.
+the optimiser's step on the same tile of W while both are in cache. The product skips the zeros of
+A or those of D, whichever saves more.
 """
 
 from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
@@ -34,11 +35,11 @@ cdef enum:
 cdef float ONE = 1
 
 
-cdef struct Parameters:  # a matrix of parameters that a product's rows are the gradient of
+cdef struct Parameters:  # the matrix that a product's result is the gradient of
     const UpdatePlan* plan
     Step step
     MatrixView parameters
-    bint reads_ahead  # the rows that follow are next, and are not in cache
+    bint reads_ahead  # prefetch the following rows, which are updated next and are not in cache
     double* squares  # by panel, and then by row >> `row_bits`
     Py_ssize_t squares_per_panel
     int row_bits
@@ -49,7 +50,7 @@ cdef inline Py_ssize_t squares_per_panel(const Layer* layer, bint touched_only) 
 
 
 cdef Py_ssize_t count_squares(const Net* net, bint touched_only) noexcept nogil:
-    """The L2 loss is summed in pieces that no two threads share: rows, or runs of sparse ones."""
+    """The L2 loss is summed in pieces that no two threads share: rows of a panel, or runs."""
     cdef Py_ssize_t count = 0
     cdef const Layer* layer
     cdef int i
@@ -132,13 +133,14 @@ cdef inline Gemm gradient_gemm(const ThreadContext* ctx, int index) noexcept nog
     )
     args.lists = NULL if inputs.data else &ctx.work.batch.by_feature
     args.mixed = ctx.net.layers[index].mixed_gradient
-    args.skip_zeros, args.b_is_padded = True, True
+    args.skip_zeros = args.skip_either = args.b_is_padded = True
     return args
 
 
 cdef inline Gemm bias_gemm(Gemm args) noexcept nogil:
     """The bias is the weight of an input that is always 1."""
-    args.a, args.lists, args.skip_zeros = operand(&ONE, 0, 0), NULL, False
+    args.a, args.lists = operand(&ONE, 0, 0), NULL
+    args.skip_zeros = args.skip_either = False
     return args
 
 
@@ -195,7 +197,7 @@ cdef ThreadBlock block_of_weights(
 
 
 cdef inline void claim(MatrixView weights, const ThreadBlock* block) noexcept nogil:
-    """Win back the cache lines that other cores have read. The update would wait for each."""
+    """Take ownership of the cache lines that other cores have read, all at once, for the update."""
     cdef Py_ssize_t row, line, lines = ceil_div(block.columns.stop - block.columns.start, 16)
     if (block.rows.stop - block.rows.start) * lines * 16 <= CACHED_FLOATS:
         for row in range(block.rows.start, block.rows.stop):
@@ -234,7 +236,7 @@ cdef void update_touched_rows(
 cdef void update_vectors(
     const ThreadContext* ctx, int index, Parameters target, ThreadBlock block
 ) noexcept nogil:
-    """Some columns of the bias, or of BatchNorm's parameters, which make its gradient exactly 0."""
+    """Step on some columns of the bias, or of BatchNorm's parameters, which cancel the bias."""
     cdef const Layer* layer = ctx.net.layers + index
     cdef const Buffers* buffers = ctx.work.layers + index
     cdef const UpdatePlan* plan = target.plan

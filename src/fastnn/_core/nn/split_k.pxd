@@ -3,11 +3,12 @@
 #     C = (A[:, K0] B[K0] + A[:, K1] B[K1]) + (A[:, K2] B[K2] + A[:, K3] B[K3])
 #
 # The shape alone fixes the number of parts, a power of two, and they are always added as this
-# tree. A team divides into subteams that each sum one subtree, so its size changes no bit.
+# tree. A team divides into subteams that each sum one subtree, so any size gives the same result.
 
 from fastnn._core.arrays.matrix_view cimport MatrixView, add_block, take_matrix
 from fastnn._core.gemm.gemm cimport Gemm, OutputTile, columns_of, gemm
-from fastnn._core.gemm.microkernels cimport WIDEST_PANEL, SparseRows
+from fastnn._core.gemm.microkernels cimport SparseRows
+from fastnn._core.gemm.tuning cimport WIDEST_PANEL
 from fastnn._core.nn.network cimport Net
 from fastnn._core.nn.partition cimport MOST_PARTS, STRIP_COLUMNS, ThreadBlock
 from fastnn._core.runtime.arena cimport Arena
@@ -30,14 +31,14 @@ cdef struct SplitK:
     Py_ssize_t depth  # features or rows
 
 
-cdef struct Partials:  # room for a product's parts. A subtree's sum is left in its first one's.
+cdef struct Partials:  # a matrix for each part. A subtree's sum ends up in its first part's.
     MatrixView parts[MOST_PARTS]
 
 
 cdef struct Subteam:
     int count  # of subteams
     int step  # parts in a subtree. A lone subteam leaves two, which saves a pass over the sums.
-    Span parts  # that fall to this one
+    Span parts  # that this subteam sums
     Team team  # its members, for dividing a matrix among them. They have no barrier of their own.
 
 
@@ -48,13 +49,13 @@ cdef inline SplitK no_split() noexcept nogil:
 cdef inline SplitK split_k_for(
     const Net* net, Py_ssize_t rows, Py_ssize_t most_rows, bint by_rows
 ) noexcept nogil:
-    """Parts for as long as each saves more traffic than its sum makes, and is deep enough.
+    """Double the parts while that lessens the traffic between cores and leaves them deep enough.
 
-    By features, a part sends its (rows, units) sums. That is in place of reading (rows, features /
-    parts) inputs, or in a layer too narrow for strips, the other threads' weights. By rows, it
-    sends a gradient of every weight in place of (rows, units) activations.
+    Split by features, a part sends its (rows, units) sums. It no longer reads (rows, features /
+    parts) inputs from other cores, nor, in a layer too narrow for strips, their weights. Split by
+    rows, it sends a gradient of every weight instead of (rows, units) activations.
 
-    A short last block has its features split as a full one of `most_rows` has.
+    A short last block splits its features in the same way as a full one of `most_rows`.
     """
     cdef Py_ssize_t features = net.layers[0].inputs, width = net.layers[0].units
     cdef Py_ssize_t weights = 0, units = 0
@@ -76,7 +77,7 @@ cdef inline SplitK split_k_for(
 
 
 cdef inline Py_ssize_t features_per_part(SplitK split) noexcept nogil:
-    """Whole cache lines. The last part takes what is left."""
+    """Parts are whole cache lines wide. The last part takes what is left."""
     return round_up(ceil_div(split.depth, split.parts), 16)
 
 
@@ -127,7 +128,7 @@ cdef inline void gemm_parts(
         args, depth = whole[0], depth_of(split, span(part, part + 1))
         done = part % subteam.step
         stack = partials.parts + part - done
-        top = count_bits(done)  # the stack holds a subtree's sum for each of these bits
+        top = count_bits(done)  # the stack holds one finished subtree for each 1 bit of `done`
         args.c, args.c_stride = stack[top].data, stack[top].stride
         if part:
             args.bias = NULL
@@ -145,7 +146,7 @@ cdef inline void gemm_parts(
 
 
 cdef inline vec subtree(const float** rows, int count, Py_ssize_t j) noexcept nogil:
-    """Of two rows, or else of the first four."""
+    """Add two rows, or the first four if there are more, at column j."""
     cdef vec total = load(rows[0] + j) + load(rows[1] + j)
     return total if count == 2 else total + (load(rows[2] + j) + load(rows[3] + j))
 

@@ -8,10 +8,9 @@ from fastnn._core.arrays.squares cimport load_transposed
 from fastnn._core.arrays.strided cimport (
     StridedArray, Window, has_plain_rows, read_floats, strided_array,
 )
-from fastnn._core.gemm.microkernels cimport (
-    DEPTH, TILE_ROWS, Operand, PanelPass, corner_of, dense_tile,
-)
+from fastnn._core.gemm.microkernels cimport Operand, PanelPass, corner_of, dense_tile
 from fastnn._core.gemm.packing cimport pack
+from fastnn._core.gemm.tuning cimport DEPTH, TILE_ROWS
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.machine cimport atomic_add
 from fastnn._core.runtime.simd cimport (
