@@ -140,7 +140,7 @@ def _quick_numbers(X: Any) -> Any:
         if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
             return X.to_numpy(np.result_type(*dtypes))
     elif kind == ("polars", "DataFrame"):
-        kinds: set[Any] = set(map(type, X.dtypes))  # polars is slow to hash the dtypes themselves
-        are_numbers = (dtype.is_numeric() or dtype.to_python() is bool for dtype in kinds)
+        types: set[Any] = set(map(type, X.dtypes))  # polars is slow to hash the dtypes themselves
+        are_numbers = (each.is_numeric() or each.__name__ == "Boolean" for each in types)
         return X.to_numpy() if all(are_numbers) else None
     return None
