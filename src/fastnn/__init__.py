@@ -27,26 +27,17 @@ __all__ = [
     "tabular_pipeline",
 ]
 
-# Names load on first use, so that `import fastnn.ops` does not pay for scikit-learn.
-_HOMES = {
-    "MLPClassifier": "mlp",
-    "MLPRegressor": "mlp",
-    "MeanSubtractor": "preprocessing",
-    "MinMaxScaler": "preprocessing",
-    "PCA": "preprocessing",
-    "StandardScaler": "preprocessing",
-    "ZCA": "preprocessing",
-    "show_config": "_config",
-    "tabular_pipeline": "tabular",
-}
+# Names load on first use, so that `import fastnn.ops` does not pay for scikit-learn. These
+# modules are searched in turn.
+_HOMES = ("preprocessing", "mlp", "tabular", "_config")
 
 
 def __getattr__(name: str) -> object:
     if name.isalpha() and find_spec(f"fastnn.{name}"):  # a public submodule
         return import_module(f"fastnn.{name}")
-    if name in _HOMES:
-        globals()[name] = getattr(import_module(f"fastnn.{_HOMES[name]}"), name)
-        return globals()[name]
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := import_module(f"fastnn.{home}"), name):
+            return globals().setdefault(name, getattr(module, name))
     raise AttributeError(f"module 'fastnn' has no attribute {name!r}")
 
 

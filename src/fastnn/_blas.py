@@ -28,12 +28,6 @@ def _blas() -> ThreadpoolController:
     return _pools().select(user_api="blas")
 
 
-@cache
-def _openmp_blas() -> ThreadpoolController:
-    """OpenMP builds of BLAS. Each calling thread has its own limit, which may also be fastnn's."""
-    return _blas().select(internal_api="openblas").select(threading_layer="openmp")
-
-
 def one_blas_thread(wanted: bool = True) -> AbstractContextManager[None]:
     """Within the block, BLAS has one thread and fastnn keeps its own."""
     return _one_thread_each(_blas(), max_threads()) if wanted else nullcontext()
@@ -76,11 +70,11 @@ def blas_map(function: Callable[[Any], Any], items: Sequence, workspace: int) ->
         return [function(item) for item in items]
 
     def with_own_limit(item: Any) -> Any:
-        with one_blas_thread():
+        with one_blas_thread():  # an OpenMP build of BLAS has a limit for each calling thread
             return function(item)
 
     with one_blas_thread():
-        return parallel_map(with_own_limit if _openmp_blas() else function, items)
+        return parallel_map(with_own_limit, items)
 
 
 def blas_sum(function: Callable[[Any], Array], items: Sequence, workspace: int) -> Array:

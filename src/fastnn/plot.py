@@ -1,6 +1,6 @@
 """Plots of fitted models and of augmentations. Needs the ``plot`` extra.
 
-Each function draws on `ax`, or on a new figure, and returns the axes.
+Each function draws on the matplotlib axes `ax`, or on a new figure, and returns the axes.
 """
 
 import math
@@ -32,11 +32,6 @@ def learning_curve(model: BaseEstimator, *, ax: "Axes | None" = None) -> "Axes":
     ----------
     model : MLPClassifier, MLPRegressor or a Pipeline with one
         Fitted with a mini-batch solver.
-    ax : matplotlib.axes.Axes, optional
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -76,11 +71,6 @@ def explained_variance(
         Fitted. Only the components that it kept are shown.
     fraction : float, optional
         Marks the fewest components that explain this much. By default the mark is at all kept.
-    ax : matplotlib.axes.Axes, optional
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -126,11 +116,6 @@ def components(
         By default that of the stack that an MLP was fitted on, or else a square.
     count : int, default=32
         The most images to show.
-    ax : matplotlib.axes.Axes, optional
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -181,11 +166,6 @@ def augmentations(
     draws : int, default=7
         The draws for each.
     seed : int, Generator or None, default=None
-    ax : matplotlib.axes.Axes, optional
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------

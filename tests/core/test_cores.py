@@ -70,7 +70,6 @@ def test_an_openmp_build_of_blas_does_not_shrink_the_team(monkeypatch):
     """To limit such a build is to limit its OpenMP runtime, which stands in for it here."""
     openmp = ThreadpoolController().select(user_api="openmp")
     monkeypatch.setattr(_blas, "_blas", lambda: openmp)
-    monkeypatch.setattr(_blas, "_openmp_blas", lambda: openmp)
 
     def limits(_=None):
         return {pool["num_threads"] for pool in openmp.info()}

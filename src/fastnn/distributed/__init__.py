@@ -49,10 +49,11 @@ def fit(
     replicas: int | None = None,
     rounds_per_epoch: int = 8,
 ) -> Model:
-    """Fit an estimator in place, on the current Dask client or else the local scheduler.
+    """Fit an estimator in place and return it, on the current client or else the local scheduler.
 
     A transformer takes one pass, and equals its one-machine fit. An MLP trains by local SGD: the
     rows are dealt into shards, replicas train on one shard each, and their results are averaged.
+    The fitted estimator is an ordinary one, which needs no Dask.
 
     Parameters
     ----------
@@ -68,11 +69,6 @@ def fit(
     rounds_per_epoch : int, default=8
         How often the replicas are averaged. It rises where a shard would be larger than both a
         block and 16 MB, and falls where one would hold less than four batches.
-
-    Returns
-    -------
-    estimator : estimator
-        The fitted estimator, an ordinary one that needs no Dask.
 
     Examples
     --------
@@ -116,10 +112,6 @@ def transform(estimator: Any, X: Any) -> Any:
     estimator : estimator
         A fitted transformer or Pipeline. Later changes to it do not reach the result.
     X : Dask array, or a Dask, pandas or polars frame
-
-    Returns
-    -------
-    Dask array
 
     Examples
     --------

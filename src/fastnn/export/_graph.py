@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import singledispatch
+from functools import partialmethod, singledispatch
 from itertools import count
 from typing import Any
 
@@ -140,27 +140,15 @@ class Tensor:
         )
         return codes.shaped(*self.shape, dtype=np.int64)
 
-    def __add__(self, other: Any) -> "Tensor":
-        return self.op("Add", other)
-
-    def __sub__(self, other: Any) -> "Tensor":
-        return self.op("Sub", other)
-
-    def __mul__(self, other: Any) -> "Tensor":
-        return self.op("Mul", other)
-
-    def __truediv__(self, other: Any) -> "Tensor":
-        return self.op("Div", other)
-
-    def __mod__(self, other: Any) -> "Tensor":
-        """The remainder, for floats that are not negative."""
-        return self.op("Mod", other, fmod=1)
+    __add__ = partialmethod(op, "Add")
+    __sub__ = partialmethod(op, "Sub")
+    __mul__ = partialmethod(op, "Mul")
+    __truediv__ = partialmethod(op, "Div")
+    __mod__ = partialmethod(op, "Mod", fmod=1)  # as in NumPy only for floats that are not negative
+    __neg__ = partialmethod(op, "Neg")
 
     def __matmul__(self, matrix: Array) -> "Tensor":
         return self.op("MatMul", matrix).shaped(matrix.shape[1])
-
-    def __neg__(self) -> "Tensor":
-        return self.op("Neg")
 
 
 def where(condition: Tensor, chosen: Any, other: Tensor) -> Tensor:
