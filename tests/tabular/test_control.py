@@ -73,7 +73,7 @@ def test_a_validation_set_decides_the_choice(task):
     assert model[1].validation_loss_ < model[1].baseline_loss_ / 4
     assert 0 in {network.alpha for network in networks(model)}
     model.fit(X[:500], y[:500], X_val=X[500:], y_val=207 - y[500:])
-    assert np.ptp(model.predict(X)) == 0
+    assert model[1].validation_loss_ == pytest.approx(model[1].baseline_loss_, rel=0.01)
 
 
 @pytest.mark.parametrize(

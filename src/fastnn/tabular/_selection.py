@@ -22,6 +22,7 @@ LEAST_PROBABILITY = 1e-4  # so that one row cannot decide
 TINY = 1e-37  # stands for 0 in a logarithm
 CLEARLY_WORSE = 1.01
 LUCK = 5  # On pure noise, the best of several candidates often has this much evidence.
+LEAST_TRUST = 0.1  # So much of the gain always stays, so that the predictions still rank the rows.
 
 
 class Trial(NamedTuple):
@@ -91,7 +92,7 @@ class Judge:
         # The evidence against the constant is about χ²(1) on noise. Weak evidence shrinks the gain.
         ratio = constant / max(self.loss(with_gain(best.x)[2]), TINY)
         evidence = n_rows * (ratio - 1) * (1 if self.kind else 2 * constant)
-        gain = float(best.x) * (1 - (LUCK / max(evidence, LUCK)) ** 2)
+        gain = float(best.x) * max(1 - (LUCK / max(evidence, LUCK)) ** 2, LEAST_TRUST)
         return Trial(*with_gain(gain), networks[0], self.loss(self._predictions(z)))
 
     def picks(self, trials: list[Trial], count: int) -> list[int]:
