@@ -287,8 +287,8 @@ class TableEncoder(TransformerMixin, Estimator):
         return np.split(wanted, np.cumsum(list(map(len, counts)), dtype=np.intp))[:-1]
 
     def _kept(self, numbers: Array) -> Array:
-        is_whole = len(self.kept_numbers_) == numbers.shape[1]
-        return numbers if is_whole else numbers[:, self.kept_numbers_]
+        kept = self.kept_numbers_
+        return numbers if len(kept) == numbers.shape[1] else numbers[:, kept]
 
     def _numbers_and_codes(self, table: Table) -> tuple[Array, Array]:
         numbers, n_read = self._kept(table.numbers), table.codes.shape[1]

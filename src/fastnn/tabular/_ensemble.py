@@ -115,8 +115,8 @@ class Ensemble(MetaEstimatorMixin, Estimator):
                     raise ValueError(f"X_val has {X_val.shape[0]} rows, but y_val has {n_targets}.")
                 held = held._replace(trials=[(held.rows, np.flatnonzero(validation.weights))])
             self._train(X, targets, X_val, validation, held, seeds)
-            for network in self.estimators_ if encoder else ():
-                if network.preprocess is None:
+            for network in self.estimators_:
+                if encoder and network.preprocess is None:
                     encoder.categories_.center(network)
         return self
 
@@ -324,8 +324,7 @@ class EnsembleRegressor(RegressorMixin, Ensemble):
 
     @property
     def regressor_(self) -> Self:
-        """The fitted ensemble itself."""
-        check_is_fitted(self)
+        """The ensemble itself."""
         return self
 
     def _targets(self, y: Any, sample_weight: Any, name: str = "y") -> Targets:

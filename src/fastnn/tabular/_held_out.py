@@ -50,9 +50,8 @@ def hold_out(X: Any, targets: Targets, rng: Any, labels: Any, cv: Any, blocks: A
         return [(rows[~held], rows[held]) for held in masks if held.any() and not held.all()]
 
     if cv is None:
-        splits = folds = deal(rows, FOLDS)
-        if len(rows) > FOLDS * MOST_ROWS:
-            splits = deal(rows, -(-len(rows) // MOST_ROWS))
+        folds, n_parts = deal(rows, FOLDS), -(-len(rows) // MOST_ROWS)
+        splits = folds if n_parts <= FOLDS else deal(rows, n_parts)
     else:
         given = check_cv(cv, y, classifier=y.ndim == 1).split(X, y, labels)
         splits = [

@@ -122,8 +122,7 @@ class TablePipeline(Pipeline, Estimator):
 
     @with_callbacks
     def _fit_recipe(self, X: Any, y: Any, options: dict[str, Any]) -> Self:
-        task = self._init_callback_context() if hasattr(self, "_skl_callbacks") else None
-        if task:
+        if task := hasattr(self, "_skl_callbacks") and self._init_callback_context():
             task.call_on_fit_task_begin(estimator=self, X=X, y=y)
         self[1].fit(X, y, encoder=self[0], **options)
         if task:
@@ -133,8 +132,7 @@ class TablePipeline(Pipeline, Estimator):
     def _call(self, method: str, X: Any, **params: Any) -> Any:
         if not self._is_recipe():
             return getattr(super(), method)(X, **params)
-        (_, encoder), (_, model) = self.steps
-        return getattr(model, method)(encoder.transform_lazily(X), **params)
+        return getattr(self[1], method)(self[0].transform_lazily(X), **params)
 
 
 def tabular_pipeline(

@@ -104,7 +104,7 @@ def relevant_columns(numbers: Array, groups: list[Array], targets: Array) -> Arr
     z = standardized(numbers, *moments(numbers)).clip(-4, 4)
     tests = [variances(each, targets) for each in chain(map(_bins, numbers.T), groups)]
     between, within, n_groups = np.transpose(tests)
-    k = max(targets.shape[1] - 1, 1)  # the classes' indicators add up to 1
+    k = max(targets.shape[1] - 1, 1)  # The classes' indicators add up to 1.
     ratios, freedom = between / within, k * (n_groups - 1)
     chances = stats.f.sf(ratios, freedom, k * (len(targets) - n_groups))  # NaN for a constant
     kept = stats.false_discovery_control(np.nan_to_num(chances, nan=1)) < FALSE_DISCOVERIES
@@ -119,8 +119,7 @@ def relevant_columns(numbers: Array, groups: list[Array], targets: Array) -> Arr
 def _bins(column: Array) -> Array:
     """Each value's quantile bin: for a value that fills several, the middle one. NaN comes last."""
     ordered = np.sort(column)
-    n_known = ordered.searchsorted(np.nan)
-    edges = np.append(ordered[np.arange(1, BINS) * n_known // BINS], np.inf)
+    edges = np.append(ordered[np.arange(1, BINS) * ordered.searchsorted(np.nan) // BINS], np.inf)
     return (edges.searchsorted(column) + edges.searchsorted(column, "right") + 1) // 2
 
 

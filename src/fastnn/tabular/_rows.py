@@ -45,10 +45,9 @@ def write_dense(parts: list[Floats], outputs: Array, out: Floats) -> None:
     for part in parts:
         out[:, start : start + part.shape[1]] = part
         start += part.shape[1]
-    if start < out.shape[1]:
-        out[:, start:] = 0
-        rows, columns = (outputs >= 0).nonzero()
-        out[rows, start + outputs[rows, columns]] = 1
+    out[:, start:] = 0
+    rows, columns = (outputs >= 0).nonzero()
+    out[rows, start + outputs[rows, columns]] = 1
 
 
 def as_sparse(parts: list[Floats], outputs: Array, width: int) -> sparse.csr_matrix:

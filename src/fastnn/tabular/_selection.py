@@ -36,11 +36,11 @@ class Trial(NamedTuple):
 
     def calibrate(self, network: Any) -> None:
         """Fold it into the last layer, so that prediction and export need not know of it."""
-        weights, biases = network.coefs_[-1], network.intercepts_[-1]
+        biases = network.intercepts_[-1]
         # Two classes share one output, which is the difference of their logits.
         offset = self.offset if len(self.offset) == len(biases) else np.diff(self.offset)
-        network.coefs_[-1] = (self.gain * weights).astype(weights.dtype)
-        network.intercepts_[-1] = (self.gain * biases + offset).astype(biases.dtype)
+        network.coefs_[-1] *= self.gain
+        biases[:] = self.gain * biases + offset
 
 
 class Judge:
@@ -49,9 +49,6 @@ class Judge:
     def __init__(self, train: Targets, held: Targets, loss: Any) -> None:
         self.kind, self.link = loss, loss.link if loss else "softmax"
         self.y, self.weights = loss.targets(held.values) if loss else held.values, held.weights
-        self.n_rows = (
-            held.weights.sum() ** 2 / np.square(held.weights).sum()
-        )  # the effective number
         self.levels = loss.value if loss and loss.name == "quantile" else None
         counted = train.take(np.flatnonzero(train.weights))
         if loss is None:
@@ -82,8 +79,9 @@ class Judge:
             offset = offset + self._shift(gain * z + offset)
             return gain, offset, self._predictions(gain * z + offset)
 
+        constant = self.loss(self.baseline)
+        n_rows = self.weights.sum() ** 2 / np.square(self.weights).sum()  # the effective number
         # A gain of 0 costs as much as one more row, so that a few rows cannot move it far.
-        constant, n_rows = self.loss(self.baseline), self.n_rows
         best = minimize_scalar(
             lambda gain: self.loss(with_gain(gain)[2]) + constant / n_rows * (gain - 1) ** 2,
             bounds=(0, LARGEST_GAIN),

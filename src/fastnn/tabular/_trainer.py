@@ -1,6 +1,5 @@
 """Trains an ensemble's networks on one table, with batches and epochs that suit its size."""
 
-import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -34,9 +33,8 @@ class Trainer:
 
     def train(self, jobs: list[Job]) -> list[Any]:
         """Small steps do not pay for a team's barriers, so small networks train side by side."""
-        if self.X.shape[1] <= SIDE_BY_SIDE_INPUTS:
-            return parallel_map(self._train_one, jobs)
-        return list(map(self._train_one, jobs))
+        each: Any = parallel_map if self.X.shape[1] <= SIDE_BY_SIDE_INPUTS else map
+        return list(each(self._train_one, jobs))
 
     def in_turn(
         self, candidates: list[dict[str, Any]], seeds: list[int], folds: Sequence[Array]
@@ -61,9 +59,8 @@ class Trainer:
         y = self.targets.values
         if is_classifier(network):  # The targets' weights include those of the classes.
             network.class_weight = None
-            lacking = np.bincount(y[rows], minlength=y.max() + 1) == 0
-            if lacking.any():  # Each network needs an output, and so a row, for every class.
-                rows = np.union1d(rows, np.unique(y, return_index=True)[1][lacking])
+            firsts = np.unique(y, return_index=True)[1]  # Each class needs an output, so a row.
+            rows = np.union1d(rows, np.delete(firsts, y[rows]))
         if not isinstance(network.batch_size, str):
             network.batch_size = min(network.batch_size, len(rows))
         y, weights = self.targets.take(rows)
@@ -85,6 +82,6 @@ def _network_for(estimator: Any, candidate: dict[str, Any], n_rows: int, seed: i
         network.batch_size = min(max(n_rows // STEPS, SMALLEST_BATCH), LARGEST_BATCH)
         if "max_iter" in candidate:
             # Past the largest batch, the steps in all grow with the square root of the rows.
-            rows = math.sqrt(STEPS * network.batch_size * min(n_rows, MANY_ROWS))
+            rows = (STEPS * network.batch_size * min(n_rows, MANY_ROWS)) ** 0.5
             network.max_iter = max(round(network.max_iter * rows / n_rows), 1)
     return network

@@ -29,14 +29,11 @@ def is_constant(values: Array) -> bool:
 
 def moments(X: Array) -> tuple[Array, Array]:
     """Return the mean and deviation of each column's finite values. A constant's is infinite."""
-    known = np.isfinite(X)
-    counts = np.maximum(known.sum(axis=0), 1)
-    X = np.clip(X, -LARGEST, LARGEST, dtype=np.float64, order="F")
-    mean = X.sum(axis=0, where=known) / counts
-    varies = [not is_constant(column[finite]) for column, finite in zip(X.T, known.T, strict=True)]
-    X -= mean
-    deviation = np.sqrt(np.square(X, out=X).sum(axis=0, where=known) / counts)
-    return mean, np.where(np.logical_and(varies, deviation > 0), deviation, np.inf)
+    mean, deviation = np.zeros(X.shape[1]), np.zeros(X.shape[1])
+    for j, column in enumerate(X.T):
+        if len(known := column[np.isfinite(column)].astype(float).clip(-LARGEST, LARGEST)):
+            mean[j], deviation[j] = known.mean(), 0 if is_constant(known) else known.std()
+    return mean, np.where(deviation > 0, deviation, np.inf)
 
 
 def standardized(X: Array, mean: Array, scale: Array) -> Floats:
