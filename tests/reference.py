@@ -89,9 +89,12 @@ def logits(arrays, X, activation, training=False, masks=None, frozen=0):
 
 
 def relu_classifier(arrays, X, y, weights):
-    """The mean loss of a network with one hidden layer, and its gradients in the `arrays`."""
+    """The mean loss of a network with one hidden layer, and its gradients in the `arrays`.
+
+    The weights have a mean of 1 over all batches.
+    """
     first, second, first_bias, second_bias = arrays
-    hidden, shares = np.maximum(X @ first + first_bias, 0), weights[:, None] / weights.sum()
+    hidden, shares = np.maximum(X @ first + first_bias, 0), weights[:, None] / len(weights)
     logs, hits = log_softmax(hidden @ second + second_bias, axis=1), np.eye(len(second_bias))[y]
     errors = shares * (np.exp(logs) - hits)
     deltas = errors @ second.T * (hidden > 0)

@@ -2,16 +2,17 @@
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "src" / "fastnn"
 LAYERS = [  # each may import those before it
-    {"_rules", "_stored", "_extras", "_warnings"},
+    {"_rules", "_stored", "_extras", "_warnings", "_progress"},
     {"_arrays"},
-    {"_core"},
-    {"ops", "init", "augment", "_blas", "_config"},
+    {"_core", "_rows"},
+    {"ops", "init", "augment", "_blas", "_config", "_losses", "_validation_scale"},
     {"_estimator", "_pipelines"},
-    {"preprocessing"},
+    {"preprocessing", "_labels"},
     {"mlp"},
     {"tabular", "distributed", "plot"},
     {"export"},
@@ -73,3 +74,33 @@ def test_training_sees_no_estimator():
     paths = list((PACKAGE / "mlp").glob("_*/*.py"))
     assert len(paths) > 10
     assert [path.name for path in paths if estimators.search(path.read_text("utf-8"))] == []
+
+
+def modules_imported_by(path):
+    names = set()
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                whole = f"{node.module}.{alias.name}"
+                is_module = (PACKAGE.parent / f"{whole.replace('.', '/')}.py").exists()
+                names.add(whole if is_module else node.module)
+    return names
+
+
+def test_the_mlps_modules_have_no_import_circle():
+    graph = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        ): modules_imported_by(path)
+        for path in (PACKAGE / "mlp").rglob("*.py")
+    }
+    assert "fastnn.mlp._fitting" in graph["fastnn.mlp._base"]
+    TopologicalSorter(graph).prepare()  # raises on a circle
+
+
+def test_the_add_ons_import_one_private_module_of_the_mlps():
+    outside = [
+        path for path in PACKAGE.rglob("*.py") if "mlp" not in path.relative_to(PACKAGE).parts
+    ]
+    names = set().union(*map(modules_imported_by, outside))
+    assert {name for name in names if name.startswith("fastnn.mlp.")} == {"fastnn.mlp._protocol"}

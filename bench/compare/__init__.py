@@ -11,6 +11,7 @@ RESULTS = Path("build/compare")
 SECTIONS = (
     "main_job",
     "training",
+    "small_calls",
     "options",
     "natural",
     "threads",

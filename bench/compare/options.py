@@ -47,12 +47,17 @@ def relative(plain: partial, other: partial, most: float) -> Row:
     return Row(notes=notes, failure=f"over {most}" * (ratio > most))
 
 
-def cost(options: dict, dtype: type = np.float32) -> Row:
+def squared_error(y: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    error = outputs - y
+    return (error**2).sum(axis=1) / 2, error
+
+
+def cost(options: dict, dtype: type = np.float32, most: float = 1.1) -> Row:
     X = np.random.default_rng(0).standard_normal((50_000, 54)).astype(dtype)
     y = np.exp(X[:, 0] / 2)
     shared = {"hidden_layer_sizes": (128, 64), "max_iter": EPOCHS, "standardize": False}
     plain, other = (MLPRegressor(**shared | extra, random_state=0) for extra in ({}, options))
-    return relative(partial(plain.fit, X, y), partial(other.fit, X, y), 1.1)
+    return relative(partial(plain.fit, X, y), partial(other.fit, X, y), most)
 
 
 def freezing() -> Row:
@@ -96,6 +101,7 @@ TABLES = {
     "An epoch with an option": {
         **{name: partial(cost, options) for name, options in OPTIONS.items()},
         "standardize, float64": partial(cost, {"standardize": True}, np.float64),
+        "a loss function in NumPy": partial(cost, {"loss": squared_error}, most=1.4),
         "frozen_layers=1 of 784-256-128-10": freezing,
     },
     "Pinball loss over HistGradientBoosting's": {

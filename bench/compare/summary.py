@@ -13,6 +13,7 @@ JOBS = {  # each job's section, and a pattern for the "title: case" of its cases
     "Train typical networks": ("training", "^Training with"),
     "Train on dense input": ("training", "^Dense training"),
     "Train on hashed text": ("text", "hashed features:"),
+    "Learn from a few rows at a time": ("small_calls", "`partial_fit`:"),
     "Predict": ("prediction", "^Prediction"),
     "Whiten with PCA": ("preprocessing", "^PCA whitening, .* components:"),
     "Scale columns": ("preprocessing", "^(Standard|MinMax)Scaler"),

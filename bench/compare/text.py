@@ -89,7 +89,10 @@ def streaming() -> Row:
         seconds.append(seconds_of(partial(streamed.partial_fit, *batch, classes=range(CLASSES))))
     later, step = median(seconds[1:]), fits()["epoch"][OURS] * BATCH / ROWS
     notes = {"First call": duration(seconds[0]), "Later calls": duration(later)}
-    return Row(notes=notes | {"In steps of `fit`": f"{later / step:.0f}"})
+    return Row(
+        notes=notes | {"In steps of `fit`": f"{later / step:.1f}"},
+        failure="over 2" * (later > 2 * step),
+    )
 
 
 def real_text(package: str, name: str, text: str, target: str) -> Row:

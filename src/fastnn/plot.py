@@ -16,8 +16,7 @@ from fastnn._extras import require
 from fastnn._pipelines import steps_of
 from fastnn._rules import NONE, integer, real, sequence_of
 from fastnn.augment import Transform, check_images
-from fastnn.mlp._base import BaseMLP
-from fastnn.mlp._fitted import input_format
+from fastnn.mlp._protocol import BaseMLP, input_format
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -72,7 +72,7 @@ def check_gradient(
     def twin():
         logits = reference.logits(exact, X, activation, True, masks, frozen)
         parameters = [p.astype(float) for p in parameters_of(loss, units[-1])]
-        return np.average(reference.LOSSES[loss](logits, y, *parameters), weights=row_weights)
+        return np.mean(reference.LOSSES[loss](logits, y, *parameters) * row_weights)
 
     data = Dataset(sparse.csr_array(X) if csr else X, y, row_weights)
     assert trainer.gradient(data, None) == pytest.approx(twin(), rel=1e-5)

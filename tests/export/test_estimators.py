@@ -22,7 +22,7 @@ from sklearn.svm import SVR
 from fastnn import PCA, ZCA, MeanSubtractor, MinMaxScaler, MLPClassifier, StandardScaler
 from fastnn.augment import Compose, Flip, RandomCrop
 from fastnn.export import to_onnx
-from fastnn.mlp._activations import ACTIVATIONS
+from fastnn.mlp._settings import ACTIVATIONS
 
 X, y = problem()
 

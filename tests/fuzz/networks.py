@@ -11,7 +11,6 @@ from scipy.special import expit, softmax
 from sklearn.base import is_classifier
 
 from fastnn import PCA, MLPClassifier, MLPRegressor, init, tabular_pipeline
-from fastnn.mlp._data.scaling import Scaling
 from fuzz.case import assert_close, load
 from fuzz.functions import bad_images, some_images, some_transform
 from fuzz.transformers import refuse_parameter
@@ -99,10 +98,18 @@ def assert_descends(case, model, X, y, held):
     model.set_params(dropout=0, input_dropout=0, input_l1=0, max_iter=1, warm_start=True)
     model.set_params(learning_rate="constant", learning_rate_init=0.01)
     names = [name for name in TRAINED if hasattr(model, name)]
-    scaling = Scaling(**model._scaling)  # the step is in the standardised weights
+    scaling = list(model._scaling.values())  # the step is in the standardised weights
 
     def trained():
-        return scaling.unfolded({name: getattr(model, name) for name in names})
+        arrays = {name: [a.astype(float) for a in getattr(model, name)] for name in names}
+        (x_offset, x_scale, y_offset, y_scale), (coefs, biases, *_) = scaling, arrays.values()
+        if y_scale is not None and model.out_activation_ == "exp":
+            biases[-1] -= np.log(y_scale)
+        elif y_scale is not None:
+            coefs[-1], biases[-1] = coefs[-1] / y_scale, standardised(biases[-1], y_offset, y_scale)
+        biases[0] += 0 if x_offset is None else x_offset @ coefs[0]
+        coefs[0] *= 1 if x_scale is None else x_scale[:, None]
+        return arrays
 
     before = trained()
     way = {name: [case.rng.normal(size=a.shape) for a in before[name]] for name in names}

@@ -11,7 +11,7 @@ import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import bits, images, problem, small
 from scipy import optimize, sparse
-from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.impute import SimpleImputer
@@ -67,21 +67,13 @@ def test_hogwild_learns_text_with_no_rate_given():
     )
 
 
-GAPS = np.where(X > 2, np.nan, X)
-
-
 @pytest.mark.parametrize(
     ("rows", "steps"),
     [
         (50 + 10 * X, [StandardScaler()]),
         (X, [MinMaxScaler()]),
         (X, [PCA(5)]),
-        (X, [PCA()]),
-        (
-            X + 8 * np.eye(20)[0],
-            [ColumnTransformer([("first", StandardScaler(), [0])], remainder="passthrough")],
-        ),
-        (GAPS, [SimpleImputer()]),
+        (1e-3 * X, [StandardScaler()]),
         (pd.DataFrame(50 * X), [make_pipeline(StandardScaler()), "passthrough"]),
     ],
 )

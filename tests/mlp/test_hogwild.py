@@ -25,7 +25,7 @@ def twin_epoch(model, X, y, weights):
     for rows in np.split(np.arange(len(y)), range(size, len(y), size)):
         loss, gradients = reference.relu_classifier(arrays, X[rows], y[rows], weights[rows])
         total += len(rows) * loss
-        l2, touched = model.alpha / weights[rows].sum(), X[rows].any(axis=0)[:, None]
+        l2, touched = model.alpha / len(rows), X[rows].any(axis=0)[:, None]
         for array, gradient, decay in zip(arrays, gradients, (l2 * touched, l2, 0, 0), strict=True):
             array -= rate * (gradient + decay * array)
     return total / len(y) + model.alpha / size / 2 * ((first**2).sum() + (second**2).sum())
@@ -43,7 +43,7 @@ def test_one_thread_follows_its_twin(form, density, units, batch_size):
         arrays[:] = [array.astype(float) for array in arrays]
     with threadpool_limits(1):
         model.fit(form(X), y, weights)
-    curve = [twin_epoch(twin, X, y, weights) for _ in range(2)]
+    curve = [twin_epoch(twin, X, y, weights / weights.mean()) for _ in range(2)]
     np.testing.assert_allclose(model.loss_curve_, curve, rtol=1e-4)
     pairs = zip(model.coefs_ + model.intercepts_, twin.coefs_ + twin.intercepts_, strict=True)
     for ours, its in pairs:

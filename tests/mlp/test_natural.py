@@ -15,8 +15,8 @@ from sklearn.datasets import load_digits
 from threadpoolctl import threadpool_limits
 
 from fastnn import MLPClassifier, MLPRegressor
+from fastnn._losses import REGRESSION_LOSSES, LogisticLog, SoftmaxLog
 from fastnn.augment import Shift
-from fastnn.mlp._losses import REGRESSION_LOSSES, LogisticLog, SoftmaxLog
 from fastnn.mlp._solvers import natural
 
 NORMS = ("bn_scales_", "bn_offsets_")
@@ -108,12 +108,12 @@ class Twin:
             self.fishers.append(np.diag((squares + squares.mean(1)[:, None] + damping).ravel()))
 
     def step(self, X, y, weights, rows):
-        model, l2 = self.model, self.model.alpha / weights[rows].sum()
+        model, l2 = self.model, self.model.alpha / len(rows)
         if self.steps in (0, 1, 4, 16, 64):
             self.measure(X, weights)
             noise = 1 if model.loss == "log_loss" else min(1, self.mean_loss)
             self.damp(natural.DAMPING * noise / len(X) + l2)
-        y, shares = y[rows], weights[rows] / weights[rows].sum()
+        y, shares = y[rows], weights[rows] / weights.mean() / len(rows)
         inputs, deltas, by_norm = self.run(
             X[rows], lambda z: shares[:, None] * ERRORS[self.loss](z, y)
         )

@@ -104,21 +104,24 @@ def test_parallel_cross_validation(backend):
 )
 def test_ctrl_c_stops_within_an_epoch_and_keeps_the_model(options, monkeypatch):
     X, y = problem(rows=3000, features=100)
-    repeats = 2000
+    repeats, taken = 2000, []
 
     class Interrupted(Trainer):
         def train(self, data, order, *arguments, **keywords):
             if not self.steps[0]:
                 return super().train(data, order, *arguments, **keywords)
-            return interrupted(super().train, data, np.tile(order, repeats), *arguments, **keywords)
+            try:
+                interrupted(super().train, data, np.tile(order, repeats), *arguments, **keywords)
+            finally:
+                taken.append(self.steps[0])
 
     one_epoch = wide(max_iter=1, **options).fit(X, y)._training["steps"]
-    monkeypatch.setattr("fastnn.mlp._training.setup.Trainer", Interrupted)
+    monkeypatch.setattr("fastnn.mlp._training.engine.Trainer", Interrupted)
     model = wide(**options)
     with threadpool_limits(3), pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
     assert model.n_iter_ == 1
-    assert one_epoch < model._training["steps"] < one_epoch * repeats / 2
+    assert model._training["steps"] == one_epoch < taken[0] < one_epoch * repeats / 2
     assert model.score(X, y) > 0.3
 
 

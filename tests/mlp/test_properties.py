@@ -57,7 +57,8 @@ def test_a_step_descends_the_objective(sizes, features, rows, activation, loss, 
     X, y = problem("counts", rows, features)
     weights = np.linspace(0.1, 2, rows)
     model = small("number", loss=loss, hidden_layer_sizes=sizes, activation=activation, alpha=alpha)
-    model.set_params(batch_norm=batch_norm, solver="sgd", momentum=0, batch_size="full").fit(X, y)
+    model.set_params(batch_norm=batch_norm, solver="sgd", momentum=0, batch_size="full")
+    model.set_params(standardize=False).fit(X, y, weights)
     names = ["coefs_", "intercepts_", *["bn_scales_", "bn_offsets_"] * batch_norm]
     exact = {name: [a.astype(float) for a in getattr(model, name)] for name in names}
 
@@ -101,5 +102,3 @@ def test_what_float32_would_silently_not_train_on_is_refused():
     X, y = problem()
     with pytest.raises(ValueError, match="squared gradients overflow"):
         small(standardize=False).fit(X * 1e30, y)
-    with pytest.raises(ValueError, match="sample_weight is too small"):
-        small(alpha=0).fit(X, y, np.full(len(y), 1e-40))

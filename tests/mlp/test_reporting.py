@@ -6,7 +6,7 @@ import sys
 import pytest
 from problems import problem, small
 
-from fastnn.mlp._training import progress
+from fastnn import _progress as progress
 
 X, y = problem()
 

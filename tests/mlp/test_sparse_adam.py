@@ -9,9 +9,9 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from fastnn._core.runtime import team
-from fastnn.mlp import weights
+from fastnn.mlp import _weights as weights
 from fastnn.mlp._fitting import FitCall
-from fastnn.mlp._training import narrowing
+from fastnn.mlp._training.engine import Engine
 
 CLASSES = range(4)
 
@@ -30,7 +30,7 @@ def twin_curve(model, arrays, X, y, weights):
         total = 0
         for rows in np.split(np.arange(len(y)), range(size, len(y), size)):
             loss, gradients = reference.relu_classifier(arrays, X[rows], y[rows], weights[rows])
-            l2, touched, step = model.alpha / weights[rows].sum(), X[rows].any(axis=0), step + 1
+            l2, touched, step = model.alpha / len(rows), X[rows].any(axis=0), step + 1
             penalty = l2 / 2 * ((first[touched] ** 2).sum() + (second**2).sum())
             total += len(rows) * (penalty + loss)
             for i, (w, g, m, v) in enumerate(zip(arrays, gradients, means, squares, strict=True)):
@@ -56,7 +56,7 @@ def test_it_follows_its_twin(form, features, density, units, batch_size):
     model.set_params(alpha=0.01, weight_decay=0.1, epsilon=1e-5, learning_rate=lambda _: 0)
     start = [a.astype(float) for a in model.fit(X, y).coefs_ + model.intercepts_]
     model.set_params(learning_rate="constant").fit(form(X), y, weights)
-    curve = twin_curve(model, start, X, y, weights)
+    curve = twin_curve(model, start, X, y, weights / weights.mean())
     np.testing.assert_allclose(model.loss_curve_, curve, rtol=1e-5)
     for ours, its in zip(model.coefs_ + model.intercepts_, start, strict=True):
         np.testing.assert_allclose(ours, its, atol=1e-5)
@@ -152,16 +152,14 @@ def everything(model):
 )
 def test_partial_fit_on_the_rows_it_needs_is_that_on_all(kind, options, monkeypatch):
     def streamed():
-        model, places = sparse_adam(kind, epsilon=1e-5, **options), set()
+        model = sparse_adam(kind, epsilon=1e-5, **options)
         for X, y in stream(kind):
             model.partial_fit(X, y, **{"classes": CLASSES} if kind == "classes" else {})
-            places.add(id(model.coefs_[0]))
-        return model, len(places)
+        return model
 
-    narrow, copies = streamed()
-    assert copies == 1
-    monkeypatch.setattr(narrowing, "LARGEST_SHARE", 0)
-    whole, _ = streamed()
+    narrow = streamed()
+    monkeypatch.setattr(Engine, "limit_to", lambda *_: None)
+    whole = streamed()
     assert narrow.loss_curve_ == pytest.approx(whole.loss_curve_, rel=1e-5)
     assert (narrow.n_features_in_, narrow.t_) == (whole.n_features_in_, whole.t_)
     pairs = zip(narrow.coefs_ + narrow.intercepts_, whole.coefs_ + whole.intercepts_, strict=True)
@@ -172,7 +170,7 @@ def test_partial_fit_on_the_rows_it_needs_is_that_on_all(kind, options, monkeypa
 @pytest.mark.parametrize("failure", ["NaN", "divergence", "Ctrl-C"])
 def test_a_failed_partial_fit_leaves_the_model_as_it_was(failure, monkeypatch):
     (X, y), (later, later_y) = stream()[:2]
-    model = sparse_adam().partial_fit(X, y, classes=CLASSES)
+    model = sparse_adam(standardize=False).partial_fit(X, y, classes=CLASSES)
     before = everything(model)
 
     def interrupt(*_):

@@ -66,7 +66,7 @@ def test_it_may_lack_classes():
         ({"X_val": X * np.nan, "y_val": y}, "NaN"),
         ({"X_val": X, "y_val": y, "sample_weight_val": 0 * y}, "zero"),
         ({"X_val": X[:1], "y_val": y[:1]}, "2 rows"),
-        ({"sample_weight": np.arange(300) == 7}, "all zero"),
+        ({"sample_weight": np.arange(300) == 7}, "weight is not zero"),
     ],
 )
 def test_bad_validation_sets(arguments, cause):

@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from fastnn import PCA, MLPClassifier, StandardScaler
-from fastnn.mlp._training.setup import Setup
+from fastnn.mlp._training.engine import Engine
 
 X, y = problem()
 X_VAL, Y_VAL = problem(rows=400)[0][300:], np.arange(100) % 4
@@ -177,16 +177,16 @@ def test_ctrl_c_stops_a_search():
 
 
 def test_ctrl_c_within_an_epoch_drops_its_steps(monkeypatch):
-    train_epoch = Setup.train_epoch
+    train_epoch = Engine.train_epoch
 
-    def interrupted(setup, rate, epoch):
-        loss = train_epoch(setup, rate, epoch)
-        if epoch == 2:
+    def interrupted(engine, feed, rate):
+        loss = train_epoch(engine, feed, rate)
+        if engine.state.n_iter == 2:
             raise KeyboardInterrupt
         return loss
 
     want, model = small(max_iter=2).fit(X, y), small(max_iter=9)
-    monkeypatch.setattr(Setup, "train_epoch", interrupted)
+    monkeypatch.setattr(Engine, "train_epoch", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
     assert bits(model) == bits(want)

@@ -47,13 +47,13 @@ def test_balanced_counts_sample_weights():
 
 
 @pytest.mark.parametrize("options", [{}, {"solver": "sgd", "batch_norm": True}])
-def test_a_batch_without_weight_is_skipped(options):
+def test_rows_without_weight_are_absent(options):
     options = {"batch_size": 50, "shuffle": False} | options
     model = small(**options).fit(X, y, np.arange(300) < 200)
     assert np.isfinite(model.loss_curve_).all()
     before = bits(model)
     assert bits(model.partial_fit(X, y, np.zeros(300))) == before
-    assert_allclose(outputs(model, X), outputs(small(**options).fit(X[:200], y[:200]), X), atol=0.1)
+    assert before == bits(small(**options).fit(X[:200], y[:200]))
 
 
 def test_absolute_error_fits_the_median():

@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from fastnn import MLPClassifier, MLPRegressor, tabular_pipeline
 from fastnn._stored import FORMAT
-from fastnn.mlp._training.schedules import Schedule
+from fastnn.mlp._training import rates
 from fastnn.tabular import EnsembleClassifier, EnsembleRegressor, _trainer
 
 TASKS = ("classifier", "regressor")
@@ -104,7 +104,7 @@ def test_ctrl_c_stops_all_networks_and_leaves_the_model(fitted, monkeypatch):
         calls.append(1)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Schedule, "rate", interrupted)
+    monkeypatch.setattr(rates, "next_rate", interrupted)
     with threadpool_limits(1), pytest.raises(KeyboardInterrupt):
         model.fit(X.assign(amount=-X.amount), y)
     assert len(calls) == 1

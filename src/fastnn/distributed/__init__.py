@@ -28,10 +28,7 @@ from fastnn._rules import NONE, integer
 from fastnn.distributed import _local_sgd
 from fastnn.distributed._inputs import aligned, apply_to_frame, is_frame, named_columns, rows_of
 from fastnn.distributed._tasks import apply_to_block, as_block, da, merged, on_one_thread
-from fastnn.mlp._base import BaseMLP
-from fastnn.mlp._data.inputs import InputFormat
-from fastnn.mlp._fitting import FitCall
-from fastnn.mlp._solvers import SOLVERS
+from fastnn.mlp._protocol import SOLVERS, BaseMLP, InputFormat
 from fastnn.preprocessing._moments import Moments
 from fastnn.preprocessing._protocol import Transformer, block_moments, fit_merged
 
@@ -155,7 +152,7 @@ def _check_step(estimator: Any) -> None:
         name for name in ("batch_size", "svd_solver") if getattr(estimator, name, 0) == "full"
     ]
     if isinstance(estimator, BaseMLP):
-        needs_all += ["solver"] * (not SOLVERS[FitCall(estimator).settings.solver].takes_batches)
+        needs_all += ["solver"] * (not SOLVERS[estimator.solver].takes_batches)
         if estimator.preprocess is not None:
             _checked_steps(estimator.preprocess)
     for name in needs_all:

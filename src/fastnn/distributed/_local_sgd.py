@@ -6,7 +6,7 @@ repeat whatever a lost worker held, with the same result.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle, islice
 from typing import Any, NamedTuple
@@ -17,6 +17,8 @@ from sklearn.base import is_classifier
 
 from fastnn._arrays import Array, check_weights, readable
 from fastnn._core.runtime.team import max_threads
+from fastnn._labels import check_targets, find_classes, require_targets, sorted_classes
+from fastnn._losses import OVERFLOWED, Evaluation, Score
 from fastnn.distributed._shuffle import ShardLayout, shard_of
 from fastnn.distributed._tasks import (
     blocks_of,
@@ -27,27 +29,9 @@ from fastnn.distributed._tasks import (
     own_threads,
     protected,
 )
-from fastnn.mlp._base import BaseMLP
-from fastnn.mlp._callbacks import Watchers, with_callbacks
-from fastnn.mlp._data.feed import Source
-from fastnn.mlp._data.inputs import InputFormat, check_stack, is_stack
-from fastnn.mlp._data.scaling import Statistics
-from fastnn.mlp._data.targets import (
-    ClassTotals,
-    Encoder,
-    check_targets,
-    find_classes,
-    require_targets,
-    sorted_classes,
-)
-from fastnn.mlp._fitting import FitCall
-from fastnn.mlp._losses import Score
-from fastnn.mlp._settings import Settings
-from fastnn.mlp._training.loop import train
-from fastnn.mlp._training.setup import Setup, decide_scaling, scaling_statistics
-from fastnn.mlp._training.state import Data, Hooks, Result, TrainingState
-from fastnn.mlp._training.validation import OVERFLOWED, Evaluation, evaluate
-from fastnn.mlp._weights import Arrays, load
+from fastnn.mlp import _protocol as mlp
+from fastnn.mlp._protocol import Arrays, BaseMLP, Engine, FitCall, TrainingState
+from fastnn.preprocessing._scaling import Totals
 
 SHARD_BYTES = 16e6  # a shard may be this large, or as large as a block
 LEAST_BATCHES = 4  # in a shard
@@ -81,7 +65,7 @@ class Replica:
 
     def merge(self, other: "Replica") -> "Replica":
         """Average by row count. BatchNorm's variances also gain the spread of its means."""
-        share = other.rows / (self.rows + other.rows)
+        share = other.rows / max(1, self.rows + other.rows)
         with np.errstate(all="ignore"):  # the loop reports divergence
             arrays = _mixed(self.arrays, other.arrays, share)
             for i, variances in enumerate(arrays.get("bn_variances_", ())):
@@ -110,20 +94,26 @@ def _mixed(first: Arrays, second: Arrays, share: float) -> Arrays:
 class Job:
     """What a task needs to make training data of a shard."""
 
-    settings: Settings
-    inputs: InputFormat
-    encoder: Encoder
+    settings: mlp.Settings
+    inputs: mlp.InputFormat
+    encoder: mlp.Encoder
 
-    def read(self, shard: list) -> Data:
+    def read(self, shard: list) -> tuple[mlp.Source, mlp.Targets]:
         X, y, weights = protected(shard[0]), *shard[1:]
-        if is_stack(X):
-            X = check_stack(X, self.inputs.augment)
+        if mlp.is_stack(X):
+            X = mlp.check_stack(X, self.inputs.augment)
         elif not sparse.issparse(X):
             X = readable(X, "X")
-        return Data(X, y, self.encoder(y, weights), self.encoder.n_outputs, self.inputs)
+        return mlp.Source(self.inputs, X), self.encoder(y, weights)
+
+    def set_up(self, state: TrainingState, fitted: dict, shard: list) -> tuple[Engine, mlp.Feed]:
+        """The weights are divided by the mean of all shards', which the state has."""
+        source, targets = self.read(shard)
+        engine = Engine(self.settings, state, fitted, (source.n_features, self.encoder.n_outputs))
+        rows, _ = mlp.split_rows(self.settings, state, targets, holds_out=False)
+        return engine, engine.feed(source, targets, rows, Totals(1, state.mean_weight or 1))
 
 
-@with_callbacks
 def fit(
     model: BaseMLP,
     X: Any,
@@ -131,57 +121,57 @@ def fit(
     weights: Any,
     replicas: int | None,
     rounds: int,
-    fit_preprocess: Callable[[InputFormat, Any], None],
+    fit_preprocess: Callable[[mlp.InputFormat, Any], None],
 ) -> KeyboardInterrupt | None:
     """Fit on Dask arrays that have the same chunks of rows. Return a Ctrl-C that cut it short."""
     require_targets(y, model)
-    call = FitCall(model)
-    n_held = math.ceil(call.settings.validation_fraction * len(X)) * call.settings.early_stopping
-    if len(X) <= n_held or (call.settings.early_stopping and n_held < 2):
-        raise ValueError(f"X has {len(X)} rows, too few to train on or to hold some out.")
-    totals = _count_classes(model, y, weights)
-
     # Each round's graph holds the model, so that Dask can repeat the round from it.
-    large_graphs = dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"})
-    with call.rewinding(), large_graphs:
+    large_graphs = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
+    with FitCall(model) as call, dask.config.set(large_graphs):
+        n_held = math.ceil(call.settings.validation_fraction * len(X))
+        n_held *= call.settings.early_stopping
+        if len(X) <= n_held or (call.settings.early_stopping and n_held < 2):
+            raise ValueError(f"X has {len(X)} rows, too few to train on or to hold some out.")
+        classes = _count_classes(model, y, weights)
+        call.start(len(X))
         places, layout = _plan(call, X, n_held, replicas, rounds)
         pieces = layout.pieces(X, y, weights)
         homes = list(islice(cycle(places), len(pieces)))
         tasks = [home.task(shard_of, *lazy) for home, lazy in zip(homes, pieces, strict=True)]
         # Shards stay on their workers, in memory or spilled to disk.
         shards = list(map(Shard, homes, dask.persist(*tasks, optimize_graph=False)))
-        shards, held, sizes = shards[: layout.shards], shards[layout.shards :], layout.sizes()
+        shards, held = shards[: layout.shards], shards[layout.shards :]
 
         # The client sets the model up on one shard, which is also where "auto" tries its rates.
         first_X, first_y, first_weights = shards[0].rows.compute()
-        data = call.read(protected(first_X), first_y, first_weights, totals)
-        settings, state = call.settings, call.state
-        if settings.preprocess is not None and call.fresh:
-            data = data._replace(inputs=data.inputs.with_preprocess(settings.preprocess))
-            fit_preprocess(data.inputs, _stacked(shards, sizes, X))
-        # A task needs none of the user's functions, which may not pickle.
+        first_X, targets = call.read(protected(first_X), first_y, first_weights, classes)
+        settings, inputs = call.settings, call.schema.inputs
+        if settings.preprocess is not None and not call.known:
+            inputs = inputs.with_own_preprocess()
+            fit_preprocess(inputs, _stacked(shards, layout.sizes(), X))
+            call.schema = call.schema._replace(inputs=inputs)
+        # A task needs none of these functions of the user's, which may not pickle.
         plain = settings._replace(learning_rate="constant", init=None, scoring=None)
-        job = Job(plain._replace(early_stopping=False), data.inputs, call.encoder)
-        lazy_job = dask.delayed(job, traverse=False)
-        if settings.standardize and state.scaling is None:
-            parts = [
-                place.task(_statistics, lazy_job, rows, place.threads) for place, rows in shards
-            ]
-            state = state._replace(
-                scaling=decide_scaling(settings, merged(Statistics.merge, parts))
-            )
+        job = dask.delayed(Job(plain, inputs, call.schema.encoder), traverse=False)
+        is_new = settings.standardize and not call.known
+        parts = [place.task(_totals, job, is_new, rows, place.threads) for place, rows in shards]
+        if not (totals := merged(Totals.merge, parts)).n_rows:
+            raise ValueError("Every weight in the training rows is zero.")
 
+        source = call.ready_engine(first_X)
+        rows, _ = mlp.split_rows(settings, call.state, targets, holds_out=False)
+        feed = call.engine.feed(source, targets, rows, totals)
+        feed.n_rows = totals.n_rows
         by_round = [shards[i : i + len(places)] for i in range(0, len(shards), len(places))]
-        setup = Rounds(settings, data, state, lazy_job, by_round, held, sum(sizes))
-        scorer, watchers = call.scorer(), Watchers(call, None, (X, y, weights), None)
-        score = scorer and partial(setup.score, scorer, call.model_after)
-        result = train(setup, Hooks(score, watchers.after_epoch))
-        watchers.after_fit(result)
-    call.finish(result)
-    return result.interrupt
+        workers, scorer = Rounds(call.engine, job, by_round, held), call.scorer()
+        score = scorer and (lambda: workers.score(scorer, call.model_so_far()))
+        hooks = mlp.Hooks(workers.validate if held else None, score, None, workers.train_epoch)
+        mlp.train_watched(call, feed, hooks, (X, y, weights))
+        call.finish()
+    return call.engine.history.interrupt
 
 
-def _count_classes(model: BaseMLP, y: Any, weights: Any) -> ClassTotals:
+def _count_classes(model: BaseMLP, y: Any, weights: Any) -> mlp.ClassTotals:
     """Check all targets. Return a classifier's classes, and the total weight of each."""
     blocks = blocks_of(y)
     pairs = zip(
@@ -192,12 +182,12 @@ def _count_classes(model: BaseMLP, y: Any, weights: Any) -> ClassTotals:
     if not any(totals.values()):
         raise ValueError("Every weight in sample_weight is zero.")
     classes = sorted_classes(np.array(list(totals), y.dtype))
-    return ClassTotals(classes, np.array([totals[label] for label in classes.tolist()]))
+    return mlp.ClassTotals(classes, np.array([totals[label] for label in classes.tolist()]))
 
 
 def _block_totals(classifies: bool, y: Array, weights: Array | None) -> dict[Any, float]:
     y = check_targets(y, None, numeric=not classifies)
-    weights = check_weights(weights, len(y))
+    weights = check_weights(weights, len(y), np.float64)
     if classifies and y.ndim == 1:
         classes, numbers = find_classes(y)
         return dict(zip(classes.tolist(), np.bincount(numbers, weights).tolist(), strict=True))
@@ -220,7 +210,7 @@ def _plan(
         client.wait_for_workers(1)
         workers = sorted(client.nthreads().items())
     n_rows = len(X) - n_held
-    least = LEAST_BATCHES * call.settings.batch_rows(n_rows)
+    least = LEAST_BATCHES * min(call.settings.batch_size, n_rows)
     replicas = min(replicas or len(workers), max(1, n_rows // least))
     sharers = math.ceil(replicas / len(workers))
     places = [Placement(address, max(1, count // sharers)) for address, count in workers] * sharers
@@ -230,7 +220,7 @@ def _plan(
     held_shards = math.ceil(n_held / most)
     if call.scorer() is None:  # a scorer such as AUC needs many rows together
         held_shards = max(held_shards, min(replicas, n_held // least))
-    seed = int(call.state.rng.randint(2**31))
+    seed = int(call.state.rng_for_split(len(X)).randint(2**31))
     return places[:replicas], ShardLayout(len(X), n_held, replicas * rounds, held_shards, seed)
 
 
@@ -242,58 +232,52 @@ def _stacked(shards: list[Shard], sizes: list[int], like: Any) -> Any:
     return da.concatenate(blocks)
 
 
-class Rounds(Setup):
-    """The usual set-up, on one shard, with each epoch and validation handed to the workers."""
+class Rounds(NamedTuple):
+    """Hands each epoch and validation of the client's engine to the workers."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        data: Data,
-        state: TrainingState,
-        job: Any,
-        rounds: list[list[Shard]],
-        held: list[Shard],
-        n_rows: int,
-    ) -> None:
-        super().__init__(settings, data, state, may_hold_out=False)
-        self.job, self.rounds, self.held_shards = job, rounds, held
-        self.n_rows, self.validates = n_rows, bool(held)
+    engine: Engine
+    job: Any
+    rounds: list[list[Shard]]
+    held_shards: list[Shard]
 
-    def train_epoch(self, rate: float, epoch: int) -> float:
-        rng, total = self.start.rng, 0.0
-        if self.settings.shuffle:
-            rng.shuffle(self.rounds)  # type: ignore[arg-type]
-        for shards in self.rounds:
-            state, seeds = self._lazy_state(epoch), rng.randint(2**31, size=len(shards)).tolist()
+    def train_epoch(self, feed: mlp.Feed, rate: float) -> float:
+        engine, total = self.engine, 0.0
+        for shards in (self.rounds[i] for i in engine.next_order(len(self.rounds))):
+            start, seeds = self._lazy_model(), engine.state.rng.randint(2**31, size=len(shards))
             replicas = [
-                place.task(_train_replica, self.job, state, rows, rate, seed, place.threads)
-                for (place, rows), seed in zip(shards, seeds, strict=True)
+                place.task(_train_replica, self.job, start, rows, rate, seed, place.threads)
+                for (place, rows), seed in zip(shards, seeds.tolist(), strict=True)
             ]
             average = merged(Replica.merge, replicas)
-            load(self.weights.arrays, average.arrays)
-            self.solver.trainer.steps = average.steps
-            self.solver.resume(average.solver_state)
+            mlp.load(engine.weights.arrays, average.arrays)
+            engine.solver.trainer.steps = average.steps
+            engine.solver.resume(average.solver_state)
             total += average.loss * average.rows
-            if not np.isfinite(self.weights.slots[0]).all():
+            if not np.isfinite(engine.weights.slots[0]).all():
                 return math.nan
-        return total / self.n_rows
+            engine.note_steps()
+        return total / feed.n_rows
 
-    def validate(self) -> Evaluation:
+    def validate(self, _: object) -> Evaluation:
         """Its results are means over the shards."""
-        if not np.isfinite(self.weights.slots[0]).all():
+        if not np.isfinite(self.engine.weights.slots[0]).all():
             return OVERFLOWED
-        loss, score, error = self._mean_over_held(_evaluate, self.job, self._lazy_state(0))
+        loss, score, error = self._mean_over_held(_evaluate, self.job, self._lazy_model())
         return Evaluation(loss, Score(score, error / math.sqrt(len(self.held_shards))))
 
-    def score(
-        self, scorer: Callable[..., float], model_after: Callable, result: Result, _: Any
-    ) -> float:
-        model = dask.delayed(model_after(result), traverse=False)
-        return self._mean_over_held(_score, dask.delayed(scorer, traverse=False), model)[0]
+    def score(self, scorer: Callable[..., float], model: Any) -> float:
+        lazy = [dask.delayed(part, traverse=False) for part in (scorer, model)]
+        return self._mean_over_held(_score, *lazy)[0]
 
-    def _lazy_state(self, epoch: int) -> Any:
-        state = self.state()._replace(rng=None, key=None, epochs=epoch)  # type: ignore[arg-type]
-        return dask.delayed(state, traverse=False)
+    def _lazy_model(self) -> Any:
+        """The state and the attributes that a replica starts from. It keeps the scaling."""
+        engine, weights = self.engine, self.engine.weights
+        engine.fold()
+        state = replace(engine.state, key=None, order=None, summaries=None, early=())
+        epochs = {"loss_curve_": engine.history.curves[0]}  # their number keys the augmentation
+        return dask.delayed(
+            (state, weights.raw | weights.scaling.attributes() | epochs), traverse=False
+        )
 
     def _mean_over_held(self, function: Callable[..., Array], *arguments: Any) -> list[float]:
         """`function` returns its results times a shard's weight, and then that weight."""
@@ -305,34 +289,34 @@ class Rounds(Setup):
         return [float(total / weight) for total in sums]
 
 
-def _statistics(job: Job, shard: list, threads: int) -> Statistics:
+def _totals(job: Job, needs_moments: bool, shard: list, threads: int) -> Totals:
     with own_threads(threads):
-        data = job.read(shard)
-        return scaling_statistics(job.settings, Source(job.inputs, data.X), data.targets)
+        source, (y, weights) = job.read(shard)
+        n_rows = len(y) if weights is None else np.count_nonzero(weights)
+        moments = mlp.moments_for(job.settings, source, y, weights) if needs_moments else None
+    return Totals(n_rows, _weight_of(n_rows, weights), moments)
 
 
 def _train_replica(
-    job: Job, state: TrainingState, shard: list, rate: float, seed: int, threads: int
+    job: Job, start: tuple, shard: list, rate: float, seed: int, threads: int
 ) -> Replica:
     with own_threads(threads):
-        setup = Setup(
-            job.settings, job.read(shard), state._replace(rng=np.random.RandomState(seed))
+        engine, feed = job.set_up(
+            replace(start[0], rng=np.random.RandomState(seed)), start[1], shard
         )
         if not job.settings.shuffle:  # a shard's rows may be sorted, so they get one fixed shuffle
-            setup.rows = np.random.default_rng(0).permutation(setup.n_rows)
-        loss, solver = setup.train_epoch(rate, state.epochs), setup.solver
-    return Replica(setup.n_rows, loss, solver.trainer.steps, setup.weights.arrays, solver.state())
+            feed.rows = np.random.default_rng(0).permutation(feed.all_rows())
+        loss, solver = engine.train_epoch(feed, rate) if feed.n_rows else 0, engine.solver
+    return Replica(feed.n_rows, loss, solver.trainer.steps, engine.weights.arrays, solver.state())
 
 
-def _evaluate(job: Job, state: TrainingState, shard: list, threads: int) -> Array:
+def _evaluate(job: Job, start: tuple, shard: list, threads: int) -> Array:
     with own_threads(threads):
-        data = job.read(shard)
-        if not (weight := _weight_of(len(data.y), data.targets.weights)):
+        engine, feed = job.set_up(replace(start[0], key=0), start[1], shard)
+        if not feed.n_rows:
             return np.zeros(4)
-        setup = Setup(job.settings, data, state._replace(key=0))
-        rows = [setup.feed.plain(setup.rows)]
-        loss, score = evaluate(setup.network, job.settings.loss, rows, setup.feed.targets)
-    return weight * np.array([loss, *score, 1])
+        loss, score = mlp.Validation(feed, feed.all_rows())(engine.network)
+    return _weight_of(feed.n_rows, feed.targets.weights) * np.array([loss, *score, 1])
 
 
 def _score(scorer: Callable[..., float], model: BaseMLP, shard: list, threads: int) -> Array:

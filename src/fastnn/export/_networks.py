@@ -10,7 +10,7 @@ from fastnn._arrays import Array
 from fastnn.export._graph import Tensor, concat, convert, convert_step, erf
 from fastnn.export._inputs import Columns, floats_of, numbers_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
-from fastnn.mlp._fitted import compute_dtype, input_format, output_dtype
+from fastnn.mlp._protocol import compute_dtype, input_format, output_dtype
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": lambda z: z,

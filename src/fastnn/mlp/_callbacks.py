@@ -5,8 +5,9 @@ from typing import Any
 
 from sklearn import get_config
 
-from fastnn.mlp._fitting import FitCall
-from fastnn.mlp._training.state import Result
+from fastnn.mlp._data.feed import Feed
+from fastnn.mlp._fitting import FitCall, Samples
+from fastnn.mlp._training.loop import Hooks, train
 
 try:
     from sklearn.callback import CallbackSupportMixin, with_callbacks
@@ -19,44 +20,45 @@ except ImportError:  # before scikit-learn 1.9
         return method
 
 
-class Watchers:
-    """`rows` and `validation` are X, y and the sample weights, as the user passed them."""
+def train_watched(
+    call: FitCall,
+    feed: Feed,
+    hooks: Hooks,
+    samples: Samples,
+    validation: Samples | None = None,
+    callback: Callable[[Any], Any] | None = None,
+) -> None:
+    """Train. Each callback gets a model of its own, which is made only if it looks."""
+    if callback is not None:
+        hooks = hooks._replace(after_epoch=lambda: bool(callback(call.model_so_far())))
+    if vars(call.model).get("_skl_callbacks"):
+        _train_as_task(call.model, call, feed, hooks, (*samples, *(validation or ())))
+    else:  # a task costs more than a small epoch
+        train(call.engine, feed, hooks)
 
-    def __init__(self, call: FitCall, callback: Any, rows: tuple, validation: tuple | None) -> None:
-        self.call, self.callback = call, callback
-        self.task: Any = None
-        estimator: Any = call.estimator
-        if getattr(estimator, "_skl_callbacks", None):  # else a task costs more than a small epoch
-            names = ("sample_weight", "X_val", "y_val", "sample_weight_val")
-            given = zip(names, (rows[2], *(validation or ())), strict=False)
-            metadata = {name: value for name, value in given if value is not None}
-            facts = {"estimator": estimator, "X": rows[0], "y": rows[1]}
-            self.at_begin, self.at_end = (
-                facts | {"metadata": _wanted(metadata, estimator._skl_callbacks, hook)}
-                for hook in ("on_fit_task_begin", "on_fit_task_end")
-            )
-            epochs = 1 if call.settings.incremental else call.settings.max_iter
-            self.task = estimator._init_callback_context(max_subtasks=epochs)
-            self.task.call_on_fit_task_begin(**self.at_begin)
 
-    def after_epoch(self, result: Callable[[], Result]) -> bool:
-        """Whether anyone asks to stop. Each gets a model of its own, made only if it looks."""
-        stops = False
-        if self.task is not None:
-            epoch = self.task.subcontext(task_name="epoch")
-            stops = self._end(epoch.call_on_fit_task_begin(**self.at_begin), result)
-        if self.callback is None:
-            return stops
-        return bool(self.callback(self.call.model_after(result()))) or stops
+@with_callbacks
+def _train_as_task(model: Any, call: FitCall, feed: Feed, hooks: Hooks, given: tuple) -> None:
+    names = ("sample_weight", "X_val", "y_val", "sample_weight_val")
+    metadata = {n: value for n, value in zip(names, given[2:], strict=False) if value is not None}
+    at_begin, at_end = (
+        {"estimator": model, "X": given[0], "y": given[1]}
+        | {"metadata": _wanted(metadata, model._skl_callbacks, hook)}
+        for hook in ("on_fit_task_begin", "on_fit_task_end")
+    )
+    # scikit-learn sets these on a copy of the old model, none of whose attributes may remain.
+    at_end["reconstruction_attributes"] = lambda: {"__dict__": vars(call.model_so_far())}
 
-    def after_fit(self, result: Result) -> None:
-        if self.task is not None:
-            self._end(self.task, lambda: result)
+    def after_epoch() -> bool:
+        epoch = task.subcontext(task_name="epoch").call_on_fit_task_begin(**at_begin)
+        stops = epoch.call_on_fit_task_end(**at_end)
+        return bool(hooks.after_epoch and hooks.after_epoch()) or stops
 
-    def _end(self, task: Any, result: Callable[[], Result]) -> bool:
-        return task.call_on_fit_task_end(
-            **self.at_end, reconstruction_attributes=lambda: self.call.attributes_after(result())
-        )
+    count = 1 if call.incremental else call.settings.max_iter
+    task = model._init_callback_context(max_subtasks=count)
+    task.call_on_fit_task_begin(**at_begin)
+    train(call.engine, feed, hooks._replace(after_epoch=after_epoch))
+    task.call_on_fit_task_end(**at_end)
 
 
 def _wanted(metadata: dict[str, Any], callbacks: Any, hook: str) -> dict[str, Any]:

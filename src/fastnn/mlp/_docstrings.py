@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from fastnn.mlp._activations import ACTIVATIONS
-from fastnn.mlp._losses import REGRESSION_LOSSES
+from fastnn._losses import REGRESSION_LOSSES
+from fastnn.mlp._settings import ACTIVATIONS
 from fastnn.mlp._solvers import SOLVERS
 
 T = TypeVar("T", bound=type)

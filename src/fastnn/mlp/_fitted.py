@@ -1,110 +1,198 @@
-"""A fitted MLP's attributes, read as the values that prediction and the add-ons work with."""
+"""The half of an MLP that needs no training: its fitted attributes, prediction and storage."""
 
-from typing import TYPE_CHECKING, Any
+import copy
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
-from sklearn.utils import indexable
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._arrays import Array, LazyRows, NotNumbersError, result_dtype
+from fastnn._arrays import Array, is_clean, result_dtype
 from fastnn._core.nn.dataset import Dataset
-from fastnn._core.nn.network import Network
+from fastnn._core.nn.network import BATCH_NORM_EPS, Network
 from fastnn._core.nn.prediction import Overflow, predict
-from fastnn._estimator import check_columns, check_structure
-from fastnn.mlp._data.inputs import (
-    InputFormat,
-    byte_divisor_for,
-    check_stack,
-    fits_core,
-    holds_bytes,
-    is_stack,
-    outshines_unit_pixels,
-)
-from fastnn.mlp._losses import Loss, loss_with_link
-from fastnn.mlp._weights import norms_of
+from fastnn._estimator import Estimator
+from fastnn._losses import Loss, loss_with_link
+from fastnn._rules import Rule
+from fastnn._stored import damaged
+from fastnn.augment import Transform
+from fastnn.mlp._data.inputs import InputFormat, fits_core
+from fastnn.mlp._data.schema import ClassTotals, Encoder, Targets
+from fastnn.mlp._training.state import CURVES, FINISHED, STORED_RULES
+from fastnn.mlp._weights import ARRAYS, NORMS, norms_of
 
-if TYPE_CHECKING:
-    from fastnn.mlp._base import BaseMLP
-
+_ALWAYS_FITTED = ("coefs_", "intercepts_", "out_activation_", "n_outputs_", "n_features_in_")
 _PLAIN_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 _CSR = (sparse.csr_array, sparse.csr_matrix)
 
 
-def input_format(model: "BaseMLP") -> InputFormat:
+class FittedMLP(Estimator):
+    activation: str
+    random_state: Any
+    warm_start: bool
+    augment: Transform | None
+    preprocess: Any
+
+    coefs_: list[Any]
+    intercepts_: list[Any]
+    out_activation_: str
+    n_outputs_: int
+    _training: dict[str, Any]
+    # These defaults serve a model whose fitted arrays were set by hand.
+    _image_shape: tuple[int, ...] | None = None
+    _byte_divisor: int | None = None
+    _fitted_on_byte_images = False
+    _preprocesses_images = False
+    _needs_float64 = _needs_float64_results = False
+
+    def _loss(self) -> Loss:
+        """The loss that the parameters ask for. A classifier's is settled by its targets."""
+        raise NotImplementedError
+
+    def _learn_targets(
+        self, known: Mapping[str, Any], y: Any, sample_weight: Any, totals: ClassTotals | None
+    ) -> tuple[Encoder, Targets]:
+        """Check training targets. They shape the output layer, unless `known` has one."""
+        raise NotImplementedError
+
+    def hidden_activations(self, X: Any, layer: int = -1) -> Array:
+        """Return a hidden layer's outputs, as prediction sees them.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or image stack
+            As in `predict`.
+        layer : int, default=-1
+            Which hidden layer: 0 is the first, and -1 the last.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_units)
+        """
+        require_fitted(self)
+        layers = range(len(self.coefs_) - 1)
+        Rule(
+            f"an index among the model's {len(layers)} hidden layers",
+            lambda i: isinstance(i, Integral) and -len(layers) <= int(i) < len(layers),
+        ).check(layer, "layer", "hidden_activations")
+        return run(self, X, "logits", depth=layers[layer] + 1)
+
+    def fold_batch_norm(self) -> Self:
+        """Return an equivalent model without BatchNorm, whose `coefs_` tell the whole story.
+
+        Returns
+        -------
+        model : estimator
+            A fitted copy with ``batch_norm=False``.
+        """
+        plain = self._fitted_copy().set_params(batch_norm=False)
+        norms = [vars(plain).pop(name, ()) for name in NORMS]
+        for i, (scale, offset, mean, variance) in enumerate(zip(*norms, strict=True)):
+            gain = scale / np.sqrt(np.asarray(variance, np.float64) + BATCH_NORM_EPS)
+            centred = np.asarray(plain.intercepts_[i], np.float64) - mean
+            is_folded = i == 0 and "X" in getattr(self, "standardized_", ())
+            dtype = np.float64 if is_folded else np.float32
+            plain.coefs_[i] = (plain.coefs_[i] * gain).astype(dtype)
+            plain.intercepts_[i] = (centred * gain + offset).astype(dtype)
+        if norms[0]:
+            plain._forget_solver_state()
+        return plain
+
+    def _fitted_copy(self) -> Self:
+        require_fitted(self)
+        network_of(self, np.float32)  # checks the shapes
+        model = copy.deepcopy(self)
+        model.coefs_, model.intercepts_ = list(model.coefs_), list(model.intercepts_)
+        return model
+
+    def _forget_solver_state(self) -> None:
+        """It was for other weights."""
+        if "_training" in vars(self):
+            self._training |= {"updates": 0, "solver_slots": []} | FINISHED
+
+    @staticmethod
+    def _upgrade(state: dict[str, Any], format: int) -> None:
+        if format > 1:
+            return
+        state["standardize"] = False
+        if isinstance(state.get("_training"), dict):
+            state["_training"] = state["_training"] | {"frozen_layers": 0}
+            state |= {"standardized_": (), "_scaling": {}}
+        if "best_validation_score_" in state:
+            best, scores = state["best_validation_score_"], state["validation_scores_"] or []
+            last_call = scores[-state["n_iter_"] :]
+            state["best_epoch_"] = last_call.index(best) + 1 if best in last_call else None
+        state.pop("_class_weights", None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the engine out. A copy of the model shares nothing that the engine changes."""
+        state = super().__getstate__()
+        if state.pop("_engine", None) is not None:
+            state["_names"].remove("_engine")
+            state |= {name: copy.copy(state[name]) for name in CURVES if name in state}
+            state |= copy.deepcopy({n: state[n] for n in (*ARRAYS, "_training") if n in state})
+        elif isinstance(training := state.get("_training"), dict):
+            state["_training"] = training | {"rng": copy.deepcopy(training.get("rng"))}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Refuse a model with parts missing. The arrays' shapes are checked at each use."""
+        super().__setstate__(state)
+        attributes = vars(self)
+        needed: list[str] = []
+        if "_training" in attributes and attributes.keys() & {"coefs_", "intercepts_"}:
+            needed += _ALWAYS_FITTED
+        if attributes.keys() & NORMS:
+            needed += NORMS
+        if missing := [name for name in needed if name not in attributes]:
+            raise damaged(type(self), f"it has no {missing[0]}")
+        if "_training" in attributes:
+            stored = self._training if isinstance(self._training, dict) else {}
+            for name, rule in STORED_RULES.items():
+                if name not in stored or not rule.accepts(stored[name]):
+                    raise damaged(type(self), f"its training state's {name} must be {rule.wanted}")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "coefs_" in self.__dict__
+
+
+def input_format(model: FittedMLP) -> InputFormat:
     return InputFormat(
         model.augment,
         vars(model).get("preprocess_"),
         model._preprocesses_images,
         model._byte_divisor,
         model._image_shape,
+        model._fitted_on_byte_images,
     )
 
 
-def loss_of(model: "BaseMLP") -> Loss:
+def loss_of(model: FittedMLP) -> Loss:
     """The record of the loss that a regressor's parameters ask for."""
     model._check_parameters()
     return model._loss()
 
 
-def compute_dtype(model: "BaseMLP", dtype: DTypeLike) -> DTypeLike:
+def compute_dtype(model: FittedMLP, dtype: DTypeLike) -> DTypeLike:
     """What to compute in for a result in `dtype`: float64 too if a folded offset needs it."""
     return _PLAIN_DTYPES[1] if model._needs_float64 else dtype
 
 
-def output_dtype(model: "BaseMLP", dtype: DTypeLike) -> DTypeLike:
+def output_dtype(model: FittedMLP, dtype: DTypeLike) -> DTypeLike:
     """That of X's results, unless float32 could not tell the model's predictions apart."""
     return _PLAIN_DTYPES[1] if model._needs_float64_results else dtype
 
 
-def check_inputs(model: "BaseMLP", X: Any, *, reset: bool = False) -> Any:
-    """Return a table, an image stack, lazy rows, or whatever `preprocess` is to make a table of.
-
-    With `reset`, the model takes note of X's columns and kind.
-    """
-    if isinstance(X, (list, tuple)) and len(X) and np.ndim(X[0]) > 1:
-        X = np.asarray(X)
-    if is_stack(X) or model.augment is not None:
-        X = check_stack(X, model.augment)
-        model._validate_rows(X[:1].reshape(1, -1), reset=reset)
-        if not reset and model._image_shape and X.shape[1:3] != tuple(model._image_shape[:2]):
-            raise ValueError(
-                f"X has images of shape {X.shape[1:]}, but the model was fitted on "
-                f"{model._image_shape}."
-            )
-    elif model.preprocess is not None if reset else "preprocess_" in vars(model):
-        if sparse.issparse(X):
-            check_structure(X)
-        check_columns(model, X, reset=reset)
-        (X,) = indexable(X)
-    elif isinstance(X, LazyRows):
-        model._validate_rows(X.take(np.arange(1)), reset=reset, accept_sparse=True)
-    else:
-        X = _check_table(model, X, reset)
-    if reset:
-        model._image_shape = X.shape[1:] if is_stack(X) else None
-        model._byte_divisor = byte_divisor_for(X)
-        model._fitted_on_byte_images = is_stack(X) and holds_bytes(X)
-    elif model._fitted_on_byte_images and not holds_bytes(X) and outshines_unit_pixels(X):
-        raise ValueError(
-            "The model was fitted on uint8 images, which it divides by 255, but X has another "
-            "dtype and values far above 1. Pass uint8, or divide X by 255."
-        )
-    return X
+def checked_inputs(model: FittedMLP, X: Any) -> tuple[Any, InputFormat]:
+    require_fitted(model)
+    inputs = input_format(model)
+    return inputs.checked(X, model), inputs
 
 
-def _check_table(model: "BaseMLP", X: Any, reset: bool) -> Any:
-    try:
-        return model._validate_rows(X, reset=reset, accept_sparse=True)
-    except NotNumbersError as error:
-        raise NotNumbersError(
-            f"{str(error).rstrip('.')}. For a table with strings, dates or missing values, use "
-            "fastnn.tabular_pipeline."
-        ) from error
-
-
-def network_of(model: "BaseMLP", dtype: DTypeLike, depth: int | None = None) -> Network:
+def network_of(model: FittedMLP, dtype: DTypeLike, depth: int | None = None) -> Network:
     """The fitted arrays as they stand, checked. With `depth`, so many hidden layers alone."""
     coefs, intercepts, norms = model.coefs_, model.intercepts_, norms_of(vars(model))
     if depth is not None:
@@ -121,23 +209,23 @@ def network_of(model: "BaseMLP", dtype: DTypeLike, depth: int | None = None) -> 
     return network
 
 
-def require_fitted(model: "BaseMLP") -> None:
+def require_fitted(model: FittedMLP) -> None:
     if not model.__sklearn_is_fitted__():  # the full check takes longer than a row does
         check_is_fitted(model)
 
 
-def run(model: "BaseMLP", X: Any, output: str, depth: int | None = None) -> Array:
+def run(model: FittedMLP, X: Any, output: str, depth: int | None = None) -> Array:
     """One of the core's outputs for each row of X, in the dtype that X calls for."""
     if _is_plain(model, X):
         return run_on_table(model, X, 1, output, depth)
-    require_fitted(model)
-    tables = input_format(model).plain_tables(check_inputs(model, X))
+    X, inputs = checked_inputs(model, X)
+    tables = inputs.plain_tables(X)
     results = [run_on_table(model, table, divisor, output, depth) for table, divisor in tables]
     return results[0] if len(results) == 1 else np.concatenate(results)
 
 
 def run_on_table(
-    model: "BaseMLP", table: Any, divisor: int, output: str, depth: int | None = None
+    model: FittedMLP, table: Any, divisor: int, output: str, depth: int | None = None
 ) -> Array:
     dtype: Any = table.dtype if table.dtype in _PLAIN_DTYPES else result_dtype(table)
     network = network_of(model, compute_dtype(model, dtype), depth)
@@ -152,14 +240,14 @@ def run_on_table(
         raise Overflow("The network's output is too large for float32. Pass float64.") from None
 
 
-def _is_plain(model: "BaseMLP", X: Any) -> bool:
+def _is_plain(model: FittedMLP, X: Any) -> bool:
     """Whether no check would change or refuse X. The checks take longer than a row does.
 
     The core checks a CSR matrix's indices itself.
     """
     attributes = vars(model)
     return (
-        (X.flags.aligned if type(X) is np.ndarray else type(X) in _CSR and fits_core(X))
+        (is_clean(X) or (type(X) in _CSR and fits_core(X)))
         and X.dtype in _PLAIN_DTYPES
         and X.shape[1:] == (attributes.get("n_features_in_"),)
         and "coefs_" in attributes

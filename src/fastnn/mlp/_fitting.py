@@ -1,174 +1,284 @@
-"""One call of `fit` or `partial_fit`: from an estimator to values, and from the result back.
+"""One call of `fit` or `partial_fit`: from an estimator to an engine, and from the result back.
 
-    parameters -> Settings      X, y -> Data      fitted attributes -> TrainingState
-    train(Setup(settings, data, state), hooks) -> Result -> the estimator's new attributes
+    parameters -> Settings        X, y -> Schema, Targets        `_training` -> TrainingState
+    Engine(settings, state, fitted attributes).feed(rows) -> Feed        train(engine, feed, hooks)
 
-The estimator is written once, at the end, so a call that fails has nothing to undo on it.
+The estimator's attributes change once, at the end. `partial_fit` trains in the model's own arrays,
+so it backs them up first. If a call fails, `FitCall.__exit__` puts everything back.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import copy
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from itertools import chain
+from operator import is_
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.metrics import check_scoring
 
 from fastnn._arrays import Array, check_weights
+from fastnn._core.runtime.shuffle import Bookmark
+from fastnn._labels import require_targets
+from fastnn._rows import take_rows
+from fastnn._validation_scale import check_validation_scale
 from fastnn._warnings import warn
-from fastnn.mlp._data.inputs import count_rows, take_rows
-from fastnn.mlp._data.targets import ClassTotals, Encoder, check_rows, require_targets
-from fastnn.mlp._fitted import check_inputs, input_format
-from fastnn.mlp._settings import settings_of
-from fastnn.mlp._solvers import SOLVERS
-from fastnn.mlp._training.state import Data, Result, attributes_of, state_of
-from fastnn.mlp._weights import ARRAYS
+from fastnn.mlp._data.feed import Feed, Source
+from fastnn.mlp._data.inputs import InputFormat
+from fastnn.mlp._data.schema import ABSENT, ClassTotals, Schema, Targets, columns_of, paired
+from fastnn.mlp._fitted import FittedMLP, input_format, loss_of
+from fastnn.mlp._parameters import settings_of
+from fastnn.mlp._training.engine import Backup, Engine
+from fastnn.mlp._training.loop import Hooks
+from fastnn.mlp._training.state import CURVES, FINISHED, state_of
+from fastnn.mlp._training.validation import EarlyStopping, Validation, split_rows
+from fastnn.mlp._weights import ARRAYS, LARGE, copies
 
-if TYPE_CHECKING:
-    from fastnn.mlp._base import BaseMLP
+# scikit-learn's callbacks hang their bookkeeping on the estimator, and it may not pickle.
+CALLBACK_PREFIXES = ("_skl_callbacks", "_parent_callback", "_callback_fit")
+NO_HOOKS = Hooks()
 
-CURVES = ("loss_curve_", "learning_rate_curve_", "validation_loss_curve_", "validation_scores_")
-LEARNED = {
-    *ARRAYS,
-    *CURVES,
-    *("classes_", "quantiles_", "out_activation_", "n_outputs_", "n_layers_", "standardized_"),
-    *("n_features_in_", "feature_names_in_", "preprocess_", "learning_rate_init_"),
-    *("n_iter_", "t_", "loss_", "best_loss_", "best_validation_score_", "best_epoch_"),
-    *("_training", "_scaling", "_needs_float64", "_sparse_targets", "_image_shape"),
-    *("_byte_divisor", "_fitted_on_byte_images", "_preprocesses_images", "_needs_float64_results"),
-}
-CALLBACKS = ("_skl_callbacks", "_parent_callback_ctx")  # scikit-learn's, which may not pickle
+Samples = tuple[Any, Any, Any]  # X, y and the sample weights, as the user passed them
+
+
+class Kept(NamedTuple):
+    """What a model keeps for its next `partial_fit`. It is current while nothing is replaced."""
+
+    engine: Engine
+    schema: Schema
+    attributes: dict[str, Any]  # as the last call left them
+    containers: list[Iterable]  # those of them whose items can be replaced, such as `coefs_`
+    items: list[object]
+
+    def is_current(self, attributes: dict[str, Any]) -> bool:
+        now = [*attributes.values(), *chain(*self.containers)]
+        then = [*self.attributes.values(), *self.items]
+        return len(now) == len(then) and all(map(is_, now, then))
 
 
 class FitCall:
-    """What it learns of X and y before training, such as `classes_`, goes on `draft`."""
+    """Use it as a context manager: `read` the rows, `prepare` them, train, and `finish`."""
 
-    encoder: Encoder  # of targets, once `read` has seen them
+    engine: Engine
+    schema: Schema
+    backup: Backup | None = None  # of the model's own arrays
+    bookmark: Bookmark | None = None  # of its random sequence
+    has_folded = False  # the model's float64 layers have changed
+    result: dict[str, Any] | None = None  # once it is known, the call cannot fail
 
-    def __init__(self, estimator: "BaseMLP", incremental: bool = False) -> None:
-        estimator._check_parameters()
-        self.estimator = estimator
-        self.settings = settings_of(vars(estimator), estimator._loss(), incremental)
-        SOLVERS[self.settings.solver].check(self.settings)
-        goes_on = estimator.__sklearn_is_fitted__() and (incremental or estimator.warm_start)
-        if self.settings.frozen_layers and estimator.__sklearn_is_fitted__() and not goes_on:
+    def __init__(self, model: FittedMLP, incremental: bool = False) -> None:
+        self.model, self.incremental = model, incremental
+        self.known = attributes = vars(model)  # what the call starts from: these, or nothing
+        # The engine leaves its holder, a list, during a call. So no two threads ever run it.
+        self.holder = attributes.get("_engine")
+        self.kept = kept = self.holder.pop() if self.holder else None
+        self.reuses = incremental and kept is not None and kept.is_current(attributes)
+        if kept and self.reuses:
+            self.engine, self.schema, self.settings = kept.engine, kept.schema, kept.engine.settings
+            self.state = self.engine.state
+            return
+        self.settings = settings_of(attributes, loss_of(model), incremental)
+        if not (model.__sklearn_is_fitted__() and (incremental or model.warm_start)):
+            self.known = {}
+        if self.settings.frozen_layers and model.__sklearn_is_fitted__() and not self.known:
             warn("Without warm_start, fit starts afresh, so frozen_layers freezes random weights.")
-        attributes = vars(estimator).copy()
-        for name in () if goes_on else LEARNED:
-            attributes.pop(name, None)
-        if goes_on and (estimator.preprocess is not None) != ("preprocess_" in attributes):
+        if self.known and (model.preprocess is not None) != ("preprocess_" in attributes):
             raise ValueError(
                 "preprocess cannot be added to a fitted model, or taken from it. To start "
                 "afresh, call fit without warm_start."
             )
-        self.fresh, self.draft = not goes_on, _twin(estimator, attributes)
-        self.state = state_of(attributes, self.settings, estimator.random_state)
 
-    def read(self, X: Any, y: Any, sample_weight: Any, totals: ClassTotals | None = None) -> Data:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type | None, *_: object) -> None:
+        if error is None:
+            return
+        if self.result is not None:  # Ctrl-C came too late
+            vars(self.model).update(self.result)
+            return
+        if self.backup is not None:
+            self.backup.restore()
+            if self.has_folded:
+                self.engine.fold()
+        if self.bookmark is not None:
+            self.bookmark.rewind()
+        if self.kept is not None:  # it is never current again, but its buffer may be of use
+            self.holder.append(self.kept._replace(items=[]))
+
+    def read(
+        self, X: Any, y: Any, sample_weight: Any, totals: ClassTotals | None = None
+    ) -> tuple[Any, Targets]:
         """Check the training rows. `totals` tells of all classes, if y is only a part."""
-        X = check_inputs(self.draft, X, reset=self.fresh)
-        require_targets(y, self.estimator)
-        self.encoder, targets = self.draft._learn_targets(y, sample_weight, totals)
-        self.settings = self.settings._replace(loss=self.encoder.loss)
-        check_rows(X, targets, may_be_weightless=totals is not None or self.settings.incremental)
-        return Data(X, y, targets, self.encoder.n_outputs, input_format(self.draft))
+        model, known = self.model, self.known
+        require_targets(y, model)
+        if self.reuses:
+            return self.schema.read(X, y, sample_weight)
+        columns = columns_of(known, type(model).__name__)
+        inputs = input_format(model) if known else InputFormat(model.augment, model.preprocess)
+        X = inputs.checked(X, columns, reset=not known)
+        encoder, targets = model._learn_targets(known, y, sample_weight, totals)
+        self.schema = Schema(columns, inputs if known else inputs.fitted_to(X), encoder)
+        self.settings = self.settings._replace(loss=encoder.loss)
+        if not (self.incremental or totals or targets.weights is None or targets.weights.any()):
+            raise ValueError("Every weight in sample_weight is zero.")
+        return paired(X, targets)
 
-    def with_validation(self, data: Data, X: Any, y: Any, sample_weight: Any) -> Data:
-        X, targets = check_inputs(self.draft, X), self.encoder(y, sample_weight)
-        check_rows(X, targets, "_val")
-        if self.settings.early_stopping and count_rows(X) < 2:
+    def start(self, n_rows: int) -> None:
+        """Take up the model's state. The number of rows helps to recognise an unfinished fit."""
+        self.n_rows = n_rows
+        self.state = state_of(self.known, self.settings, self.model.random_state, n_rows)
+        self.state.n_iter *= bool(self.state.unfinished)
+        self.bookmark = Bookmark(self.state.rng) if self.known else None
+
+    def prepare(
+        self, samples: Samples, validation: Samples | None, totals: ClassTotals | None
+    ) -> tuple[Feed, Hooks]:
+        """Random numbers are drawn in scikit-learn's order: the weights, and then the split."""
+        (X, targets), split = self.read(*samples, totals), None
+        if not self.reuses:
+            self.start(len(targets.values))
+        settings, state = self.settings, self.state
+        holds_out = settings.early_stopping and validation is None
+        if settings.preprocess is not None and not self.known:
+            # The weights' shapes depend on what this learns, so here the split comes first.
+            rows, _ = split = split_rows(settings, state, targets, holds_out)
+            some_X, some_y = (a if rows is None else take_rows(a, rows) for a in (X, samples[1]))
+            inputs = self.schema.inputs.with_own_preprocess()
+            fitted = inputs.preprocess.fit(inputs.preprocess_input(some_X), some_y)
+            self.schema = self.schema._replace(inputs=inputs._replace(preprocess=fitted))
+        source = self.ready_engine(X)
+        if settings.preprocess is not None:  # it must keep every row
+            paired(source.X, targets)
+        rows, held = split or split_rows(settings, state, targets, holds_out)
+        feed = self.engine.feed(source, targets, rows)
+        if validation is not None:
+            return feed, self._hooks(self._validation(X, samples[1], validation), validation)
+        if held is not None:
+            return feed, self._hooks(Validation(feed, held), samples, held)
+        return feed, NO_HOOKS
+
+    def ready_engine(self, X: Any) -> Source:
+        """Build the engine, unless it was kept. For `partial_fit`, back it up."""
+        source = Source(self.schema.inputs, X)
+        if not self.reuses:
+            sizes = source.n_features, self.schema.encoder.n_outputs
+            last = self.kept.engine if self.kept and self.incremental else None
+            self.engine = Engine(self.settings, self.state, self.known, sizes, last)
+        engine = self.engine
+        self.scaling = engine.weights.scaling
+        if self.incremental:
+            engine.limit_to(source)
+            engine.weights.unfold(engine.features)
+            self.backup, self.state.n_iter = Backup(engine), 0
+        return source
+
+    def _validation(self, X: Any, y: Any, validation: Samples) -> Validation:
+        numbers = () if self.settings.loss.classifies else (y, validation[1])
+        check_validation_scale(X, validation[0], *numbers)
+        X_val, (values, weights) = self.schema.read(*validation, "_val")
+        if weights is not None and not weights.any():
+            raise ValueError("Every weight in sample_weight_val is zero.")
+        if self.settings.early_stopping and len(values) < 2:
             raise ValueError("X_val is too small: early_stopping needs 2 rows.")
-        return data._replace(validation=(X, targets))
+        targets = Targets(values, None if weights is None else weights / weights.max())
+        rows, _ = split_rows(self.settings, self.state, targets, holds_out=False)
+        source, scaling = Source(self.schema.inputs, X_val), self.engine.weights.scaling
+        feed = Feed(source, targets, rows, scaling, self.settings)
+        return Validation(feed, feed.all_rows())
 
-    def scorer(self) -> Callable[["BaseMLP", Any, Any, Any], float] | None:
+    def _hooks(self, validate: Validation, samples: Samples, rows: Array | None = None) -> Hooks:
+        """A scorer gets the validation rows as the user passed them."""
+        if (scorer := self.scorer()) is None:
+            return Hooks(validate)
+        if rows is not None:
+            parts = *samples[:2], check_weights(samples[2], self.n_rows, np.float64)
+            samples = tuple(part if part is None else take_rows(part, rows) for part in parts)
+        return Hooks(validate, lambda: scorer(self.model_so_far(), *samples))
+
+    def scorer(self) -> Callable[..., float] | None:
         """`scoring` as a function of a model, X, y and weights. None if it needs no model."""
         if self.settings.scoring in (None, "loss"):
             return None
-        return partial(_score, check_scoring(self.estimator, self.settings.scoring))
+        return partial(_score, check_scoring(self.model, self.settings.scoring))
 
-    def score_hook(
-        self, training: tuple, validation: tuple | None
-    ) -> Callable[[Result, Array | None], float] | None:
-        """Each is X, y and the sample weights, as the user passed them."""
-        if (scorer := self.scorer()) is None:
-            return None
+    def finish(self) -> None:
+        """Give the estimator the result, and after `partial_fit` the engine too."""
+        engine, kept, attributes = self.engine, self.kept, vars(self.model)
+        self.has_folded = True
+        engine.fold()
+        if kept and self.reuses and engine.weights.scaling is self.scaling:
+            self.result = self._progress()
+            attributes.update(self.result)
+            kept.attributes.update(self.result)
+            self.holder.append(kept)
+            return
+        raw = engine.weights.raw
+        attributes = self._attributes(raw if self.incremental else copies(raw, LARGE))
+        if self.incremental and engine.history.loss is not None:
+            attributes["_engine"] = holder = []
+            containers = [
+                value.values() if type(value) is dict else value
+                for name, value in attributes.items()
+                if type(value) in (list, dict) and name[0] != "_" and name not in CURVES
+            ]
+            items = list(chain(*containers))
+            holder.append(Kept(engine, self.schema, attributes.copy(), containers, items))
+        self.result = self.model.__dict__ = attributes
 
-        def score(result: Result, held: Any) -> float:
-            if validation is not None:
-                return scorer(self.model_after(result), *validation)
-            X, y, weights = training
-            weights = check_weights(weights, count_rows(X), np.float64)
-            rows = [None if part is None else take_rows(part, held) for part in (X, y, weights)]
-            return scorer(self.model_after(result), *rows)
+    def model_so_far(self) -> FittedMLP:
+        """A new estimator with the result so far, which shares nothing that training changes."""
+        self.has_folded = True
+        self.engine.fold()
+        attributes = self._attributes(copies(self.engine.weights.raw))
+        attributes |= {name: copy.copy(attributes[name]) for name in CURVES if name in attributes}
+        rng, slots = copy.deepcopy(self.state.rng), list(map(copies, self.state.solver_slots))
+        attributes["_training"] = attributes["_training"] | {"rng": rng, "solver_slots": slots}
+        model = object.__new__(type(self.model))
+        model.__dict__ = {
+            k: v for k, v in attributes.items() if not k.startswith(CALLBACK_PREFIXES)
+        }
+        return model
 
-        return score
+    def _progress(self) -> dict[str, Any]:
+        """The attributes that each call replaces. The engine changes the others in place."""
+        state = self.state
+        best_loss = None if self.settings.early_stopping else state.best_loss
+        loss = self.engine.history.loss
+        return {
+            "n_iter_": state.n_iter,
+            "t_": state.rows_seen,
+            "loss_": loss,
+            "best_loss_": best_loss,
+        }
 
-    @contextmanager
-    def rewinding(self) -> Iterator[None]:
-        """The random stream is all that training changes in place, and a model may own it."""
-        position = self.state.rng.get_state() if "_training" in vars(self.draft) else None
-        try:
-            yield
-        except BaseException:
-            if position is not None:
-                self.state.rng.set_state(position)
-            raise
-
-    def finish(self, result: Result) -> None:
-        """Give the estimator the result."""
-        after, before = self.attributes_after(result, in_place=True), vars(self.estimator)
-        # scikit-learn's callbacks hang their bookkeeping on the estimator while it fits.
-        added = {name: before[name] for name in before.keys() - after.keys() - LEARNED}
-        self.estimator.__dict__ = after | added
-
-    def model_after(self, result: Result) -> "BaseMLP":
-        """A new estimator with the result so far."""
-        attributes = self.attributes_after(result).items()
-        return _twin(self.estimator, {name: a for name, a in attributes if name not in CALLBACKS})
-
-    def attributes_after(self, result: Result, in_place: bool = False) -> dict[str, Any]:
-        """`in_place` extends the old curves, whose copies would take `partial_fit` ever longer."""
-        state, history = result.state, result.history
-        learned = vars(self.draft) | attributes_of(state)
-        learned["n_iter_"] = history.n_iter
-
-        def extend(name: str, values: list[float]) -> None:
-            old = learned.get(name)
-            if not (in_place and isinstance(old, list)):
-                learned[name] = [] if old is None else list(old)
-            learned[name] += values
-
-        if history.loss is not None:
-            learned["loss_"] = history.loss
-        if result.inputs.preprocess is not None:
-            learned["preprocess_"] = result.inputs.preprocess
-            learned["_preprocesses_images"] = result.inputs.preprocess_takes_images
-        if SOLVERS[state.solver].takes_batches:
-            extend("loss_curve_", history.losses)
-            extend("learning_rate_curve_", history.rates)
+    def _attributes(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        """All of the new model's, with whatever the user has put on the old one."""
+        engine, state, history = self.engine, self.state, self.engine.history
+        learned = dict.fromkeys(ARRAYS, ABSENT) | arrays | self._progress() | {"_engine": ABSENT}
+        learned |= self.schema.attributes() | engine.weights.scaling.attributes()
+        learned |= {
+            name: curve or ABSENT for name, curve in zip(CURVES, history.curves, strict=True)
+        }
+        learned |= {"n_layers_": len(engine.weights.units), "_training": vars(state)}
+        if history.loss is None:
+            learned["loss_"] = self.known.get("loss_", ABSENT)
+        if not self.incremental and history.is_finished:
+            learned["_training"] = vars(state) | FINISHED | {"order": None}
+        elif not self.incremental:
+            learned["_training"] = vars(state) | {"unfinished": self.settings.digest(self.n_rows)}
+        early = EarlyStopping(*state.early)
+        if engine.solver.takes_batches:
+            learned |= {"best_epoch_": early.epoch, "best_validation_score_": early.score}
             learned["learning_rate_init_"] = state.initial_rate
-            learned["best_loss_"] = None if self.settings.early_stopping else state.best_loss
-            learned["best_epoch_"] = best = history.best_epoch
-            learned["best_validation_score_"] = best and history.scores[best - 1]
-            if not history.scores:
+            if not (state.early or self.settings.scoring) or not history.curves[3]:
                 learned["validation_scores_"] = None
-        else:  # L-BFGS keeps no best epoch, and as it starts afresh, so do its curves
-            stale = ("best_epoch_", "best_validation_score_")
-            for name in stale + (CURVES[2:] if history.validation_losses else ()):
-                learned.pop(name, None)
-        for name, values in zip(
-            CURVES[2:], (history.validation_losses, history.scores), strict=True
-        ):
-            if values:
-                extend(name, values)
-        return learned
+        else:
+            learned |= dict.fromkeys(("best_epoch_", "best_validation_score_"), ABSENT)
+            learned |= {n: self.known.get(n, ABSENT) for n in ("best_loss_", "learning_rate_init_")}
+        attributes = vars(self.model) | learned
+        return {name: value for name, value in attributes.items() if value is not ABSENT}
 
 
-def _twin(model: "BaseMLP", attributes: dict[str, Any]) -> "BaseMLP":
-    twin = object.__new__(type(model))
-    twin.__dict__ = attributes
-    return twin
-
-
-def _score(scorer: Callable[..., float], model: "BaseMLP", X: Any, y: Any, weights: Any) -> float:
+def _score(scorer: Callable[..., float], model: FittedMLP, X: Any, y: Any, weights: Any) -> float:
     return scorer(model, X, y) if weights is None else scorer(model, X, y, sample_weight=weights)

@@ -1,25 +1,27 @@
 """The parameters of one call, checked and frozen. Training reads these, never the estimator."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from numbers import Real
 from typing import Any, NamedTuple
 
-import numpy as np
+from fastnn._losses import Loss
+from fastnn.augment import Transform
 
-from fastnn.mlp._activations import ACTIVATIONS, Activation
-from fastnn.mlp._losses import Loss
-
+# Their formulas are in _core/nn/activations.pxd.
+ACTIVATIONS = ("relu", "identity", "logistic", "tanh", "leaky_relu", "gelu", "silu")
+SCHEDULES = ("constant", "invscaling", "adaptive", "cosine", "halving")
 AUTO_BATCH_SIZE = 200
 DEFAULT_RATE = 0.001
 
 
 class Settings(NamedTuple):
     hidden_layer_sizes: tuple[int, ...]
-    activation: Activation
+    activation: str
     loss: Loss
     batch_norm: bool
     dropout: tuple[float, ...]
     input_dropout: float
-    init: Any
+    init: str | Callable[..., Any] | None
     bias_init: float | None
     frozen_layers: int
 
@@ -28,7 +30,8 @@ class Settings(NamedTuple):
     alpha: float
     input_l1: float
     weight_decay: float
-    batch_size: int | str
+    batch_size: int  # "full" is more rows than there can be
+    warns_of_size: bool  # the user chose the number, and should hear if it is clipped
     shuffle: bool
     momentum: float
     nesterovs_momentum: bool
@@ -45,13 +48,14 @@ class Settings(NamedTuple):
     n_iter_no_change: float
     early_stopping: bool
     validation_fraction: float
-    scoring: Any
+    scoring: str | Callable[..., float] | None
 
-    augment: Any
+    augment: Transform | None
     preprocess: Any
     standardize: bool | str
     verbose: int
     progress: bool | str
+    normalizes: bool  # there is a BatchNorm layer
     incremental: bool  # one epoch that carries on from the last call, as `partial_fit` takes
 
     @property
@@ -59,43 +63,11 @@ class Settings(NamedTuple):
         """The rate at each layer's input."""
         return self.input_dropout, *self.dropout
 
-    @property
-    def normalizes(self) -> bool:
-        return bool(self.batch_norm and self.hidden_layer_sizes)
-
-    def batch_rows(self, n_rows: int) -> int:
-        if isinstance(self.batch_size, str):
-            return n_rows if self.batch_size == "full" else min(AUTO_BATCH_SIZE, n_rows)
-        return min(int(self.batch_size), n_rows)
-
-
-def settings_of(parameters: Mapping[str, Any], loss: Loss, incremental: bool) -> Settings:
-    """From parameters that have each passed their rule. Refuses those that clash."""
-    sizes, dropout = parameters["hidden_layer_sizes"], parameters["dropout"]
-    sizes = tuple(map(int, sizes if np.iterable(sizes) else [sizes]))
-    derived = {
-        "hidden_layer_sizes": sizes,
-        "dropout": tuple(dropout) if np.iterable(dropout) else (dropout,) * len(sizes),
-        "activation": ACTIVATIONS[parameters["activation"]],
-        "epsilon": max(parameters["epsilon"], 1e-37),  # anything smaller is 0 in float32
-        "loss": loss,
-        "incremental": incremental,
-    }
-    settings = Settings._make(map({**parameters, **derived}.__getitem__, Settings._fields))
-    if len(settings.dropout) != len(sizes):
-        raise ValueError(
-            f"dropout has {len(dropout)} rates, but hidden_layer_sizes has {len(sizes)} layers."
+    def digest(self, n_rows: int) -> str:
+        """Tells one fit from another, in any process. So a function counts only by its type."""
+        loss = ("classes",) if self.loss.classifies else (self.loss.name, self.loss.value)
+        values = {**self._asdict(), "verbose": 0, "progress": 0, "loss": 0}.values()
+        return " ".join(
+            str(value if isinstance(value, (str, Real, tuple, list)) else type(value).__name__)
+            for value in (n_rows, *loss, *values)
         )
-    if settings.frozen_layers > len(sizes):
-        raise ValueError(
-            f"frozen_layers={settings.frozen_layers} leaves nothing to train: the network has "
-            f"{len(sizes)} hidden layers before its output layer."
-        )
-    if incremental and settings.early_stopping:
-        raise ValueError("partial_fit does not support early_stopping=True.")
-    if incremental and settings.learning_rate in ("cosine", "halving"):
-        raise ValueError(
-            f"partial_fit does not support learning_rate={settings.learning_rate!r}, which plans "
-            "a whole fit. Pass a callable instead."
-        )
-    return settings

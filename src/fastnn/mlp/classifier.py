@@ -1,5 +1,6 @@
 """MLPClassifier."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -11,26 +12,16 @@ from sklearn.utils.metaestimators import available_if
 
 from fastnn._arrays import Array, check_weights
 from fastnn._estimator import in_configured_interface
+from fastnn._labels import check_targets, class_weights, find_classes, sorted_classes
+from fastnn._losses import Loss, SoftmaxLog, loss_with_link
 from fastnn._rules import NONE, Rule, one_of, real
 from fastnn.mlp._base import BaseMLP, takes_batches
-from fastnn.mlp._data.scaling import Scaling
-from fastnn.mlp._data.targets import (
-    ClassEncoder,
-    ClassTotals,
-    Targets,
-    check_targets,
-    class_weights,
-    find_classes,
-    sorted_classes,
-)
+from fastnn.mlp._data.schema import ClassEncoder, ClassTotals, Targets
 from fastnn.mlp._docstrings import with_shared_sections
-from fastnn.mlp._fitted import run
-from fastnn.mlp._fitting import FitCall
-from fastnn.mlp._losses import Loss, SoftmaxLog, loss_with_link
-from fastnn.mlp._parameters import RULES
-from fastnn.mlp._settings import settings_of
-from fastnn.mlp._training.state import scaling_of
-from fastnn.mlp._weights import Arrays, initialize
+from fastnn.mlp._fitted import loss_of, run
+from fastnn.mlp._parameters import RULES, settings_of
+from fastnn.mlp._weights import Weights, initialize
+from fastnn.preprocessing._scaling import scaling_of
 
 _WEIGHTS_BY_CLASS = Rule(
     "a dict of weights that are not negative",
@@ -144,7 +135,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             or np.array_equal(sorted_classes(classes), self.classes_)
         ):
             raise ValueError(f"classes={classes!r} is not the same as before: {self.classes_!r}.")
-        return self._fit(FitCall(self, incremental=True), (X, y, sample_weight), totals=totals)
+        return self._fit((X, y, sample_weight), True, totals=totals)
 
     def predict(self, X: Any) -> Array:
         """Return each row's most probable class, or for multilabel targets a 0/1 matrix."""
@@ -215,7 +206,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         for i, label in enumerate(classes.tolist()):
             if label in known:
                 new[:, i] = old[:, known[label]]
-        model._set_classes(classes, multilabel)
+        model.classes_ = classes
+        model.out_activation_, model.n_outputs_ = _output_layer(classes, multilabel)
         if model.n_outputs_ == 1:
             new = new[:, 1:] - new[:, :1]
         model.coefs_[-1], model.intercepts_[-1] = new[:-1].copy(), new[-1].copy()
@@ -224,45 +216,46 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     def _fresh_outputs(self, count: int) -> Array:
         """Initial weights of the output layer, with its biases as a last row."""
-        self._check_parameters()
-        inputs, settings = len(self.coefs_[-1]), settings_of(vars(self), self._loss(), False)
-        arrays: Arrays = {"coefs_": [np.empty((inputs, count))], "intercepts_": [np.zeros(count)]}
-        initialize(arrays, settings, check_random_state(self.random_state))
+        layer = Weights([len(self.coefs_[-1]), count], batch_norm=False, n_slots=1)
+        settings = settings_of(vars(self), loss_of(self), incremental=False)
+        initialize(layer.arrays, settings, check_random_state(self.random_state))
         if len(self.coefs_) == 1:  # it is the first layer too
-            arrays = (scaling_of(vars(self)) or Scaling()).folded(arrays)
-        return np.vstack(arrays["coefs_"] + arrays["intercepts_"])
-
-    def _set_classes(self, classes: Array, multilabel: bool) -> None:
-        softmax = len(classes) > 2 and not multilabel
-        self.classes_, self.out_activation_ = classes, "softmax" if softmax else "logistic"
-        self.n_outputs_ = len(classes) if softmax or multilabel else 1
+            layer.set_scaling(scaling_of(vars(self)), "identity")
+        return np.vstack(layer.raw["coefs_"] + layer.raw["intercepts_"])
 
     def _loss(self) -> Loss:
         return SoftmaxLog()
 
     def _learn_targets(
-        self, y: Any, sample_weight: Any, totals: ClassTotals | None
+        self, known: Mapping[str, Any], y: Any, sample_weight: Any, totals: ClassTotals | None
     ) -> tuple[ClassEncoder, Targets]:
-        found, numbers = find_classes(check_targets(y, self, numeric=False))
-        if not hasattr(self, "classes_"):
-            multilabel = numbers.ndim == 2
-            self._set_classes(found if multilabel or totals is None else totals.classes, multilabel)
-            self._sparse_targets = sparse.issparse(y)
-        encoder = ClassEncoder(loss_with_link(self.out_activation_), self.n_outputs_, self.classes_)
-        numbers = encoder.numbers(found, numbers)
-        weights = check_weights(sample_weight, len(numbers))
-        counted = numbers, weights
+        labels, numbers = check_targets(y, self, numeric=False), None
+        if "classes_" in known:
+            classes, was_sparse = np.asarray(self.classes_), self._sparse_targets
+            link, n_outputs = self.out_activation_, self.n_outputs_
+        else:
+            (classes, numbers), was_sparse = find_classes(labels), sparse.issparse(y)
+            if totals is not None and labels.ndim == 1:
+                classes, numbers = totals.classes, None
+            link, n_outputs = _output_layer(classes, multilabel=labels.ndim == 2)
+        encoder = ClassEncoder(loss_with_link(link), n_outputs, classes, was_sparse)
+        numbers = encoder.numbers(labels) if numbers is None else numbers
+        counted = numbers, check_weights(sample_weight, len(numbers), np.float64)
         if totals is not None and totals.weights is not None and numbers.ndim == 1:
-            counted = (
-                encoder.numbers(totals.classes, np.arange(len(totals.classes))),
-                totals.weights,
-            )
+            counted = encoder.numbers(totals.classes), totals.weights
         encoder = encoder._replace(
-            class_weights=class_weights(self.class_weight, self.classes_, *counted)
+            class_weights=class_weights(self.class_weight, classes, *counted)
         )
-        return encoder, encoder.targets(numbers, weights)
+        return encoder, encoder.targets(numbers, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def _output_layer(classes: Array, multilabel: bool) -> tuple[str, int]:
+    """Its activation and its width. Two classes share one output."""
+    if multilabel or len(classes) <= 2:
+        return "logistic", len(classes) if multilabel else 1
+    return "softmax", len(classes)

@@ -1,5 +1,6 @@
 """MLPRegressor."""
 
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -8,13 +9,12 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from fastnn._arrays import Array
-from fastnn._rules import one_of
+from fastnn._losses import REGRESSION_LOSSES, CustomLoss, Loss, Quantile, uncrossing
+from fastnn._rules import CALLABLE, NONE, integer, one_of
 from fastnn.mlp._base import BaseMLP, takes_batches
-from fastnn.mlp._data.targets import ClassTotals, NumberEncoder, Targets
+from fastnn.mlp._data.schema import ClassTotals, NumberEncoder, Targets, paired
 from fastnn.mlp._docstrings import with_shared_sections
-from fastnn.mlp._fitted import check_inputs, input_format, require_fitted, run, run_on_table
-from fastnn.mlp._fitting import FitCall
-from fastnn.mlp._losses import REGRESSION_LOSSES, Loss, Quantile, uncrossing
+from fastnn.mlp._fitted import checked_inputs, run, run_on_table
 from fastnn.mlp._parameters import RULES
 from fastnn.preprocessing._protocol import Transformer, affine_of
 
@@ -25,8 +25,10 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
     Parameters
     ----------
-    loss : str, default="squared_error"
+    loss : str or callable, default="squared_error"
         {losses}
+        - A function ``loss(y, outputs)`` of a batch, which returns each row's loss and its gradient
+          by the outputs. It gets y as given, in two dimensions, unscaled and with any NaN.
     {parameters}
     quantile : float or sequence of float, default=0.5
         The level in (0, 1) that loss="quantile" fits. With a list of them, for one target,
@@ -35,6 +37,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         In y's units, or where y is standardised in its standard deviations, wild values aside.
     tweedie_power : float, default=1.5
         1 is Poisson's and 2 is gamma's. No distribution has one between 0 and 1.
+    n_outputs : int or None, default=None
+        The width of the last layer, for a loss function. By default it is that of y.
 
     Attributes
     ----------
@@ -53,15 +57,16 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
     _rules = (
         RULES
-        | {"loss": one_of(*REGRESSION_LOSSES)}
+        | {"loss": one_of(*REGRESSION_LOSSES) | CALLABLE, "n_outputs": NONE | integer(1)}
         | dict(loss.parameter for loss in REGRESSION_LOSSES.values() if loss.parameter)
     )
-    loss: str
+    loss: str | Callable[[Array, Array], tuple[Array, Array]]
+    n_outputs: int | None
     quantiles_: Any
 
     def __init__(
         self,
-        loss: str = "squared_error",
+        loss: str | Callable[[Array, Array], tuple[Array, Array]] = "squared_error",
         hidden_layer_sizes: Any = (100,),
         activation: str = "relu",
         *,
@@ -103,6 +108,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         quantile: Any = 0.5,
         huber_delta: float = 1.0,
         tweedie_power: float = 1.5,
+        n_outputs: int | None = None,
     ) -> None:
         self._keep_arguments(locals())
 
@@ -119,7 +125,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         -------
         self
         """
-        return self._fit(FitCall(self, incremental=True), (X, y, sample_weight))
+        return self._fit((X, y, sample_weight), True)
 
     def predict(self, X: Any) -> Array:
         """Return the predictions, of shape (n_samples,) or (n_samples, n_outputs)."""
@@ -129,12 +135,17 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         return _without_lone_output(outputs)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return R², or after loss="quantile" D² of the pinball loss, averaged over the outputs."""
-        if not hasattr(self, "quantiles_"):
+        """Return R², averaged over the outputs.
+
+        After loss="quantile" it is D² of the pinball loss, and with a loss function minus its mean.
+        """
+        if not (hasattr(self, "quantiles_") or callable(self.loss)):
             return super().score(X, y, sample_weight)
-        loss = Quantile(self.quantiles_)
-        truth, weights = NumberEncoder(loss, self.n_outputs_)(y, sample_weight)
-        return loss.score(truth, run(self, X, "linked"), weights).value
+        loss = CustomLoss(self.loss) if callable(self.loss) else Quantile(self.quantiles_)
+        outputs = run(self, X, "linked")
+        targets = NumberEncoder(loss, self.n_outputs_)(y, sample_weight)
+        truth, weights = paired(outputs, targets)[1]
+        return loss.score(truth, outputs, weights).value
 
     def input_gradient(self, X: Any) -> Array:
         """Return the exact derivative of `predict` with respect to X.
@@ -152,8 +163,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         gradient : ndarray
             Of X's shape, or with several outputs of shape (n_samples, n_outputs, ...).
         """
-        require_fitted(self)
-        X, inputs = check_inputs(self, X), input_format(self)
+        X, inputs = checked_inputs(self, X)
         X = X.toarray() if sparse.issparse(X) else X  # the result is as large
         if inputs.centred(X) is not X:
             raise ValueError("input_gradient cannot differentiate through the crop in augment.")
@@ -174,23 +184,19 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         return isinstance(vars(self).get("quantiles_"), np.ndarray)
 
     def _loss(self) -> Loss:
+        if callable(self.loss):
+            return CustomLoss(self.loss)
         kind = REGRESSION_LOSSES[self.loss]
         return kind(kind.parameter and getattr(self, kind.parameter[0]))
 
     def _learn_targets(
-        self, y: Any, sample_weight: Any, totals: ClassTotals | None
+        self, known: Mapping[str, Any], y: Any, sample_weight: Any, totals: ClassTotals | None
     ) -> tuple[NumberEncoder, Targets]:
-        loss = self._loss()
-        if loss.link != getattr(self, "out_activation_", loss.link):
+        loss, n_outputs = self._loss(), self.n_outputs or known.get("n_outputs_", 0)
+        if loss.link != known.get("out_activation_", loss.link):
             raise ValueError(f"loss={self.loss!r} cannot carry on from a fit with another link.")
-        targets = NumberEncoder(loss, getattr(self, "n_outputs_", 0))(y, sample_weight)
-        self.out_activation_, self.n_outputs_ = loss.link, targets.values.shape[1]
-        self.__dict__.pop("quantiles_", None)
-        if isinstance(loss, Quantile):
-            self.quantiles_ = (
-                np.array(loss.value, float) if np.ndim(loss.value) else float(loss.value)
-            )
-        return NumberEncoder(loss, self.n_outputs_), targets
+        targets = NumberEncoder(loss, n_outputs)(y, sample_weight)
+        return NumberEncoder(loss, n_outputs or targets.values.shape[1]), targets
 
 
 def _before(transformer: Any, gradient: Array) -> Array:

@@ -13,11 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastnn._arrays import Array, LazyRows, result_dtype
 from fastnn._estimator import Estimator, check_parameters
+from fastnn._labels import class_weights, renumber
+from fastnn._progress import ProgressBar
 from fastnn._rules import BOOLEAN, RANDOM_STATE, instance_of, integer, one_of, sequence_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
-from fastnn.mlp._data.targets import class_weights, renumber
-from fastnn.mlp._fitted import loss_of
-from fastnn.mlp._training.progress import progress_bar
+from fastnn.mlp._protocol import loss_of
 from fastnn.tabular._held_out import HeldOut, hold_out
 from fastnn.tabular._rows import blocks_of, subset
 from fastnn.tabular._selection import Judge, Trial
@@ -139,7 +139,7 @@ class Ensemble(MetaEstimatorMixin, Estimator):
 
         self.choices_ = [i % len(candidates) for i in range(self.n_networks)]
         self.validation_errors_ = self.validation_loss_ = self.baseline_loss_ = None
-        with progress_bar(self.estimator, total, "network") as advance:
+        with ProgressBar(self.estimator, total, "network") as advance:
             trainer, trials = Trainer(self.estimator, X, targets, len(held.rows), advance), []
             if tries and held.trials:
                 trains, tests = zip(*held.trials, strict=True)

@@ -9,7 +9,7 @@ from sklearn.utils.metaestimators import available_if
 from fastnn._estimator import Estimator
 from fastnn._rules import RANDOM_STATE, one_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
-from fastnn.mlp._callbacks import with_callbacks
+from fastnn.mlp._protocol import with_callbacks
 from fastnn.tabular._display import display
 from fastnn.tabular._encoder import TableEncoder
 from fastnn.tabular._ensemble import Ensemble, EnsembleClassifier, EnsembleRegressor

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.utils import assert_all_finite
 
 from fastnn._arrays import Array, check_weights, readable
+from fastnn._labels import check_targets, find_classes
 from fastnn._warnings import warn
-from fastnn.mlp._data.targets import check_targets, find_classes
 from fastnn.tabular._columns import target_columns
 from fastnn.tabular._kinds import has_missing
 from fastnn.tabular._whitening import moments

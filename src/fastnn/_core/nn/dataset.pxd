@@ -18,6 +18,7 @@ cdef struct DatasetView:
     float divisor
     const double* offset  # or NULL. A row is read as (x / divisor - offset) * scale
     const double* scale  # or NULL, and then so is the offset
+    float limit  # a scaled value is clipped to within so much of 0
     const void* starts  # CSR's indptr, or NULL
     const void* indices
     bint wide_indices
@@ -62,6 +63,8 @@ cdef struct Prefetcher:  # rows of the next batch, fetched a few at a time while
 cdef class Dataset:
     cdef DatasetView source
     cdef object arrays
+    cdef object loss  # or None
+    cdef object error  # that the loss raised
     cdef Rows select(self, order) except *
     cdef refuse_values(self, str dtype=*)
 

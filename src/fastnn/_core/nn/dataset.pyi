@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 from fastnn._arrays import Array, Floats
@@ -6,11 +7,12 @@ class Dataset:
     def __init__(
         self,
         X: Any,
-        targets: Array | None = None,
+        targets: Array | Callable[[Array, Floats], tuple[Array, Array]] | None = None,
         weights: Floats | None = None,
         divisor: float = 1,
         offset: Array | None = None,
         scale: Array | None = None,
+        limit: float = ...,
     ) -> None: ...
     def __len__(self) -> int: ...
 

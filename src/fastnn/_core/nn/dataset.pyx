@@ -2,6 +2,7 @@
 
 cimport numpy as cnp
 from cython cimport floating
+from libc.math cimport INFINITY
 from libc.stdint cimport INT32_MAX, int32_t, uint32_t, uint64_t
 from libc.string cimport memset
 
@@ -14,7 +15,7 @@ from fastnn._core.runtime.arena cimport Arena, take
 from fastnn._core.runtime.buffers cimport checked_data
 from fastnn._core.runtime.random cimport fold_in
 from fastnn._core.runtime.simd cimport (
-    LANES, ceil_div, dvec, first_lane, load_upto, splat, store_upto,
+    LANES, ceil_div, dvec, first_lane, load_upto, splat, store_upto, vmax, vmin,
 )
 from fastnn._core.runtime.team cimport Span, Team, run, share, span, team_size
 
@@ -30,11 +31,18 @@ cdef class Dataset:
     """Rows of X, with targets and weights for training. Nothing is copied.
 
     A row is read as (x / divisor - offset) * scale. An offset needs a scale, and both are float64.
+    With a scale, the result is clipped to within `limit` of 0.
+
+    For the "custom" loss, `targets` is a function. It takes a batch's row numbers and outputs, and
+    returns each row's loss and its gradient by the outputs, as float64.
     """
 
-    def __cinit__(self, X, targets=None, weights=None, float divisor=1, offset=None, scale=None):
+    def __cinit__(
+        self, X, targets=None, weights=None, float divisor=1, offset=None, scale=None,
+        float limit=INFINITY,
+    ):
         cdef DatasetView* s = &self.source
-        s.divisor, self.arrays = divisor, [X, targets, weights, offset, scale]
+        s.divisor, s.limit, self.arrays = divisor, limit, [X, targets, weights, offset, scale]
         if cnp.PyArray_Check(X):
             s.values = strided_array(X)
             s.rows, s.features = s.values.rows, s.values.columns
@@ -45,7 +53,9 @@ cdef class Dataset:
             if offset is not None:
                 s.offset = <double*>checked_data(offset, cnp.NPY_DOUBLE, s.features, "The offset")
                 s.as_lists = False  # centred rows have no zeros
-        if targets is not None and targets.ndim == 1:
+        if callable(targets):
+            self.loss = targets
+        elif targets is not None and targets.ndim == 1:
             s.labels = <Py_ssize_t*>checked_data(targets, cnp.NPY_INTP, s.rows, "The labels")
             s.classes = bound_of(s.labels, s.rows, "label")
         elif targets is not None:
@@ -184,6 +194,16 @@ cdef inline void divide(float* values, Py_ssize_t count, float divisor) noexcept
         store_upto(values + i, load_upto(values + i, count - i) / splat(divisor), count - i)
 
 
+cdef inline void clip(float* values, Py_ssize_t count, float limit) noexcept nogil:
+    cdef Py_ssize_t j, i
+    for j in range(ceil_div(count, LANES)):
+        i = j * LANES
+        store_upto(
+            values + i, vmin(splat(limit), vmax(splat(-limit), load_upto(values + i, count - i))),
+            count - i,
+        )
+
+
 cdef inline void standardize_lanes(
     const floating* x, const double* offset, const double* scale, float* out, Py_ssize_t n
 ) noexcept nogil:
@@ -283,6 +303,7 @@ cdef bint gather_lists(
                 links[k][0], links[k] = first + j, batch.by_row.following + first + j
                 if source.scale:
                     values[j] *= source.scale[column]
+                    values[j] = min(source.limit, max(-source.limit, values[j]))
                 if dropout.threshold:  # the draw that this element would get in a dense row
                     values[j] = first_lane(
                         drop(dropout, fold_in(key, position + i), column, splat(values[j]))
@@ -327,6 +348,8 @@ cdef bint gather(
             divide(values, width, source.divisor)
         if source.scale and not is_wide:
             standardize(source, <const float*>values, features, values)
+        if source.scale:
+            clip(values, width, source.limit)
         if dropout.threshold:
             drop_span(dropout, fold_in(key, position + i), left, values, values, width)
     return finite

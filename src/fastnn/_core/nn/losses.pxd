@@ -20,13 +20,14 @@ cdef enum Loss:
     POISSON
     GAMMA
     TWEEDIE
+    CUSTOM  # a Python function, which training.pyx calls
 
 
 cdef inline dict losses_by_name():
     return {
         "softmax_log": SOFTMAX_LOG, "logistic_log": LOGISTIC_LOG, "squared_error": SQUARED,
         "absolute_error": ABSOLUTE, "huber": HUBER, "quantile": QUANTILE, "poisson": POISSON,
-        "gamma": GAMMA, "tweedie": TWEEDIE,
+        "gamma": GAMMA, "tweedie": TWEEDIE, "custom": CUSTOM,
     }
 
 

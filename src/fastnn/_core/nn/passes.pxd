@@ -54,7 +54,7 @@ cdef void forward(const ThreadContext* ctx) noexcept nogil
 # Set the last layer's deltas, scaled by `gradient_scale`, and add each weighted loss to `losses`.
 cdef void loss_and_gradient(
     const ThreadContext* ctx, const DatasetView* source, double gradient_scale, bint clip,
-    double* losses, double loss_scale,
+    double* losses,
 ) noexcept nogil
 cdef void backward(const ThreadContext* ctx) noexcept nogil
 cdef Gemm input_gradient_gemm(const ThreadContext* ctx, int index, MatrixView out) noexcept nogil

@@ -192,7 +192,7 @@ cdef void forward(const ThreadContext* ctx) noexcept nogil:
 
 cdef void loss_and_gradient(
     const ThreadContext* ctx, const DatasetView* source, double gradient_scale, bint clip,
-    double* losses, double loss_scale,
+    double* losses,
 ) noexcept nogil:
     cdef Span own = whole_rows(ctx, ctx.team).rows
     cdef Py_ssize_t labels[LANES]
@@ -220,7 +220,7 @@ cdef void loss_and_gradient(
             ),
         )
         for i in range(band.rows):
-            losses[top + i] += band_losses[i] * row_weights[i] * loss_scale
+            losses[top + i] += band_losses[i] * row_weights[i]
         top += LANES
 
 

@@ -76,7 +76,7 @@ cdef Outcome predict_block(
     if not forward_block(job, ctx):
         return BAD_INPUT
     if losses:
-        loss_and_gradient(ctx, job.source, 0, True, losses, 1)
+        loss_and_gradient(ctx, job.source, 0, True, losses)
     cdef Outcome outcome = write_outputs(ctx.net.loss, last.outputs, last.deltas, rows, units, out)
     for unit in range(units if out.output == INPUT_GRADIENT else 0):
         seed_deltas(ctx.net.loss, last.outputs, last.deltas, rows, unit)

@@ -6,18 +6,19 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.time cimport perf_counter_ns
 from libc.stdint cimport uint64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
-from fastnn._core.arrays.matrix_view cimport MatrixView
+from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
 from fastnn._core.gemm.gemm cimport scratch_bytes
 from fastnn._core.nn.dataset cimport Dataset, DatasetView, Prefetcher, Rows, row_number, some_of
 from fastnn._core.nn.gradients cimport (
     UpdatePlan, count_squares, partial_gradients, update_parameters,
 )
+from fastnn._core.nn.losses cimport CUSTOM
 from fastnn._core.nn.network cimport Layer, Net, Network, microseconds_per_row
 from fastnn._core.nn.optimizers cimport DESCENT, Hyperparameters, count_states, rule_named, step_of
 from fastnn._core.nn.passes cimport (
-    ThreadContext, Workspace, backward, forward, inputs_for, loss_and_gradient, owners_of,
+    Buffers, ThreadContext, Workspace, backward, forward, inputs_for, loss_and_gradient, owners_of,
     read_inputs, take_workspaces,
 )
 from fastnn._core.nn.precision cimport choose_kernels
@@ -73,6 +74,7 @@ cdef struct Cursor:
 
 cdef struct TrainJob:
     const Net* net
+    void* data  # the Dataset
     const DatasetView* source
     Rows rows
     Py_ssize_t batch_size
@@ -82,6 +84,7 @@ cdef struct TrainJob:
     Py_ssize_t steps_before  # in the model's life
     Py_ssize_t updates_before  # since the optimiser's state was new
     uint64_t key
+    uint64_t float_mode  # the caller's
     Hyperparameters optimizer
     double alpha
     double input_l1
@@ -100,22 +103,10 @@ cdef struct TrainJob:
     Py_ssize_t bad_inputs
 
 
-cdef double total_weight(const DatasetView* source, Rows rows) noexcept nogil:
-    cdef double total = 0
-    cdef Py_ssize_t i
-    if not source.row_weights:
-        return rows.count
-    for i in range(rows.count):
-        total += source.row_weights[row_number(rows, i)]
-    return total
-
-
-cdef UpdatePlan plan_for(
-    const TrainJob* job, Py_ssize_t batch, Py_ssize_t rows, double weight
-) noexcept nogil:
+cdef UpdatePlan plan_for(const TrainJob* job, Py_ssize_t batch, Py_ssize_t rows) noexcept nogil:
     cdef UpdatePlan plan
     plan.step = step_of(job.optimizer, job.updates_before + batch + 1)
-    plan.step.l2, plan.squares_scale = job.alpha / weight, 0.5 * job.alpha * rows / weight
+    plan.step.l2, plan.squares_scale = job.alpha / rows, 0.5 * job.alpha
     plan.step.l1 = job.input_l1
     plan.first_state, plan.second_state = job.slot_stride, 2 * job.slot_stride
     plan.gradient, plan.prefetcher = (job.n_slots - 1) * job.slot_stride, NULL
@@ -145,14 +136,49 @@ cdef Prefetcher prefetcher_for(const TrainJob* job, const ThreadContext* ctx) no
     return prefetcher
 
 
+cdef void call_custom_loss(
+    TrainJob* job, const ThreadContext* ctx, double* losses
+) noexcept with gil:
+    """As `loss_and_gradient`, for a whole batch. An error stops the job, and `launch` raises it."""
+    cdef const Buffers* last = ctx.work.layers + job.net.n_layers - 1
+    cdef cnp.npy_intp[2] shape = [ctx.rows.count, job.net.layers[job.net.n_layers - 1].units]
+    cdef Py_ssize_t i, j, count = shape[0], units = shape[1]
+    cdef cnp.ndarray rows, outputs
+    cdef const double* row_losses
+    cdef const double* gradients
+    cdef const float* weights = job.source.row_weights
+    cdef double weight
+    memset(last.deltas.data, 0, 4 * count * last.deltas.stride)
+    set_float_mode(job.float_mode)
+    try:
+        rows = cnp.PyArray_EMPTY(1, shape, cnp.NPY_INTP, 0)
+        outputs = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT32, 0)
+        for i in range(count):
+            (<Py_ssize_t*>rows.data)[i] = row_number(ctx.rows, i)
+            memcpy(<float*>outputs.data + i * units, row_of(last.outputs, i), 4 * units)
+        result = (<Dataset>job.data).loss(rows, outputs)
+        row_losses = <double*>checked_data(result[0], cnp.NPY_DOUBLE, count, "The losses")
+        gradients = <double*>checked_data(result[1], cnp.NPY_DOUBLE, count * units, "The gradient")
+        for i in range(count):
+            weight = weights[row_number(ctx.rows, i)] if weights else 1
+            losses[i] += weight * row_losses[i]
+            weight /= count
+            for j in range(units):
+                row_of(last.deltas, i)[j] = weight * gradients[i * units + j]
+    except BaseException as error:
+        (<Dataset>job.data).error = error
+        atomic_add(&job.bad_inputs, 1)
+    set_float_mode(job.float_mode | FLUSH_DENORMALS)
+
+
 cdef void train_batch(
     TrainJob* job, ThreadContext* ctx, const Team* team, Cursor* at, double* losses
 ) noexcept nogil:
     """Take one step, or as many of its blocks as come before the job stops.
 
-    For a batch whose rows have weights s that add up to S, the step descends on
+    For a batch of n rows, whose weights s have a mean of 1 over all batches, the step descends on
 
-        sum(s * loss(row)) / S  +  alpha / (2 S) * |W|^2  +  input_l1 * |W[0]|_1
+        sum(s * loss(row)) / n  +  alpha / (2 n) * |W|^2  +  input_l1 * |W[0]|_1
 
     A batch is usually one block. Otherwise each block adds its share of the gradient to the last
     slot, and the last block applies the total.
@@ -162,13 +188,12 @@ cdef void train_batch(
     cdef Rows rows = some_of(
         job.rows, span(first, first + job.batch_size if batch + 1 < job.batches else job.rows.count)
     )
-    cdef double weight = total_weight(job.source, rows)
-    cdef UpdatePlan plan = plan_for(job, batch, rows.count, weight)
+    cdef UpdatePlan plan = plan_for(job, batch, rows.count)
     cdef Prefetcher prefetcher
     plan.prefetcher, ctx.key = &prefetcher, fold_in(job.key, number)
     # The first batches count equally, so that the statistics do not lean on their initial values.
     ctx.norm_momentum = max(NORM_MOMENTUM, 1.0 / (number + 1))
-    while weight > 0 and at.row < rows.count:
+    while at.row < rows.count:
         if at.stopped:
             return
         ctx.rows = some_of(rows, span(at.row, min(rows.count, at.row + job.block_rows)))
@@ -178,7 +203,13 @@ cdef void train_batch(
         if ctx.team.rank == 0 and perf_counter_ns() > team.deadline:
             atomic_add(&team.shared.stopping, 1)
         forward(ctx)
-        loss_and_gradient(ctx, job.source, 1 / weight, job.clip, losses, rows.count / weight)
+        if job.net.loss == CUSTOM:
+            barrier(ctx.team)
+            if ctx.team.rank == 0:  # the thread that came from Python
+                call_custom_loss(job, ctx, losses)
+            barrier(ctx.team)
+        else:
+            loss_and_gradient(ctx, job.source, 1.0 / rows.count, job.clip, losses)
         backward(ctx)
         if ctx.split_k.axis == SPLIT_ROWS:
             partial_gradients(ctx)
@@ -349,8 +380,12 @@ cdef class Trainer:
 
     cdef tuple launch(self, Dataset data, order, Py_ssize_t batch_size):
         cdef TrainJob* job = &self.job
-        self.network.check(&data.source, True)
-        job.source, job.rows = &data.source, data.select(order)
+        cdef bint is_custom = job.net.loss == CUSTOM
+        if is_custom and (data.loss is None or job.lock_free or job.net.float64):
+            raise ValueError("The custom loss needs a function, float32 and one team.")
+        self.network.check(&data.source, not is_custom)
+        job.data, job.source, job.rows = <void*>data, &data.source, data.select(order)
+        job.float_mode = float_mode()
         self.set_batches(batch_size)
         choose_kernels(&self.network.net, job.source, job.block_rows)
         # A block takes three products for each of the forward pass's.
@@ -373,6 +408,9 @@ cdef class Trainer:
                     blocks.start = run_pieces(
                         train_task, job, job.threads, microseconds, shape, blocks
                     )
+                if data.error is not None:
+                    error, data.error = data.error, None
+                    raise error
                 if job.bad_inputs:
                     data.refuse_values()
                 PyErr_CheckSignals()
@@ -392,7 +430,7 @@ cdef class Trainer:
                 if normalizes else "There are no rows to train on."
             )
         job.batches, job.block_rows = plan_batches(
-            job.rows.count, job.batch_size, normalizes, job.touched_only
+            job.rows.count, job.batch_size, normalizes, job.touched_only or job.net.loss == CUSTOM
         )
         job.blocks = ceil_div(job.batch_size, job.block_rows)
         cdef bint keeps_gradient = not job.applies or job.block_rows < job.batch_size

@@ -1,39 +1,54 @@
 """Hands the training rows to a solver, a chunk at a time."""
 
-from collections.abc import Iterator
-from functools import reduce
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from fastnn._arrays import Array, LazyRows, key_of
+from fastnn._arrays import Array, key_of
 from fastnn._core.nn.dataset import Dataset, copy_rows
+from fastnn._core.nn.standardize import standardized
 from fastnn._core.nn.training import plan_batches
 from fastnn._core.runtime.buffers import empty_floats
-from fastnn.mlp._data.inputs import InputFormat, count_chunk_rows, take_rows
-from fastnn.mlp._data.scaling import Scaling, Statistics, statistics_of
-from fastnn.mlp._data.targets import Targets
+from fastnn._losses import CustomLoss
+from fastnn._rows import pieces_of, take_rows
+from fastnn.mlp._data.inputs import InputFormat, check_entries, count_chunk_rows, is_lazy
+from fastnn.mlp._data.schema import Targets
+from fastnn.mlp._settings import Settings
+from fastnn.preprocessing._moments import Moments, moments_of
+from fastnn.preprocessing._scaling import Scaling
+from fastnn.preprocessing._units import FENCE
 
 COPY_BYTES = 40 << 20  # of column-major data, rewritten as rows at one time
 IMAGE_BYTES = 1 << 22  # of images, augmented at one time
 
-Rows = tuple[Dataset, Array | None]  # and the order to read them in
+Chunk = tuple[Dataset, Array | None]  # and the order to read its rows in
 
 
 class Source:
     """The network's training input: one table, or else rows that are made a chunk at a time."""
 
     def __init__(self, inputs: InputFormat, X: Any) -> None:
-        self.inputs, self.X, self.divisor = inputs, X, 1
-        self.is_table = inputs.augment is None and not isinstance(X, LazyRows)
+        self.inputs, self.X = inputs, X
+        self.is_table = inputs.augment is None and not is_lazy(X)
         if self.is_table:
-            self.X, self.divisor = inputs.table(X)
-            self.n_features = self.X.shape[1]
-            self.chunk_rows = COPY_BYTES // (4 * self.n_features)
+            self.X, self.divisor = table, _ = inputs.table(X)
         else:
-            self.n_features = self.plain_table(np.arange(1))[0].shape[1]
-            is_lazy = inputs.augment is None
-            self.chunk_rows = count_chunk_rows(X) if is_lazy else IMAGE_BYTES // X[0].nbytes
+            table, self.divisor = self.plain_table(np.arange(1))
+        self.n_features, self.is_sparse = table.shape[1], not isinstance(table, np.ndarray)
+
+    @cached_property
+    def chunk_rows(self) -> int:
+        if is_lazy(self.X):
+            return count_chunk_rows(self.X)
+        rows = (
+            COPY_BYTES // (4 * self.n_features)
+            if self.is_table
+            else IMAGE_BYTES // self.X[0].nbytes
+        )
+        return max(1, rows)
 
     def plain_table(self, rows: Array) -> tuple[Any, int]:
         """A copy of some rows without augmentation, and what to divide it by."""
@@ -47,73 +62,101 @@ class Source:
             return self.plain_table(rows)
         return self.inputs.table(self.inputs.augment._draw(self.X, key, rows))
 
-    def statistics(self, y: Array | None, weights: Array | None, always: bool) -> Statistics:
-        """Unless `always`, bytes that are divided down to [0, 1] are not looked at."""
+    def take(self, rows: Array) -> Any:
+        """Some rows as the network sees them, before they are standardised."""
+        parts = map(self.plain_table, pieces_of(rows, self.chunk_rows))
+        tables = [table if divisor == 1 else table / divisor for table, divisor in parts]
+        return sparse.vstack(tables, "csr") if self.is_sparse else np.concatenate(tables)
 
-        def of(table: Any, divisor: int, rows: Any) -> Statistics:
-            own_y, own_weights = (None if a is None else a[rows] for a in (y, weights))
-            table = table if always or divisor == 1 else None
-            return statistics_of(table, divisor, own_y, own_weights)
-
-        if self.is_table:
-            return of(self.X, self.divisor, slice(None))
-        chunks = np.array_split(np.arange(len(self.X)), -(-len(self.X) // max(1, self.chunk_rows)))
-        return reduce(Statistics.merge, (of(*self.plain_table(rows), rows) for rows in chunks))
+    def moments(self, weights: Array | None) -> Moments:
+        if self.is_table and self.divisor == 1:
+            return moments_of(self.X, weights)
+        chunks = pieces_of(np.arange(len(self.X)), self.chunk_rows)
+        parts = (moments_of(self.take(r), None if weights is None else weights[r]) for r in chunks)
+        return reduce(Moments.merge, parts)
 
 
 class Feed:
-    """The training rows and their targets, standardised, in any order."""
+    """Rows and their targets, standardised, in any order. `rows` picks those that train."""
 
-    def __init__(self, source: Source, scaling: Scaling, targets: Targets) -> None:
-        self.source, self.scaling, self.targets = source, scaling, scaling.targets(targets)
+    def __init__(
+        self,
+        source: Source,
+        targets: Targets,
+        rows: Array | None,
+        scaling: Scaling,
+        settings: Settings,
+    ) -> None:
+        (values, weights), loss = targets, settings.loss
+        self.source, self.rows, self.scaling, self.settings = source, rows, scaling, settings
+        self.n_rows = len(values if rows is None else rows)
+        self.batch_size = min(self.n_rows, settings.batch_size)
+        self.alpha = settings.alpha  # the solver divides it by a batch's rows
+        if not (loss.classifies or loss.is_custom):
+            values = standardized(values, *scaling.y)
+        self.targets = Targets(values, None if weights is None else weights.astype(np.float32))
         self.data: Dataset | None = None
+        if not source.is_table:
+            return
+        X = source.X
+        if source.is_sparse:
+            check_entries(X, self.batch_size if settings.normalizes or loss.is_custom else 0)
         # A shuffled row of column-major data costs a cache miss for each value.
-        self.transposes = source.is_table and _is_column_major(source.X)
-        if source.is_table:
-            X = source.X
-            if self.transposes and len(X) <= source.chunk_rows:
-                X, self.transposes = self._as_rows(None, empty_floats(X.shape)), False
-            self.data = scaling.dataset(X, source.divisor, self.targets)
+        self.transposes = not (source.is_sparse or X.flags.c_contiguous) and _is_column_major(X)
+        if self.transposes and len(X) <= source.chunk_rows:
+            X, self.transposes = self._as_rows(None, empty_floats(X.shape)), False
+        self.data = self.dataset(X, source.divisor, self.targets)
 
-    def plain(self, rows: Array) -> Rows:
+    def all_rows(self) -> Array:
+        return np.arange(len(self.targets.values)) if self.rows is None else self.rows
+
+    def dataset(self, table: Any, divisor: int, targets: Targets) -> Dataset:
+        """The core standardises each row as it reads it. The targets must be so already."""
+        (values, weights), loss = targets, self.settings.loss
+        truth = partial(loss.of_rows, values) if isinstance(loss, CustomLoss) else values
+        # A wild cell is clipped, so that it adds at most FENCE² to its batch's mean square.
+        limit, scaling = FENCE * self.batch_size**0.5, self.scaling
+        return Dataset(table, truth, weights, divisor, scaling.x.offset, scaling.x_factors, limit)
+
+    def plain(self, rows: Array) -> Chunk:
         """Some rows without augmentation."""
         if self.data is not None:
             return self.data, rows
-        return self.scaling.dataset(*self.source.plain_table(rows), self.targets.take(rows)), None
+        return self.dataset(*self.source.plain_table(rows), self.targets.take(rows)), None
 
-    def chunks(
-        self, order: Array, batch_size: int, batch_norm: bool, key: int, epoch: int
-    ) -> Iterator[Rows]:
-        """The rows in that order. Each chunk is a whole number of batches."""
-        source = self.source
-        if self.data is not None and (not self.transposes or batch_size > source.chunk_rows):
-            yield self.data, order
-            return
+    def chunks(self, order: Array, key: int, epoch: int) -> Iterable[tuple[Chunk, Array]]:
+        """The rows in that order, with their numbers. Each chunk is a whole number of batches."""
+        if self.data is None or (self.transposes and self.batch_size <= self.source.chunk_rows):
+            return self._made_chunks(order, key, epoch)
+        return [((self.data, order), order)]
+
+    def _made_chunks(self, order: Array, key: int, epoch: int) -> Iterator[tuple[Chunk, Array]]:
+        source, batch_size = self.source, self.batch_size
         height = max(1, source.chunk_rows // batch_size) * batch_size
-        batches, _ = plan_batches(len(order), batch_size, batch_norm)
+        batches, _ = plan_batches(len(order), batch_size, self.settings.normalizes)
         pieces = np.split(order, range(height, batches * batch_size, height))
         if not source.is_table:
             draws = key_of(key + (epoch << 64), "augment")
             for rows in pieces:
                 yield (
-                    self.scaling.dataset(*source.table(rows, draws), self.targets.take(rows)),
-                    None,
+                    (self.dataset(*source.table(rows, draws), self.targets.take(rows)), None),
+                    rows,
                 )
             return
         buffer = empty_floats((max(map(len, pieces)), source.n_features))
         for rows in pieces:
             ascending = np.sort(rows)
             table = self._as_rows(ascending, buffer[: len(rows)])
-            data = self.scaling.dataset(table, source.divisor, self.targets.take(ascending))
-            yield data, np.searchsorted(ascending, rows)
+            data = self.dataset(table, source.divisor, self.targets.take(ascending))
+            yield (data, np.searchsorted(ascending, rows)), rows
 
     def _as_rows(self, rows: Array | None, out: Array) -> Array:
         X = self.source.X
-        if self.scaling.x_scale is None or np.can_cast(X.dtype, np.float32):
+        if self.scaling.x.scale is None or np.can_cast(X.dtype, np.float32):
             return copy_rows(X, rows, out)
         # These are not to be rounded to float32 before they are centred.
         return np.ascontiguousarray(X if rows is None else X.T.take(rows, axis=1).T)
 
 
 def _is_column_major(X: Any) -> bool:
-    return isinstance(X, np.ndarray) and min(X.shape) > 1 and abs(X.strides[1]) > abs(X.strides[0])
+    return min(X.shape) > 1 and abs(X.strides[1]) > abs(X.strides[0])

@@ -1,17 +1,17 @@
 """From the X that users pass to the table that the network sees."""
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils import check_array, get_tags
+from sklearn.utils import check_array, get_tags, indexable
 
-from fastnn._arrays import Array, LazyRows, readable
+from fastnn._arrays import Array, LazyRows, NotNumbersError, readable
 from fastnn._core.nn.training import BLOCK_ROWS
-from fastnn._estimator import check_structure
+from fastnn._estimator import Estimator, check_columns, check_structure
+from fastnn._rows import pieces_of, sample_of
 from fastnn.augment import Transform, check_images
 
 MOST_ENTRIES = 2**31 - 1  # of sparse rows read at one time, which the core numbers in 32 bits
@@ -24,10 +24,62 @@ class InputFormat(NamedTuple):
     """What a model does to checked rows: crop or augment, divide bytes, preprocess, flatten."""
 
     augment: Transform | None = None
-    preprocess: Any = None  # fitted
+    preprocess: Any = None  # fitted, except while a model's first rows are read
     preprocess_takes_images: bool = False
-    byte_divisor: int | None = None  # None if the training rows left it open
+    # What uint8 input is divided by, to be in the training rows' units. None if they left it open.
+    byte_divisor: int | None = None
     image_shape: tuple[int, ...] | None = None
+    fitted_on_byte_images: bool = False
+
+    def checked(self, X: Any, columns: Estimator, reset: bool = False) -> Any:
+        """Return a table, an image stack, lazy rows, or whatever `preprocess` makes a table of.
+
+        With `reset`, `columns` takes note of X's. Otherwise they are compared.
+        """
+        if isinstance(X, (list, tuple)) and len(X) and np.ndim(X[0]) > 1:
+            X = np.asarray(X)
+        if is_stack(X) or self.augment is not None:
+            X = check_stack(X, self.augment)
+            columns._validate_rows(X[:1].reshape(1, -1), reset=reset)
+            if self.image_shape and X.shape[1:3] != tuple(self.image_shape[:2]):
+                raise ValueError(
+                    f"X has images of shape {X.shape[1:]}, but the model was fitted on "
+                    f"{self.image_shape}."
+                )
+        elif self.preprocess is not None:
+            if sparse.issparse(X):
+                check_structure(X)
+            check_columns(columns, X, reset=reset)
+            (X,) = indexable(X)
+        elif is_lazy(X):
+            columns._validate_rows(X.take(np.arange(1)), reset=reset, accept_sparse=True)
+        else:
+            try:
+                X = columns._validate_rows(X, reset=reset, accept_sparse=True)
+            except NotNumbersError as error:
+                raise NotNumbersError(
+                    f"{str(error).rstrip('.')}. For a table with strings, dates or missing values, "
+                    "use fastnn.tabular_pipeline."
+                ) from error
+        if self.fitted_on_byte_images and not holds_bytes(X) and outshines_unit_pixels(X):
+            raise ValueError(
+                "The model was fitted on uint8 images, which it divides by 255, but X has another "
+                "dtype and values far above 1. Pass uint8, or divide X by 255."
+            )
+        return X
+
+    def fitted_to(self, X: Any) -> "InputFormat":
+        """Take note of the kind of a model's first rows."""
+        is_images, is_bytes, divisor = is_stack(X), holds_bytes(X), None
+        is_numbers = isinstance(X, np.ndarray) and X.dtype.kind in "iuf"
+        if (is_bytes and not is_images) or (
+            not is_bytes and is_numbers and outshines_unit_pixels(X)
+        ):
+            divisor = 1
+        elif is_images:
+            divisor = 255
+        shape = X.shape[1:] if is_images else None
+        return InputFormat(*self[:3], divisor, shape, is_images and is_bytes)
 
     def divisor(self, X: Any) -> int:
         """What to divide X by. Bytes keep the meaning that they had in `fit`."""
@@ -48,21 +100,17 @@ class InputFormat(NamedTuple):
             X = check_array(X, accept_sparse="csr", ensure_all_finite=False)
         return X if sparse.issparse(X) else readable(X, "The output of preprocess"), 1
 
-    def plain_tables(self, X: Any, rows: Array | None = None) -> Iterator[tuple[Any, int]]:
+    def plain_tables(self, X: Any) -> Iterator[tuple[Any, int]]:
         """Rows as prediction sees them: in one table or, if they are lazy, a chunk at a time."""
-        if isinstance(X, LazyRows):
-            rows, step = np.arange(len(X)) if rows is None else rows, count_chunk_rows(X)
-            pieces: Any = (X.take(rows[top : top + step]) for top in range(0, len(rows), step))
-        else:
-            pieces = [X if rows is None else take_rows(X, rows)]
-        for piece in pieces:
+        chunks = pieces_of(np.arange(len(X)), count_chunk_rows(X)) if is_lazy(X) else None
+        for piece in [X] if chunks is None else map(X.take, chunks):
             table, divisor = self.table(self.centred(piece))
             check_entries(table)
             yield table, divisor
 
-    def with_preprocess(self, transformer: Any) -> "InputFormat":
+    def with_own_preprocess(self) -> "InputFormat":
         """With a clone of the transformer, which is then to be fitted on `preprocess_input`."""
-        transformer = clone(transformer)
+        transformer = clone(self.preprocess)
         takes_images = (
             isinstance(transformer, BaseEstimator)
             and get_tags(transformer).input_tags.three_d_array
@@ -85,33 +133,18 @@ def is_stack(X: Any) -> bool:
     return getattr(X, "ndim", 2) in (3, 4) and not sparse.issparse(X)
 
 
+def is_lazy(X: Any) -> bool:
+    return type(X) is not np.ndarray and isinstance(X, LazyRows)  # the second test is slow
+
+
 def holds_bytes(X: Any) -> bool:
-    return isinstance(X, np.ndarray) and X.dtype == np.uint8
-
-
-def sample_of(X: Any, n_values: int) -> Array | None:
-    """About so many values, in evenly spaced flat rows. None if they are not numbers."""
-    try:
-        X = X if hasattr(X, "shape") else np.asarray(X)
-        rows = take_rows(X, np.arange(0, X.shape[0], math.prod(X.shape) // n_values + 1))
-        rows = np.asarray(rows.toarray() if sparse.issparse(rows) else rows, np.float64)
-        return rows.reshape(len(rows), -1)
-    except (TypeError, ValueError):
-        return None
+    return isinstance(X, np.ndarray) and X.dtype.char == "B"
 
 
 def outshines_unit_pixels(X: Any) -> bool:
     """Whether X's values go well past 1. Of images, a few rows are enough to tell."""
     sample = sample_of(X, 1 << 15)
     return sample is not None and bool(sample.max(initial=0) > BRIGHTEST_UNIT_PIXEL)
-
-
-def byte_divisor_for(X: Any) -> int | None:
-    """What later uint8 input must be divided by, to be in the units of these training rows."""
-    if holds_bytes(X):
-        return 255 if is_stack(X) else 1
-    is_numbers = isinstance(X, np.ndarray) and X.dtype.kind in "iuf"
-    return 1 if is_numbers and outshines_unit_pixels(X) else 255 if is_stack(X) else None
 
 
 def check_stack(X: Any, augment: Transform | None) -> Array:
@@ -143,19 +176,6 @@ def check_entries(X: Any, block_rows: int = BLOCK_ROWS) -> None:
             f"A batch of {len(longest):,} rows of sparse X can hold {longest.sum():,} entries, and "
             f"the limit is {MOST_ENTRIES:,}."
         )
-
-
-def count_rows(X: Any) -> int:
-    return X.shape[0] if hasattr(X, "shape") else len(X)
-
-
-def take_rows(X: Any, rows: Array) -> Any:
-    """Of an array, a sparse matrix, lazy rows, a frame, a series or a list."""
-    if sparse.issparse(X):
-        return X.tocsr()[rows]
-    if hasattr(X, "take") and not isinstance(X, np.ndarray):
-        return X.take(rows)
-    return X[rows] if hasattr(X, "shape") else [X[row] for row in rows]
 
 
 def count_chunk_rows(X: LazyRows) -> int:

@@ -3,9 +3,8 @@
 from typing import ClassVar
 
 from fastnn._arrays import Array
-from fastnn._core.nn.dataset import Dataset
-from fastnn._core.nn.training import Trainer
-from fastnn.mlp._data.feed import Feed
+from fastnn._core.nn.training import BLOCK_ROWS, Trainer
+from fastnn.mlp._data.feed import Chunk, Feed
 from fastnn.mlp._settings import DEFAULT_RATE, Settings
 from fastnn.mlp._weights import Arrays, Weights, load
 
@@ -17,17 +16,14 @@ class Solver:
 
     name: ClassVar[str]
     takes_batches = True  # else it has no epochs, and `minimize` runs it
-    lock_free = False  # threads step on batches of their own, so the bits vary
+    lock_free = False  # threads step on batches of their own, so results vary from run to run
     touched_only = False  # a step leaves out the features that are 0 throughout its batch
     default_rate: ClassVar[float | str] = DEFAULT_RATE  # what the default learning_rate_init means
     ignored_schedules: ClassVar[tuple[str, ...]] = ()
     refuses: ClassVar[dict[str, str]] = {}  # parameters that must be off, and why
 
-    def __init__(
-        self, settings: Settings, weights: Weights, trainer: Trainer, feed: Feed, batch_size: int
-    ) -> None:
+    def __init__(self, settings: Settings, weights: Weights, trainer: Trainer) -> None:
         self.settings, self.weights, self.trainer = settings, weights, trainer
-        self.feed, self.batch_size = feed, batch_size
         self.states = [weights.views(1 + i) for i in range(self.count_states(settings))]
 
     @classmethod
@@ -43,17 +39,18 @@ class Solver:
         return 0
 
     @classmethod
-    def count_slots(cls, settings: Settings, sums_blocks: bool) -> int:
+    def count_slots(cls, settings: Settings) -> int:
         """All slots of `Weights`. A batch that is summed over blocks needs one for its gradient."""
-        return 1 + cls.count_states(settings) + sums_blocks
+        is_whole = settings.normalizes or cls.touched_only or settings.loss.is_custom
+        return 1 + cls.count_states(settings) + (settings.batch_size > BLOCK_ROWS and not is_whole)
 
-    def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> LossSums:
-        """Step on each batch of `data`, in that order. `rows` are the feed's numbers for it."""
+    def train(self, feed: Feed, chunk: Chunk, rows: Array, rate: float) -> LossSums:
+        """Step on each batch of a chunk. `rows` are the feed's numbers for its rows."""
         raise NotImplementedError
 
-    def watched(self) -> Array:
-        """The weights in which to look for divergence after each epoch."""
-        return self.weights.slots[0]
+    def watched(self, slot: int) -> Array:
+        """The part of a slot in which to look for divergence after each epoch."""
+        return self.weights.slots[slot]
 
     def state(self) -> list[Arrays]:
         """What `resume` needs, as plain arrays."""

@@ -3,11 +3,12 @@
 from functools import cached_property
 
 from fastnn._arrays import Array
-from fastnn._core.nn.dataset import Dataset
+from fastnn._core.nn.standardize import is_finite
 from fastnn._core.nn.training import Optimizer, count_state_slots
+from fastnn.mlp._data.feed import Chunk, Feed
 from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers.base import LossSums, Solver
-from fastnn.mlp._weights import Arrays, is_finite
+from fastnn.mlp._weights import Arrays
 
 
 class FirstOrder(Solver):
@@ -24,22 +25,21 @@ class FirstOrder(Solver):
     def record(self) -> Optimizer:
         settings = self.settings
         return self.optimizer(settings, 0)._replace(
-            alpha=settings.alpha,
             input_l1=settings.input_l1,
             weight_decay=settings.weight_decay,
             lock_free=self.lock_free,
             touched_only=self.touched_only,
         )
 
-    def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> LossSums:
-        if rate != self.record.rate:
-            self.record = self.record._replace(rate=rate)
-        return self.trainer.train(data, order, self.batch_size, self.record)
+    def train(self, feed: Feed, chunk: Chunk, rows: Array, rate: float) -> LossSums:
+        if rate != self.record.rate or feed.alpha != self.record.alpha:
+            self.record = self.record._replace(rate=rate, alpha=feed.alpha)
+        return self.trainer.train(*chunk, feed.batch_size, self.record)
 
     def state(self) -> list[Arrays]:
-        state = super().state()
+        state = self.states
         # An adaptive rule, which has an epsilon, keeps squared gradients last and divides by them.
-        if self.record.epsilon and not is_finite(self.weights.slots[len(state)]):
+        if self.record.epsilon and not is_finite(self.watched(len(state))):
             raise ValueError(f"{self.name}'s squared gradients overflow float32. Scale X and y.")
         return state
 
@@ -61,14 +61,9 @@ class SparseAdam(Adam):
     name = "sparse_adam"
     touched_only = True
 
-    @classmethod
-    def check(cls, settings: Settings) -> None:
-        if settings.batch_size == "full":
-            raise ValueError("solver='sparse_adam' needs batches. For batch_size='full', use adam.")
-
-    def watched(self) -> Array:
-        """A first-layer weight cannot fail without its bias, or its state, which `state` checks."""
-        return self.weights.slots[0, self.weights.first_layer_size :]
+    def watched(self, slot: int) -> Array:
+        """The first layer is too large to search. It cannot fail without its biases or the rest."""
+        return self.weights.slots[slot, self.weights.first_layer_size :]
 
 
 class SGD(FirstOrder):
@@ -83,7 +78,7 @@ class SGD(FirstOrder):
 
 
 class Hogwild(FirstOrder):
-    """Lock-free parallel SGD for sparse input, without momentum. Its bits vary from run to run."""
+    """Lock-free parallel SGD for sparse input, without momentum. Results vary from run to run."""
 
     name = "hogwild"
     lock_free = touched_only = True
@@ -91,15 +86,18 @@ class Hogwild(FirstOrder):
 
     @classmethod
     def check(cls, settings: Settings) -> None:
-        if settings.batch_size == "full":
-            raise ValueError("solver='hogwild' needs many batches, not batch_size='full'.")
+        if settings.loss.is_custom:
+            raise ValueError(
+                "solver='hogwild' cannot take a loss function, which its threads would wait for. "
+                "Use sparse_adam."
+            )
 
     @classmethod
     def optimizer(cls, settings: Settings, rate: float) -> Optimizer:
         return Optimizer("descent", rate)
 
-    def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> LossSums:
-        loss, _ = super().train(data, order, rows, rate)
+    def train(self, feed: Feed, chunk: Chunk, rows: Array, rate: float) -> LossSums:
+        loss, _ = super().train(feed, chunk, rows, rate)
         # A step never sees all the weights, so the penalty is that of the last ones.
-        penalty = self.weights.penalty(self.settings.alpha, self.settings.frozen_layers)
-        return loss, penalty * len(rows) / min(self.batch_size, len(rows))
+        penalty = self.weights.penalty(feed.alpha, self.settings.frozen_layers)
+        return loss, penalty * len(rows) / min(feed.batch_size, len(rows))

@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastnn._arrays import Array, require_memory
 from fastnn._blas import one_blas_thread
 from fastnn._warnings import warn
+from fastnn.mlp._data.feed import Feed
 from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers.base import Solver
 
@@ -37,19 +38,18 @@ class LBFGS(Solver):
             )
 
     @classmethod
-    def count_slots(cls, settings: Settings, sums_blocks: bool) -> int:
+    def count_slots(cls, settings: Settings) -> int:
         return 2  # the weights and their gradient
 
-    def minimize(self, rows: Array, after_iteration: Callable[[float], bool]) -> float:
+    def minimize(
+        self, feed: Feed, max_iter: int, after_iteration: Callable[[float], bool]
+    ) -> float:
         """Return the last loss. `after_iteration` gets each loss, and says whether to stop.
 
         Whatever ends it, the weights are those of the last whole iteration.
         """
         settings, weights, trainer = self.settings, self.weights, self.trainer
-        data, _ = self.feed.plain(rows)
-        row_weights = self.feed.targets.weights
-        total = len(data) if row_weights is None else row_weights.sum(dtype=np.float64)
-        l2 = settings.alpha / float(total)
+        chunk, l2 = feed.plain(feed.all_rows()), feed.alpha / feed.n_rows
         share = settings.loss.reported_share(weights.units[-1])
         values, gradient = weights.slots
         require_memory(8 * HISTORY_VECTORS * len(values), "solver='lbfgs' on this network")
@@ -59,21 +59,27 @@ class LBFGS(Solver):
         def loss_at(point: Array, clip: bool = False) -> float:
             values[places] = point
             trainer.steps = 0, 0  # a first step, whose statistics replace BatchNorm's running ones
-            return trainer.gradient(data, None, clip)
+            return trainer.gradient(*chunk, clip)
 
         def objective(point: Array) -> tuple[float, Array]:
-            loss, slope, coefs = loss_at(point), gradient[places].astype(float), point[:n_coefs]
-            slope[:n_coefs] += l2 * coefs
-            return loss + 0.5 * l2 * (coefs @ coefs), slope
+            loss, total, coefs = loss_at(point), gradient[places].astype(float), point[:n_coefs]
+            total[:n_coefs] += l2 * coefs
+            return loss + 0.5 * l2 * (coefs @ coefs), total
 
         def report(intermediate_result: OptimizeResult) -> None:
             reached[:], kept[:] = intermediate_result.x, values
             penalty = weights.penalty(l2, settings.frozen_layers)
-            if after_iteration((intermediate_result.fun - penalty) * share + penalty):
+            try:
+                stops = after_iteration((intermediate_result.fun - penalty) * share + penalty)
+            except StopIteration as error:  # the user's own, which SciPy would take for ours
+                raised.append(error)
+                raise
+            if stops:
                 raise StopIteration
 
+        raised: list[StopIteration] = []
         reached, kept = values[places].astype(np.float64), values.copy()
-        options = {"maxfun": settings.max_fun, "maxiter": settings.max_iter, "gtol": settings.tol}
+        options = {"maxfun": settings.max_fun, "maxiter": max_iter, "gtol": settings.tol}
         try:
             with one_blas_thread(), np.errstate(all="ignore"):
                 result = minimize(
@@ -86,6 +92,8 @@ class LBFGS(Solver):
                 )
         finally:
             values[:] = kept  # with BatchNorm's statistics, and no further pass over the data
+        if raised:
+            raise raised[0]
         # Status 2 is a line search that found no gain. After some progress, that is how a float32
         # loss converges.
         if result.status == 1 or (result.status == 2 and not result.nit):

@@ -20,12 +20,12 @@ from scipy.linalg import lapack
 from fastnn._arrays import Array, Floats
 from fastnn._blas import blas_map, one_blas_thread
 from fastnn._core.gemm.gemm import matmul
-from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.elementwise import momentum_step
 from fastnn._core.nn.kronecker import Preconditioner
 from fastnn._core.nn.training import BLOCK_ROWS, plan_batches
-from fastnn.mlp._data.targets import Targets
-from fastnn.mlp._losses import Loss
+from fastnn._losses import Loss
+from fastnn.mlp._data.feed import Chunk, Feed
+from fastnn.mlp._data.schema import Targets
 from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers.base import LossSums, Solver
 from fastnn.mlp._weights import NORMS, Arrays
@@ -73,7 +73,7 @@ class Natural(Solver):
         return 1
 
     @classmethod
-    def count_slots(cls, settings: Settings, sums_blocks: bool) -> int:
+    def count_slots(cls, settings: Settings) -> int:
         return 1 + GRADIENT
 
     def state(self) -> list[Arrays]:
@@ -87,22 +87,17 @@ class Natural(Solver):
         means = learned[2]["means"][0] if learned[2:] else (1, 1)  # formats 1 and 2 have none
         self.mean_loss, self.mean_dot = map(float, means)
 
-    def train(self, data: Dataset, order: Array | None, rows: Array, rate: float) -> LossSums:
-        order = np.arange(len(rows)) if order is None else order
-        row_weights = self.feed.targets.weights
-        batches, _ = plan_batches(len(rows), self.batch_size, self.settings.normalizes)
-        starts = range(0, batches * self.batch_size, self.batch_size)
+    def train(self, feed: Feed, chunk: Chunk, rows: Array, rate: float) -> LossSums:
+        data, order = chunk[0], np.arange(len(rows)) if chunk[1] is None else chunk[1]
+        batches, _ = plan_batches(len(rows), feed.batch_size, self.settings.normalizes)
+        starts = range(0, batches * feed.batch_size, feed.batch_size)
         losses = penalties = 0.0
         with one_blas_thread(), np.errstate(all="ignore"):  # the loop reports divergence
             for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True):
-                size = weight = stop - start
-                if row_weights is not None:
-                    weight = row_weights[rows[start:stop]].sum(dtype=np.float64)
-                if weight == 0:
-                    continue
-                l2 = self.settings.alpha / float(weight)
+                size = stop - start
+                l2 = feed.alpha / size
                 first = max(0, min(start, len(rows) - BLOCK_ROWS))
-                self._refresh(rows[first : max(stop, first + BLOCK_ROWS)], l2)
+                self._refresh(feed, rows[first : max(stop, first + BLOCK_ROWS)], l2)
                 loss = self.trainer.gradient(data, order[start:stop], True)
                 losses += size * loss
                 penalties += size * self._step(rate, loss, l2, size)
@@ -143,22 +138,22 @@ class Natural(Solver):
                 by_norm *= inverse
         return dot, weight_squares, direction_squares
 
-    def _refresh(self, rows: Array, l2: float) -> None:
+    def _refresh(self, feed: Feed, rows: Array, l2: float) -> None:
         """Measure and invert the factors when due. They move fastest in the first steps."""
         updates = self.trainer.steps[1]
         if not self.inverses or updates in (1, 4, 16) or updates % REFRESH_EVERY == 0:
-            self._measure(rows)
+            self._measure(feed, rows)
             # A classifier's factors shrink with its loss, so its damping must not.
             noise = 1 if self.settings.loss.classifies else np.clip(self.mean_loss, 1e-14, 1)
             self._invert(DAMPING * float(noise) / min(len(rows), BLOCK_ROWS) + l2)
 
-    def _measure(self, rows: Array) -> None:
+    def _measure(self, feed: Feed, rows: Array) -> None:
         """Mix a sample into the moments. Stored arrays are replaced, never changed."""
-        row_weights = self.feed.targets.weights
+        row_weights = feed.targets.weights
         shares = np.ones(len(rows)) if row_weights is None else row_weights[rows].astype(float)
         kept = np.argsort(shares == 0, kind="stable")[:BLOCK_ROWS]
         roots = np.sqrt(shares[kept] / shares[kept].sum()).astype(np.float32)
-        table, scale = self._run_on_drawn_targets(rows[kept], roots)
+        table, scale = self._run_on_drawn_targets(feed, rows[kept], roots)
 
         old = self.moments
         new: Arrays = {"means": [], "inputs": [], "deltas": []}
@@ -180,12 +175,12 @@ class Natural(Solver):
                 array += (1 - share) * earlier
         self.moments = new
 
-    def _run_on_drawn_targets(self, rows: Array, roots: Floats) -> tuple[Any, float]:
+    def _run_on_drawn_targets(self, feed: Feed, rows: Array, roots: Floats) -> tuple[Any, float]:
         """Return the inputs, and what turns each delta into its root times that of its own loss."""
-        feed, trainer, arrays = self.feed, self.trainer, self.weights.arrays
+        trainer, arrays = self.trainer, self.weights.arrays
         steps = trainer.steps
         table, divisor = feed.source.table(rows, steps[0])
-        dataset = partial(feed.scaling.dataset, table, divisor)
+        dataset = partial(feed.dataset, table, divisor)
         trainer.gradient(dataset(Targets(feed.targets.values[rows], None)), None)
         trainer.steps = steps  # so that dropout repeats
         inputs, _ = self._last_block(len(arrays["coefs_"]) - 1, table)

@@ -1,1 +1,1 @@
-"""`train(Setup(settings, data, state), hooks)` gives a `Result`, and sees no estimator."""
+"""`train(engine, feed, hooks)` runs a call's epochs. Nothing here sees an estimator."""

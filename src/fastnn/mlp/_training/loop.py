@@ -1,196 +1,203 @@
-"""Runs one call's epochs, or L-BFGS's iterations, and records them."""
+"""Runs one call's epochs, or L-BFGS's iterations, and records them in the engine's history."""
 
-import copy
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fastnn._arrays import Floats
+from fastnn._core.nn.network import Network
+from fastnn._core.nn.standardize import is_finite
+from fastnn._losses import Evaluation, Score
+from fastnn._progress import ProgressBar
 from fastnn._warnings import warn
-from fastnn.mlp._losses import Score
+from fastnn.mlp._data.feed import Feed
 from fastnn.mlp._solvers import LBFGS
-from fastnn.mlp._training.diagnostics import warn_of_batches
-from fastnn.mlp._training.progress import progress_bar
-from fastnn.mlp._training.rate_search import initial_rate
-from fastnn.mlp._training.schedules import Schedule
-from fastnn.mlp._training.setup import Setup
-from fastnn.mlp._training.state import History, Hooks, Result, TrainingState
-from fastnn.mlp._training.stopping import Best, EarlyStopping, has_diverged
-from fastnn.mlp._training.validation import Evaluation
-from fastnn.mlp._weights import is_finite
+from fastnn.mlp._training import rates
+from fastnn.mlp._training.engine import Backup, Engine
+from fastnn.mlp._training.validation import EarlyStopping
+from fastnn.mlp._weights import LARGE, copies, load
+
+RUNAWAY = 1e4  # a loss so many times the targets' size, with a weight this large, has diverged
+SORTED_SHARE = 0.5  # of the targets' variance, that lies between batches
+FEW_ROWS = 8  # a batch this small can hold one class by chance
 
 
-def train(setup: Setup, hooks: Hooks) -> Result:
-    """After Ctrl-C, the result so far. With no finished epoch there is none, and it is raised."""
-    loop = (Epochs if setup.solver.takes_batches else Iterations)(setup, hooks)
-    settings, interrupt = setup.settings, None
+class Hooks(NamedTuple):
+    """How training reaches what lies outside the engine."""
+
+    validate: Callable[[Network], Evaluation] | None = None
+    score: Callable[[], float] | None = None  # by `scoring`, which needs a whole estimator
+    after_epoch: Callable[[], bool] | None = None  # true to stop
+    train_epoch: Callable[[Feed, float], float] | None = None  # for rows that lie elsewhere
+
+
+def train(engine: Engine, feed: Feed, hooks: Hooks) -> None:
+    """After Ctrl-C, `fit` keeps the epochs so far. With none, or in `partial_fit`, it is raised."""
+    settings, state, history = engine.settings, engine.state, engine.history
+    if not feed.n_rows:
+        return
+    if settings.warns_of_size or not settings.shuffle:
+        _warn_of_batches(feed)
+    if not state.initial_rate and engine.solver.takes_batches:
+        state.initial_rate = rates.initial_rate(engine, feed)
+    if settings.incremental:
+        run_epoch(engine, feed, hooks)
+        if hooks.after_epoch:
+            hooks.after_epoch()
+        return
+    done_before = state.n_iter
     try:
-        with progress_bar(settings, 1 if settings.incremental else settings.max_iter) as advance:
-            loop.run(advance)
+        history.is_finished = state.is_done or state.n_iter >= settings.max_iter
+        if not history.is_finished:
+            with ProgressBar(settings, settings.max_iter - state.n_iter) as show:
+                run = _run_epochs if engine.solver.takes_batches else _run_iterations
+                history.is_finished = run(engine, feed, hooks, show)
     except KeyboardInterrupt as error:
-        if not (loop.history.n_iter and loop.drop_unfinished_epoch()):
+        if state.n_iter == done_before or not is_finite(engine.weights.slots[0]):
             raise
-        interrupt = error
-    return Result(loop.final_state(), setup.inputs, loop.history, interrupt)
+        history.interrupt = error
+    if (best := EarlyStopping(*state.early).arrays) is not None:
+        state.latest = None if history.is_finished else copies(engine.weights.arrays)
+        load(engine.weights.arrays, best)
 
 
-class Loop:
-    def __init__(self, setup: Setup, hooks: Hooks) -> None:
-        self.setup, self.settings, self.hooks = setup, setup.settings, hooks
-        self.history = History()
-
-    def run(self, advance: Callable[[float], None]) -> None:
-        raise NotImplementedError
-
-    def state(self, is_final: bool = False) -> TrainingState:
-        return self.setup.state(is_final)
-
-    def final_state(self) -> TrainingState:
-        return self.state(is_final=True)
-
-    def drop_unfinished_epoch(self) -> bool:
-        """After Ctrl-C. Say whether the weights are then fit to keep."""
-        return is_finite(self.setup.weights.slots[0])
-
-    def snapshot(self) -> Result:
-        """The result so far, sharing nothing that training goes on to change."""
-        state = self.state()
-        rng, slots, history = copy.deepcopy((state.rng, state.solver_slots, self.history))
-        return Result(state._replace(rng=rng, solver_slots=slots), self.setup.inputs, history)
-
-    def evaluate(self) -> Evaluation | None:
-        if not self.setup.validates:
-            return None
-        evaluation = self.setup.validate()
-        if self.settings.scoring is None or math.isnan(evaluation.loss):
-            return evaluation
-        if self.hooks.score is None:  # scoring="loss"
-            return evaluation._replace(score=Score(-evaluation.loss))
-        score = float(self.hooks.score(self.snapshot(), self.setup.held))
-        if math.isnan(score):
-            raise ValueError(f"scoring={self.settings.scoring!r} gave NaN on the validation set.")
-        return evaluation._replace(score=Score(score))
-
-    def record(self, evaluation: Evaluation | None) -> None:
-        self.history.n_iter += 1
-        if evaluation is not None:
-            self.history.validation_losses.append(evaluation.loss)
-            if self.setup.stops_early or self.settings.scoring is not None:
-                self.history.scores.append(evaluation.score.value)
-
-    def report(self, evaluation: Evaluation | None, advance: Callable[[float], None]) -> bool:
-        """Show a recorded epoch to the user, and say whether the user's hook asks to stop."""
-        assert self.history.loss is not None
-        advance(self.history.loss)
-        if self.settings.verbose:
-            print(f"Iteration {self.history.n_iter}, loss = {self.history.loss:.8f}")
-            if evaluation is not None:
-                print(f"Validation score: {evaluation.score.value:f}")
-        return self.hooks.after_epoch is not None and self.hooks.after_epoch(self.snapshot)
+def _run_epochs(engine: Engine, feed: Feed, hooks: Hooks, show: Callable[[float], None]) -> bool:
+    """Say whether the fit has come to its end, rather than been stopped by a hook."""
+    settings, state = engine.settings, engine.state
+    # On sparse rows, a very large network's epoch can take less time than its backup.
+    backs_up = not (feed.source.is_sparse and engine.weights.slots.size > LARGE)
+    for epoch in range(settings.max_iter - state.n_iter):
+        backup = Backup(engine) if backs_up and epoch else None
+        try:
+            state.is_done = run_epoch(engine, feed, hooks)
+        except KeyboardInterrupt:
+            if backup is not None:
+                backup.restore()
+            raise
+        show(engine.history.loss)
+        is_stopped = bool(hooks.after_epoch and hooks.after_epoch())
+        if state.is_done and settings.verbose:
+            print(f"No gain of tol={settings.tol:f} for {state.stale_epochs} epochs. Stopping.")
+        if state.is_done or is_stopped:
+            return state.is_done or state.n_iter == settings.max_iter
+    if settings.learning_rate != "cosine":
+        warn(
+            f"Stochastic Optimizer: Maximum iterations ({settings.max_iter}) reached before the "
+            "loss converged.",
+            ConvergenceWarning,
+        )
+    return True
 
 
-class Iterations(Loop):
-    def run(self, advance: Callable[[float], None]) -> None:
-        def after_iteration(loss: float) -> bool:
-            evaluation = self.evaluate()
-            self.history.loss = loss
-            self.record(evaluation)
-            return self.report(evaluation, advance)
+def _run_iterations(
+    engine: Engine, feed: Feed, hooks: Hooks, show: Callable[[float], None]
+) -> bool:
+    def after_iteration(loss: float) -> bool:
+        nonlocal is_stopped
+        _record(engine, loss, _evaluate(engine, hooks))
+        show(loss)
+        is_stopped = bool(hooks.after_epoch and hooks.after_epoch())
+        return is_stopped
 
-        assert isinstance(self.setup.solver, LBFGS)
-        self.history.loss = self.setup.solver.minimize(self.setup.rows, after_iteration)
+    assert isinstance(engine.solver, LBFGS)
+    is_stopped, count = False, engine.settings.max_iter - engine.state.n_iter
+    if hooks.validate and not engine.state.n_iter:  # it starts afresh, and so do its curves
+        engine.history.curves[2:] = [], []
+    engine.history.loss = engine.solver.minimize(feed, count, after_iteration)
+    return not is_stopped
 
 
-class Epochs(Loop):
-    def __init__(self, setup: Setup, hooks: Hooks) -> None:
-        super().__init__(setup, hooks)
-        settings, start = self.settings, setup.start
-        warn_of_batches(setup)
-        self.schedule = Schedule(settings, initial_rate(setup), start.rate_factor)
-        self.best_loss, self.stale_epochs = Best(settings.tol, start.best_loss), start.stale_epochs
-        self.early = EarlyStopping(settings.tol, by_score_alone=settings.scoring is not None)
-        self.finished: tuple[int, Floats] | None = None  # the weights after so many epochs
+def run_epoch(engine: Engine, feed: Feed, hooks: Hooks) -> bool:
+    """Train for an epoch, check and record it, and say whether training is over."""
+    settings, state, history = engine.settings, engine.state, engine.history
+    rate = rates.next_rate(engine)
+    loss = (hooks.train_epoch or engine.train_epoch)(feed, rate)
+    evaluation = hooks.validate and _evaluate(engine, hooks)
+    history.curves[0].append(loss)
+    history.curves[1].append(rate)
+    state.rows_seen += feed.n_rows
+    if _has_diverged(engine, feed, loss) or (evaluation and math.isnan(evaluation.score.value)):
+        _give_up(engine, evaluation)
+        return True
+    engine.note_steps()
+    _record(engine, loss, evaluation)
+    if evaluation and settings.early_stopping:
+        early = EarlyStopping(*state.early)
+        has_gained = early.gains(evaluation, settings)
+        state.early = tuple(early.after(evaluation, settings, state.n_iter, engine.weights.arrays))
+    else:
+        has_gained = loss <= state.best_loss - settings.tol
+        state.best_loss = min(state.best_loss, loss)
+    return rates.advance(settings, state, has_gained)
 
-    def run(self, advance: Callable[[float], None]) -> None:
-        settings, history = self.settings, self.history
-        # `partial_fit` counts epochs through the model's life, and `fit` from its own start.
-        for epoch in (
-            [self.setup.start.epochs] if settings.incremental else range(settings.max_iter)
-        ):
-            # A sparse solver's epoch can take less time than this copy.
-            if history.n_iter and not (self.setup.stops_early or self.setup.solver.touched_only):
-                self.finished = history.n_iter, self.setup.weights.slots[0].copy()
-            rate = self.schedule.rate(epoch)
-            loss = self.setup.train_epoch(rate, self.setup.start.epochs + history.n_iter)
-            evaluation = self.evaluate()
-            history.losses.append(loss)
-            history.rates.append(rate)
-            if has_diverged(loss, self.setup.solver, self.setup.feed.targets) or (
-                evaluation is not None and math.isnan(evaluation.score.value)
-            ):
-                self._give_up(evaluation)
-                return
-            history.loss = loss
-            self.record(evaluation)
-            is_done = self._is_done(loss, evaluation)
-            is_stopped = self.report(evaluation, advance)
-            if is_done and settings.verbose:
-                print(f"No gain of tol={settings.tol:f} for {self.stale_epochs} epochs. Stopping.")
-            if is_done or is_stopped:
-                return
-        if not settings.incremental and self.schedule.kind != "cosine":
+
+def _evaluate(engine: Engine, hooks: Hooks) -> Evaluation | None:
+    if hooks.validate is None:
+        return None
+    evaluation, scoring = hooks.validate(engine.network), engine.settings.scoring
+    if scoring is None or math.isnan(evaluation.loss):
+        return evaluation
+    score = -evaluation.loss if hooks.score is None else float(hooks.score())  # scoring="loss"
+    if math.isnan(score):
+        raise ValueError(f"scoring={scoring!r} gave NaN on the validation set.")
+    return evaluation._replace(score=Score(score))
+
+
+def _record(engine: Engine, loss: float | None, evaluation: Evaluation | None) -> None:
+    settings, history = engine.settings, engine.history
+    history.loss = loss
+    engine.state.n_iter += 1
+    if settings.verbose:
+        print(f"Iteration {engine.state.n_iter}, loss = {loss:.8f}")
+    if evaluation is not None:
+        history.curves[2].append(evaluation.loss)
+        if settings.early_stopping or settings.scoring is not None:
+            history.curves[3].append(evaluation.score.value)
+        if settings.verbose:
+            print(f"Validation score: {evaluation.score.value:f}")
+
+
+def _has_diverged(engine: Engine, feed: Feed, loss: float) -> bool:
+    weights = engine.weights
+    return not (math.isfinite(loss) and is_finite(engine.solver.watched(0))) or (
+        loss > RUNAWAY
+        and np.abs(weights.slots[0, : weights.coefs_size]).max() > RUNAWAY
+        and loss > RUNAWAY * np.square(feed.targets.values, dtype=np.float64).mean()
+    )
+
+
+def _give_up(engine: Engine, evaluation: Evaluation | None) -> None:
+    state = engine.state
+    message = (
+        f"Training diverged in epoch {state.n_iter + 1}: the loss or the weights grew without "
+        "bound. Try a lower learning_rate_init, or scale X and y."
+    )
+    if not state.early or evaluation is None:
+        raise ValueError(message)
+    _record(engine, engine.history.loss, evaluation._replace(score=Score(math.nan)))
+    load(engine.weights.arrays, EarlyStopping(*state.early).arrays)
+    state.updates, state.solver_slots = 0, []  # the solver's state diverged too
+    warn(f"{message} Keeping the best epoch.", ConvergenceWarning)
+
+
+def _warn_of_batches(feed: Feed) -> None:
+    """Of those that will not train as the user expects."""
+    settings, size = feed.settings, feed.batch_size
+    if settings.warns_of_size and settings.batch_size > size:
+        warn(
+            f"batch_size={settings.batch_size} is larger than the {size} training rows, and is "
+            "clipped to them."
+        )
+    if not settings.shuffle and settings.normalizes and size >= FEW_ROWS:
+        values = feed.targets.values[rows := feed.all_rows()].reshape(len(rows), -1)
+        starts = np.arange(0, len(values), size)
+        counts = np.diff(starts, append=len(values))[:, None]
+        centred = values - values.mean(axis=0)
+        between = (np.add.reduceat(centred, starts) ** 2 / counts).sum(axis=0)
+        if (between > SORTED_SHARE * (centred**2).sum(axis=0)).any():
             warn(
-                f"Stochastic Optimizer: Maximum iterations ({settings.max_iter}) reached before "
-                "the loss converged.",
-                ConvergenceWarning,
+                "The rows are sorted by y, and shuffle=False keeps them so. BatchNorm subtracts "
+                "each batch's mean, and with it what tells the batches apart. Use shuffle=True."
             )
-
-    def state(self, is_final: bool = False) -> TrainingState:
-        state = super().state(is_final)
-        return state._replace(
-            rate_factor=self.schedule.lasting_factor,
-            stale_epochs=self.stale_epochs,
-            initial_rate=self.schedule.initial_rate,
-            best_loss=self.best_loss.value,
-            epochs=state.epochs + self.history.n_iter,
-            rows_seen=self._rows_seen(),
-        )
-
-    def final_state(self) -> TrainingState:
-        if self.early.weights is not None:
-            self.setup.weights.slots[0] = self.early.weights
-        return super().final_state()
-
-    def drop_unfinished_epoch(self) -> bool:
-        if self.finished is not None and self.finished[0] == self.history.n_iter:
-            self.setup.weights.slots[0] = self.finished[1]
-        return self.early.weights is not None or super().drop_unfinished_epoch()
-
-    def _rows_seen(self) -> int:
-        return self.setup.start.rows_seen + self.history.n_iter * self.setup.n_rows
-
-    def _is_done(self, loss: float, evaluation: Evaluation | None) -> bool:
-        if self.setup.stops_early:
-            assert evaluation is not None
-            gained = self.early.gains(evaluation)
-            if self.early.keeps(evaluation, self.setup.weights):
-                self.history.best_epoch = self.history.n_iter
-        else:
-            gained = self.best_loss.gains(loss)
-        stale_epochs = 0 if gained else self.stale_epochs + 1
-        self.stale_epochs, is_done = self.schedule.advance(stale_epochs, self._rows_seen())
-        return is_done
-
-    def _give_up(self, evaluation: Evaluation | None) -> None:
-        message = (
-            f"Training diverged in epoch {self.history.n_iter + 1}: the loss or the weights grew "
-            "without bound. Try a lower learning_rate_init, or scale X and y."
-        )
-        if self.early.weights is None or evaluation is None:
-            raise ValueError(message)
-        self.record(evaluation._replace(score=Score(math.nan)))
-        trainer = self.setup.solver.trainer
-        self.setup.weights.slots[1:] = 0  # the solver's state diverged too
-        trainer.steps = trainer.steps[0], 0
-        warn(f"{message} Keeping the best epoch.", ConvergenceWarning)

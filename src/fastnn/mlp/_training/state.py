@@ -1,79 +1,76 @@
-"""The values that go into training and come out, and how a model's attributes hold them."""
+"""What one call hands on to the next: the state of training, and the record of it."""
 
+import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from fastnn._arrays import Array
+from fastnn._core.runtime.shuffle import random_state_for
 from fastnn._rules import NONE, Rule, integer, one_of, real
-from fastnn.mlp._data.inputs import InputFormat
-from fastnn.mlp._data.scaling import Scaling
-from fastnn.mlp._data.targets import Targets
 from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers import SOLVERS
-from fastnn.mlp._weights import ARRAYS, Arrays
+from fastnn.mlp._weights import Arrays
+
+CURVES = ("loss_curve_", "learning_rate_curve_", "validation_loss_curve_", "validation_scores_")
 
 
-class Data(NamedTuple):
-    X: Any  # checked
-    y: Any  # as it was passed, for `preprocess`
-    targets: Targets
-    n_outputs: int
-    inputs: InputFormat
-    validation: tuple[Any, Targets] | None = None
+@dataclass
+class TrainingState:
+    """A model's `_training` is the dict of these plain values. Older formats get the defaults.
 
+    Training replaces them. Only `rng` and the solver's slots change in place.
+    """
 
-class TrainingState(NamedTuple):
-    """All that one call hands to the next."""
-
-    rng: np.random.RandomState  # the one part that training changes in place
+    rng: np.random.RandomState
     solver: str  # whose state this holds
     frozen_layers: int  # that the solver passed over
     key: int | None = None  # of dropout and augmentation
     steps: int = 0  # in the model's life
     updates: int = 0  # since the solver's state was new
-    solver_slots: list[Arrays] = []  # noqa: RUF012
-    rate_factor: float = 1.0
-    stale_epochs: int = 0
-    order: Array | None = None  # of `partial_fit`'s last rows
-    # The rest comes from attributes of their own. None is for training to decide.
-    arrays: Arrays | None = None
-    scaling: Scaling | None = None
-    initial_rate: float | None = None
+    solver_slots: list[Arrays] = field(default_factory=list)
+    initial_rate: float = 0  # 0 until it is known
+    rate_factor: float = 1.0  # by which the schedule has lowered the initial rate
     best_loss: float = math.inf
-    epochs: int = 0
+    stale_epochs: int = 0  # since the last gain
     rows_seen: int = 0
+    order: Array | None = None  # of the last epoch's rows. The next epoch shuffles it further.
+    mean_weight: float | None = None  # of all rows so far
+    split: tuple[int, np.random.RandomState] | None = None  # how many rows were split, and by what
+    summaries: dict[str, Array | None] | None = None  # of X and y. None if the scaling is fixed.
 
-
-@dataclass
-class History:
-    """One call's epochs, or iterations of L-BFGS."""
-
+    # These belong to one fit. A finished one clears them.
     n_iter: int = 0
+    unfinished: str | None = None  # the fit's digest
+    is_done: bool = False  # no further epoch is wanted
+    early: tuple = ()  # the values of an EarlyStopping
+    latest: Arrays | None = None  # the last epoch's weights, while the model has the best epoch's
+
+    def rng_for_split(self, n_rows: int) -> np.random.RandomState:
+        """A warm start on as many rows holds out the same ones, which it has never trained on."""
+        if self.split is not None and self.split[0] == n_rows:
+            return copy.deepcopy(self.split[1])
+        self.split = n_rows, copy.deepcopy(self.rng)
+        return self.rng
+
+
+FINISHED = {"unfinished": None, "is_done": False, "early": (), "latest": None}
+
+
+class History:
+    """A model's curves, in the order of CURVES, and how its last call ended."""
+
     loss: float | None = None  # the last that was finite
-    losses: list[float] = field(default_factory=list)
-    rates: list[float] = field(default_factory=list)
-    validation_losses: list[float] = field(default_factory=list)
-    scores: list[float] = field(default_factory=list)
-    best_epoch: int | None = None  # the one that early stopping keeps, counted from 1
+    is_finished = False  # else a hook or Ctrl-C has stopped the call, or it still runs
+    interrupt: KeyboardInterrupt | None = None
 
-
-class Result(NamedTuple):
-    state: TrainingState
-    inputs: InputFormat
-    history: History
-    interrupt: KeyboardInterrupt | None = None  # that ended training early
-
-
-class Hooks(NamedTuple):
-    """How training reaches what needs a whole model. Each gets the result so far, to keep."""
-
-    score: Callable[[Result, Array | None], float] | None = None  # with the rows held out, if any
-    after_epoch: Callable[[Callable[[], Result]], bool] | None = None  # true to stop
+    def __init__(self, attributes: Mapping[str, Any], in_place: bool) -> None:
+        """`in_place` extends the model's own lists, whose copies would take ever longer."""
+        old = [[] if attributes.get(name) is None else attributes[name] for name in CURVES]
+        self.curves = [a if in_place and type(a) is list else list(a) for a in old]
 
 
 def _is_permutation(order: Any) -> bool:
@@ -81,7 +78,7 @@ def _is_permutation(order: Any) -> bool:
 
 
 _STEPS = Rule("an int in [0, 2**62)", lambda count: integer(0).accepts(count) and count < 2**62)
-STORED_RULES = {  # for the parts that a model keeps in its `_training`, a plain dict
+STORED_RULES = {  # for the parts that every format has
     "rng": Rule("a RandomState", lambda rng: isinstance(rng, np.random.RandomState)),
     "key": NONE | Rule("a 64-bit key", lambda key: integer(0).accepts(key) and key < 2**64),
     "steps": _STEPS,
@@ -98,45 +95,24 @@ STORED_RULES = {  # for the parts that a model keeps in its `_training`, a plain
 }
 
 
-def state_of(attributes: Mapping[str, Any], settings: Settings, random_state: Any) -> TrainingState:
-    """`fit` keeps only what a model has learnt. `partial_fit` also keeps how it was training."""
-    stored, incremental = attributes.get("_training"), settings.incremental
-    setting: dict[str, Any] = {"solver": settings.solver, "frozen_layers": settings.frozen_layers}
-    same_solver = stored is None or stored["solver"] == settings.solver
-    if stored is None or not incremental:
-        steps = stored["steps"] if stored else 0
-        state = TrainingState(check_random_state(random_state), steps=steps, **setting)
+def state_of(
+    attributes: Mapping[str, Any], settings: Settings, random_state: Any, n_rows: int
+) -> TrainingState:
+    """A new fit keeps only what a model has learnt. Other calls also keep how it was training."""
+    stored = attributes.get("_training", {})
+    if stored.get("unfinished") and stored["unfinished"] == settings.digest(n_rows):
+        return TrainingState(**stored)
+    if stored and settings.incremental:
+        state = TrainingState(**stored | FINISHED)
+        best_loss, rate = attributes.get("best_loss_"), attributes.get("learning_rate_init_", 0)
+        state.best_loss = math.inf if best_loss is None else best_loss
+        has_found_rate = settings.learning_rate_init == "auto" and state.solver == settings.solver
+        state.initial_rate = rate if has_found_rate else 0
     else:
-        state = TrainingState(**{name: stored[name] for name in STORED_RULES})
-        if any(stored[name] != value for name, value in setting.items()):
-            state = state._replace(updates=0, solver_slots=[], **setting)
-    if "coefs_" not in attributes:
-        return state
-    best_loss = attributes.get("best_loss_") if incremental else None
-    return state._replace(
-        arrays={name: attributes[name] for name in ARRAYS if name in attributes},
-        scaling=scaling_of(attributes),
-        initial_rate=attributes.get("learning_rate_init_") if incremental and same_solver else None,
-        best_loss=math.inf if best_loss is None else best_loss,
-        epochs=len(attributes.get("loss_curve_", ())),
-        rows_seen=attributes.get("t_", 0),
-    )
-
-
-def scaling_of(attributes: Mapping[str, Any]) -> Scaling | None:
-    stored = attributes.get("_scaling")
-    return Scaling(*map(stored.get, Scaling._fields)) if isinstance(stored, dict) else None
-
-
-def attributes_of(state: TrainingState) -> dict[str, Any]:
-    """The other way, for a state that training has returned."""
-    assert state.arrays is not None and state.scaling is not None
-    return state.arrays | {
-        "_training": {name: getattr(state, name) for name in STORED_RULES},
-        "_scaling": state.scaling._asdict(),
-        "_needs_float64": state.scaling.needs_float64,
-        "_needs_float64_results": state.scaling.needs_float64_results,
-        "standardized_": state.scaling.names,
-        "n_layers_": len(state.arrays["coefs_"]) + 1,
-        "t_": state.rows_seen,
-    }
+        lasting = {name: stored[name] for name in ("steps", "split", "summaries") if name in stored}
+        state = TrainingState(random_state_for(random_state), settings.solver, 0, **lasting)
+    if (state.solver, state.frozen_layers) != (settings.solver, settings.frozen_layers):
+        state.solver, state.frozen_layers = settings.solver, settings.frozen_layers
+        state.updates, state.solver_slots = 0, []
+    state.rows_seen = attributes.get("t_", 0)
+    return state

@@ -1,7 +1,6 @@
-"""Holding rows out, and the loss and score on them."""
+"""Holding rows out, the loss and score on them, and early stopping by those."""
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,51 +9,105 @@ from sklearn.model_selection import train_test_split
 from fastnn._arrays import Array
 from fastnn._core.nn.network import Network
 from fastnn._core.nn.prediction import Overflow, predict
-from fastnn.mlp._data.feed import Rows
-from fastnn.mlp._data.targets import Targets
-from fastnn.mlp._losses import Loss, Score
+from fastnn._losses import OVERFLOWED, Evaluation
+from fastnn._rows import pieces_of
+from fastnn.mlp._data.feed import Feed
+from fastnn.mlp._data.inputs import is_lazy
+from fastnn.mlp._data.schema import Targets
 from fastnn.mlp._settings import Settings
+from fastnn.mlp._training.state import TrainingState
+from fastnn.mlp._weights import Arrays, copies
+
+TIE = 0.5  # scores within so many standard errors cannot be told apart
 
 
-class Evaluation(NamedTuple):
-    loss: float  # without L2
-    score: Score
+def split_rows(
+    settings: Settings, state: TrainingState, targets: Targets, holds_out: bool
+) -> tuple[Array | None, Array | None]:
+    """Return the rows to train on (None for all) and those held out, as scikit-learn draws them.
 
-
-OVERFLOWED = Evaluation(math.nan, Score(math.nan))
-
-
-def evaluate(network: Network, loss: Loss, chunks: Iterable[Rows], targets: Targets) -> Evaluation:
-    """`targets` are those of the chunks' rows, one chunk after the other."""
-    truth, weights = targets
-    output = "argmax" if truth.ndim == 1 else "linked"
-    try:
-        parts = [predict(network, data, output, order, True) for data, order in chunks]
-    except Overflow:
-        return OVERFLOWED
-    predicted, losses = map(np.concatenate, zip(*parts, strict=True))
-    total = len(truth) if weights is None else weights.sum(dtype=np.float64)
-    mean = float(losses.sum() / total) * loss.reported_share(truth[0].size)
-    return Evaluation(mean, loss.score(truth, predicted, weights))
-
-
-def hold_out(settings: Settings, targets: Targets, rng: np.random.RandomState) -> list[Array]:
-    """Training and validation rows, drawn as scikit-learn's MLP draws them."""
-    binary = settings.loss.classifies and targets.values.shape[1:] == (1,)
+    A row of weight 0 is on neither side.
+    """
+    values, weights = targets
+    rows = None if weights is None or weights.all() else np.flatnonzero(weights)
+    if not holds_out:
+        return rows, None
+    rows = np.arange(len(values)) if rows is None else rows
+    n_held = math.ceil(settings.validation_fraction * len(rows))
+    if not 2 <= n_held < len(rows):
+        raise ValueError(
+            f"The validation set is too small or too large: it needs 2 rows, and has {n_held} of "
+            f"the {len(rows)} whose weight is not zero. Change validation_fraction, or pass X_val "
+            "and y_val."
+        )
+    is_binary = settings.loss.classifies and values.shape[1:] == (1,)
     train, held = train_test_split(
-        np.arange(len(targets.values)),
+        rows,
         test_size=settings.validation_fraction,
-        stratify=targets.values[:, 0] > 0 if binary else None,
-        random_state=rng,
+        stratify=values[rows, 0] > 0 if is_binary else None,
+        random_state=state.rng_for_split(len(rows)),
     )
-    if len(held) < 2:
-        raise ValueError(
-            "The validation set is too small: it needs 2 rows. Raise validation_fraction, or "
-            "pass X_val and y_val."
-        )
-    if targets.weights is not None and not all(targets.weights[r].any() for r in (train, held)):
-        raise ValueError(
-            "The split for early_stopping left one side with sample weights that are all zero. "
-            "Drop the rows of weight zero, or pass X_val and y_val."
-        )
-    return [train, np.sort(held)]
+    return train, np.sort(held)
+
+
+class Validation:
+    """Some rows of a feed, without augmentation. Lazy ones are made again for each evaluation."""
+
+    def __init__(self, feed: Feed, rows: Array) -> None:
+        self.feed, self.rows, self.targets = feed, rows, feed.targets.take(rows)
+        self.chunks = None if is_lazy(feed.source.X) else [feed.plain(rows)]
+
+    def __call__(self, network: Network) -> Evaluation:
+        feed, loss, (truth, weights) = self.feed, self.feed.settings.loss, self.targets
+        chunks = self.chunks or map(feed.plain, pieces_of(self.rows, feed.source.chunk_rows))
+        output = "argmax" if truth.ndim == 1 else "linked"
+        try:
+            parts = [
+                predict(network, data, output, rows, not loss.is_custom) for data, rows in chunks
+            ]
+        except Overflow:
+            return OVERFLOWED
+        if loss.is_custom:  # the core cannot compute it, but its score is minus its mean
+            score = loss.score(truth, np.concatenate(parts), weights)
+            return Evaluation(-score.value, score)
+        predicted, losses = map(np.concatenate, zip(*parts, strict=True))
+        total = len(truth) if weights is None else weights.sum(dtype=np.float64)
+        mean = float(losses.sum() / total) * loss.reported_share(truth[0].size)
+        return Evaluation(mean, loss.score(truth, predicted, weights))
+
+
+class EarlyStopping(NamedTuple):
+    """Accuracy can stay flat while a network learns, so the loss has a say beside the score.
+
+    Among the epochs whose scores cannot be told from the best, the one of least loss is kept. With
+    `scoring`, that score alone decides.
+    """
+
+    best_score: float = -math.inf
+    least_loss: float = math.inf
+    # Of the epoch that is kept:
+    epoch: int | None = None  # counted from 1
+    score: float | None = None
+    loss: float = math.inf
+    arrays: Arrays | None = None
+
+    def gains(self, evaluation: Evaluation, settings: Settings) -> bool:
+        """Whether an epoch beats all before it by `tol`."""
+        score, tol = evaluation.score.value, settings.tol
+        if score >= self.best_score + tol:
+            return True
+        if settings.scoring is None:
+            return evaluation.loss <= self.least_loss - tol
+        # A scorer's values may be tiny throughout, so below 1 the tolerance is relative.
+        return score > self.best_score + tol * abs(self.best_score)
+
+    def after(
+        self, evaluation: Evaluation, settings: Settings, epoch: int, arrays: Arrays
+    ) -> "EarlyStopping":
+        loss, (score, error) = evaluation
+        best, least = max(self.best_score, score), min(self.least_loss, loss)
+        if self.score is not None:
+            worst_tie, has_less_loss = best - TIE * error, loss < self.loss and not settings.scoring
+            if score < worst_tie or not (has_less_loss or self.score < worst_tie):
+                return self._replace(best_score=best, least_loss=least)
+        return EarlyStopping(best, least, epoch, score, loss, copies(arrays))

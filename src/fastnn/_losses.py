@@ -10,6 +10,7 @@ from sklearn.metrics import d2_pinball_score
 
 from fastnn._arrays import Array, Floats
 from fastnn._core.nn.network import link_of
+from fastnn._core.nn.standardize import is_finite
 from fastnn._rules import Rule, real, sequence_of
 
 NORMAL_IQR = 1.349  # the interquartile range of a standard normal distribution
@@ -18,6 +19,14 @@ NORMAL_IQR = 1.349  # the interquartile range of a standard normal distribution
 class Score(NamedTuple):
     value: float
     error: float = 0  # the standard error that the choice of rows gives it
+
+
+class Evaluation(NamedTuple):
+    loss: float  # without L2
+    score: Score
+
+
+OVERFLOWED = Evaluation(np.nan, Score(np.nan))
 
 
 def _mean_score(scores: Array, weights: Array | None) -> Score:
@@ -38,6 +47,7 @@ class Loss:
     value: Any = None  # of the loss's parameter
 
     name: ClassVar[str]
+    is_custom: ClassVar[bool] = False
     resists_outliers: ClassVar[bool] = False  # so they must not set the target's scale either
     parameter: ClassVar[tuple[str, Rule] | None] = None  # the regressor's name for it, and its rule
 
@@ -50,7 +60,7 @@ class Loss:
         """From logits to predictions: a model's `out_activation_`."""
         return link_of(self.core_name)
 
-    @property
+    @cached_property
     def classifies(self) -> bool:
         return self.link in ("softmax", "logistic")
 
@@ -261,6 +271,50 @@ class Tweedie(Loss):
         if self.value >= 2:
             return self._require(y.min() > 0, f"positive at tweedie_power={self.value}", y)
         return self._require(self.value <= 0 or y.min() >= 0, "not negative", y)
+
+
+class NotFiniteError(ValueError):
+    """A loss function returned NaN or infinity for finite outputs."""
+
+
+class CustomLoss(Loss):
+    """The user's function, which is `value`: (y, outputs) -> (each row's loss, its gradient)."""
+
+    name, is_custom = "custom", True
+
+    def core_parameters(self, n_outputs: int) -> None:
+        return None
+
+    def reported_share(self, n_outputs: int) -> float:
+        return 1
+
+    def score(self, truth: Array, predicted: Array, weights: Array | None) -> Score:
+        return _mean_score(-self.of_rows(truth, np.arange(len(truth)), predicted)[0], weights)
+
+    def of_rows(self, y: Array, rows: Array, outputs: Array) -> tuple[Array, Array]:
+        """Call the function on arrays of its own, and check what it returns."""
+        if not is_finite(outputs):  # training has diverged, and will say so
+            return np.full(len(rows), np.nan), np.zeros(outputs.shape)
+        try:
+            result = self.value(y.take(rows, axis=0), outputs.astype(y.dtype))
+        except Exception as error:
+            raise ValueError(f"{self} raised {error!r}.") from error
+        try:
+            losses, gradient = (np.asarray(part, np.float64, "C") for part in result)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{self} must return two arrays: losses and gradients.") from error
+        if (losses.shape, gradient.shape) != (rows.shape, outputs.shape):
+            raise ValueError(
+                f"{self} must return losses of shape {rows.shape} and gradients of shape "
+                f"{outputs.shape}, but returned {losses.shape} and {gradient.shape}."
+            )
+        if not (is_finite(losses) and is_finite(gradient)):
+            part = "a gradient" if is_finite(losses) else "a loss"
+            raise NotFiniteError(f"{self} returned {part} that is NaN or infinite.")
+        return losses, gradient
+
+    def __str__(self) -> str:
+        return f"The loss function {getattr(self.value, '__name__', self.value)}"
 
 
 REGRESSION_LOSSES: dict[str, type[Loss]] = {

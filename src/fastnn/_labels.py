@@ -1,92 +1,16 @@
-"""Targets and sample weights, checked and put in the form that the core reads."""
+"""Checks y, and finds its classes and their weights. The MLPs and the add-ons share this."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
-from fastnn._arrays import Array, Floats, check_weights, readable, result_dtype
+from fastnn._arrays import Array, is_clean
 from fastnn._estimator import check_structure
-from fastnn.mlp._data.inputs import count_rows
-from fastnn.mlp._losses import Loss
 
 SMALL_LABELS = 1 << 16  # integer labels below this are counted, which is quicker than sorting
-
-
-class Targets(NamedTuple):
-    values: Array  # a class number for each row (softmax), or floats of shape (rows, outputs)
-    weights: Floats | None
-
-    def take(self, rows: Array | slice) -> "Targets":
-        return Targets(self.values[rows], None if self.weights is None else self.weights[rows])
-
-
-class ClassTotals(NamedTuple):
-    """All classes, for a call that sees only some of the rows."""
-
-    classes: Array
-    weights: Array | None = None  # each one's total sample weight, if that is known
-
-
-class ClassEncoder(NamedTuple):
-    loss: Loss
-    n_outputs: int
-    classes: Array
-    class_weights: Array | None = None
-
-    def __call__(self, y: Any, sample_weight: Any) -> Targets:
-        numbers = self.numbers(*find_classes(check_targets(y, self, numeric=False)))
-        return self.targets(numbers, check_weights(sample_weight, len(numbers)))
-
-    def numbers(self, found: Array, numbers: Array) -> Array:
-        """From what `find_classes` gives to numbers among the model's classes."""
-        multilabel = self.loss.link == "logistic" and self.n_outputs > 1
-        if numbers.shape[1:] != ((self.n_outputs,) if multilabel else ()):
-            wanted = f"{self.n_outputs} label columns" if multilabel else "one class a row"
-            raise ValueError(f"y has shape {numbers.shape}, but the model takes {wanted}.")
-        return numbers if multilabel else renumber(numbers, found, self.classes)
-
-    def targets(self, numbers: Array, weights: Array | None) -> Targets:
-        if self.class_weights is not None:
-            by_row = self.class_weights[numbers]
-            weights = check_weights(by_row if weights is None else by_row * weights, len(numbers))
-        if self.n_outputs == 1:
-            numbers = numbers.astype(np.float32)[:, None]
-        return Targets(numbers, weights)
-
-
-class NumberEncoder(NamedTuple):
-    """Its targets keep float64's digits, until they have been standardised."""
-
-    loss: Loss
-    n_outputs: int  # 0 to take any number
-
-    def __call__(self, y: Any, sample_weight: Any) -> Targets:
-        y = readable(check_targets(y, self, numeric=True), "y")
-        y = y.astype(result_dtype(y), copy=False).reshape(len(y), -1)
-        if not np.isfinite(y).all():
-            raise ValueError("Input y contains NaN or infinity.")
-        values = self.loss.targets(y)
-        if self.n_outputs not in (0, values.shape[1]):
-            raise ValueError(
-                f"y has {values.shape[1]} outputs, but the model has {self.n_outputs}."
-            )
-        return Targets(values, check_weights(sample_weight, len(values)))
-
-
-Encoder = ClassEncoder | NumberEncoder
-
-
-def check_rows(X: Any, targets: Targets, suffix: str = "", may_be_weightless: bool = False) -> None:
-    if count_rows(X) != len(targets.values):
-        raise ValueError(
-            f"X{suffix} and y{suffix} have inconsistent numbers of samples: {count_rows(X)} and "
-            f"{len(targets.values)}."
-        )
-    if targets.weights is not None and not (may_be_weightless or targets.weights.any()):
-        raise ValueError(f"Every weight in sample_weight{suffix} is zero.")
 
 
 def require_targets(y: Any, owner: object) -> None:
@@ -97,20 +21,16 @@ def require_targets(y: Any, owner: object) -> None:
 
 
 def check_targets(y: Any, owner: object, *, numeric: bool) -> Array:
-    """Return a dense array: 1-D, or with several columns."""
+    """Return a dense array: 1-D, or with several columns. NaN among numbers is left in."""
     require_targets(y, owner)
     given = y
+    plain = np.asarray(y) if hasattr(y, "to_numpy") else y  # a series or a frame
+    if is_clean(plain, 1) or (is_clean(plain) and plain.shape[1] > 1):
+        return plain
     if sparse.issparse(y):
         check_structure(y)
-    if not (type(y) is np.ndarray and y.ndim == 1 and y.size and y.dtype.kind in "biuf"):
-        y = check_array(
-            y,
-            accept_sparse="csr",
-            ensure_2d=False,
-            dtype="numeric" if numeric else None,
-            ensure_all_finite=numeric,
-            input_name="y",
-        )
+    dtype = "numeric" if numeric else None
+    y = check_array(y, "csr", ensure_2d=False, dtype=dtype, ensure_all_finite=False, input_name="y")
     y = y.toarray() if sparse.issparse(y) else _without_boxes(y)
     if y.ndim == 0:
         raise ValueError(f"y must have a value for each row of X, got {y!r}.")
@@ -141,14 +61,6 @@ def _without_boxes(values: Array) -> Array:
     return plain if plain.dtype.kind in "biuf" else values
 
 
-def finite_floats(values: Any, name: str) -> Floats:
-    with np.errstate(over="ignore"):
-        floats = np.require(values, np.float32, ["C", "A"])
-    if not np.isfinite(floats).all():
-        raise ValueError(f"Input {name} contains NaN, infinity or a value too large for float32.")
-    return floats
-
-
 def sorted_classes(classes: Any) -> Array:
     classes = _without_boxes(np.asarray(classes))
     # Each twice, or scikit-learn 1.7.0 warns that most of the labels are unique.
@@ -162,8 +74,8 @@ def find_classes(y: Array) -> tuple[Array, Array]:
         present = np.bincount(labels) > 0
         ranks = labels.copy() if present.all() else (np.cumsum(present) - 1)[labels]
         return np.flatnonzero(present).astype(y.dtype), ranks
-    if y.dtype.kind == "f":
-        finite_floats(y, "y")
+    if y.dtype.kind == "f" and not np.isfinite(y).all():
+        raise ValueError("Input y contains NaN or infinity.")
     if y.ndim == 1 and y.dtype.kind in "OUS":  # a million strings take long to sort
         classes = sorted_classes(np.array(list(set(y.tolist())), y.dtype))
         numbers = {label: number for number, label in enumerate(classes.tolist())}
@@ -193,7 +105,7 @@ def renumber(numbers: Array, found: Array, known: Array) -> Array:
 
 
 def class_weights(
-    class_weight: Any, classes: Array, numbers: Array, weights: Floats | None
+    class_weight: Any, classes: Array, numbers: Array, weights: Array | None
 ) -> Array | None:
     """Each class's weight, as scikit-learn's `compute_class_weight` defines it."""
     if class_weight is None:

@@ -1,0 +1,229 @@
+"""The engine: a model's weights, the core's trainer and the solver, ready to take steps.
+
+It is slow to build and quick to run, so an estimator keeps it between calls of `partial_fit`. It
+is only a cache: all that it knows is also in the estimator's attributes, and it holds no rows.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastnn._arrays import Array
+from fastnn._core.nn.standardize import summary_with
+from fastnn._core.nn.training import Trainer
+from fastnn._core.runtime.shuffle import Bookmark, shuffle
+from fastnn.mlp._data.feed import Feed, Source
+from fastnn.mlp._data.schema import Targets
+from fastnn.mlp._settings import Settings
+from fastnn.mlp._solvers import SOLVERS, Solver
+from fastnn.mlp._training.state import History, TrainingState
+from fastnn.mlp._weights import Weights, initialize, load
+from fastnn.preprocessing._moments import Moments, moments_of
+from fastnn.preprocessing._scaling import Scaling, Totals, scaling_of
+from fastnn.preprocessing._units import Standardizer
+
+
+class Engine:
+    def __init__(
+        self,
+        settings: Settings,
+        state: TrainingState,
+        fitted: Mapping[str, Any],
+        sizes: tuple[int, int],
+        last: "Engine | None" = None,
+    ) -> None:
+        """`fitted` holds a model's attributes, or none. `sizes` counts the inputs and outputs.
+
+        The `last` engine's buffer is used again if only parameters have changed since.
+        """
+        self.settings, self.state = settings, state
+        self.history = History(fitted, in_place=last is not None)
+        units = [sizes[0], *settings.hidden_layer_sizes, sizes[1]]
+        layout = units, settings.batch_norm, SOLVERS[settings.solver].count_slots(settings)
+        self.is_scaled = bool(fitted)  # else the first rows decide
+        if last and state.solver_slots and last.weights.holds(layout, fitted):
+            self.weights: Weights = last.weights
+        elif fitted:
+            self.weights = Weights(*layout)
+            self.weights.load(fitted, scaling_of(fitted), settings.loss.link)
+        else:
+            self.weights = Weights(*layout)
+            initialize(self.weights.arrays, settings, state.rng)
+        if state.latest is not None:
+            load(self.weights.arrays, state.latest)
+            state.latest = None
+        self.network = self.weights.network(settings)
+        self.needs_key = any(settings.dropout_rates) or settings.augment is not None
+        self.features: Array | None = None  # the first layer's rows that this call can change
+        self._start_solver()
+
+    def new_solver(self) -> Solver:
+        trainer = Trainer(self.network, self.weights.slots, self.state.key or 0)
+        return SOLVERS[self.settings.solver](self.settings, self.weights, trainer)
+
+    def _start_solver(self) -> None:
+        self.solver = self.new_solver()
+        self.solver.trainer.steps = self.state.steps, self.state.updates
+        self.solver.resume(self.state.solver_slots)
+
+    def limit_to(self, source: Source) -> None:
+        """Let a call cost what its rows do, where the solver steps only on their features."""
+        self.features = None
+        if source.is_sparse and self.solver.touched_only and source.is_table:
+            is_used = np.zeros(source.n_features, bool)
+            is_used[source.X.indices[: source.X.nnz]] = True
+            if self.weights.scaling.x.offset is None:  # centred rows have no zeros
+                self.features = np.flatnonzero(is_used)
+
+    def feed(
+        self, source: Source, targets: Targets, rows: Array | None, totals: Totals | None = None
+    ) -> Feed:
+        """Weight and standardise a call's rows. `totals` are of all rows, if these are a part.
+
+        Sample weights are divided by their mean over all training rows so far, never by a batch's
+        own. So they have no unit, and a batch's gradient is unbiased for the weighted loss's.
+        """
+        settings, state, (values, weights) = self.settings, self.state, targets
+        weight = n_rows = len(values if rows is None else rows)
+        if weights is None and rows is None and state.mean_weight == 1:
+            counted = None
+        else:
+            given = np.ones(len(values)) if weights is None else weights
+            weight = float((given if rows is None else given[rows]).sum())
+            self._average_weight(*(totals[:2] if totals else (n_rows, weight)))
+            counted = weights = given / (state.mean_weight or 1)
+            if rows is not None:  # only the training rows count towards the scaling
+                counted = np.zeros(len(values))
+                counted[rows] = weights[rows]
+            if targets.weights is None and state.mean_weight == 1:
+                counted, weights = None if rows is None else counted, None
+
+        if state.summaries and settings.standardize and not state.unfinished:
+            self._follow(source, values, counted)
+        elif not self.is_scaled or state.summaries == {}:
+            self._standardize(source, values, counted, totals or Totals(n_rows, weight))
+        if self.needs_key and state.key is None:  # after the draws that scikit-learn makes too
+            state.key = int(state.rng.randint(2**63, dtype=np.int64))
+            self._start_solver()
+        feed = Feed(source, Targets(values, weights), rows, self.weights.scaling, settings)
+        if weight > n_rows:
+            # Heavy rows in one batch weaken L2 as repeated rows would, until they fill a batch.
+            feed.alpha *= feed.batch_size / min(weight, settings.batch_size)
+        return feed
+
+    def _average_weight(self, n_rows: int, weight: float) -> None:
+        state = self.state
+        before = state.rows_seen if self.settings.incremental and state.mean_weight else 0
+        if n_rows:
+            state.mean_weight = (before * (state.mean_weight or 0) + weight) / (before + n_rows)
+
+    def _standardize(self, source: Source, y: Array, weights: Array | None, totals: Totals) -> None:
+        """Decide the scaling from a model's first rows. If none has weight, the next call does."""
+        self.is_scaled, self.state.summaries = True, {} if self.settings.standardize else None
+        if not (self.settings.standardize and totals.n_rows):
+            return
+        moments = totals.moments or moments_for(self.settings, source, y, weights)
+        shares, units, summaries = np.ones(len(y)) if weights is None else weights, {}, {}
+        for name, take in ("X", source.take), ("y", y.__getitem__):
+            if name in moments:
+                rule = standardizer(name, self.settings, source.is_sparse)
+                own = replace(moments[name], rows=totals.n_rows)
+                units[name.lower()], summaries[name] = rule.first(own, take, shares)
+        self.state.summaries = summaries or None
+        self.weights.set_scaling(Scaling(**units), self.settings.loss.link)
+
+    def _follow(self, source: Source, y: Array, weights: Array | None) -> None:
+        """Only `partial_fit` follows X. A warm start follows y, which must not overflow."""
+        settings, summaries, old = self.settings, {**self.state.summaries}, self.weights.scaling
+        follows_x = settings.incremental and source.is_table and source.divisor == 1
+        tables = {"X": source.X} if follows_x and not settings.frozen_layers else {}
+        if not settings.loss.is_custom:
+            tables["y"] = y
+        new = old
+        for name, table in tables.items():
+            if name not in summaries:
+                continue
+            summary = summaries[name]
+            is_plain = summary is not None and type(table) is np.ndarray
+            summaries[name] = summary_with(summary, table, weights) if is_plain else None
+            if summaries[name] is None:  # there may be something to do
+                rule, before = (
+                    standardizer(name, settings, source.is_sparse),
+                    getattr(old, name.lower()),
+                )
+                units, summaries[name] = rule.followed(before, summary, table, weights)
+                new = new if units is before else replace(new, **{name.lower(): units})
+        self.state.summaries = summaries
+        if new is not old:
+            self.weights.rescale(new, settings.loss.link, self.state.steps)
+
+    def next_order(self, n_rows: int) -> Array:
+        """Each epoch shuffles the last one's order, as in scikit-learn's `fit`."""
+        state, old = self.state, self.state.order
+        if n_rows == 1 or not self.settings.shuffle:
+            state.order = None
+            return np.arange(n_rows)
+        has_order = old is not None and len(old) == n_rows
+        state.order = np.array(old, np.intp) if has_order else np.arange(n_rows)
+        shuffle(state.order, state.rng)
+        return state.order
+
+    def train_epoch(self, feed: Feed, rate: float) -> float:
+        """Shuffle the rows, train on them, and return their mean loss."""
+        order, total = self.next_order(feed.n_rows), 0.0
+        order = order if feed.rows is None else feed.rows[order]
+        share = self.settings.loss.reported_share(self.weights.units[-1])
+        for chunk, rows in feed.chunks(order, self.state.key or 0, len(self.history.curves[0])):
+            loss, penalty = self.solver.train(feed, chunk, rows, rate)
+            total += loss * share + penalty
+        return total / feed.n_rows
+
+    def note_steps(self) -> None:
+        """Bring the state up to date with the solver."""
+        state, solver = self.state, self.solver
+        (state.steps, state.updates), state.solver_slots = solver.trainer.steps, solver.state()
+
+    def fold(self) -> None:
+        self.weights.fold(self.settings.frozen_layers, self.features)
+
+
+class Backup:
+    """All that training changes in an engine. It undoes a failed call, or an unfinished epoch."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.slots = engine, engine.weights.saved(engine.features)
+        self.state, self.bookmark = vars(engine.state).copy(), Bookmark(engine.state.rng)
+        self.loss, self.lengths = engine.history.loss, list(map(len, engine.history.curves))
+
+    def restore(self) -> None:
+        """Afterwards the model is whole, but only a new engine may train it on."""
+        engine = self.engine
+        engine.weights.restore(engine.features, self.slots)
+        vars(engine.state).update(self.state)
+        self.bookmark.rewind()
+        engine.history.loss = self.loss
+        for curve, length in zip(engine.history.curves, self.lengths, strict=True):
+            del curve[length:]
+
+
+def moments_for(
+    settings: Settings, source: Source, y: Array, weights: Array | None
+) -> dict[str, Moments]:
+    """Of what may be standardised. Under "auto", that is not bytes divided down to [0, 1]."""
+    moments = {}
+    if settings.standardize != "auto" or source.divisor == 1:
+        moments["X"] = source.moments(weights)
+    if not (settings.loss.classifies or settings.loss.is_custom):
+        moments["y"] = moments_of(y, weights)
+    return moments
+
+
+def standardizer(name: str, settings: Settings, is_sparse: bool) -> Standardizer:
+    """Squared error chases a wild target whatever its scale, so it needs a scale that holds it."""
+    always, loss = settings.standardize != "auto", settings.loss
+    if name == "X":
+        return Standardizer(name, always, settings.incremental, is_sparse=is_sparse)
+    trims, has_log_link = loss.resists_outliers, loss.link == "exp"
+    return Standardizer(name, always, settings.incremental, trims, has_log_link=has_log_link)
