@@ -43,7 +43,7 @@ def surrogate(solver: str, epochs: int, **options: float) -> MLPRegressor:
 def gaussian_process(X: Floats, y: Floats) -> Predictor:
     """With a length scale for each input, and a noise level."""
     X, y = X.astype(float), y.astype(float)
-    kernel = 1.0 * RBF(np.full(X.shape[1], 2.0)) + WhiteKernel(1e-2, (1e-8, 1))
+    kernel = 1.0 * RBF(np.full(X.shape[1], 2.0), (0.3, 1e5)) + WhiteKernel(0.1, (1e-8, 1))
     model = GaussianProcessRegressor(kernel).fit(X[:KERNEL_ROWS], y[:KERNEL_ROWS])
     if len(X) > KERNEL_ROWS:
         model = GaussianProcessRegressor(model.kernel_, optimizer=None).fit(X, y)
