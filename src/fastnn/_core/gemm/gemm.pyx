@@ -53,6 +53,7 @@ cdef struct Block:  # C[I, J]
     Span columns
     Py_ssize_t panel
     bint knows_a  # an earlier panel has left the masks of A[I], or its rounded values, in `scratch`
+    bint b_is_far  # its rows lie so far apart that a copy repays itself
     Py_ssize_t depth  # of every pass but the last
 
 
@@ -221,14 +222,14 @@ cdef Kernel prepare_floats(const Block* block, Py_ssize_t k, PanelPass* p) noexc
     """These kernels give bit-identical results, so each pass takes the fastest for its zeros."""
     cdef const Gemm* args = block.args
     cdef Py_ssize_t rows = block.rows.stop - block.rows.start, slot = k // block.depth % KEPT_MASKS
-    cdef bint few_rows = rows <= FEW_ROWS, far = args.b.row_step >= FAR_STRIDE and rows >= MANY_ROWS
+    cdef bint few_rows = rows <= FEW_ROWS
     cdef Nonzeros nonzeros = Nonzeros(-1, -1)
     p.a, p.masks = corner_of(args.a, block.rows.start, k), block.scratch.masks[slot]
     if args.skip_zeros and (few_rows or args.columns > FEW_VECTORS * LANES):
         if not block.knows_a or args.depth > KEPT_MASKS * block.depth:
             block.scratch.nonzeros[slot] = find_nonzeros(p, rows, block.scratch.masks[slot])
         nonzeros = block.scratch.nonzeros[slot]
-    point_at_b(block, k, not few_rows and (far or not args.b_is_padded), p)
+    point_at_b(block, k, not few_rows and (block.b_is_far or not args.b_is_padded), p)
     if few_rows:
         return masked_rows if nonzeros.in_rows >= 0 else unmasked_rows
     cdef double single = compressed_cost(nonzeros.in_rows, rows, 1, p.vectors), paired = single
@@ -347,7 +348,7 @@ cdef void gemm_transposed(
         for j in range(strips):
             strip = share(ceil_div(height, LANES), j, strips)
             strip = span(strip.start * LANES, min(height, strip.stop * LANES))
-            gemm_panel(Block(&flipped, scratch, columns, strip, j, j > 0, DEPTH))
+            gemm_panel(Block(&flipped, scratch, columns, strip, j, j > 0, False, DEPTH))
             deliver_transposed(args, shifted(strip, rows.start), some, scratch)
 
 
@@ -389,6 +390,8 @@ cdef bint took_gemv(const Gemm* args, Py_ssize_t row, Span columns) noexcept nog
 
 cdef void gemm(const Gemm* args, Span rows, Span panels, void* scratch) noexcept nogil:
     cdef Py_ssize_t count = rows.stop - rows.start, panel, top = rows.start, height
+    cdef Span some
+    cdef bint far
     if count <= 0 or panels.start >= panels.stop:
         return
     if count == 1 and took_gemv(args, top, columns_of(panels, args.columns)):
@@ -398,11 +401,12 @@ cdef void gemm(const Gemm* args, Span rows, Span panels, void* scratch) noexcept
         return
     height = round_up(ceil_div(count, ceil_div(count, BLOCK_ROWS)), 48)
     while top < rows.stop:
+        some = span(top, min(rows.stop, top + height))
+        far = args.b.row_step >= FAR_STRIDE and some.stop - top >= MANY_ROWS
         for panel in range(panels.start, panels.stop):
             gemm_panel(Block(
-                args, <Scratch*>scratch, span(top, min(rows.stop, top + height)),
-                columns_of(span(panel, panel + 1), args.columns), panel, panel > panels.start,
-                DEPTH,
+                args, <Scratch*>scratch, some, columns_of(span(panel, panel + 1), args.columns),
+                panel, panel > panels.start, far, DEPTH,
             ))
         top += height
 

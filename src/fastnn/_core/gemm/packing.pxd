@@ -1,10 +1,9 @@
 # Copies a block of b, (depth, width), into rows of whole vectors with no gaps between them.
 
-from fastnn._core.arrays.squares cimport load_transposed
 from fastnn._core.gemm.microkernels cimport advanced, itemsize, load_b
 from fastnn._core.gemm.tuning cimport PACK_AHEAD, PANEL_VECTORS
 from fastnn._core.runtime.simd cimport (
-    FLOAT64, LANES, ceil_div, prefetch_near, real, splat, store, transpose, vec,
+    FLOAT64, LANES, ceil_div, held_address, load, prefetch_near, real, splat, store, transpose, vec,
 )
 
 
@@ -32,12 +31,15 @@ cdef inline void pack(
 cdef inline void transpose_square(
     const real* x, Py_ssize_t stride, real* out, Py_ssize_t out_stride
 ) noexcept nogil:
-    """Of LANES by LANES values."""
+    """Of LANES by LANES values. Stepping the addresses is faster than keeping so many offsets."""
     cdef vec square[LANES]
     cdef int i
-    load_transposed(x, stride, LANES, LANES, square)
     for i in range(<int>LANES):
-        store(out + i * out_stride, square[i])
+        square[i], x = load(x), held_address(x + stride)
+    transpose(square)
+    for i in range(<int>LANES):
+        store(out, square[i])
+        out = <real*>held_address(out + out_stride)
 
 
 cdef inline void pack_transposed(
