@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.special import expit
 from sklearn import metrics
 from sklearn.base import clone
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.inspection import partial_dependence
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, TimeSeriesSplit
@@ -161,6 +162,13 @@ def test_rare_claims():
     assert predicted.mean() == pytest.approx(y[:10_000].mean(), rel=0.05)
 
 
+def test_a_balanced_rare_class():
+    rng, X = normal(120_000, 5)
+    y = rng.random(len(X)) < expit(X[:, 0] - 7)
+    model = recipe("classifier", class_weight="balanced").fit(X[:20_000], y[:20_000])
+    assert metrics.recall_score(y[20_000:], model.predict(X[20_000:])) > 0.5
+
+
 @pytest.fixture(scope="module")
 def credit():
     rng = np.random.default_rng(0)
@@ -214,6 +222,23 @@ def test_validation_weights():
     weights = {"sample_weight_val": 7 * (np.arange(400) < 200)}
     again = clone(model).fit(X[:200], y[:200], X_val=X[200:], y_val=y[200:], **weights)
     assert_array_equal(again.predict(X), model.predict(X))
+
+
+def test_a_validation_target_that_missed_a_transformation_is_refused():
+    rng, X = normal(400, 2)
+    y = np.exp(10 + X[:, 0] + rng.normal(size=400))
+    model = TransformedTargetRegressor(recipe("regressor"), func=np.log, inverse_func=np.exp)
+    with pytest.raises(ValueError, match="y_val is on quite another scale"):
+        model.fit(X[:300], y[:300], X_val=X[300:], y_val=y[300:])
+    model.fit(X[:300], y[:300], X_val=X[300:], y_val=np.log(y[300:]))
+
+
+def test_a_validation_set_of_later_rows_is_welcome():
+    time = np.arange(400.0)[:, None]
+    model = recipe("regressor").fit(
+        time[:200], time[:200, 0], X_val=time[200:], y_val=time[200:, 0]
+    )
+    assert model.score(time[:200], time[:200, 0]) > 0.9
 
 
 def test_several_labels_a_row():

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin, is_classifier
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,6 +16,7 @@ from fastnn._estimator import Estimator, check_parameters
 from fastnn._labels import class_weights, renumber
 from fastnn._progress import ProgressBar
 from fastnn._rules import BOOLEAN, RANDOM_STATE, instance_of, integer, one_of, sequence_of
+from fastnn._validation_scale import check_validation_scale
 from fastnn.mlp import MLPClassifier, MLPRegressor
 from fastnn.mlp._protocol import loss_of
 from fastnn.tabular._held_out import HeldOut, hold_out
@@ -113,6 +114,7 @@ class Ensemble(MetaEstimatorMixin, Estimator):
                 validation = self._targets(y_val, sample_weight_val, "y_val")
                 if X_val.shape[0] != (n_targets := len(validation.values)):
                     raise ValueError(f"X_val has {X_val.shape[0]} rows, but y_val has {n_targets}.")
+                check_validation_scale(X, X_val, *(() if is_classifier(self) else (y, y_val)))
                 held = held._replace(trials=[(held.rows, np.flatnonzero(validation.weights))])
             self._train(X, targets, X_val, validation, held, seeds)
             for network in self.estimators_:
@@ -143,7 +145,7 @@ class Ensemble(MetaEstimatorMixin, Estimator):
             trainer, trials = Trainer(self.estimator, X, targets, len(held.rows), advance), []
             if tries and held.trials:
                 trains, tests = zip(*held.trials, strict=True)
-                loss = loss_of(self.estimator) if isinstance(self, RegressorMixin) else None
+                loss = None if is_classifier(self) else loss_of(self.estimator)
                 judge = Judge(targets, validation.take(np.concatenate(tests)), loss)
                 inputs = [subset(X_val, test) for test in tests]
                 for networks in trainer.in_turn(candidates, seeds, trains):
