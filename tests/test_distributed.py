@@ -316,7 +316,7 @@ def test_a_failed_warm_start_leaves_the_model():
 
 
 def test_tasks_keep_to_their_share_of_threads(monkeypatch):
-    seen, one_pass = set(), _local_sgd.Setup.train_epoch
+    seen, one_pass = set(), _local_sgd.Engine.train_epoch
 
     def watched_moments(scaler, X):
         seen.add(("block", max_threads()))
@@ -327,7 +327,7 @@ def test_tasks_keep_to_their_share_of_threads(monkeypatch):
         return one_pass(*arguments)
 
     monkeypatch.setattr("fastnn.distributed.block_moments", watched_moments)
-    monkeypatch.setattr(_local_sgd.Setup, "train_epoch", watched_pass)
+    monkeypatch.setattr(_local_sgd.Engine, "train_epoch", watched_pass)
     monkeypatch.setattr(_local_sgd, "max_threads", lambda: 6)
     fit(make_pipeline(StandardScaler(), mlp(max_iter=1)), *problem(rows=1000))
     assert seen == {("block", 1), ("replica", 3)}

@@ -22,11 +22,10 @@ def require_targets(y: Any, owner: object) -> None:
 
 def check_targets(y: Any, owner: object, *, numeric: bool) -> Array:
     """Return a dense array: 1-D, or with several columns. NaN among numbers is left in."""
-    require_targets(y, owner)
-    given = y
-    plain = np.asarray(y) if hasattr(y, "to_numpy") else y  # a series or a frame
-    if is_clean(plain, 1) or (is_clean(plain) and plain.shape[1] > 1):
+    plain = np.asarray(y) if type(y) is not np.ndarray and hasattr(y, "to_numpy") else y
+    if (is_clean(plain) and plain.shape[1] > 1) or is_clean(plain, 1):
         return plain
+    require_targets(given := y, owner)
     if sparse.issparse(y):
         check_structure(y)
     dtype = "numeric" if numeric else None

@@ -209,3 +209,22 @@ def test_lazy_rows_train_and_predict_a_chunk_at_a_time(held, validation, monkeyp
     lazy = Lazy(held(X))
     assert results(lazy) == results(held(X))
     assert lazy.most <= 41
+
+
+def test_the_check_of_x_val_changes_no_input():
+    rows = 50 + 10 * X
+    scaler = MinMaxScaler(copy=False)
+    ready = MinMaxScaler().fit(rows[:200]).transform(rows[200:])
+    model, before = (
+        make_pipeline(scaler, small(early_stopping=True), transform_input=None),
+        ready.copy(),
+    )
+    model.fit(rows[:200], y[:200], mlpclassifier__X_val=ready, mlpclassifier__y_val=y[200:])
+    assert_array_equal(ready, before)
+    assert model[-1].best_validation_score_ == model[-1].score(before, y[200:])
+
+
+def test_later_rows_of_a_trend_are_a_fair_validation_set():
+    time = np.arange(300.0)[:, None]
+    model = small("number").fit(time[:200], time[:200, 0], X_val=time[200:], y_val=time[200:, 0])
+    assert len(model.validation_loss_curve_) == 3

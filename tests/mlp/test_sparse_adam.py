@@ -158,7 +158,7 @@ def test_partial_fit_on_the_rows_it_needs_is_that_on_all(kind, options, monkeypa
         return model
 
     narrow = streamed()
-    monkeypatch.setattr(Engine, "limit_to", lambda *_: None)
+    monkeypatch.setattr(Engine, "features_of", lambda *_: None)
     whole = streamed()
     assert narrow.loss_curve_ == pytest.approx(whole.loss_curve_, rel=1e-5)
     assert (narrow.n_features_in_, narrow.t_) == (whole.n_features_in_, whole.t_)

@@ -212,3 +212,17 @@ def test_lbfgs_leaves_no_best_epoch_of_an_earlier_fit():
     model = small(early_stopping=True, warm_start=True).fit(*problem())
     model.set_params(solver="lbfgs", early_stopping=False).fit(*problem())
     assert not {"best_epoch_", "best_validation_score_"} & vars(model).keys()
+
+
+def test_a_callback_may_raise_stop_iteration_under_lbfgs():
+    model = small(solver="lbfgs")
+    with pytest.raises(StopIteration):
+        model.fit(X, y, callback=lambda _: next(iter(())))
+    assert not hasattr(model, "coefs_")
+
+
+def test_a_monitor_sees_nothing_of_the_last_model():
+    monitor, scores = accuracy_monitor()
+    model = small(preprocess=PCA(4)).fit(X, y).set_params(preprocess=None)
+    model.set_callbacks(monitor).fit(X, y)
+    assert model.score(X, y) in scores()

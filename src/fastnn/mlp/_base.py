@@ -10,11 +10,11 @@ from fastnn.mlp._callbacks import CallbackSupportMixin, train_watched
 from fastnn.mlp._data.schema import ClassTotals
 from fastnn.mlp._fitted import FittedMLP
 from fastnn.mlp._fitting import FitCall, Samples
-from fastnn.mlp._solvers import SOLVERS, Solver
+from fastnn.mlp._solvers import LBFGS, Hogwild
 
 
 def takes_batches(model: "BaseMLP") -> bool:
-    if not model._solver_class().takes_batches:
+    if str(model.solver) == LBFGS.name:  # it may not have been checked yet
         raise AttributeError(
             f"partial_fit needs a mini-batch solver, and {model.solver} is not one."
         )
@@ -30,12 +30,7 @@ class BaseMLP(CallbackSupportMixin, FittedMLP):
     solver: str
 
     def _keep_arguments(self, arguments: dict[str, Any]) -> None:
-        for name in self._rules:
-            setattr(self, name, arguments[name])
-
-    def _solver_class(self) -> type[Solver]:
-        """The parameter may not have been checked yet."""
-        return SOLVERS.get(self.solver, Solver) if isinstance(self.solver, str) else Solver
+        vars(self).update({name: arguments[name] for name in self._rules})
 
     def fit(
         self,
@@ -119,5 +114,5 @@ class BaseMLP(CallbackSupportMixin, FittedMLP):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.non_deterministic = self._solver_class().lock_free
+        tags.non_deterministic = str(self.solver) == Hogwild.name
         return tags

@@ -11,13 +11,13 @@ import copy
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import chain
-from operator import is_
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.metrics import check_scoring
 
 from fastnn._arrays import Array, check_weights
+from fastnn._core.nn.standardize import are_same
 from fastnn._core.runtime.shuffle import Bookmark
 from fastnn._labels import require_targets
 from fastnn._rows import take_rows
@@ -50,11 +50,6 @@ class Kept(NamedTuple):
     containers: list[Iterable]  # those of them whose items can be replaced, such as `coefs_`
     items: list[object]
 
-    def is_current(self, attributes: dict[str, Any]) -> bool:
-        now = [*attributes.values(), *chain(*self.containers)]
-        then = [*self.attributes.values(), *self.items]
-        return len(now) == len(then) and all(map(is_, now, then))
-
 
 class FitCall:
     """Use it as a context manager: `read` the rows, `prepare` them, train, and `finish`."""
@@ -72,7 +67,7 @@ class FitCall:
         # The engine leaves its holder, a list, during a call. So no two threads ever run it.
         self.holder = attributes.get("_engine")
         self.kept = kept = self.holder.pop() if self.holder else None
-        self.reuses = incremental and kept is not None and kept.is_current(attributes)
+        self.reuses = incremental and kept is not None and are_same(attributes, *kept[2:])
         if kept and self.reuses:
             self.engine, self.schema, self.settings = kept.engine, kept.schema, kept.engine.settings
             self.state = self.engine.state
@@ -109,11 +104,9 @@ class FitCall:
     def read(
         self, X: Any, y: Any, sample_weight: Any, totals: ClassTotals | None = None
     ) -> tuple[Any, Targets]:
-        """Check the training rows. `totals` tells of all classes, if y is only a part."""
+        """Check the training rows, and make the schema. `totals` tells of all classes."""
         model, known = self.model, self.known
         require_targets(y, model)
-        if self.reuses:
-            return self.schema.read(X, y, sample_weight)
         columns = columns_of(known, type(model).__name__)
         inputs = input_format(model) if known else InputFormat(model.augment, model.preprocess)
         X = inputs.checked(X, columns, reset=not known)
@@ -135,10 +128,12 @@ class FitCall:
         self, samples: Samples, validation: Samples | None, totals: ClassTotals | None
     ) -> tuple[Feed, Hooks]:
         """Random numbers are drawn in scikit-learn's order: the weights, and then the split."""
-        (X, targets), split = self.read(*samples, totals), None
-        if not self.reuses:
+        if self.reuses:
+            X, targets = self.schema.read(*samples)
+        else:
+            X, targets = self.read(*samples, totals)
             self.start(len(targets.values))
-        settings, state = self.settings, self.state
+        settings, state, split = self.settings, self.state, None
         holds_out = settings.early_stopping and validation is None
         if settings.preprocess is not None and not self.known:
             # The weights' shapes depend on what this learns, so here the split comes first.
@@ -168,7 +163,7 @@ class FitCall:
         engine = self.engine
         self.scaling = engine.weights.scaling
         if self.incremental:
-            engine.limit_to(source)
+            engine.features = engine.features_of(source) if source.is_sparse else None
             engine.weights.unfold(engine.features)
             self.backup, self.state.n_iter = Backup(engine), 0
         return source
@@ -184,7 +179,7 @@ class FitCall:
         targets = Targets(values, None if weights is None else weights / weights.max())
         rows, _ = split_rows(self.settings, self.state, targets, holds_out=False)
         source, scaling = Source(self.schema.inputs, X_val), self.engine.weights.scaling
-        feed = Feed(source, targets, rows, scaling, self.settings)
+        feed = Feed(source, *targets, rows, scaling, self.settings)
         return Validation(feed, feed.all_rows())
 
     def _hooks(self, validate: Validation, samples: Samples, rows: Array | None = None) -> Hooks:

@@ -195,6 +195,11 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         loss, n_outputs = self._loss(), self.n_outputs or known.get("n_outputs_", 0)
         if loss.link != known.get("out_activation_", loss.link):
             raise ValueError(f"loss={self.loss!r} cannot carry on from a fit with another link.")
+        if loss.is_custom and "y" in known.get("standardized_", ()):
+            raise ValueError(
+                "A loss function takes y unscaled, so it cannot carry on from a fit that has "
+                "standardised y. Fit with standardize=False, or start afresh."
+            )
         targets = NumberEncoder(loss, n_outputs)(y, sample_weight)
         return NumberEncoder(loss, n_outputs or targets.values.shape[1]), targets
 

@@ -1,7 +1,7 @@
-"""What `standardize` does around each call of partial_fit, where NumPy's overhead would show.
+"""The work around each step of partial_fit, where Python's and NumPy's overhead would show.
 
-A layer trains as W', b' on x' = (x - x_offset) / x_scale and y' = (y - y_offset) / y_scale. With
-that folded in, it maps raw x to raw y:
+Most of it is for `standardize`. A layer trains as W', b' on x' = (x - x_offset) / x_scale and
+y' = (y - y_offset) / y_scale. With that folded in, it maps raw x to raw y:
 
     W[i, j] = W'[i, j] / x_scale[i] * y_scale[j]
     b[j]    = b'[j] * y_scale[j] + y_offset[j] - sum(x_offset[i] * W[i, j] for each i)
@@ -12,6 +12,8 @@ W and b are float64, so that unfolding gives back the float32 values that were t
 import numpy as np
 
 cimport numpy as cnp
+from cpython.dict cimport PyDict_Next
+from cpython.ref cimport PyObject
 from libc.math cimport isfinite
 
 from fastnn._core.arrays.blocks cimport BUFFER_VALUES, HALF
@@ -191,3 +193,19 @@ def is_finite(cnp.ndarray values not None):
         if not isfinite((<double*>values.data)[i]):
             return False
     return True
+
+
+def are_same(dict first not None, dict second not None, containers, list items not None):
+    """Whether two dicts have the very same values, and the containers hold just these items."""
+    cdef Py_ssize_t place = 0, other_place = 0, count = 0
+    cdef PyObject* value
+    cdef PyObject* other
+    while PyDict_Next(first, &place, NULL, &value):
+        if not PyDict_Next(second, &other_place, NULL, &other) or value != other:
+            return False
+    for container in containers:
+        for item in container:
+            if count == len(items) or item is not items[count]:
+                return False
+            count += 1
+    return len(first) == len(second) and count == len(items)

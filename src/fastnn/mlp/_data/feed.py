@@ -82,12 +82,13 @@ class Feed:
     def __init__(
         self,
         source: Source,
-        targets: Targets,
+        values: Array,
+        weights: Array | None,
         rows: Array | None,
         scaling: Scaling,
         settings: Settings,
     ) -> None:
-        (values, weights), loss = targets, settings.loss
+        loss = settings.loss
         self.source, self.rows, self.scaling, self.settings = source, rows, scaling, settings
         self.n_rows = len(values if rows is None else rows)
         self.batch_size = min(self.n_rows, settings.batch_size)

@@ -36,9 +36,10 @@ class InputFormat(NamedTuple):
 
         With `reset`, `columns` takes note of X's. Otherwise they are compared.
         """
-        if isinstance(X, (list, tuple)) and len(X) and np.ndim(X[0]) > 1:
+        is_table = type(X) is np.ndarray and X.ndim == 2  # which spares some tests
+        if not is_table and isinstance(X, (list, tuple)) and len(X) and np.ndim(X[0]) > 1:
             X = np.asarray(X)
-        if is_stack(X) or self.augment is not None:
+        if (not is_table and is_stack(X)) or self.augment is not None:
             X = check_stack(X, self.augment)
             columns._validate_rows(X[:1].reshape(1, -1), reset=reset)
             if self.image_shape and X.shape[1:3] != tuple(self.image_shape[:2]):
@@ -51,7 +52,7 @@ class InputFormat(NamedTuple):
                 check_structure(X)
             check_columns(columns, X, reset=reset)
             (X,) = indexable(X)
-        elif is_lazy(X):
+        elif not is_table and is_lazy(X):
             columns._validate_rows(X.take(np.arange(1)), reset=reset, accept_sparse=True)
         else:
             try:
@@ -92,7 +93,7 @@ class InputFormat(NamedTuple):
     def table(self, X: Any) -> tuple[Any, int]:
         """The network's input, for centred or augmented rows, and what to divide it by."""
         if self.preprocess is None:
-            return self._flattened(X)
+            return (X, 1) if X.ndim == 2 and X.dtype.char != "B" else self._flattened(X)
         X, _ = self._flattened(self.preprocess.transform(self._for_preprocess(X)))
         if sparse.issparse(X):
             check_structure(X)

@@ -55,7 +55,9 @@ class Engine:
             load(self.weights.arrays, state.latest)
             state.latest = None
         self.network = self.weights.network(settings)
+        self.loss_share = settings.loss.reported_share(sizes[1])
         self.needs_key = any(settings.dropout_rates) or settings.augment is not None
+        self.follows = settings.standardize and not state.unfinished
         self.features: Array | None = None  # the first layer's rows that this call can change
         self._start_solver()
 
@@ -68,14 +70,14 @@ class Engine:
         self.solver.trainer.steps = self.state.steps, self.state.updates
         self.solver.resume(self.state.solver_slots)
 
-    def limit_to(self, source: Source) -> None:
-        """Let a call cost what its rows do, where the solver steps only on their features."""
-        self.features = None
-        if source.is_sparse and self.solver.touched_only and source.is_table:
-            is_used = np.zeros(source.n_features, bool)
-            is_used[source.X.indices[: source.X.nnz]] = True
-            if self.weights.scaling.x.offset is None:  # centred rows have no zeros
-                self.features = np.flatnonzero(is_used)
+    def features_of(self, source: Source) -> Array | None:
+        """Those of sparse rows, if the solver steps on no others. A call then costs what they do."""
+        is_centred = self.weights.scaling.x.offset is not None
+        if is_centred or not (self.solver.touched_only and source.is_table):
+            return None
+        is_used = np.zeros(source.n_features, bool)
+        is_used[source.X.indices[: source.X.nnz]] = True
+        return np.flatnonzero(is_used)
 
     def feed(
         self, source: Source, targets: Targets, rows: Array | None, totals: Totals | None = None
@@ -100,14 +102,14 @@ class Engine:
             if targets.weights is None and state.mean_weight == 1:
                 counted, weights = None if rows is None else counted, None
 
-        if state.summaries and settings.standardize and not state.unfinished:
+        if state.summaries and self.follows:
             self._follow(source, values, counted)
         elif not self.is_scaled or state.summaries == {}:
             self._standardize(source, values, counted, totals or Totals(n_rows, weight))
         if self.needs_key and state.key is None:  # after the draws that scikit-learn makes too
             state.key = int(state.rng.randint(2**63, dtype=np.int64))
             self._start_solver()
-        feed = Feed(source, Targets(values, weights), rows, self.weights.scaling, settings)
+        feed = Feed(source, values, weights, rows, self.weights.scaling, settings)
         if weight > n_rows:
             # Heavy rows in one batch weaken L2 as repeated rows would, until they fill a batch.
             feed.alpha *= feed.batch_size / min(weight, settings.batch_size)
@@ -136,19 +138,16 @@ class Engine:
 
     def _follow(self, source: Source, y: Array, weights: Array | None) -> None:
         """Only `partial_fit` follows X. A warm start follows y, which must not overflow."""
-        settings, summaries, old = self.settings, {**self.state.summaries}, self.weights.scaling
-        follows_x = settings.incremental and source.is_table and source.divisor == 1
-        tables = {"X": source.X} if follows_x and not settings.frozen_layers else {}
-        if not settings.loss.is_custom:
-            tables["y"] = y
-        new = old
-        for name, table in tables.items():
-            if name not in summaries:
+        settings, summaries = self.settings, {**self.state.summaries}
+        new = old = self.weights.scaling
+        follows_x = settings.incremental and not settings.frozen_layers and source.is_table
+        for name, summary in summaries.items():
+            if not (follows_x and source.divisor == 1) if name == "X" else settings.loss.is_custom:
                 continue
-            summary = summaries[name]
+            table = source.X if name == "X" else y
             is_plain = summary is not None and type(table) is np.ndarray
-            summaries[name] = summary_with(summary, table, weights) if is_plain else None
-            if summaries[name] is None:  # there may be something to do
+            summaries[name] = added = summary_with(summary, table, weights) if is_plain else None
+            if added is None:  # there may be something to do
                 rule, before = (
                     standardizer(name, settings, source.is_sparse),
                     getattr(old, name.lower()),
@@ -174,10 +173,9 @@ class Engine:
         """Shuffle the rows, train on them, and return their mean loss."""
         order, total = self.next_order(feed.n_rows), 0.0
         order = order if feed.rows is None else feed.rows[order]
-        share = self.settings.loss.reported_share(self.weights.units[-1])
         for chunk, rows in feed.chunks(order, self.state.key or 0, len(self.history.curves[0])):
             loss, penalty = self.solver.train(feed, chunk, rows, rate)
-            total += loss * share + penalty
+            total += loss * self.loss_share + penalty
         return total / feed.n_rows
 
     def note_steps(self) -> None:
