@@ -112,7 +112,7 @@ class Twin:
         if self.steps in (0, 1, 4, 16, 64):
             self.measure(X, weights)
             noise = 1 if model.loss == "log_loss" else min(1, self.mean_loss)
-            self.damp(natural.DAMPING * noise / len(X) + l2)
+            self.damp(natural.DAMPING * noise * np.sum((weights / weights.sum()) ** 2) + l2)
         y, shares = y[rows], weights[rows] / weights.mean() / len(rows)
         inputs, deltas, by_norm = self.run(
             X[rows], lambda z: shares[:, None] * ERRORS[self.loss](z, y)
@@ -128,7 +128,7 @@ class Twin:
         share = max(share, len(rows) / 512)
         self.mean_loss += share * (loss - self.mean_loss)
         self.mean_dot += share * (sum(map(np.vdot, gradients, directions)) - self.mean_dot)
-        rate = model.learning_rate_init * np.sqrt(len(rows) / 512)
+        rate = model.learning_rate_init * (share * len(rows) / len(X)) ** 0.25
         rate /= np.sqrt(self.mean_dot / max(1, self.mean_loss) + natural.EPSILON)
         size, length = length_of(self.layers), length_of(directions[: len(self.layers)])
         rate = min(rate, natural.REACH * (1 + size) / length)

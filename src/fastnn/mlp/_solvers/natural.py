@@ -92,30 +92,33 @@ class Natural(Solver):
         batches, _ = plan_batches(len(rows), feed.batch_size, self.settings.normalizes)
         starts = range(0, batches * feed.batch_size, feed.batch_size)
         losses = penalties = 0.0
-        with one_blas_thread(), np.errstate(all="ignore"):  # the loop reports divergence
+        with np.errstate(all="ignore"):  # the loop reports divergence
             for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True):
                 size = stop - start
                 l2 = feed.alpha / size
                 first = max(0, min(start, len(rows) - BLOCK_ROWS))
-                self._refresh(feed, rows[first : max(stop, first + BLOCK_ROWS)], l2)
+                sample = rows[first : max(stop, first + BLOCK_ROWS)]
+                self._refresh(feed, sample, l2)
                 loss = self.trainer.gradient(data, order[start:stop], True)
                 losses += size * loss
-                penalties += size * self._step(rate, loss, l2, size)
+                penalties += size * self._step(rate, loss, l2, size, len(sample))
         return losses, penalties
 
-    def _step(self, rate: float, loss: float, l2: float, n_rows: int) -> float:
-        """Step on the gradient of so many rows, and return the L2 penalty."""
+    def _step(self, rate: float, loss: float, l2: float, n_rows: int, n_sampled: int) -> float:
+        """Step on a batch's gradient, and return the L2 penalty."""
         settings, slots = self.settings, self.weights.slots
         dot, weight_squares, direction_squares = self._precondition(l2)
         # The means span a block of rows. A tiny batch's own g . d would weigh large errors down.
-        fraction = min(1, n_rows / BLOCK_ROWS)
-        share = max(fraction, 1 / self.trainer.steps[1])
+        share = min(1, max(n_rows / BLOCK_ROWS, 1 / self.trainer.steps[1]))
         self.mean_loss += share * (abs(loss) - self.mean_loss)
         self.mean_dot += share * (abs(dot) - self.mean_dot)
         if settings.weight_decay:
             slots[0, self.weights.coefs_from(self.first)] *= 1 - rate * settings.weight_decay
-        # Small batches take short steps. A loss above 1 has a large y's units, as the step must.
-        rate *= math.sqrt(fraction / (self.mean_dot / max(1, self.mean_loss) + EPSILON))
+        # A step goes as the root of its batch's size. It is longer in a model's first steps, and
+        # in a call of few rows, whose rough factors overstate g . d.
+        rate *= (share * n_rows / n_sampled) ** 0.25
+        # A loss above 1 has the units of a large y, and so must the step.
+        rate /= math.sqrt(self.mean_dot / max(1, self.mean_loss) + EPSILON)
         if direction_squares:  # the factors describe the network only near its present weights
             rate = min(rate, REACH * (1 + weight_squares**0.5) / direction_squares**0.5)
         momentum, nesterov = settings.momentum, settings.nesterovs_momentum
@@ -142,13 +145,14 @@ class Natural(Solver):
         """Measure and invert the factors when due. They move fastest in the first steps."""
         updates = self.trainer.steps[1]
         if not self.inverses or updates in (1, 4, 16) or updates % REFRESH_EVERY == 0:
-            self._measure(feed, rows)
             # A classifier's factors shrink with its loss, so its damping must not.
             noise = 1 if self.settings.loss.classifies else np.clip(self.mean_loss, 1e-14, 1)
-            self._invert(DAMPING * float(noise) / min(len(rows), BLOCK_ROWS) + l2)
+            with one_blas_thread():
+                effective_rows = self._measure(feed, rows)
+                self._invert(DAMPING * float(noise) / effective_rows + l2)
 
-    def _measure(self, feed: Feed, rows: Array) -> None:
-        """Mix a sample into the moments. Stored arrays are replaced, never changed."""
+    def _measure(self, feed: Feed, rows: Array) -> float:
+        """Mix a sample into new arrays of moments, and return its effective number of rows."""
         row_weights = feed.targets.weights
         shares = np.ones(len(rows)) if row_weights is None else row_weights[rows].astype(float)
         kept = np.argsort(shares == 0, kind="stable")[:BLOCK_ROWS]
@@ -174,6 +178,7 @@ class Natural(Solver):
                 array *= share
                 array += (1 - share) * earlier
         self.moments = new
+        return 1 / float(np.sum(roots**4))
 
     def _run_on_drawn_targets(self, feed: Feed, rows: Array, roots: Floats) -> tuple[Any, float]:
         """Return the inputs, and what turns each delta into its root times that of its own loss."""
