@@ -34,11 +34,11 @@ def kronecker_products(case):
     inverses = [case.floats(*case.pick((n,), (n, n))) for n in (inputs, units)]
     layer = [weights, gradient, case.floats(units), case.floats(inputs), *inverses, case.floats(1)]
     expected, _ = reference.precondition(*layer, 0.1)
-    case.valid(Preconditioner().apply, *layer, 0.1, writes=True)
+    case.valid(Preconditioner().apply, *layer, l2=0.1, writes=True)
     assert_close(np.vstack(layer[1:3]), expected, 1e-5 * (inputs + abs(expected).max()))
     place = case.random.randrange(len(layer))
     layer[place] = case.pick(layer[place][1:], layer[place].astype(float))
-    case.invalid(lambda *arrays: Preconditioner().apply(*arrays, 0.1), *layer)
+    case.invalid(lambda *arrays: Preconditioner().apply(*arrays, l2=0.1), *layer)
 
 
 def mixed_fits(case):

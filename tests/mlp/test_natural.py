@@ -263,6 +263,17 @@ def test_one_row_at_a_time():
     assert model.score(X, y) > 0.85
 
 
+@pytest.mark.filterwarnings("ignore:batch_size=8 is larger")
+def test_a_kept_solver_steps_as_a_rebuilt_one():
+    X, y = problem("numbers", rows=700)
+    kept = model_for("numbers", batch_norm=True, dropout=0.2, batch_size=8)
+    rebuilt = clone(kept)
+    for rows in np.split(np.arange(700), [2, 30, 33, 600, 690]):
+        kept.partial_fit(X[rows], y[rows])
+        rebuilt = copy.deepcopy(rebuilt.partial_fit(X[rows], y[rows]))
+    assert bits(kept) == bits(rebuilt)
+
+
 def test_a_failed_call_leaves_the_factors():
     X, y = problem(rows=3000)
     model = model_for(max_iter=1, shuffle=False).fit(X, y)

@@ -10,5 +10,6 @@ class Preconditioner:
         of_inputs: Floats,
         of_deltas: Floats,
         c: Floats,
+        *,
         l2: float,
     ) -> tuple[float, float, float]: ...

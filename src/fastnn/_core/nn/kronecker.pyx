@@ -134,7 +134,7 @@ cdef class Preconditioner:
 
     cdef cnp.ndarray memory
 
-    def apply(self, weights, gradient, bias_gradient, mean, of_inputs, of_deltas, c, double l2):
+    def apply(self, weights, gradient, bias_gradient, mean, of_inputs, of_deltas, c, *, double l2):
         """Replace the gradients by D and d. Return the dot product of the two, |W|^2 and |D|^2."""
         cdef Job job
         job.inputs, job.units = weights.shape

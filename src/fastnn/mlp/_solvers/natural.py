@@ -32,12 +32,11 @@ from fastnn.mlp._weights import NORMS, Arrays
 
 DAMPING = 0.2  # over the rows that the factors were measured on, and times a regressor's loss
 RIDGE = 1e-4  # the share by which a factor's diagonal grows, so that float32 can invert it
-EPSILON = 0.01
+EPSILON = 0.01  # so a step is at most 10 rate d
 REACH = 0.01  # the longest step, as a share of the length of coefs_
 WIDEST = 1024  # a wider factor keeps only its diagonal
 REFRESH_EVERY = 64  # steps
 NEW_SHARE = 0.5  # of a new sample in the running moments
-
 VELOCITY, GRADIENT = 1, 2  # slots
 FACTORS = ("means", "inputs", "deltas", "biases")
 
@@ -48,6 +47,8 @@ class Natural(Solver):
     name = "natural"
     default_rate = 0.01
     refuses: ClassVar = {"input_l1": "needs a smooth loss"}
+    moments: Arrays  # the factors, as running means
+    inverses: Arrays  # of the damped factors
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -133,8 +134,8 @@ class Natural(Solver):
                 by_bias.fill(0)
         arrays = self.arrays["coefs_"], gradient["coefs_"], gradient["intercepts_"]
         layers = zip(*arrays, *(inverses[name] for name in FACTORS), strict=True)
-        sums = [self.preconditioner.apply(*layer, l2) for layer in layers]
-        dot, weight_squares, direction_squares = map(sum, zip(*sums, strict=True))
+        sums = [self.preconditioner.apply(*layer, l2=l2) for layer in layers]
+        dot, weight_squares, direction_squares = (sum(s) for s in zip(*sums, strict=True))
         for name in NORMS[:2]:
             for by_norm, inverse in zip(gradient.get(name, ()), inverses[name], strict=True):
                 dot += float(np.square(by_norm) @ inverse)
