@@ -79,11 +79,10 @@ class TablePipeline(Pipeline, Estimator):
         **params
             As for `Pipeline.fit`.
         """
-        prefix = f"{self.steps[-1][0]}__"
+        steps, prefix = list(self.steps), f"{self.steps[-1][0]}__"
         names = ("sample_weight", "groups", "X_val", "y_val", "sample_weight_val")
         values = (sample_weight, groups, X_val, y_val, sample_weight_val)
         ours = {n: params.pop(prefix + n, value) for n, value in zip(names, values, strict=True)}
-        steps = list(self.steps)
         states = [(step, vars(step).copy()) for _, step in steps if hasattr(step, "fit")]
         try:
             if self._is_recipe() and not params:

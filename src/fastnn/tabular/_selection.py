@@ -51,6 +51,7 @@ class Judge:
         self.y, self.weights = loss.targets(held.values) if loss else held.values, held.weights
         self.levels = loss.value if loss and loss.name == "quantile" else None
         counted = train.take(np.flatnonzero(train.weights))
+        self.range = counted.values.min(axis=0), counted.values.max(axis=0)  # of the predictions
         if loss is None:
             constant = np.bincount(*train) / train.weights.sum()
         elif loss.resists_outliers:  # For Huber's loss the median is only near the best.
@@ -119,7 +120,7 @@ class Judge:
         """Of a classifier's probabilities, the loss needs only that of the true class."""
         if self.link == "softmax":
             return np.take_along_axis(softmax(z, axis=1), self.y[:, None], axis=1)
-        return np.exp(z) if self.link == "exp" else z
+        return np.exp(z) if self.link == "exp" else z.clip(*self.range)
 
     def _shift(self, z: Array) -> Any:
         if self.link == "exp":  # The targets' mean is 1, so each total gets one more average row.
