@@ -1,13 +1,12 @@
 """Make the site's reference from the docstrings. mkdocs.yml loads this file."""
 
 import inspect
+import pkgutil
 from pathlib import PurePosixPath
 
 import griffe
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
-
-import fastnn
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -21,8 +20,21 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 
 class FilledDocstrings(griffe.Extension):
-    """The MLPs fill their docstrings in at import, so the source has only a template."""
+    """Estimators and transforms complete their docstrings and constructors at import."""
 
-    def on_class_instance(self, *, cls: griffe.Class, **_: object) -> None:
-        if cls.name in fastnn.__all__:
-            cls.docstring.value = inspect.getdoc(getattr(fastnn, cls.name))
+    def on_class_members(self, *, cls: griffe.Class, **_: object) -> None:
+        if not cls.path.startswith("fastnn.") or "._core." in cls.path or not cls.docstring:
+            return
+        kind = pkgutil.resolve_name(cls.path)
+        if hasattr(kind, "_rules"):
+            cls.docstring.value = inspect.getdoc(kind)
+            parameters = [
+                griffe.Parameter(
+                    each.name,
+                    kind=griffe.ParameterKind[each.kind.name.lower()],
+                    default=None if each.default is each.empty else repr(each.default),
+                )
+                for each in inspect.signature(kind.__init__).parameters.values()
+            ]
+            init = griffe.Function("__init__", parameters=griffe.Parameters(*parameters))
+            cls.set_member("__init__", init)

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, fields
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -14,10 +15,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from fastnn._arrays import Array, NotNumbersError, is_clean, readable
-from fastnn._rules import Rule
+from fastnn._rules import Rule, parameter
 from fastnn._stored import defaults_of, stored, upgraded
 
 _FIT_FLOAT32 = {nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16, nw.Float32}
+_Kind = TypeVar("_Kind", bound=type["Estimator"])
 
 
 @contextmanager
@@ -78,6 +80,16 @@ class Estimator(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(upgraded(state, type(self)))
+
+
+@dataclass_transform(eq_default=False, field_specifiers=(parameter,))
+def with_parameters(kind: _Kind) -> _Kind:
+    """Give an estimator its `__init__` and its `_rules`, from the parameters that it declares."""
+    declared: Any = dataclass(eq=False, repr=False)(kind)
+    kind._rules = {each.name: each.metadata["rule"] for each in fields(declared) if each.metadata}
+    # Dask would hash a dataclass by its fields alone, and so confuse two fits of one model.
+    del declared.__dataclass_fields__
+    return kind
 
 
 def check_parameters(estimator: Estimator) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
@@ -36,6 +36,11 @@ class Rule:
             raise InvalidParameterError(
                 f"The {name!r} parameter of {owner} must be {self.wanted}. Got {value!r} instead."
             )
+
+
+def parameter(rule: Rule, *, default: object = MISSING) -> Any:
+    """Declare a constructor's parameter, as a dataclass field that carries its rule."""
+    return field(default=default, metadata={"rule": rule})
 
 
 def integer(low: int) -> Rule:

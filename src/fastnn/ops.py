@@ -3,6 +3,9 @@
 Results are float32. Inputs may have any real dtype and layout, and are fastest as contiguous
 float32. Arrays that are written in place (``out``, running statistics, parameters and optimiser
 state) must be writable, C-contiguous float32. As in NumPy, NaN and infinity pass through.
+
+A forward function returns its result and a `cache`. The backward function takes that cache, and
+the gradient `dy` at the result. Both write into `out` if it is given, which may be `x` or `dy`.
 """
 
 from typing import NamedTuple
@@ -77,13 +80,6 @@ def batch_norm_forward(
         The weight of this batch in the running statistics.
     eps : float, default=1e-5
         Added to the variance.
-    out : ndarray, optional
-        Where to put the result. May be `x`.
-
-    Returns
-    -------
-    y : ndarray
-    cache : BatchNormCache
 
     Examples
     --------
@@ -125,20 +121,7 @@ def batch_norm_forward(
 def batch_norm_backward(
     dy: ArrayLike, cache: BatchNormCache, *, out: Floats | None = None
 ) -> tuple[Floats, Floats, Floats]:
-    """Return the gradients at BatchNorm's input, scale and shift.
-
-    Parameters
-    ----------
-    dy : array-like
-        The gradient at the output.
-    cache : BatchNormCache
-        From `batch_norm_forward`.
-    out : ndarray, optional
-        Where to put `dx`. May be `dy`.
-
-    Returns
-    -------
-    dx, dgamma, dbeta : ndarray
+    """Return `dx`, `dgamma` and `dbeta`: the gradients at BatchNorm's input, scale and shift.
 
     Examples
     --------
@@ -176,13 +159,6 @@ def dropout_forward(
         If False, the result is a copy of `x`.
     seed : int, Generator or None, default=None
         The same int gives the same mask. A Generator advances.
-    out : ndarray, optional
-        Where to put the result. May be `x`.
-
-    Returns
-    -------
-    y : ndarray
-    cache : DropoutCache
 
     Examples
     --------
@@ -200,19 +176,6 @@ def dropout_forward(
 
 def dropout_backward(dy: ArrayLike, cache: DropoutCache, *, out: Floats | None = None) -> Floats:
     """Return the gradient at dropout's input.
-
-    Parameters
-    ----------
-    dy : array-like
-        The gradient at the output.
-    cache : DropoutCache
-        From `dropout_forward`.
-    out : ndarray, optional
-        Where to put the result. May be `dy`.
-
-    Returns
-    -------
-    dx : ndarray
 
     Examples
     --------
@@ -245,10 +208,8 @@ def sgd_momentum_step(
 
     Parameters
     ----------
-    param, velocity : ndarray
-        Of one shape. Both are updated.
-    grad : array-like
-        Of the same shape.
+    param, grad, velocity : ndarray
+        Of one shape. `param` and `velocity` are updated.
     lr : float
         The learning rate.
     momentum : float, default=0.9
@@ -294,10 +255,8 @@ def adam_step(
 
     Parameters
     ----------
-    param, m, v : ndarray
-        The parameters, and the running means of the gradient and its square. All are updated.
-    grad : array-like
-        Of the same shape.
+    param, grad, m, v : ndarray
+        Of one shape. `param` is updated, as are `m` and `v`, the running means of grad and grad².
     step : int
         The number of this step, from 1.
     lr : float, default=1e-3

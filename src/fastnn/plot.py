@@ -27,10 +27,7 @@ __all__ = ["augmentations", "components", "explained_variance", "learning_curve"
 def learning_curve(model: BaseEstimator, *, ax: "Axes | None" = None) -> "Axes":
     """Plot each epoch's training and validation loss, with the rate on a second axis.
 
-    Parameters
-    ----------
-    model : MLPClassifier, MLPRegressor or a Pipeline with one
-        Fitted with a mini-batch solver.
+    `model` is an MLP that was fitted with a mini-batch solver, or a Pipeline with one.
 
     Examples
     --------
@@ -157,9 +154,8 @@ def augmentations(
 
     Parameters
     ----------
-    transform : fastnn.augment transform
-    images : array-like of shape (n, height, width) or (n, height, width, channels)
-        uint8, or floats in [0, 1].
+    transform, images
+        A transform of `fastnn.augment`, and a stack that it takes.
     count : int, default=4
         How many of the first images to show.
     draws : int, default=7

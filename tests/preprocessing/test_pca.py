@@ -390,7 +390,6 @@ def test_the_route_for_large_matrices(count, monkeypatch):
 @pytest.mark.parametrize("rank", [600, 598])
 def test_the_route_for_large_matrices_holds_three_of_them(rank, dtype, monkeypatch):
     monkeypatch.setattr(_lapack, "THREADED_SIDE", 0)
-    monkeypatch.setattr(_lapack, "ROTATED_AT_ONCE", 70)
     monkeypatch.setattr(_blas, "WORKSPACE_VALUES", 0)
     X = np.random.default_rng(0).standard_normal((700, 600), dtype)
     X[:, rank:] = X[:, :1] * np.arange(600 - rank)  # a constant column and a duplicate
@@ -412,6 +411,17 @@ def test_the_route_for_large_matrices_leaves_the_scatter_for_the_next_batch(monk
     )
 
 
+@pytest.mark.parametrize("count", [1, 2, 5])
+@pytest.mark.parametrize("side", [0, 1200])
+def test_a_few_of_many_equal_variances(count, side, monkeypatch):
+    monkeypatch.setattr(_lapack, "THREADED_SIDE", side)
+    for size in range(40, 100, 3):
+        centring = np.eye(size) - 1 / size
+        values, axes = _lapack.eigenpairs(centring, count)
+        assert_allclose(values, np.ones(count))
+        assert_allclose(axes @ centring @ axes.T, np.eye(count), atol=1e-10)
+
+
 def test_sizes_beyond_lapack_are_refused(monkeypatch):
     monkeypatch.setattr(_lapack, "LARGEST_SIDE", 5)
     for solver in "auto", "full":
@@ -420,10 +430,9 @@ def test_sizes_beyond_lapack_are_refused(monkeypatch):
 
 
 def test_a_lapack_failure_is_reported(monkeypatch):
-    monkeypatch.setattr(_lapack, "THREADED_SIDE", 0)
-    monkeypatch.setattr(_lapack.lapack, "dormqr", lambda *args: (0, None, 3))
-    with pytest.raises(np.linalg.LinAlgError, match="dormqr failed with code 3"):
-        PCA(2).fit(correlated(200, 130))
+    monkeypatch.setattr(_lapack.lapack, "dgejsv", lambda *args, **options: (0, 0, 0, 0, 0, 3))
+    with pytest.raises(np.linalg.LinAlgError, match="dgejsv failed with code 3"):
+        PCA().fit(correlated(200, 4).astype(np.float64) * [1e20, 1, 1, 1])
 
 
 @pytest.mark.huge

@@ -161,7 +161,7 @@ def test_threads_share_one_decomposition(decompositions):
 
 
 def test_a_batch_may_arrive_during_a_decomposition(monkeypatch):
-    pca, reduce = PCA(3).partial_fit(X[:50]), _lapack.lapack.dsytrd
+    pca, reduce = PCA(3).partial_fit(X[:50]), _lapack.linalg.eigh
 
     def reduce_then_add(*arguments, **options):
         result = reduce(*arguments, **options)
@@ -170,7 +170,7 @@ def test_a_batch_may_arrive_during_a_decomposition(monkeypatch):
         return result
 
     monkeypatch.setattr(_lapack, "THREADED_SIDE", 0)
-    monkeypatch.setattr(_lapack.lapack, "dsytrd", reduce_then_add)
+    monkeypatch.setattr(_lapack.linalg, "eigh", reduce_then_add)
     assert pca.n_components_ == 3
     assert_same_fit(pca, PCA(3).fit(X))
 

@@ -1,15 +1,10 @@
 """Random changes to a stack of images, a whole batch in each call.
 
-Each transform takes ``p``, its chance for each image. Amounts are fractions of full scale. A pair
-is a range to draw from uniformly, and one number is fixed.
+A stack has shape (n, height, width) or (n, height, width, channels), and holds uint8, or floats in
+[0, 1]. uint8 gives uint8, and floats give float32.
 
-Examples
---------
->>> import numpy as np
->>> from fastnn.augment import Compose, Flip, RandomCrop
->>> augment = Compose([RandomCrop(28, 28, padding=2), Flip()])
->>> augment(np.zeros((100, 32, 32, 3), np.uint8), seed=0).shape
-(100, 28, 28, 3)
+Amounts are fractions of full scale. A pair is a range to draw from uniformly, and one number is
+fixed.
 """
 
 from fastnn.augment._base import Compose, Transform, check_images

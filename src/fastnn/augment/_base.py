@@ -1,7 +1,8 @@
 """What every transform shares: checks, parameters, stored state and the call into the core."""
 
+import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import Field, dataclass, replace
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -9,13 +10,18 @@ from numpy.typing import ArrayLike
 
 from fastnn._arrays import Array, Seed, key_of, readable
 from fastnn._core.image import augment as core
-from fastnn._rules import Rule, real
+from fastnn._rules import Rule, instance_of, parameter, real, sequence_of
 from fastnn._stored import damaged, stored, upgraded
 
 Amount = float | tuple[float, float]
 Shape = tuple[int, ...]  # of one image
 
 CHANCE = real(0, 1, "[]")
+_SHARED_ENTRIES = {  # of the transforms' docstrings
+    "border": 'border : {"constant", "reflect", "edge"}\n'
+    '    What lies outside the image, as in `numpy.pad`. "constant" is black.\n',
+    "p": "p : float\n    The chance that the transform applies to an image.\n",
+}
 
 
 def amount(rule: Rule) -> Rule:
@@ -66,17 +72,9 @@ def refuse_range(images: Array) -> NoReturn:
 
 
 def check_images(images: ArrayLike) -> Array:
-    """Return `images` as an array, if it is a stack that transforms take.
+    """Return `images` as an array if it is a stack that transforms take, or raise a ValueError.
 
-    Parameters
-    ----------
-    images : array-like of shape (n, height, width) or (n, height, width, channels)
-        uint8, or floats in [0, 1]. An aligned array in native byte order is not copied.
-
-    Raises
-    ------
-    ValueError
-        For any other rank, dtype or range.
+    An aligned array in native byte order is not copied.
 
     Examples
     --------
@@ -110,21 +108,19 @@ class Transform:
 
     _rules: ClassVar[dict[str, Rule]] = {}
 
+    def __init_subclass__(cls) -> None:
+        """Collect the parameters' rules, and add the shared parameters to the docstring."""
+        own = {name: value for name, value in vars(cls).items() if isinstance(value, Field)}
+        cls._rules = cls._rules | {name: value.metadata["rule"] for name, value in own.items()}
+        entries = "".join(_SHARED_ENTRIES.get(name, "") for name in own)
+        text = inspect.cleandoc(cls.__doc__ or "")
+        cls.__doc__ = text.replace("\nExamples", entries + "\nExamples")
+
     def __call__(self, images: ArrayLike, seed: Seed = None) -> Array:
         """Return a new stack, in which each image has had its own draw.
 
-        Parameters
-        ----------
-        images : array-like of shape (n, height, width) or (n, height, width, channels)
-            uint8, or floats in [0, 1].
-        seed : int, numpy.random.Generator or None
-            An image's draw depends only on this and its index. None gives fresh draws, and a
-            Generator advances.
-
-        Returns
-        -------
-        ndarray
-            uint8 for uint8, else float32 in [0, 1].
+        An image's draw depends only on `seed` and its index. An int repeats the draws, None gives
+        fresh ones, and a NumPy Generator advances.
         """
         stack = as_stack(images)
         plan = self._plan(stack.shape[1:])
@@ -155,16 +151,9 @@ class Transform:
     def __post_init__(self) -> None:
         self._check_parameters()
 
-    def _parts(self) -> dict[str, "Transform"]:
-        return {}
-
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the parameters by name; if `deep`, also a Compose's parts', such as ``0__p``."""
-        params = {name: getattr(self, name) for name in self._rules}
-        if deep:
-            for prefix, part in self._parts().items():
-                params |= {f"{prefix}__{name}": value for name, value in part.get_params().items()}
-        return params
+        """Return the parameters by name."""
+        return {name: getattr(self, name) for name in self._rules}
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters named as in `get_params`. If one is refused, none changes."""
@@ -208,8 +197,6 @@ class Compose(Transform):
     ----------
     transforms : list of Transform
         `set_params` reaches their parameters by position: ``1__p`` is the second one's ``p``.
-    p : float
-        The chance for each image that the list runs at all.
 
     Examples
     --------
@@ -218,18 +205,8 @@ class Compose(Transform):
     array([[[2, 1, 0]]], dtype=uint8)
     """
 
-    transforms: Sequence[Transform]
-    p: float = 1.0
-
-    _rules: ClassVar = {
-        "transforms": Rule(
-            "a list of fastnn.augment transforms",
-            lambda parts: (
-                isinstance(parts, (list, tuple)) and all(isinstance(t, Transform) for t in parts)
-            ),
-        ),
-        "p": CHANCE,
-    }
+    transforms: Sequence[Transform] = parameter(sequence_of(instance_of(Transform)))
+    p: float = parameter(CHANCE, default=1.0)
 
     def _steps(self, shape: Shape) -> list[Step]:
         plan: list[Step] = []
@@ -237,12 +214,16 @@ class Compose(Transform):
             plan += transform._plan((*plan[-1].shape[:2], *shape[2:]) if plan else shape)
         return plan if self.p == 1 else [Step("group", shape, self.p, members=len(plan)), *plan]
 
-    def _parts(self) -> dict[str, Transform]:
-        return {str(place): part for place, part in enumerate(self.transforms)}
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters by name; if `deep`, also those of the parts, such as ``0__p``."""
+        params = super().get_params()
+        for place, part in enumerate(self.transforms if deep else ()):
+            params |= {f"{place}__{name}": value for name, value in part.get_params().items()}
+        return params
 
     def _with(self, params: dict[str, Any]) -> Self:
         own = {name: value for name, value in params.items() if "__" not in name}
-        parts = super()._with(own)._parts()
+        parts = {str(place): part for place, part in enumerate(super()._with(own).transforms)}
         for name in sorted(params.keys() - own.keys(), key=lambda name: name.count("__")):
             place, _, rest = name.partition("__")
             if place not in parts:

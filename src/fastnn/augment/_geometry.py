@@ -1,13 +1,12 @@
 """Transforms that move pixels: through an index map, or through the separable resampler."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastnn._arrays import Array
-from fastnn._rules import Rule, integer, one_of, real
+from fastnn._rules import Rule, integer, one_of, parameter, real
 from fastnn.augment._base import CHANCE, Amount, Shape, Step, Transform, amount, check_images, run
 
 BORDER = one_of("constant", "reflect", "edge")
@@ -27,10 +26,6 @@ class Shift(Transform):
     ----------
     x, y : int or pair of int
         Pixels to the right, and down. A range includes both its ends.
-    border : {"constant", "reflect", "edge"}
-        What moves in, as in `numpy.pad`. "constant" is black.
-    p : float
-        The chance for each image.
 
     Examples
     --------
@@ -38,17 +33,10 @@ class Shift(Transform):
     array([[[1, 1, 2]]], dtype=uint8)
     """
 
-    x: int | tuple[int, int]
-    y: int | tuple[int, int]
-    border: str = "constant"
-    p: float = 1.0
-
-    _rules: ClassVar = {
-        "x": amount(whole(-MOST_PIXELS)),
-        "y": amount(whole(-MOST_PIXELS)),
-        "border": BORDER,
-        "p": CHANCE,
-    }
+    x: int | tuple[int, int] = parameter(amount(whole(-MOST_PIXELS)))
+    y: int | tuple[int, int] = parameter(amount(whole(-MOST_PIXELS)))
+    border: str = parameter(BORDER, default="constant")
+    p: float = parameter(CHANCE, default=1.0)
 
     def _steps(self, shape: Shape) -> list[Step]:
         # The core takes the corner of the window, which moves the opposite way.
@@ -64,8 +52,6 @@ class Flip(Transform):
     ----------
     axis : {"horizontal", "vertical"}
         "horizontal" swaps left and right.
-    p : float
-        The chance for each image.
 
     Examples
     --------
@@ -73,10 +59,8 @@ class Flip(Transform):
     array([[[3, 2, 1]]], dtype=uint8)
     """
 
-    axis: str = "horizontal"
-    p: float = 0.5
-
-    _rules: ClassVar = {"axis": one_of("horizontal", "vertical"), "p": CHANCE}
+    axis: str = parameter(one_of("horizontal", "vertical"), default="horizontal")
+    p: float = parameter(CHANCE, default=0.5)
 
     def _steps(self, shape: Shape) -> list[Step]:
         return [Step("hflip" if self.axis == "horizontal" else "vflip", shape, self.p)]
@@ -94,10 +78,6 @@ class RandomCrop(Transform):
         The window's size.
     padding : int
         Pixels added on each side first.
-    border : {"constant", "reflect", "edge"}
-        What the padding holds, as in `numpy.pad`. "constant" is black.
-    p : float
-        The chance for each image.
 
     Examples
     --------
@@ -105,19 +85,11 @@ class RandomCrop(Transform):
     array([[[2, 3]]], dtype=uint8)
     """
 
-    height: int
-    width: int
-    padding: int = 0
-    border: str = "constant"
-    p: float = 1.0
-
-    _rules: ClassVar = {
-        "height": whole(1),
-        "width": whole(1),
-        "padding": whole(0),
-        "border": BORDER,
-        "p": CHANCE,
-    }
+    height: int = parameter(whole(1))
+    width: int = parameter(whole(1))
+    padding: int = parameter(whole(0), default=0)
+    border: str = parameter(BORDER, default="constant")
+    p: float = parameter(CHANCE, default=1.0)
 
     def _steps(self, shape: Shape) -> list[Step]:
         height, width, padding = int(self.height), int(self.width), int(self.padding)
@@ -141,10 +113,6 @@ class Zoom(Transform):
     ----------
     factor : float or pair of float
         Above 1 magnifies. From 0.001 to 1000.
-    border : {"constant", "reflect", "edge"}
-        What surrounds a shrunken image, as in `numpy.pad`. "constant" is black.
-    p : float
-        The chance for each image.
 
     Examples
     --------
@@ -152,11 +120,9 @@ class Zoom(Transform):
     array([[[ 50, 100, 150]]], dtype=uint8)
     """
 
-    factor: Amount = (0.8, 1.2)
-    border: str = "constant"
-    p: float = 1.0
-
-    _rules: ClassVar = {"factor": amount(real(0.001, 1000, "[]")), "border": BORDER, "p": CHANCE}
+    factor: Amount = parameter(amount(real(0.001, 1000, "[]")), default=(0.8, 1.2))
+    border: str = parameter(BORDER, default="constant")
+    p: float = parameter(CHANCE, default=1.0)
 
     def _steps(self, shape: Shape) -> list[Step]:
         return [Step("zoom", shape, self.p, self.factor, border=self.border)]
@@ -170,10 +136,6 @@ class GaussianBlur(Transform):
     ----------
     sigma : float or pair of float
         The standard deviation in pixels, up to 1000. The filter ends at four times this.
-    border : {"reflect", "constant", "edge"}
-        What lies outside the image, as in `numpy.pad`. "constant" is black.
-    p : float
-        The chance for each image.
 
     Examples
     --------
@@ -181,33 +143,19 @@ class GaussianBlur(Transform):
     array([[[ 0, 11, 79, 11,  0]]], dtype=uint8)
     """
 
-    sigma: Amount = (0.0, 2.0)
-    border: str = "reflect"
-    p: float = 1.0
-
-    _rules: ClassVar = {"sigma": amount(real(0, 1000, "[]")), "border": BORDER, "p": CHANCE}
+    sigma: Amount = parameter(amount(real(0, 1000, "[]")), default=(0.0, 2.0))
+    border: str = parameter(BORDER, default="reflect")
+    p: float = parameter(CHANCE, default=1.0)
 
     def _steps(self, shape: Shape) -> list[Step]:
         return [Step("blur", shape, self.p, self.sigma, border=self.border)]
 
 
 def pyramid(images: ArrayLike, levels: int) -> list[Array]:
-    """Return the Gaussian pyramid of a stack of images.
+    """Return the Gaussian pyramid of a stack of images, as a list of `levels` stacks (at most 32).
 
-    Each level is the one before, blurred with a sigma of 1 and halved about its centre. Odd sizes
-    round up, and borders reflect.
-
-    Parameters
-    ----------
-    images : array-like of shape (n, height, width) or (n, height, width, channels)
-        uint8, or floats in [0, 1].
-    levels : int
-        The length of the result, up to 32.
-
-    Returns
-    -------
-    list of ndarray
-        The input, then each smaller level: uint8 for uint8, else float32.
+    The first is the input. Each later one is the one before, blurred with a sigma of 1 and halved
+    about its centre. Odd sizes round up, and borders reflect.
 
     Examples
     --------

@@ -1,9 +1,8 @@
 """Transforms that change pixels where they are."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
-from fastnn._rules import real
+from fastnn._rules import parameter, real
 from fastnn.augment._base import CHANCE, Amount, Shape, Step, Transform, amount
 
 FRACTION = amount(real(0, 1, "[]"))
@@ -18,8 +17,6 @@ class GaussianNoise(Transform):
     ----------
     std : float or pair of float
         The standard deviation, as a fraction of full scale for uint8 too: from 0 to 1.
-    p : float
-        The chance for each image.
 
     Examples
     --------
@@ -29,10 +26,8 @@ class GaussianNoise(Transform):
     0.50 0.10
     """
 
-    std: Amount = 0.05
-    p: float = 1.0
-
-    _rules: ClassVar = {"std": FRACTION, "p": CHANCE}
+    std: Amount = parameter(FRACTION, default=0.05)
+    p: float = parameter(CHANCE, default=1.0)
 
     def _steps(self, shape: Shape) -> list[Step]:
         return [Step("noise", shape, self.p, self.std)]
@@ -46,8 +41,6 @@ class SaltAndPepper(Transform):
     ----------
     amount : float or pair of float
         The chance for each pixel.
-    p : float
-        The chance for each image.
 
     Examples
     --------
@@ -56,10 +49,8 @@ class SaltAndPepper(Transform):
     array([  0,  99, 255], dtype=uint8)
     """
 
-    amount: Amount = 0.02
-    p: float = 1.0
-
-    _rules: ClassVar = {"amount": FRACTION, "p": CHANCE}
+    amount: Amount = parameter(FRACTION, default=0.02)
+    p: float = parameter(CHANCE, default=1.0)
 
     def _steps(self, shape: Shape) -> list[Step]:
         return [Step("salt_and_pepper", shape, self.p, self.amount)]
@@ -75,8 +66,6 @@ class ColorJitter(Transform):
     ----------
     saturation, brightness : float or pair of float
         The factors of S and of V, from 0 to 1000.
-    p : float
-        The chance for each image.
 
     Examples
     --------
@@ -85,11 +74,9 @@ class ColorJitter(Transform):
     array([[[[200, 150, 100]]]], dtype=uint8)
     """
 
-    saturation: Amount = (0.7, 1.3)
-    brightness: Amount = (0.7, 1.3)
-    p: float = 1.0
-
-    _rules: ClassVar = {"saturation": FACTOR, "brightness": FACTOR, "p": CHANCE}
+    saturation: Amount = parameter(FACTOR, default=(0.7, 1.3))
+    brightness: Amount = parameter(FACTOR, default=(0.7, 1.3))
+    p: float = parameter(CHANCE, default=1.0)
 
     def _steps(self, shape: Shape) -> list[Step]:
         if shape[2:] not in ((), (1,), (3,)):

@@ -1,17 +1,4 @@
-"""Fit and apply fastnn's estimators on Dask arrays, on a cluster or on Dask's local scheduler.
-
-Examples
---------
->>> import dask.array as da
->>> from sklearn.datasets import load_iris
->>> from sklearn.pipeline import make_pipeline
->>> from fastnn import MLPClassifier, StandardScaler, distributed
->>> X, y = (da.from_array(array, chunks=50) for array in load_iris(return_X_y=True))
->>> mlp = MLPClassifier(learning_rate="cosine", batch_size=10, max_iter=50, random_state=0)
->>> model = distributed.fit(make_pipeline(StandardScaler(), mlp), X, y)
->>> bool((distributed.predict(model, X) == y).mean().compute() > 0.9)
-True
-"""
+"""Fit and apply fastnn's estimators on Dask arrays, on a cluster or on Dask's local scheduler."""
 
 import copy
 from contextlib import ExitStack

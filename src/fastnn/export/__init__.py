@@ -41,10 +41,8 @@ def to_onnx(model: BaseEstimator, X_example: Any) -> Any:
     model : estimator or Pipeline
         Of fastnn's estimators and, with the ``skl2onnx`` extra, most of scikit-learn's.
     X_example : array-like or data frame
-        One or more rows or images. The input `X` takes their shape, with any number of rows, and
-        their dtype if that is float64, uint8, int32 or int64. Otherwise it takes float32.
-        A table model, or a Pipeline that picks columns by name, has instead an input of shape
-        (n, 1) for each column that it uses: float64 numbers or seconds since 1970, or strings.
+        One or more rows or images, which give the input `X` its shape and dtype. A table model,
+        or a Pipeline that picks columns by name, has instead an input for each column that it uses.
 
     Returns
     -------

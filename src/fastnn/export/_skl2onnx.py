@@ -10,23 +10,15 @@ import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 
+from fastnn import mlp, preprocessing, tabular
 from fastnn._extras import require
 from fastnn._pipelines import parts_of
 from fastnn.export._check import session_of
 from fastnn.export._graph import OPSETS, Graph, Tensor, concat, convert, convert_step
 from fastnn.export._inputs import Columns, Input
-from fastnn.mlp import MLPClassifier, MLPRegressor
-from fastnn.preprocessing import PCA, ZCA, MeanSubtractor, MinMaxScaler, StandardScaler
-from fastnn.tabular import (
-    EnsembleClassifier,
-    EnsembleRegressor,
-    PiecewiseLinearEncoder,
-)
 
-_OURS = (
-    *(MeanSubtractor, MinMaxScaler, StandardScaler, PCA, ZCA, PiecewiseLinearEncoder),
-    *(MLPClassifier, MLPRegressor, EnsembleClassifier, EnsembleRegressor),
-)
+_PUBLIC = [vars(part)[name] for part in (preprocessing, mlp, tabular) for name in part.__all__]
+_OURS = [kind for kind in _PUBLIC if isinstance(kind, type)]
 
 
 @convert.register(object)
@@ -93,7 +85,7 @@ def register_converters() -> None:
     >>> import skl2onnx
     >>> register_converters()
     >>> X = np.eye(3, dtype=np.float32)
-    >>> len(skl2onnx.to_onnx(PCA(2).fit(X), X, target_opset=18).graph.output)
+    >>> len(skl2onnx.to_onnx(preprocessing.PCA(2).fit(X), X, target_opset=18).graph.output)
     1
     """
     register = require("skl2onnx", "skl2onnx").update_registered_converter

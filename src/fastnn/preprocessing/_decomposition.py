@@ -26,18 +26,17 @@ UNCENTRED_SHARE = 1e-2  # with more left even of uncentred X, it need not centre
 
 class Decomposition(Transformer):
     eps: float
-    _needs_float64 = True  # if not, float32 products transform accurately enough
-    _keeps_zeros = False  # if so, the mean is subtracted after the product
 
     def transform(self, X: ArrayLike) -> Array:
         """Return the transformed rows of X."""
         form = self._affine()
         rows = self._rows_for(form, X)
-        return project(rows, form, result_dtype(rows), self._needs_float64, self._keeps_zeros)
+        keeps_zeros = getattr(self, "_keeps_zeros", False)  # by subtracting the mean afterwards
+        return project(rows, form, result_dtype(rows), needs_float64(self), keeps_zeros)
 
     def _inverse(self, X: ArrayLike, form: Affine) -> Array:
         rows = self._transformed_rows(X, len(form.offset))
-        return project(rows, form, self._inverse_dtype(rows), self._needs_float64)
+        return project(rows, form, self._inverse_dtype(rows), needs_float64(self))
 
     def _axes(self) -> tuple[Array, Array, Array]:
         """Return the mean, the components and their variances, checked against each other."""
@@ -56,6 +55,11 @@ class Decomposition(Transformer):
         return np.divide(1, deviations, out=deviations, where=deviations > 0)
 
 
+def needs_float64(model: Decomposition) -> bool:
+    """Whether float32 products are too coarse. They may be, if the arrays were set by hand."""
+    return getattr(model, "_needs_float64", True)
+
+
 def fitted_attributes(
     spectrum: Spectrum, moments: Moments, rows: Matrix | None = None
 ) -> dict[str, Any]:
@@ -63,9 +67,9 @@ def fitted_attributes(
     variances = np.zeros(spectrum.wanted)
     variances[: len(spectrum.axes)] = spectrum.squares / max(moments.rows - 1, 1)
     share = _spectrum.least_share(spectrum, moments.squares)
-    needs_float64 = share < FLOAT32_SHARE or not has_float32_range(moments)
+    exceeds_float32 = share < FLOAT32_SHARE or not has_float32_range(moments)
     keeps_zeros = False
-    if not needs_float64 and share > 16 * FLOAT32_SHARE:
+    if not exceeds_float32 and share > 16 * FLOAT32_SHARE:
         raw_squares = moments.squares + moments.rows * moments.mean**2
         keeps_zeros = _spectrum.least_share(spectrum, raw_squares) > UNCENTRED_SHARE or (
             rows is not None and _products.keeps_zeros(rows, moments)
@@ -77,7 +81,7 @@ def fitted_attributes(
         "components_": _components(spectrum.axes, spectrum.wanted, moments),
         "explained_variance_": variances,
         "_fits_float32": moments.fits_float32,
-        "_needs_float64": needs_float64,
+        "_needs_float64": exceeds_float32,
         "_keeps_zeros": keeps_zeros,
     }
 
@@ -120,16 +124,8 @@ def require_problem_fits(
     """Refuse a fit that is too large, before any pass over the data."""
     count = wanted if isinstance(wanted, int) else min(shape)
     require_memory(2 * 8.0 * count * shape[1], f"Finding {count:,} axes of {shape[1]:,} features")
-    if not _can_iterate(shape, wanted, options):
+    if options is None:
         _products.require_square_fits(min(shape), "features" if shape[1] <= shape[0] else "rows")
-
-
-def _can_iterate(shape: tuple[int, ...], wanted: object, options: IterationOptions | None) -> bool:
-    return (
-        options is not None
-        and isinstance(wanted, int)
-        and 0 < wanted < min(shape) // 5 - options.n_oversamples
-    )
 
 
 def of_merged(request: Request, options: IterationOptions | None = None) -> Spectrum:
@@ -137,10 +133,9 @@ def of_merged(request: Request, options: IterationOptions | None = None) -> Spec
     moments = request.moments
     assert moments.scatter is not None
     moments.require_finite_squares()
-    may_iterate = _can_iterate(moments.scatter.shape, request.wanted, options)
     if not moments.squares.any():
         return request.nothing()
-    if options and may_iterate and (spectrum := iterate_on_scatter(request, options)):
+    if options and (spectrum := iterate_on_scatter(request, options)):
         return spectrum
     return _spectrum.of_scatter(_spectrum.without_constants(moments.scatter, moments), request)
 
@@ -153,8 +148,7 @@ def of_rows(X: Matrix, request: Request, options: IterationOptions | None = None
     allow_float32 = (
         moments.fits_float32 and has_float32_range(moments) and not _products.is_very_sparse(X)
     )
-    may_iterate = _can_iterate(X.shape, request.wanted, options)
-    if options and may_iterate and (spectrum := iterate(X, request, options, allow_float32)):
+    if options and (spectrum := iterate(X, request, options, allow_float32)):
         return spectrum
     if rows < width:
         return _spectrum.of_gram(X, request) or _spectrum.of_data(X, request)

@@ -78,7 +78,7 @@ def iterate(
         return _polished(deflated, vectors[:, values > SET_ASIDE * values[0]])
 
     with one_blas_thread(is_very_sparse or fits_each_thread(4 * width * (count + n_oversamples))):
-        squares, vectors = _of_dominant_columns(times, moments.squares, count)
+        squares, vectors = np.zeros(0), np.zeros((width, 0))
         for _ in range(MAX_STAGES):
             spectrum = request.select(squares, vectors.T, moments.squares)
             if len(spectrum.axes) == count or not spectrum.rest:
@@ -110,21 +110,6 @@ def iterate_on_scatter(request: Request, options: IterationOptions) -> Spectrum 
         return None
     spectrum = request.select(found[0], found[1].T, scatter.diagonal())
     return spectrum if len(spectrum.axes) == count else None
-
-
-def _of_dominant_columns(times: Product, diagonal: Array, most: int) -> Pairs:
-    """Find the axes of a few columns that dwarf all others together, which saves a run."""
-    order = np.argsort(-diagonal)
-    others = np.cumsum(diagonal[order][::-1])[-2::-1]  # the sum of the columns after each
-    gaps = np.flatnonzero(SET_ASIDE * diagonal[order[:most]] > others[:most])
-    if not len(gaps):
-        return np.zeros(0), np.zeros((len(diagonal), 0))
-    columns = order[: gaps[0] + 1]
-    units = np.zeros((len(columns), len(diagonal)))
-    units[np.arange(len(columns)), columns] = 1
-    values, rotation = eigenpairs(np.array([times(unit)[columns] for unit in units]))
-    is_clear = (SET_ASIDE * values > others[gaps[0]]) & (values > SET_ASIDE * values[0])
-    return _polished(times, (rotation[is_clear] @ units).T)
 
 
 def _without(basis: Array, vectors: Array) -> Array:

@@ -1,8 +1,5 @@
 """Eigenvalues and singular values through LAPACK, with its limits and failure codes checked."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-
 import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
@@ -13,13 +10,7 @@ from fastnn._core.stats.eigenvectors import largest_pairs
 from fastnn._core.stats.tridiagonal import tridiagonal_form
 
 THREADED_SIDE = 1200  # from here on, a decomposition repays waking BLAS's threads
-ROTATED_AT_ONCE = 512  # eigenvectors; SciPy copies them twice
 LARGEST_SIDE = 23_000  # workspaces of 4 * side ** 2 values must be counted in 32 bits
-
-
-def require_success(routine: str, info: int) -> None:
-    if info:
-        raise linalg.LinAlgError(f"LAPACK's {routine} failed with code {info}.")
 
 
 def require_32_bit_sizes(rows: int, columns: int) -> None:
@@ -31,21 +22,22 @@ def require_32_bit_sizes(rows: int, columns: int) -> None:
 
 
 def eigenpairs(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
-    """Return eigenvalues, largest first, and vectors in rows: at least the first `count`.
-
-    A large matrix serves as working memory, and is put back before the return.
-    """
+    """Return eigenvalues, largest first, and vectors in rows: at least the first `count`."""
     size, count = len(matrix), min(count or len(matrix), len(matrix))
     if size < 16:
         values, vectors = np.linalg.eigh(matrix)
         return values[::-1], vectors.T[::-1]
-    with _tridiagonalised(matrix) as form:
-        found = largest_pairs(*form, count) if size < THREADED_SIDE else None
+    if size < THREADED_SIDE:
+        found = largest_pairs(*tridiagonal_form(np.ascontiguousarray(matrix)), count)
         if found and _orthogonalise(found[1]):
             return found
-        with one_blas_thread(size < THREADED_SIDE):
-            values, rows = _pairs_by_lapack(*form, count)
-    return values[::-1], rows[::-1]
+    # LAPACK finds a subset by bisection, which for more than a few is slower than finding all.
+    subset = (size - count, size - 1) if count <= size // 8 else None
+    with one_blas_thread(size < THREADED_SIDE):
+        values, vectors = linalg.eigh(matrix.T, subset_by_index=subset, check_finite=False)
+        if len(values) < count:  # bisection can miss an eigenvalue that repeats
+            values, vectors = linalg.eigh(matrix.T, check_finite=False)
+    return values[::-1][:count], vectors.T[::-1][:count]
 
 
 def _orthogonalise(rows: Array) -> bool:
@@ -62,51 +54,6 @@ def _orthogonalise(rows: Array) -> bool:
         with one_blas_thread():
             rows[is_off] = np.linalg.inv(np.linalg.cholesky(some @ some.T)) @ some
     return True
-
-
-def _pairs_by_lapack(
-    reflectors: Array, diagonal: Array, off_diagonal: Array, factors: Array, count: int
-) -> tuple[Array, Array]:
-    """Finish from the tridiagonal form. LAPACK's own drivers are slower and need more memory."""
-    values, vectors = _tridiagonal_pairs(diagonal, off_diagonal, count)
-    for start in range(0, count, ROTATED_AT_ONCE):
-        part = vectors[1:, start : start + ROTATED_AT_ONCE]
-        workspace = 64 * (len(diagonal) + 65)
-        part[:], _, info = lapack.dormqr("L", "N", reflectors, factors, part, workspace)
-        require_success("dormqr", info)
-    return values, vectors.T
-
-
-@contextmanager
-def _tridiagonalised(matrix: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
-    """Yield the reflectors, the diagonal, the off-diagonal and the reflectors' factors."""
-    size = len(matrix)
-    if size < THREADED_SIDE:
-        yield tridiagonal_form(np.ascontiguousarray(matrix))
-        return
-    matrix = np.require(matrix, requirements=["C", "WRITEABLE", "ALIGNED"])
-    kept = matrix.diagonal().copy()
-    try:
-        _, diagonal, off_diagonal, factors, info = lapack.dsytrd(
-            matrix.T, lower=1, lwork=16 * size, overwrite_a=True
-        )
-        require_success("dsytrd", info)
-        reflectors = matrix.ravel()[1 : 1 - size].reshape(size - 1, size).T  # each has a spare end
-        yield reflectors, diagonal, off_diagonal, factors
-    finally:  # LAPACK has used one triangle
-        np.fill_diagonal(matrix, kept)
-        for row in range(size):
-            matrix[row, row + 1 :] = matrix[row + 1 :, row]
-
-
-def _tridiagonal_pairs(diagonal: Array, off_diagonal: Array, count: int) -> tuple[Array, Array]:
-    size = len(diagonal)
-    if count <= size // 8:
-        with suppress(linalg.LinAlgError):  # then the solver for all of them, which is sturdier
-            largest = {"select": "i", "select_range": (size - count, size - 1)}
-            return linalg.eigh_tridiagonal(diagonal, off_diagonal, lapack_driver="stemr", **largest)
-    values, vectors = linalg.eigh_tridiagonal(diagonal, off_diagonal, check_finite=False)
-    return values[-count:], vectors[:, -count:]
 
 
 def singular_pairs(matrix: Array) -> tuple[Array, Array]:
@@ -128,5 +75,6 @@ def graded_singular_pairs(matrix: Array, pivots: Array) -> tuple[Array, Array]:
         values, vectors, _, work, _, info = lapack.dgejsv(
             matrix.T[order], joba=0, jobv=3, jobr=0, jobp=0
         )
-    require_success("dgejsv", info)
+    if info:
+        raise linalg.LinAlgError(f"LAPACK's dgejsv failed with code {info}.")
     return values * (work[0] / work[1]), vectors[np.argsort(order)].T

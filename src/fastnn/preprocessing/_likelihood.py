@@ -17,19 +17,13 @@ class Gaussian(NamedTuple):
     variances: Array  # along them
     noise: float  # the variance in every other direction
 
-    def covariance(self) -> Array:
-        return self._matrix(self.variances, self.noise)
-
-    def precision(self) -> Array:
-        """Return the covariance's inverse, or its pseudo-inverse if it is singular."""
-        variances = np.append(self.variances, self.noise)
-        inverses = np.divide(1, variances, out=variances, where=variances > 0)
-        return self._matrix(inverses[:-1], inverses[-1])
-
-    def _matrix(self, along_axes: Array, elsewhere: float) -> Array:
+    def matrix(self, power: int) -> Array:
+        """Return the covariance to the power 1 or -1. A singular one gets its pseudo-inverse."""
         require_memory(8.0 * len(self.mean) ** 2, f"A matrix for {len(self.mean):,} features")
-        matrix = (self.axes.T * (along_axes - elsewhere)) @ self.axes
-        matrix.flat[:: len(matrix) + 1] += elsewhere
+        values = np.append(self.variances, self.noise)
+        np.power(values, power, out=values, where=values > 0)
+        matrix = (self.axes.T * (values[:-1] - values[-1])) @ self.axes
+        matrix.flat[:: len(matrix) + 1] += values[-1]
         return matrix
 
     def log_density(self, X: Matrix) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from functools import reduce
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,13 +10,15 @@ from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 
 from fastnn._arrays import Array, readable, result_dtype
-from fastnn._rules import one_of
+from fastnn._estimator import with_parameters
+from fastnn._rules import one_of, parameter
 from fastnn.preprocessing._affine import Affine, scale_columns
 from fastnn.preprocessing._base import Transformer
 from fastnn.preprocessing._moments import MEAN_MESSAGE, Matrix, Moments, moments_of
 from fastnn.preprocessing._products import cache_blocks
 
 
+@with_parameters
 class MeanSubtractor(OneToOneFeatureMixin, Transformer):
     """Subtract the training data's mean.
 
@@ -35,8 +37,6 @@ class MeanSubtractor(OneToOneFeatureMixin, Transformer):
         Of shape ``X.shape[1:]``, ``()`` or ``(c,)``, so that the transform is ``X - mean_``.
     n_features_in_ : int
         The number of values in one row or image.
-    feature_names_in_ : ndarray of shape (n_features,)
-        Only if X had string column names.
 
     Examples
     --------
@@ -47,10 +47,7 @@ class MeanSubtractor(OneToOneFeatureMixin, Transformer):
     array([10., 20., 30.])
     """
 
-    _rules: ClassVar = {"per": one_of("feature", "global", "channel")}
-
-    def __init__(self, per: str = "feature") -> None:
-        self.per = per
+    per: str = parameter(one_of("feature", "global", "channel"), default="feature")
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Learn the mean of X. `y` is ignored."""

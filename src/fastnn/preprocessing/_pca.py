@@ -2,20 +2,21 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from numbers import Integral
-from types import MethodType
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.metaestimators import available_if
 
 from fastnn._arrays import Array, result_dtype
-from fastnn._rules import BOOLEAN, NONE, RANDOM_STATE, integer, one_of, real
+from fastnn._estimator import with_parameters
+from fastnn._rules import BOOLEAN, NONE, RANDOM_STATE, integer, one_of, parameter, real
 from fastnn.preprocessing import _decomposition, _spectrum
 from fastnn.preprocessing._affine import Affine
 from fastnn.preprocessing._decomposition import Decomposition, request_for
@@ -23,32 +24,20 @@ from fastnn.preprocessing._iteration import IterationOptions
 from fastnn.preprocessing._likelihood import Gaussian, likeliest_rank
 from fastnn.preprocessing._moments import Matrix, Moments, dense_if_small
 from fastnn.preprocessing._spectrum import Request, Spectrum
-from fastnn.preprocessing._stream import DeferredAttribute, DeferredFit, Stream
+from fastnn.preprocessing._stream import DeferredFit, Stream
 
 SPARSE_SOLVERS = ("auto", "arpack", "covariance_eigh")
+COMPONENTS = NONE | integer(0) | real(0, 1, "()") | one_of("mle")
+# After `partial_fit`, these attributes are computed when the first of them is read.
+DEFERRED = {"components_", "explained_variance_", "explained_variance_ratio_", "singular_values_"}
+DEFERRED |= {"n_components_", "noise_variance_", "_needs_float64", "_keeps_zeros"}
 
 
 class CannotResumeError(ValueError, AttributeError):
     """A ValueError for a caller of `partial_fit`, and an AttributeError for `hasattr`."""
 
 
-class _unless_fitted_at_once:
-    """Hides a method after `fit`, which keeps no scatter matrix for it to add to."""
-
-    def __init__(self, method: Callable[..., Any]) -> None:
-        self.method = method
-
-    def __get__(self, pca: "PCA | None", owner: type) -> Callable[..., Any]:
-        if pca is None:
-            return self.method
-        if "components_" in vars(pca) and not pca._has_stream():
-            raise CannotResumeError(
-                "partial_fit cannot follow fit, which keeps no scatter matrix. "
-                "Start from an unfitted PCA, and use partial_fit for every batch."
-            )
-        return MethodType(self.method, pca)
-
-
+@with_parameters
 class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
     """Principal component analysis, with optional whitening.
 
@@ -61,8 +50,6 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
     n_components : int, float, "mle" or None, default=None
         How many components to keep: a count; a fraction in (0, 1), for the fewest that explain so
         much of the variance; Minka's estimate; or all ``min(n_samples, n_features)``.
-    copy : bool, default=True
-        Has no effect: X is neither changed nor copied.
     whiten : bool, default=False
         Scale each component to unit variance.
     svd_solver : {"auto", "full", "covariance_eigh", "arpack", "randomized"}, default="auto"
@@ -76,12 +63,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         The rounds of "randomized".
     n_oversamples : int, default=10
         Spare directions that an iteration carries along.
-    power_iteration_normalizer : {"auto", "QR", "LU", "none"}, default="auto"
-        Has no effect: an iteration always keeps its directions orthonormal.
     random_state : int, RandomState or None, default=None
         Draws an iteration's start. Under "auto", None is a fixed start.
     eps : float, default=0.0
         Added to each variance before whitening.
+    copy, power_iteration_normalizer
+        Have no effect. X is never changed or copied, and an iteration always orthonormalises.
 
     Attributes
     ----------
@@ -92,9 +79,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
     mean_ : ndarray of shape (n_features,)
     noise_variance_ : float
         The mean variance of the components left out.
-    n_components_, n_samples_, n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
-        Only if X had string column names.
+    n_components_, n_samples_ : int
 
     Examples
     --------
@@ -107,53 +92,17 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
     array([1., 1., 1.])
     """
 
-    _rules: ClassVar = {
-        "n_components": NONE | integer(0) | real(0, 1, "()") | one_of("mle"),
-        "copy": BOOLEAN,
-        "whiten": BOOLEAN,
-        "svd_solver": one_of("auto", "full", "covariance_eigh", "arpack", "randomized"),
-        "tol": real(0),
-        "iterated_power": one_of("auto") | integer(0),
-        "n_oversamples": integer(1),
-        "power_iteration_normalizer": one_of("auto", "QR", "LU", "none"),
-        "random_state": RANDOM_STATE,
-        "eps": real(0),
-    }
-
-    # After `partial_fit`, these are computed when the first of them is read.
-    n_components_ = DeferredAttribute()
-    components_ = DeferredAttribute()
-    explained_variance_ = DeferredAttribute()
-    explained_variance_ratio_ = DeferredAttribute()
-    singular_values_ = DeferredAttribute()
-    noise_variance_ = DeferredAttribute()
-    _needs_float64: Any = DeferredAttribute(True)
-    _keeps_zeros: Any = DeferredAttribute(False)
-
-    def __init__(
-        self,
-        n_components: float | str | None = None,
-        *,
-        copy: bool = True,
-        whiten: bool = False,
-        svd_solver: str = "auto",
-        tol: float = 0.0,
-        iterated_power: int | str = "auto",
-        n_oversamples: int = 10,
-        power_iteration_normalizer: str = "auto",
-        random_state: int | np.random.RandomState | None = None,
-        eps: float = 0.0,
-    ) -> None:
-        self.n_components = n_components
-        self.copy = copy
-        self.whiten = whiten
-        self.svd_solver = svd_solver
-        self.tol = tol
-        self.iterated_power = iterated_power
-        self.n_oversamples = n_oversamples
-        self.power_iteration_normalizer = power_iteration_normalizer
-        self.random_state = random_state
-        self.eps = eps
+    n_components: float | str | None = parameter(COMPONENTS, default=None)
+    _: KW_ONLY
+    copy: bool = parameter(BOOLEAN, default=True)
+    whiten: bool = parameter(BOOLEAN, default=False)
+    svd_solver: str = parameter(one_of(*SPARSE_SOLVERS, "full", "randomized"), default="auto")
+    tol: float = parameter(real(0), default=0.0)
+    iterated_power: int | str = parameter(one_of("auto") | integer(0), default="auto")
+    n_oversamples: int = parameter(integer(1), default=10)
+    power_iteration_normalizer: str = parameter(one_of("auto", "QR", "LU", "none"), default="auto")
+    random_state: int | np.random.RandomState | None = parameter(RANDOM_STATE, default=None)
+    eps: float = parameter(real(0), default=0.0)
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Find the principal axes of X, dense or sparse. `y` is ignored."""
@@ -166,7 +115,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             rows = self._rows(X, reset=True)
             wanted = self._wanted(rows.shape[0], rows.shape[1], sparse.issparse(rows))
             rows = dense_if_small(rows)
-            options = self._iteration_options(rows.shape)
+            options = self._iteration_options(min(rows.shape), wanted)
             _decomposition.require_problem_fits(rows.shape, wanted, options)
             request = request_for(_decomposition.complete_moments(rows), wanted, self.whiten)
             if self.svd_solver == "full":
@@ -176,7 +125,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             self._set_axes(spectrum, request.moments, rows)
         return self
 
-    @_unless_fitted_at_once
+    @available_if(lambda pca: pca._has_stream() or "components_" not in vars(pca))
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
         """Add the rows of X to those seen so far, with the result of one `fit` on them all.
 
@@ -192,15 +141,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             moments.require_finite_squares()
             wanted = self._wanted(moments.rows, width, more_to_come=True)
             request = request_for(moments, wanted, self.whiten)
-            may_iterate = self.svd_solver == "auto" and width > _decomposition.LARGEST_DIRECT_SIDE
-            fit = partial(_of_stream, request, int(self.n_oversamples) if may_iterate else None)
-            self._deferred = DeferredFit(stream, fit)
+            options = self._iteration_options(width, wanted) if self.svd_solver == "auto" else None
+            self._deferred = DeferredFit(stream, partial(_of_stream, request, options))
             self.mean_, self.n_samples_ = moments.mean.copy(), moments.rows
             self._fits_float32 = moments.fits_float32
-            for name, value in vars(PCA).items():
-                if isinstance(value, DeferredAttribute):
-                    self.__dict__.pop(name, None)
-            self.__dict__.pop("_seen", None)
+            for name in (*DEFERRED, "_seen"):
+                self.__dict__.pop(name, None)
         return self
 
     def inverse_transform(self, X: ArrayLike) -> Array:
@@ -212,11 +158,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
 
     def get_covariance(self) -> Array:
         """Return the covariance matrix of the probabilistic PCA model."""
-        return self._gaussian().covariance()
+        return self._gaussian().matrix(1)
 
     def get_precision(self) -> Array:
         """Return the inverse of `get_covariance`, or its pseudo-inverse if it has none."""
-        return self._gaussian().precision()
+        return self._gaussian().matrix(-1)
 
     def score_samples(self, X: ArrayLike) -> Array:
         """Return each row's log-likelihood under the probabilistic PCA model."""
@@ -265,9 +211,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             )
         return int(asked)
 
-    def _iteration_options(self, shape: tuple[int, int]) -> IterationOptions | None:
-        is_small = min(shape) <= _decomposition.LARGEST_DIRECT_SIDE
-        if is_small or self.svd_solver in ("full", "covariance_eigh"):
+    def _iteration_options(self, side: int, wanted: object) -> IterationOptions | None:
+        """Return None unless iterating pays, as for a few axes of a matrix with two long sides."""
+        are_few = isinstance(wanted, int) and 0 < wanted < side // 5 - int(self.n_oversamples)
+        is_large = side > _decomposition.LARGEST_DIRECT_SIDE
+        if self.svd_solver in ("full", "covariance_eigh") or not (are_few and is_large):
             return None
         seed = 0 if self.svd_solver == "auto" and self.random_state is None else self.random_state
         options = IterationOptions(int(self.n_oversamples), check_random_state(seed))
@@ -305,6 +253,19 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
                 return Stream(replace(seen, scatter=None), seen)
         raise ValueError("The statistics that partial_fit stored are damaged. Fit again.")
 
+    def __getattr__(self, name: str) -> Any:
+        if name in DEFERRED and "_deferred" in vars(self):
+            return self._deferred.attributes()[name]
+        if name == "partial_fit":  # `available_if` has hidden it, and does not say why
+            raise CannotResumeError(
+                "partial_fit cannot follow fit, which keeps no scatter matrix. "
+                "Start from an unfitted PCA, and use partial_fit for every batch."
+            )
+        return object.__getattribute__(self, name)  # which raises the usual error
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *(DEFERRED if "_deferred" in vars(self) else ())})
+
     def __getstate__(self) -> dict[str, Any]:
         """A stored or copied model has its fitted arrays, and none of the training rows."""
         state = vars(self).copy()
@@ -329,9 +290,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         return tags
 
 
-def _of_stream(request: Request, n_oversamples: int | None, total: Moments) -> dict[str, Any]:
-    """Return the fitted attributes of a stream. With `n_oversamples`, it may iterate."""
-    options = IterationOptions(n_oversamples, check_random_state(0)) if n_oversamples else None
+def _of_stream(request: Request, options: IterationOptions | None, total: Moments) -> dict:
+    """Return the fitted attributes of a stream. With `options`, it may iterate."""
     spectrum = _decomposition.of_merged(replace(request, moments=total), options)
     return _fitted_attributes(spectrum, total)
 

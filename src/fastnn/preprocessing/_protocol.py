@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from fastnn._estimator import fitting
 from fastnn.preprocessing._affine import Affine
 from fastnn.preprocessing._base import Transformer
-from fastnn.preprocessing._decomposition import Decomposition, with_scatter
+from fastnn.preprocessing._decomposition import Decomposition, needs_float64, with_scatter
 from fastnn.preprocessing._mean import MeanSubtractor, moments_of_items
 from fastnn.preprocessing._moments import Moments
 
@@ -37,8 +37,8 @@ def affine_of(
 
 def product_dtype(transformer: Transformer, dtype: DTypeLike = np.float32) -> np.dtype:
     """Return the dtype in which to multiply by the form's matrices, for a result in `dtype`."""
-    needs_float64 = isinstance(transformer, Decomposition) and transformer._needs_float64
-    return np.dtype(np.float64 if needs_float64 else dtype)
+    is_product = isinstance(transformer, Decomposition)
+    return np.dtype(np.float64 if is_product and needs_float64(transformer) else dtype)
 
 
 def block_moments(transformer: Transformer, X: ArrayLike) -> Moments:

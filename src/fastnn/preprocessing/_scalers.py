@@ -1,6 +1,7 @@
 """Scalers that treat each column by itself."""
 
-from typing import ClassVar, Self
+from dataclasses import KW_ONLY
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +10,8 @@ from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 
 from fastnn._arrays import Array, check_weights, result_dtype
-from fastnn._rules import BOOLEAN, Rule, real
+from fastnn._estimator import with_parameters
+from fastnn._rules import BOOLEAN, Rule, parameter, real
 from fastnn.preprocessing._affine import Affine, scale_columns
 from fastnn.preprocessing._base import Transformer
 from fastnn.preprocessing._moments import EPS, MEAN_MESSAGE, Matrix, Moments, moments_of
@@ -50,6 +52,7 @@ class Scaler(OneToOneFeatureMixin, Transformer):
         return tags
 
 
+@with_parameters
 class StandardScaler(Scaler):
     """Give each feature mean 0 and variance 1.
 
@@ -75,9 +78,6 @@ class StandardScaler(Scaler):
         The standard deviation, or 1 for a constant feature. None without `with_std`.
     n_samples_seen_ : number or ndarray of shape (n_features,)
         The count of rows, or the sum of their weights. An array if NaN makes features differ.
-    n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
-        Only if X had string column names.
 
     Examples
     --------
@@ -87,12 +87,10 @@ class StandardScaler(Scaler):
            [ 1.,  0.]])
     """
 
-    _rules: ClassVar = {"copy": BOOLEAN, "with_mean": BOOLEAN, "with_std": BOOLEAN}
-
-    def __init__(self, *, copy: bool = True, with_mean: bool = True, with_std: bool = True) -> None:
-        self.copy = copy
-        self.with_mean = with_mean
-        self.with_std = with_std
+    _: KW_ONLY
+    copy: bool = parameter(BOOLEAN, default=True)
+    with_mean: bool = parameter(BOOLEAN, default=True)
+    with_std: bool = parameter(BOOLEAN, default=True)
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the mean and variance of each column of X. `y` is ignored."""
@@ -168,6 +166,7 @@ class StandardScaler(Scaler):
         return tags
 
 
+@with_parameters
 class MinMaxScaler(Scaler):
     """Map each feature's range in the training data onto `feature_range`.
 
@@ -190,9 +189,6 @@ class MinMaxScaler(Scaler):
     data_min_, data_max_, data_range_ : ndarray of shape (n_features,)
         Of the training data.
     n_samples_seen_ : int
-    n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
-        Only if X had string column names.
 
     Examples
     --------
@@ -201,14 +197,10 @@ class MinMaxScaler(Scaler):
     array([-1. , -0.5,  1. ])
     """
 
-    _rules: ClassVar = {"feature_range": RANGE, "copy": BOOLEAN, "clip": BOOLEAN}
-
-    def __init__(
-        self, feature_range: tuple[float, float] = (0, 1), *, copy: bool = True, clip: bool = False
-    ) -> None:
-        self.feature_range = feature_range
-        self.copy = copy
-        self.clip = clip
+    feature_range: tuple[float, float] = parameter(RANGE, default=(0, 1))
+    _: KW_ONLY
+    copy: bool = parameter(BOOLEAN, default=True)
+    clip: bool = parameter(BOOLEAN, default=False)
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Learn the extremes of each column of X. `y` is ignored."""

@@ -21,7 +21,6 @@ from fastnn.preprocessing._lapack import (
     eigenpairs,
     graded_singular_pairs,
     require_32_bit_sizes,
-    require_success,
     singular_pairs,
 )
 from fastnn.preprocessing._moments import Matrix, Moments
@@ -135,8 +134,7 @@ def _scaled(scatter: Array, lengths: Array) -> Array:
 
 def _scaled_rank(scatter: Array, lengths: Array) -> int:
     with one_blas_thread():
-        *_, rank, info = lapack.dpstrf(_scaled(scatter, lengths).T, tol=NULL, overwrite_a=True)
-    require_success("dpstrf", min(info, 0))  # 1 only says that the rank is not full
+        *_, rank, _ = lapack.dpstrf(_scaled(scatter, lengths).T, tol=NULL, overwrite_a=True)
     return int(rank)
 
 
@@ -224,6 +222,5 @@ def _r_factor(X: Array, mean: Array) -> Array:
     with one_blas_thread(width < 256):
         for rows in _products.cache_blocks(len(X), width, least=min(4 * width, 2048)):
             block = _products.centred(X[rows], mean)
-            triangle, *_, info = lapack.dtpqrt(0, min(width, 32), triangle, block, overwrite_a=True)
-            require_success("dtpqrt", info)
+            triangle, *_ = lapack.dtpqrt(0, min(width, 32), triangle, block, overwrite_a=True)
     return triangle

@@ -46,10 +46,8 @@ class Stream(NamedTuple):
     def total(self) -> Moments:
         """Return the moments of all rows, with their scatter matrix."""
         summed = self.flushed().summed
-        assert self.moments and summed and summed.scatter is not None
-        scatter = summed.scatter.view()
-        scatter.flags.writeable = False  # later streams share it, so LAPACK must work on a copy
-        return replace(self.moments, scatter=scatter)
+        assert self.moments and summed
+        return replace(self.moments, scatter=summed.scatter)
 
 
 def _merged(earlier: Moments | None, later: Moments) -> Moments:
@@ -71,22 +69,3 @@ class DeferredFit:
                 self.stream = self.stream.flushed()
                 self._attributes = self._fit(self.stream.total())
             return self._attributes
-
-
-class DeferredAttribute:
-    """Reads a fitted attribute from an estimator's `_deferred`, unless it has one of its own."""
-
-    def __init__(self, *default: object) -> None:
-        self.default = default
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, estimator: object, owner: type) -> Any:
-        if estimator is None:
-            return self
-        if deferred := getattr(estimator, "_deferred", None):
-            return deferred.attributes()[self.name]
-        if self.default:
-            return self.default[0]
-        raise AttributeError(f"{owner.__name__!r} object has no attribute {self.name!r}")

@@ -1,13 +1,14 @@
 """Whitening that stays on the input's axes."""
 
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin
 
 from fastnn._arrays import Array, require_memory
-from fastnn._rules import real
+from fastnn._estimator import with_parameters
+from fastnn._rules import parameter, real
 from fastnn.preprocessing import _decomposition
 from fastnn.preprocessing._affine import Affine
 from fastnn.preprocessing._decomposition import Decomposition
@@ -15,6 +16,7 @@ from fastnn.preprocessing._moments import Matrix, Moments
 from fastnn.preprocessing._spectrum import Request, Spectrum
 
 
+@with_parameters
 class ZCA(OneToOneFeatureMixin, Decomposition):
     """Zero-phase whitening: PCA whitening, rotated back to the input's axes.
 
@@ -28,15 +30,10 @@ class ZCA(OneToOneFeatureMixin, Decomposition):
 
     Attributes
     ----------
-    components_ : ndarray of shape (n_components, n_features)
-        The principal axes that have variance.
-    explained_variance_ : ndarray of shape (n_components,)
-    mean_ : ndarray of shape (n_features,)
+    components_, explained_variance_, mean_, n_components_, n_samples_
+        As in `PCA`, for all the principal axes that have variance.
     whitening_matrix_ : ndarray of shape (n_features, n_features)
         The symmetric matrix that multiplies ``X - mean_``, computed each time it is read.
-    n_components_, n_samples_, n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
-        Only if X had string column names.
 
     Examples
     --------
@@ -48,10 +45,7 @@ class ZCA(OneToOneFeatureMixin, Decomposition):
     True
     """
 
-    _rules: ClassVar = {"eps": real(0)}
-
-    def __init__(self, eps: float = 0.0) -> None:
-        self.eps = eps
+    eps: float = parameter(real(0), default=0.0)
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Learn the whitening of X. `y` is ignored."""
