@@ -13,6 +13,7 @@ nav:
   - docs/scikit-learn.md
   - Networks:
       - docs/training.md
+      - docs/custom-loss.md
       - docs/examples.md
       - docs/plotting.md
   - Data frames:

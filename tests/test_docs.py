@@ -28,7 +28,7 @@ def test_code_runs(page, blocks, tmp_path, monkeypatch, capsys):
     plt.switch_backend("agg")
     exec(compile("\n".join(blocks), page.name, "exec"), {"__name__": "__main__"})
     plt.close("all")
-    if page.name == "recipes.md":
+    if page.name in ("recipes.md", "custom-loss.md"):
         check_output(capsys.readouterr().out, "".join(OUTPUT.findall(page.read_text("utf-8"))))
 
 

@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
-from fastnn._arrays import Array, is_clean
+from fastnn._arrays import Array, is_clean, readable
 from fastnn._estimator import check_structure
 
 SMALL_LABELS = 1 << 16  # integer labels below this are counted, which is quicker than sorting
@@ -33,7 +33,9 @@ def check_targets(y: Any, owner: object, *, numeric: bool) -> Array:
     y = y.toarray() if sparse.issparse(y) else _without_boxes(y)
     if y.ndim == 0:
         raise ValueError(f"y must have a value for each row of X, got {y!r}.")
-    if y.dtype.kind in "OMm":
+    if numeric:
+        y = readable(y, "y")
+    elif y.dtype.kind in "OMm":
         _check_labels(y, may_mix=False)
     elif y.dtype.kind in "US" and isinstance(given, (list, tuple)):  # NumPy made "nan" of NaN
         _check_labels(np.array(given, object), may_mix=True)

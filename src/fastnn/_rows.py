@@ -31,7 +31,9 @@ def sample_of(X: Any, n_values: int) -> Array | None:
     try:
         X = X if hasattr(X, "shape") else np.asarray(X)
         step = math.prod(X.shape) // n_values + 1
-        rows = X[::step] if type(X) is np.ndarray else take_rows(X, np.arange(0, X.shape[0], step))
+        rows: Any = (
+            X[::step] if type(X) is np.ndarray else take_rows(X, np.arange(0, X.shape[0], step))
+        )
         rows = np.asarray(rows.toarray() if sparse.issparse(rows) else rows, np.float64)
         return rows.reshape(len(rows), -1)
     except (TypeError, ValueError, IndexError):

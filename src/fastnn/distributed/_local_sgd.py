@@ -111,7 +111,7 @@ class Job:
         source, targets = self.read(shard)
         engine = Engine(self.settings, state, fitted, (source.n_features, self.encoder.n_outputs))
         rows, _ = mlp.split_rows(self.settings, state, targets, holds_out=False)
-        return engine, engine.feed(source, targets, rows, Totals(1, state.mean_weight or 1))
+        return engine, engine.feed(source, targets, rows, Totals(1, state.mean_weight or 1, {}))
 
 
 def fit(
@@ -292,8 +292,8 @@ class Rounds(NamedTuple):
 def _totals(job: Job, needs_moments: bool, shard: list, threads: int) -> Totals:
     with own_threads(threads):
         source, (y, weights) = job.read(shard)
-        n_rows = len(y) if weights is None else np.count_nonzero(weights)
-        moments = mlp.moments_for(job.settings, source, y, weights) if needs_moments else None
+        n_rows = len(y) if weights is None else int(np.count_nonzero(weights))
+        moments = mlp.moments_for(job.settings, source, y, weights) if needs_moments else {}
     return Totals(n_rows, _weight_of(n_rows, weights), moments)
 
 

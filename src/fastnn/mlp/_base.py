@@ -30,7 +30,7 @@ class BaseMLP(CallbackSupportMixin, FittedMLP):
     solver: str
 
     def _keep_arguments(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: arguments[name] for name in self._rules})
+        self.__dict__.update({name: arguments[name] for name in self._rules})
 
     def fit(
         self,

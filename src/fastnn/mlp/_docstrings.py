@@ -16,7 +16,7 @@ PARAMETERS = """hidden_layer_sizes : int or sequence of int, default=(100,)
     solver : str, default="adam"
         {solvers}
     alpha : float, default=1e-4
-        The L2 penalty on `coefs_`, which is divided by the batch's size (or total weight).
+        The L2 penalty on `coefs_`, which is divided by the batch's size.
     batch_size : int, "auto" or "full", default="auto"
         "auto" is 200, or all rows if there are fewer. "full" is plain gradient descent.
     learning_rate : str or callable, default="constant"
@@ -27,6 +27,7 @@ PARAMETERS = """hidden_layer_sizes : int or sequence of int, default=(100,)
     learning_rate_init : float or "auto", default=1e-3
         "auto" tries a halving ladder of rates for a few steps each, and takes the largest that
         trains stably: the loss is still better than at lower rates, and the units stay alive.
+        The default stands for 0.01 with "natural", and for "auto" with "hogwild".
     power_t : float, default=0.5
         The exponent of "invscaling".
     max_iter : int, default=200
@@ -40,7 +41,7 @@ PARAMETERS = """hidden_layer_sizes : int or sequence of int, default=(100,)
     verbose : bool, default=False
         Whether to print each epoch's loss.
     warm_start : bool, default=False
-        Whether `fit` starts from the present weights.
+        Whether `fit` starts from the present weights. It then finishes a fit that was stopped.
     momentum : float, default=0.9
         For "sgd" and "natural".
     nesterovs_momentum : bool, default=True
@@ -79,11 +80,9 @@ PARAMETERS = """hidden_layer_sizes : int or sequence of int, default=(100,)
     progress : "auto" or bool, default="auto"
         A progress bar. "auto" shows it in a terminal or notebook once a fit has run for 2 s.
     standardize : "auto" or bool, default="auto"
-        Whether to train on standardised X and regression targets. Sparse X, and y under a log
-        link, are scaled but not centred. "auto" does so for X if a column's root mean square is
-        above 20 or, in `fit`, the rows lie within 0.05 of their mean; and for y if a target's is
-        above 20 or its deviation is below 0.05. It is decided on a model's first call, from the
-        training rows, after `preprocess`.
+        Whether to train on standardised X (after `preprocess`) and regression targets. "auto" does
+        so unless they are near unit scale already, and keeps the zeros of images. Sparse X, and y
+        under a log link, are scaled but not centred. In `partial_fit` the scale follows the stream.
     scoring : str, callable or None, default=None
         What fills `validation_scores_` and picks the epoch: "loss" (negated, so that more is
         better), or a scikit-learn scorer or its name. None is the estimator's `score`.
@@ -118,7 +117,7 @@ ATTRIBUTES = """coefs_, intercepts_ : list of ndarray
     preprocess_ : transformer
         The fitted `preprocess`.
     n_iter_, t_ : int
-        The epochs of the last call, and the rows seen in all.
+        The epochs of the last fit or `partial_fit`, and the rows seen in all.
     n_layers_, n_outputs_, n_features_in_ : int
         The network's size.
     out_activation_ : str

@@ -63,9 +63,9 @@ class FitCall:
 
     def __init__(self, model: FittedMLP, incremental: bool = False) -> None:
         self.model, self.incremental = model, incremental
-        self.known = attributes = vars(model)  # what the call starts from: these, or nothing
+        self.known = attributes = model.__dict__  # what the call starts from: these, or nothing
         # The engine leaves its holder, a list, during a call. So no two threads ever run it.
-        self.holder = attributes.get("_engine")
+        self.holder: list[Kept] = attributes.get("_engine", [])
         self.kept = kept = self.holder.pop() if self.holder else None
         self.reuses = incremental and kept is not None and are_same(attributes, *kept[2:])
         if kept and self.reuses:
@@ -90,7 +90,7 @@ class FitCall:
         if error is None:
             return
         if self.result is not None:  # Ctrl-C came too late
-            vars(self.model).update(self.result)
+            self.model.__dict__.update(self.result)
             return
         if self.backup is not None:
             self.backup.restore()
@@ -182,7 +182,7 @@ class FitCall:
         feed = Feed(source, *targets, rows, scaling, self.settings)
         return Validation(feed, feed.all_rows())
 
-    def _hooks(self, validate: Validation, samples: Samples, rows: Array | None = None) -> Hooks:
+    def _hooks(self, validate: Validation, samples: tuple, rows: Array | None = None) -> Hooks:
         """A scorer gets the validation rows as the user passed them."""
         if (scorer := self.scorer()) is None:
             return Hooks(validate)
@@ -199,7 +199,7 @@ class FitCall:
 
     def finish(self) -> None:
         """Give the estimator the result, and after `partial_fit` the engine too."""
-        engine, kept, attributes = self.engine, self.kept, vars(self.model)
+        engine, kept, attributes = self.engine, self.kept, self.model.__dict__
         self.has_folded = True
         engine.fold()
         if kept and self.reuses and engine.weights.scaling is self.scaling:
@@ -211,14 +211,14 @@ class FitCall:
         raw = engine.weights.raw
         attributes = self._attributes(raw if self.incremental else copies(raw, LARGE))
         if self.incremental and engine.history.loss is not None:
-            attributes["_engine"] = holder = []
+            self.holder = attributes["_engine"] = []
             containers = [
                 value.values() if type(value) is dict else value
                 for name, value in attributes.items()
                 if type(value) in (list, dict) and name[0] != "_" and name not in CURVES
             ]
             items = list(chain(*containers))
-            holder.append(Kept(engine, self.schema, attributes.copy(), containers, items))
+            self.holder.append(Kept(engine, self.schema, attributes.copy(), containers, items))
         self.result = self.model.__dict__ = attributes
 
     def model_so_far(self) -> FittedMLP:

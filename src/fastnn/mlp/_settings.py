@@ -56,6 +56,7 @@ class Settings(NamedTuple):
     verbose: int
     progress: bool | str
     normalizes: bool  # there is a BatchNorm layer
+    whole_batches: bool  # the core cannot take a large batch in blocks
     incremental: bool  # one epoch that carries on from the last call, as `partial_fit` takes
 
     @property

@@ -62,16 +62,17 @@ class Totals(NamedTuple):
 
     n_rows: int  # whose weight is not 0
     weight: float
-    moments: dict[str, Moments] | None = None  # of "X" and "y"
+    moments: dict[str, Moments]  # of "X" and "y". Empty if they have not been computed.
 
     def merge(self, other: "Totals") -> "Totals":
-        moments = {name: a.merge(other.moments[name]) for name, a in (self.moments or {}).items()}
+        moments = {name: own.merge(other.moments[name]) for name, own in self.moments.items()}
         return Totals(self.n_rows + other.n_rows, self.weight + other.weight, moments)
 
 
 def scaling_of(attributes: Mapping[str, Any]) -> Scaling:
     """Weights that were set by hand have none, and go on in raw units."""
-    parts = list(map(attributes.get("_scaling", {}).get, STORED_NAMES))
+    stored = attributes.get("_scaling")
+    parts = [stored.get(name) if isinstance(stored, dict) else None for name in STORED_NAMES]
     return Scaling(Units(*parts[:2]), Units(*parts[2:]))
 
 

@@ -128,7 +128,8 @@ class Standardizer(NamedTuple):
         """Whether each column is well inside the limits, as is usual. That spares the estimate."""
         variance, (narrowest, widest, _) = moments.squares / moments.count, NEAR_UNIT[self.name]
         is_near = (variance >= narrowest**2) & (variance <= widest**2)
-        return not self.has_log_link and (is_near & (np.abs(moments.mean) <= narrowest)).all()
+        is_near &= np.abs(moments.mean) <= narrowest
+        return not self.has_log_link and bool(is_near.all())
 
     def _trimmed(self, moments: Moments, sample: Matrix) -> Moments:
         """A column with wild cells gets the moments of the sample's other cells."""

@@ -101,7 +101,7 @@ class Feed:
             return
         X = source.X
         if source.is_sparse:
-            check_entries(X, self.batch_size if settings.normalizes or loss.is_custom else 0)
+            check_entries(X, self.batch_size if settings.whole_batches else 0)
         # A shuffled row of column-major data costs a cache miss for each value.
         self.transposes = not (source.is_sparse or X.flags.c_contiguous) and _is_column_major(X)
         if self.transposes and len(X) <= source.chunk_rows:

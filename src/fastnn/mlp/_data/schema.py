@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastnn._arrays import Array, check_weights, readable, result_dtype
+from fastnn._arrays import Array, check_weights, result_dtype
 from fastnn._core.nn.standardize import is_finite
 from fastnn._estimator import Estimator
 from fastnn._labels import check_targets, find_classes, renumber
@@ -49,7 +49,7 @@ class ClassEncoder(NamedTuple):
         if y.shape[1:] != ((self.n_outputs,) if multilabel else ()):
             wanted = f"{self.n_outputs} label columns" if multilabel else "one class a row"
             raise ValueError(f"y has shape {y.shape}, but the model takes {wanted}.")
-        if not multilabel and y.dtype.kind == self.classes.dtype.kind != "O":
+        if not multilabel and y.dtype.kind == self.classes.dtype.kind != "O" and self.classes.size:
             numbers = self.classes.searchsorted(y)
             if not np.count_nonzero(self.classes.take(numbers, mode="clip") != y):
                 return numbers
@@ -80,7 +80,7 @@ class NumberEncoder(NamedTuple):
             y = np.asarray(y)[:, 0]
         y = check_targets(y, self, numeric=True)
         if y.dtype.char not in "fd":
-            y = (y := readable(y, "y")).astype(result_dtype(y))
+            y = y.astype(result_dtype(y))
         if not (is_custom or is_finite(y)):
             raise ValueError("Input y contains NaN or infinity.")
         values = loss.targets(y if y.ndim == 2 else y[:, None])
@@ -133,7 +133,7 @@ def paired(X: Any, targets: Targets, suffix: str = "") -> tuple[Any, Targets]:
 
 def columns_of(attributes: Mapping[str, Any], owner: str) -> Estimator:
     columns = _class_named(owner)()
-    vars(columns).update({n: attributes[n] for n in COLUMN_ATTRIBUTES if n in attributes})
+    columns.__dict__.update({n: attributes[n] for n in COLUMN_ATTRIBUTES if n in attributes})
     return columns
 
 

@@ -41,8 +41,8 @@ class Solver:
     @classmethod
     def count_slots(cls, settings: Settings) -> int:
         """All slots of `Weights`. A batch that is summed over blocks needs one for its gradient."""
-        is_whole = settings.normalizes or cls.touched_only or settings.loss.is_custom
-        return 1 + cls.count_states(settings) + (settings.batch_size > BLOCK_ROWS and not is_whole)
+        sums_blocks = settings.batch_size > BLOCK_ROWS and not settings.whole_batches
+        return 1 + cls.count_states(settings) + sums_blocks
 
     def train(self, feed: Feed, chunk: Chunk, rows: Array, rate: float) -> LossSums:
         """Step on each batch of a chunk. `rows` are the feed's numbers for its rows."""

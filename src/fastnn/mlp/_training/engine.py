@@ -71,7 +71,7 @@ class Engine:
         self.solver.resume(self.state.solver_slots)
 
     def features_of(self, source: Source) -> Array | None:
-        """Those of sparse rows, if the solver steps on no others. A call then costs what they do."""
+        """Those of sparse rows, if the solver steps on no others. They bound a call's cost."""
         is_centred = self.weights.scaling.x.offset is not None
         if is_centred or not (self.solver.touched_only and source.is_table):
             return None
@@ -88,7 +88,8 @@ class Engine:
         own. So they have no unit, and a batch's gradient is unbiased for the weighted loss's.
         """
         settings, state, (values, weights) = self.settings, self.state, targets
-        weight = n_rows = len(values if rows is None else rows)
+        n_rows = len(values if rows is None else rows)
+        weight: float = n_rows
         if weights is None and rows is None and state.mean_weight == 1:
             counted = None
         else:
@@ -105,7 +106,7 @@ class Engine:
         if state.summaries and self.follows:
             self._follow(source, values, counted)
         elif not self.is_scaled or state.summaries == {}:
-            self._standardize(source, values, counted, totals or Totals(n_rows, weight))
+            self._standardize(source, values, counted, totals or Totals(n_rows, weight, {}))
         if self.needs_key and state.key is None:  # after the draws that scikit-learn makes too
             state.key = int(state.rng.randint(2**63, dtype=np.int64))
             self._start_solver()
@@ -138,16 +139,16 @@ class Engine:
 
     def _follow(self, source: Source, y: Array, weights: Array | None) -> None:
         """Only `partial_fit` follows X. A warm start follows y, which must not overflow."""
-        settings, summaries = self.settings, {**self.state.summaries}
+        settings, summaries = self.settings, dict(self.state.summaries or {})
         new = old = self.weights.scaling
         follows_x = settings.incremental and not settings.frozen_layers and source.is_table
         for name, summary in summaries.items():
             if not (follows_x and source.divisor == 1) if name == "X" else settings.loss.is_custom:
                 continue
             table = source.X if name == "X" else y
-            is_plain = summary is not None and type(table) is np.ndarray
-            summaries[name] = added = summary_with(summary, table, weights) if is_plain else None
-            if added is None:  # there may be something to do
+            if summary is not None and type(table) is np.ndarray:
+                summaries[name] = summary_with(summary, table, weights)
+            if summaries[name] is None or summaries[name] is summary:  # it needs a closer look
                 rule, before = (
                     standardizer(name, settings, source.is_sparse),
                     getattr(old, name.lower()),

@@ -76,7 +76,7 @@ def _run_epochs(engine: Engine, feed: Feed, hooks: Hooks, show: Callable[[float]
             if backup is not None:
                 backup.restore()
             raise
-        show(engine.history.loss)
+        show(engine.history.curves[0][-1])
         is_stopped = bool(hooks.after_epoch and hooks.after_epoch())
         if state.is_done and settings.verbose:
             print(f"No gain of tol={settings.tol:f} for {state.stale_epochs} epochs. Stopping.")
@@ -94,6 +94,8 @@ def _run_epochs(engine: Engine, feed: Feed, hooks: Hooks, show: Callable[[float]
 def _run_iterations(
     engine: Engine, feed: Feed, hooks: Hooks, show: Callable[[float], None]
 ) -> bool:
+    is_stopped, count = False, engine.settings.max_iter - engine.state.n_iter
+
     def after_iteration(loss: float) -> bool:
         nonlocal is_stopped
         _record(engine, loss, _evaluate(engine, hooks))
@@ -102,7 +104,6 @@ def _run_iterations(
         return is_stopped
 
     assert isinstance(engine.solver, LBFGS)
-    is_stopped, count = False, engine.settings.max_iter - engine.state.n_iter
     if hooks.validate and not engine.state.n_iter:  # it starts afresh, and so do its curves
         engine.history.curves[2:] = [], []
     engine.history.loss = engine.solver.minimize(feed, count, after_iteration)
@@ -174,10 +175,10 @@ def _give_up(engine: Engine, evaluation: Evaluation | None) -> None:
         f"Training diverged in epoch {state.n_iter + 1}: the loss or the weights grew without "
         "bound. Try a lower learning_rate_init, or scale X and y."
     )
-    if not state.early or evaluation is None:
+    if (best := EarlyStopping(*state.early).arrays) is None or evaluation is None:
         raise ValueError(message)
     _record(engine, engine.history.loss, evaluation._replace(score=Score(math.nan)))
-    load(engine.weights.arrays, EarlyStopping(*state.early).arrays)
+    load(engine.weights.arrays, best)
     state.updates, state.solver_slots = 0, []  # the solver's state diverged too
     warn(f"{message} Keeping the best epoch.", ConvergenceWarning)
 

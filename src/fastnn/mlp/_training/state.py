@@ -69,7 +69,7 @@ class History:
 
     def __init__(self, attributes: Mapping[str, Any], in_place: bool) -> None:
         """`in_place` extends the model's own lists, whose copies would take ever longer."""
-        old = [[] if attributes.get(name) is None else attributes[name] for name in CURVES]
+        old: list = [[] if attributes.get(name) is None else attributes[name] for name in CURVES]
         self.curves = [a if in_place and type(a) is list else list(a) for a in old]
 
 
