@@ -6,6 +6,7 @@ state) must be writable, C-contiguous float32. As in NumPy, NaN and infinity pas
 
 A forward function returns its result and a `cache`. The backward function takes that cache, and
 the gradient `dy` at the result. Both write into `out` if it is given, which may be `x` or `dy`.
+In a step, `lr` is the learning rate, and `l2` a weight decay that is added to the gradient.
 """
 
 from typing import NamedTuple
@@ -210,12 +211,8 @@ def sgd_momentum_step(
     ----------
     param, grad, velocity : ndarray
         Of one shape. `param` and `velocity` are updated.
-    lr : float
-        The learning rate.
     momentum : float, default=0.9
         The share of the velocity that is kept.
-    l2 : float, default=0.0
-        The weight decay, added to the gradient.
     nesterov : bool, default=False
         Move by ``momentum * v - lr * (grad + l2 * w)``, with the new ``v``.
 
@@ -259,14 +256,10 @@ def adam_step(
         Of one shape. `param` is updated, as are `m` and `v`, the running means of grad and grad².
     step : int
         The number of this step, from 1.
-    lr : float, default=1e-3
-        The learning rate.
     beta_1, beta_2 : float, default=0.9, 0.999
         The shares of `m` and `v` that are kept.
     eps : float, default=1e-8
         Added to the root of `v`.
-    l2 : float, default=0.0
-        The weight decay, added to the gradient.
 
     Examples
     --------

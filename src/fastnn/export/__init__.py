@@ -12,15 +12,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.pipeline import Pipeline
 
 from fastnn._pipelines import steps_of
-from fastnn.export import (  # noqa: F401
-    _categories,
-    _composites,
-    _networks,
-    _skl2onnx,
-    _tables,
-    _targets,
-    _transformers,
-)
+from fastnn.export import _composites, _networks, _skl2onnx, _tables, _transformers  # noqa: F401
 from fastnn.export._check import check_agreement
 from fastnn.export._graph import Graph, StepError, blaming, convert_step
 from fastnn.export._inputs import Columns, whole_input
