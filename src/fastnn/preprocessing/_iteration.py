@@ -150,9 +150,6 @@ def _lanczos(
         # A run can miss the repeats of an eigenvalue, or one just above many that are equal.
         while values[-1] > RESOLVED * values[0]:
             elsewhere = _deflated(times, vectors)
-            start = options.random_state.standard_normal(width)
-            if _is_upper_bound(values[-1] * (1 + 2 * ACCURACY / 3), elsewhere, start):
-                break
             value, missed = largest(elsewhere, 1, min(tolerance, _tight_tolerance(width)))
             if value[0] <= values[-1] * (1 + ACCURACY / 3):
                 break
@@ -169,28 +166,6 @@ def _lanczos(
 def _tight_tolerance(width: int) -> float:
     """A random start holds about 1 / √width of any axis, so a missed one adds little residual."""
     return ACCURACY / np.sqrt(width) / 10
-
-
-def _is_upper_bound(bound: float, times: Product, start: Array) -> bool:
-    """Whether no eigenvalue is above `bound`, at less cost than finding the largest.
-
-    Lanczos's vectors are q_j = p_j(A) q_0, for polynomials p_j. While all p_j(bound) are positive,
-    the eigenvectors above the bound hold at most 1 / Σ p_j(bound)² of q_0's square. A random q_0
-    gives each about 1 / len(q_0).
-    """
-    q, q_before = start / np.linalg.norm(start), np.zeros(len(start))
-    p, p_before, beta, total = 1.0, 0.0, 0.0, 1.0
-    for _ in range(MAX_ITER):
-        w = times(q) / bound - beta * q_before
-        alpha = q @ w
-        w -= alpha * q
-        beta_before, beta = beta, max(float(np.linalg.norm(w)), 1e-100)
-        p, p_before = ((1 - alpha) * p - beta_before * p_before) / beta, p
-        total += p * p
-        if p <= 0 or total > 1e4 * len(q):
-            return bool(p > 0)
-        q, q_before = w / beta, q
-    return False
 
 
 def _lobpcg(
