@@ -85,7 +85,12 @@ class Estimator(BaseEstimator):
 @dataclass_transform(eq_default=False, field_specifiers=(parameter,))
 def with_parameters(kind: _Kind) -> _Kind:
     """Give an estimator its `__init__` and its `_rules`, from the parameters that it declares."""
+    inherited = {each.name: each for each in getattr(kind, "_shared_fields", ())}
+    kind.__annotations__ = {n: each.type for n, each in inherited.items()} | kind.__annotations__
+    for name, each in inherited.items():
+        setattr(kind, name, each)
     declared: Any = dataclass(eq=False, repr=False)(kind)
+    declared._shared_fields = [each for each in fields(declared) if each.kw_only]  # with subclasses
     kind._rules = {each.name: each.metadata["rule"] for each in fields(declared) if each.metadata}
     # Dask would hash a dataclass by its fields alone, and so confuse two fits of one model.
     del declared.__dataclass_fields__

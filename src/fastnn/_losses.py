@@ -11,7 +11,6 @@ from sklearn.metrics import d2_pinball_score
 from fastnn._arrays import Array, Floats
 from fastnn._core.nn.network import link_of
 from fastnn._core.nn.standardize import is_finite
-from fastnn._rules import Rule, real, sequence_of
 
 NORMAL_IQR = 1.349  # the interquartile range of a standard normal distribution
 
@@ -49,7 +48,7 @@ class Loss:
     name: ClassVar[str]
     is_custom: ClassVar[bool] = False
     resists_outliers: ClassVar[bool] = False  # so they must not set the target's scale either
-    parameter: ClassVar[tuple[str, Rule] | None] = None  # the regressor's name for it, and its rule
+    parameter: ClassVar[str | None] = None  # the regressor's name for `value`
 
     @property
     def core_name(self) -> str:
@@ -168,25 +167,18 @@ class AbsoluteError(Loss):
 class Huber(Loss):
     """Squared up to `huber_delta` and absolute beyond, so that outliers pull less."""
 
-    name, parameter = "huber", ("huber_delta", real(1e-30, 1e30))
+    name, parameter = "huber", "huber_delta"
     resists_outliers = True
 
     def held_out(self, y: Array, predicted: Array) -> Array:
         return huber(self.value, y - predicted)
 
 
-_LEVEL = real(0, 1, "()")
-_LEVELS = sequence_of(_LEVEL)
-
-
 class Quantile(Loss):
     """The pinball loss, which fits each level in `quantile`."""
 
     name, resists_outliers = "quantile", True
-    parameter = (
-        "quantile",
-        _LEVEL | Rule(_LEVELS.wanted, lambda q: _LEVELS.accepts(q) and len(q) > 0),
-    )
+    parameter = "quantile"
     degree = 1
 
     def held_out(self, y: Array, predicted: Array) -> Array:
@@ -251,7 +243,7 @@ class Tweedie(Loss):
     """For amounts that are often 0. Its variance follows the mean to the `tweedie_power`."""
 
     name = "tweedie"
-    parameter = "tweedie_power", real(1, 10, "[]") | real(-10, 0, "[]")
+    parameter = "tweedie_power"
 
     @property
     def core_name(self) -> str:

@@ -27,11 +27,6 @@ class BaseMLP(CallbackSupportMixin, FittedMLP):
         ("X_val", "y_val", "sample_weight_val", "callback"), True
     )
 
-    solver: str
-
-    def _keep_arguments(self, arguments: dict[str, Any]) -> None:
-        self.__dict__.update({name: arguments[name] for name in self._rules})
-
     def fit(
         self,
         X: Any,

@@ -14,13 +14,12 @@ from fastnn._arrays import Array, is_clean, result_dtype
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.network import BATCH_NORM_EPS, Network
 from fastnn._core.nn.prediction import Overflow, predict
-from fastnn._estimator import Estimator
 from fastnn._losses import Loss, loss_with_link
 from fastnn._rules import Rule
 from fastnn._stored import damaged
-from fastnn.augment import Transform
 from fastnn.mlp._data.inputs import InputFormat, fits_core
 from fastnn.mlp._data.schema import ClassTotals, Encoder, Targets
+from fastnn.mlp._parameters import SharedParameters
 from fastnn.mlp._training.state import CURVES, FINISHED, STORED_RULES
 from fastnn.mlp._weights import ARRAYS, NORMS, norms_of
 
@@ -29,13 +28,10 @@ _PLAIN_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 _CSR = (sparse.csr_array, sparse.csr_matrix)
 
 
-class FittedMLP(Estimator):
+class FittedMLP(SharedParameters):
     activation: str
-    random_state: Any
-    warm_start: bool
-    augment: Transform | None
-    preprocess: Any
-
+    classes_: Array
+    quantiles_: Any
     coefs_: list[Any]
     intercepts_: list[Any]
     out_activation_: str

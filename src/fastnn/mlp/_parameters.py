@@ -3,11 +3,13 @@
 import math
 import sys
 from collections.abc import Mapping
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 
 from fastnn import init
+from fastnn._estimator import Estimator, with_parameters
 from fastnn._losses import Loss
 from fastnn._rules import (
     BOOLEAN,
@@ -17,6 +19,7 @@ from fastnn._rules import (
     Rule,
     integer,
     one_of,
+    parameter,
     real,
     sequence_of,
 )
@@ -24,46 +27,53 @@ from fastnn.augment import Transform
 from fastnn.mlp._settings import ACTIVATIONS, AUTO_BATCH_SIZE, DEFAULT_RATE, SCHEDULES, Settings
 from fastnn.mlp._solvers import SOLVERS
 
-RULES = {
-    "hidden_layer_sizes": integer(1) | sequence_of(integer(1)),
-    "activation": one_of(*ACTIVATIONS),
-    "solver": one_of(*SOLVERS),
-    "alpha": real(0),
-    "batch_size": one_of("auto", "full") | integer(1),
-    "learning_rate": one_of(*SCHEDULES) | CALLABLE,
-    "learning_rate_init": real(0, ends="()") | one_of("auto"),
-    "power_t": real(0),
-    "max_iter": integer(1),
-    "shuffle": BOOLEAN,
-    "random_state": RANDOM_STATE,
-    "tol": real(0),
-    "verbose": BOOLEAN | integer(0),
-    "warm_start": BOOLEAN,
-    "momentum": real(0, 1, "[]"),
-    "nesterovs_momentum": BOOLEAN,
-    "early_stopping": BOOLEAN,
-    "validation_fraction": real(0, 1),
-    "beta_1": real(0, 1),
-    "beta_2": real(0, 1),
-    "epsilon": real(0, ends="()"),
-    "n_iter_no_change": integer(1) | Rule("inf", lambda n: isinstance(n, float) and n == math.inf),
-    "max_fun": integer(1),
-    "batch_norm": BOOLEAN,
-    "dropout": real(0, 1) | sequence_of(real(0, 1)),
-    "input_dropout": real(0, 1),
-    "input_l1": real(0, 1e38),
-    "init": NONE | one_of(*init.__all__) | CALLABLE,
-    "bias_init": NONE | real(-1e38, 1e38),
-    "augment": NONE | Rule("a fastnn.augment transform", lambda t: isinstance(t, Transform)),
-    "preprocess": NONE
-    | Rule("a transformer", lambda t: hasattr(t, "fit") and hasattr(t, "transform")),
-    "progress": one_of("auto") | BOOLEAN,
-    "standardize": one_of("auto") | BOOLEAN,
-    "scoring": NONE | Rule("'loss' or a scorer's name", lambda s: isinstance(s, str)) | CALLABLE,
-    "weight_decay": real(0, 1e38),
-    "frozen_layers": integer(0),
-    "precision": one_of("float32", "mixed"),
-}
+LAYERS, ACTIVATION = integer(1) | sequence_of(integer(1)), one_of(*ACTIVATIONS)
+_INFINITY = Rule("inf", lambda n: isinstance(n, float) and n == math.inf)
+_TRANSFORM = Rule("a fastnn.augment transform", lambda t: isinstance(t, Transform))
+_TRANSFORMER = Rule("a transformer", lambda t: hasattr(t, "fit") and hasattr(t, "transform"))
+_SCORER = Rule("'loss' or a scorer's name", lambda s: isinstance(s, str))
+
+
+@with_parameters
+class SharedParameters(Estimator):
+    """scikit-learn's come first, in its order."""
+
+    _: KW_ONLY
+    solver: str = parameter(one_of(*SOLVERS), default="adam")
+    alpha: float = parameter(real(0), default=0.0001)
+    batch_size: int | str = parameter(one_of("auto", "full") | integer(1), default="auto")
+    learning_rate: Any = parameter(one_of(*SCHEDULES) | CALLABLE, default="constant")
+    learning_rate_init: float | str = parameter(real(0, ends="()") | one_of("auto"), default=0.001)
+    power_t: float = parameter(real(0), default=0.5)
+    max_iter: int = parameter(integer(1), default=200)
+    shuffle: bool = parameter(BOOLEAN, default=True)
+    random_state: Any = parameter(RANDOM_STATE, default=None)
+    tol: float = parameter(real(0), default=0.0001)
+    verbose: int = parameter(BOOLEAN | integer(0), default=False)
+    warm_start: bool = parameter(BOOLEAN, default=False)
+    momentum: float = parameter(real(0, 1, "[]"), default=0.9)
+    nesterovs_momentum: bool = parameter(BOOLEAN, default=True)
+    early_stopping: bool = parameter(BOOLEAN, default=False)
+    validation_fraction: float = parameter(real(0, 1), default=0.1)
+    beta_1: float = parameter(real(0, 1), default=0.9)
+    beta_2: float = parameter(real(0, 1), default=0.999)
+    epsilon: float = parameter(real(0, ends="()"), default=1e-08)
+    n_iter_no_change: float = parameter(integer(1) | _INFINITY, default=10)
+    max_fun: int = parameter(integer(1), default=15000)
+    batch_norm: bool = parameter(BOOLEAN, default=False)
+    dropout: Any = parameter(real(0, 1) | sequence_of(real(0, 1)), default=0.0)
+    input_dropout: float = parameter(real(0, 1), default=0.0)
+    input_l1: float = parameter(real(0, 1e38), default=0.0)
+    init: Any = parameter(NONE | one_of(*init.__all__) | CALLABLE, default=None)
+    bias_init: float | None = parameter(NONE | real(-1e38, 1e38), default=None)
+    augment: Any = parameter(NONE | _TRANSFORM, default=None)
+    preprocess: Any = parameter(NONE | _TRANSFORMER, default=None)
+    progress: bool | str = parameter(one_of("auto") | BOOLEAN, default="auto")
+    standardize: bool | str = parameter(one_of("auto") | BOOLEAN, default="auto")
+    scoring: Any = parameter(NONE | _SCORER | CALLABLE, default=None)
+    weight_decay: float = parameter(real(0, 1e38), default=0.0)
+    frozen_layers: int = parameter(integer(0), default=0)
+    precision: str = parameter(one_of("float32", "mixed"), default="float32")
 
 
 def settings_of(parameters: Mapping[str, Any], loss: Loss, incremental: bool) -> Settings:

@@ -1,6 +1,7 @@
 """MLPClassifier."""
 
 from collections.abc import Mapping
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -11,15 +12,15 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from fastnn._arrays import Array, check_weights
-from fastnn._estimator import in_configured_interface
+from fastnn._estimator import in_configured_interface, with_parameters
 from fastnn._labels import check_targets, class_weights, find_classes, sorted_classes
 from fastnn._losses import Loss, SoftmaxLog, loss_with_link
-from fastnn._rules import NONE, Rule, one_of, real
+from fastnn._rules import NONE, Rule, one_of, parameter, real
 from fastnn.mlp._base import BaseMLP, takes_batches
 from fastnn.mlp._data.schema import ClassEncoder, ClassTotals, Targets
 from fastnn.mlp._docstrings import with_shared_sections
 from fastnn.mlp._fitted import loss_of, run
-from fastnn.mlp._parameters import RULES, settings_of
+from fastnn.mlp._parameters import ACTIVATION, LAYERS, settings_of
 from fastnn.mlp._weights import Weights, initialize
 from fastnn.preprocessing._scaling import scaling_of
 
@@ -29,6 +30,7 @@ _WEIGHTS_BY_CLASS = Rule(
 )
 
 
+@with_parameters
 @with_shared_sections
 class MLPClassifier(ClassifierMixin, BaseMLP):
     """A multilayer perceptron for classes: scikit-learn's, faster, with BatchNorm and dropout.
@@ -54,55 +56,13 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     True
     """
 
-    loss = "log_loss"
-    _rules = RULES | {"class_weight": NONE | one_of("balanced") | _WEIGHTS_BY_CLASS}
-    class_weight: Any
-    classes_: Array
-    _sparse_targets = False
+    hidden_layer_sizes: Any = parameter(LAYERS, default=(100,))
+    activation: str = parameter(ACTIVATION, default="relu")
+    _: KW_ONLY
+    class_weight: Any = parameter(NONE | one_of("balanced") | _WEIGHTS_BY_CLASS, default=None)
 
-    def __init__(
-        self,
-        hidden_layer_sizes: Any = (100,),
-        activation: str = "relu",
-        *,
-        solver: str = "adam",
-        alpha: float = 0.0001,
-        batch_size: int | str = "auto",
-        learning_rate: Any = "constant",
-        learning_rate_init: float | str = 0.001,
-        power_t: float = 0.5,
-        max_iter: int = 200,
-        shuffle: bool = True,
-        random_state: Any = None,
-        tol: float = 1e-4,
-        verbose: int = False,
-        warm_start: bool = False,
-        momentum: float = 0.9,
-        nesterovs_momentum: bool = True,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        beta_1: float = 0.9,
-        beta_2: float = 0.999,
-        epsilon: float = 1e-8,
-        n_iter_no_change: float = 10,
-        max_fun: int = 15000,
-        batch_norm: bool = False,
-        dropout: Any = 0.0,
-        input_dropout: float = 0.0,
-        input_l1: float = 0.0,
-        init: Any = None,
-        bias_init: float | None = None,
-        augment: Any = None,
-        preprocess: Any = None,
-        progress: bool | str = "auto",
-        class_weight: Any = None,
-        standardize: bool | str = "auto",
-        scoring: Any = None,
-        weight_decay: float = 0.0,
-        frozen_layers: int = 0,
-        precision: str = "float32",
-    ) -> None:
-        self._keep_arguments(locals())
+    loss = "log_loss"
+    _sparse_targets = False
 
     @available_if(takes_batches)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:

@@ -1,6 +1,7 @@
 """MLPRegressor."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -9,16 +10,22 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from fastnn._arrays import Array
+from fastnn._estimator import with_parameters
 from fastnn._losses import REGRESSION_LOSSES, CustomLoss, Loss, Quantile, uncrossing
-from fastnn._rules import CALLABLE, NONE, integer, one_of
+from fastnn._rules import CALLABLE, NONE, Rule, integer, one_of, parameter, real, sequence_of
 from fastnn.mlp._base import BaseMLP, takes_batches
 from fastnn.mlp._data.schema import ClassTotals, NumberEncoder, Targets, paired
 from fastnn.mlp._docstrings import with_shared_sections
 from fastnn.mlp._fitted import checked_inputs, run, run_on_table
-from fastnn.mlp._parameters import RULES
+from fastnn.mlp._parameters import ACTIVATION, LAYERS
 from fastnn.preprocessing._protocol import Transformer, affine_of
 
+_LEVEL = real(0, 1, "()")
+_SOME = sequence_of(_LEVEL)
+LEVELS = _LEVEL | Rule(_SOME.wanted, lambda levels: _SOME.accepts(levels) and len(levels) > 0)
 
+
+@with_parameters
 @with_shared_sections
 class MLPRegressor(RegressorMixin, BaseMLP):
     """A multilayer perceptron for numbers: scikit-learn's, faster, with BatchNorm and dropout.
@@ -55,62 +62,14 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     [-1.0]
     """
 
-    _rules = (
-        RULES
-        | {"loss": one_of(*REGRESSION_LOSSES) | CALLABLE, "n_outputs": NONE | integer(1)}
-        | dict(loss.parameter for loss in REGRESSION_LOSSES.values() if loss.parameter)
-    )
-    loss: str | Callable[[Array, Array], tuple[Array, Array]]
-    n_outputs: int | None
-    quantiles_: Any
-
-    def __init__(
-        self,
-        loss: str | Callable[[Array, Array], tuple[Array, Array]] = "squared_error",
-        hidden_layer_sizes: Any = (100,),
-        activation: str = "relu",
-        *,
-        solver: str = "adam",
-        alpha: float = 0.0001,
-        batch_size: int | str = "auto",
-        learning_rate: Any = "constant",
-        learning_rate_init: float | str = 0.001,
-        power_t: float = 0.5,
-        max_iter: int = 200,
-        shuffle: bool = True,
-        random_state: Any = None,
-        tol: float = 1e-4,
-        verbose: int = False,
-        warm_start: bool = False,
-        momentum: float = 0.9,
-        nesterovs_momentum: bool = True,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        beta_1: float = 0.9,
-        beta_2: float = 0.999,
-        epsilon: float = 1e-8,
-        n_iter_no_change: float = 10,
-        max_fun: int = 15000,
-        batch_norm: bool = False,
-        dropout: Any = 0.0,
-        input_dropout: float = 0.0,
-        input_l1: float = 0.0,
-        init: Any = None,
-        bias_init: float | None = None,
-        augment: Any = None,
-        preprocess: Any = None,
-        progress: bool | str = "auto",
-        standardize: bool | str = "auto",
-        scoring: Any = None,
-        weight_decay: float = 0.0,
-        frozen_layers: int = 0,
-        precision: str = "float32",
-        quantile: Any = 0.5,
-        huber_delta: float = 1.0,
-        tweedie_power: float = 1.5,
-        n_outputs: int | None = None,
-    ) -> None:
-        self._keep_arguments(locals())
+    loss: str | Callable = parameter(one_of(*REGRESSION_LOSSES) | CALLABLE, default="squared_error")
+    hidden_layer_sizes: Any = parameter(LAYERS, default=(100,))
+    activation: str = parameter(ACTIVATION, default="relu")
+    _: KW_ONLY
+    quantile: Any = parameter(LEVELS, default=0.5)
+    huber_delta: float = parameter(real(1e-30, 1e30), default=1.0)
+    tweedie_power: float = parameter(real(1, 10, "[]") | real(-10, 0, "[]"), default=1.5)
+    n_outputs: int | None = parameter(NONE | integer(1), default=None)
 
     @available_if(takes_batches)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -187,7 +146,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         if callable(self.loss):
             return CustomLoss(self.loss)
         kind = REGRESSION_LOSSES[self.loss]
-        return kind(kind.parameter and getattr(self, kind.parameter[0]))
+        return kind(kind.parameter and getattr(self, kind.parameter))
 
     def _learn_targets(
         self, known: Mapping[str, Any], y: Any, sample_weight: Any, totals: ClassTotals | None

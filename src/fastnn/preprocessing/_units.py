@@ -21,7 +21,7 @@ NEAR_UNIT = {"X": (2 / 3, 2, 1), "y": (1 / 2, 2, 1.25)}
 WILD = 10  # a cell is wild past so many times the 90th percentile of its column's deviations
 FENCE = 32  # a stream outgrows its scale with a value so many scales from its offset
 CONSTANT_TARGET = 1e-12  # the scale of a target that never varies, as a share of its size
-SAMPLE_ROWS, SAMPLE_VALUES = 512, 1 << 21
+SAMPLE_ROWS, SAMPLE_VALUES = 512, 1 << 19
 GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over [0, 1), and never fall into a period
 
 # A summary is what a model keeps of a table, to follow it from call to call: each column's moments
@@ -227,7 +227,7 @@ class Standardizer(NamedTuple):
 
 def _sample_rows(weights: Array, n_columns: int) -> Array:
     """Draw rows in proportion to their weights, so that light ones do not count."""
-    count = min(SAMPLE_ROWS, 2 * len(weights), max(32, SAMPLE_VALUES // max(n_columns, 1)))
+    count = min(SAMPLE_ROWS, 2 * len(weights), max(64, SAMPLE_VALUES // max(n_columns, 1)))
     totals = np.cumsum(weights)
     return totals.searchsorted(np.sort(np.arange(1, count + 1) * GOLDEN % 1) * totals[-1])
 

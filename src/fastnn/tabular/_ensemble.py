@@ -332,6 +332,8 @@ class EnsembleRegressor(RegressorMixin, Ensemble):
     def _targets(self, y: Any, sample_weight: Any, name: str = "y") -> Targets:
         values, weights = weighted(read_numbers(y, self, name), sample_weight)
         loss, rows = loss_of(self.estimator), np.flatnonzero(weights)
+        if loss.is_custom:
+            raise ValueError("A table model cannot calibrate a loss function. Use MLPRegressor.")
         counted = values[rows]  # A row without weight may hold anything.
         loss.targets(counted)  # This refuses wrong targets in the user's own units.
         if name == "y":
