@@ -96,7 +96,7 @@ def test_a_large_encoding_is_never_held(n_categories, monkeypatch):
     X = pd.DataFrame(rng.normal(size=(40_000, 16))).add_prefix("x")
     X = X.assign(**{name: words(rng.integers(n_categories, size=len(X))) for name in "ab"})
     y = np.sin(2 * X.x0)
-    model = tabular_pipeline("regressor", 0, **QUICK | {"max_iter": 2})
+    model = tabular_pipeline("regressor", 0, **QUICK | {"max_iter": 3})
     model.set_params(model__n_networks=1, model__candidates=[{}, {"alpha": 1}])
     monkeypatch.setattr(_encoder, "HELD_BYTES", 0)
     whole = 4 * len(X) * 1024

@@ -61,9 +61,9 @@ class Trainer:
             network.class_weight = None
             firsts = np.unique(y, return_index=True)[1]  # Each class needs an output, so a row.
             rows = np.union1d(rows, np.delete(firsts, y[rows]))
-        if not isinstance(network.batch_size, str):
-            network.batch_size = min(network.batch_size, len(rows))
         y, weights = self.targets.take(rows)
+        if not isinstance(network.batch_size, str):
+            network.batch_size = min(network.batch_size, int(np.count_nonzero(weights)))
         y = y.ravel() if y.size == len(y) else y
         network.fit(subset(self.X, rows), y, weights if np.ptp(weights) else None)
         with self.one_at_a_time:
