@@ -46,6 +46,7 @@ class Loss:
     value: Any = None  # of the loss's parameter
 
     name: ClassVar[str]
+    classifies: ClassVar[bool] = False
     is_custom: ClassVar[bool] = False
     resists_outliers: ClassVar[bool] = False  # so they must not set the target's scale either
     parameter: ClassVar[str | None] = None  # the regressor's name for `value`
@@ -58,10 +59,6 @@ class Loss:
     def link(self) -> str:
         """From logits to predictions: a model's `out_activation_`."""
         return link_of(self.core_name)
-
-    @cached_property
-    def classifies(self) -> bool:
-        return self.link in ("softmax", "logistic")
 
     def core_parameters(self, n_outputs: int) -> Floats | None:
         return None if self.value is None else np.full(n_outputs, self.value, np.float32)
@@ -118,7 +115,7 @@ class Loss:
 
 
 class SoftmaxLog(Loss):
-    name = "softmax_log"
+    name, classifies = "softmax_log", True
 
     def score(self, truth: Array, predicted: Array, weights: Array | None) -> Score:
         return _mean_score(predicted == truth, weights)
@@ -129,7 +126,7 @@ class SoftmaxLog(Loss):
 
 
 class LogisticLog(Loss):
-    name = "logistic_log"
+    name, classifies = "logistic_log", True
 
     def score(self, truth: Array, predicted: Array, weights: Array | None) -> Score:
         return _mean_score(((predicted > 0.5) == truth).all(axis=1), weights)

@@ -117,7 +117,7 @@ class Weights:
         for i in {0, last}:
             x = scaling.x if i == 0 else Units()
             y = scaling.of_outputs(link) if i == last else Units()
-            if any(part is not None for part in (*x, *y)):
+            if x.scale is not None or y.scale is not None or y.offset is not None:
                 trained = self.arrays["coefs_"][i], self.arrays["intercepts_"][i]
                 self._folded[i] = layer = FoldedLayer(*trained, *x, *y)
                 self.raw["coefs_"][i], self.raw["intercepts_"][i] = layer.coefs, layer.intercepts

@@ -132,7 +132,8 @@ class Engine:
         for name, take in ("X", source.take), ("y", y.__getitem__):
             if name in moments:
                 rule = standardizer(name, self.settings, source.is_sparse)
-                own = replace(moments[name], rows=totals.n_rows)
+                own = moments[name]
+                own = own if own.rows == totals.n_rows else replace(own, rows=totals.n_rows)
                 units[name.lower()], summaries[name] = rule.first(own, take, shares)
         self.state.summaries = summaries or None
         self.weights.set_scaling(Scaling(**units), self.settings.loss.link)
