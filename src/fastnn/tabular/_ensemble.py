@@ -174,11 +174,10 @@ class Ensemble(MetaEstimatorMixin, Estimator):
         """Return `finish(the mean result of method, rows)`, computed a block of rows at a time."""
         if "estimators_" not in vars(self):
             check_is_fitted(self)
-        X = self._rows(X, reset=False)
-        parts = []
-        for block in blocks_of(X, self.estimators_[0].n_outputs_):
-            total = sum(getattr(each, method)(block).astype(float) for each in self.estimators_)
-            parts.append(finish(total / len(self.estimators_), block))
+        networks, parts = self.estimators_, []
+        for block in blocks_of(self._rows(X, reset=False), networks[0].n_outputs_):
+            total: Any = sum(getattr(each, method)(block).astype(float) for each in networks)
+            parts.append(finish(total / len(networks), block))
         return np.concatenate(parts)
 
     @staticmethod

@@ -129,9 +129,8 @@ def _in_a_product(z: Array, targets: Array) -> Array:
     For a target t, the score of columns i and j is Σ t zᵢ zⱼ / √Σ (t zᵢ zⱼ)², which noise makes
     standard normal at most.
     """
-    n_rows, width = z.shape
-    found = np.zeros(width, bool)
-    tried = targets.T[: MOST_PAIR_WORK // max(n_rows * width**2, 1)].astype(np.float32)
+    width, found = z.shape[1], np.zeros(z.shape[1], bool)
+    tried = targets.T[: MOST_PAIR_WORK // max(len(z) * width**2, 1)].astype(np.float32)
     limit = stats.norm.isf(FALSE_DISCOVERIES / max(len(tried) * width**2, 1))
     squares = np.square(z)
     with one_blas_thread():  # so that results do not depend on the thread count
