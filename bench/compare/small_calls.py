@@ -40,10 +40,10 @@ def policy_loss(xp, outputs, y):
 
 
 def policy_gradient(y, logits):
-    chances = np.exp(logits - logits.max(axis=1, keepdims=True))
-    chances /= chances.sum(axis=1, keepdims=True)
+    logs = logits - logits.max(axis=1, keepdims=True)
+    logs -= np.log(np.exp(logs).sum(axis=1, keepdims=True))
     taken, advantage = np.arange(logits.shape[1]) == y[:, :1], y[:, 1:]
-    return -advantage[:, 0] * np.log(chances[taken]), advantage * (chances - taken)
+    return -advantage[:, 0] * logs[taken], advantage * (np.exp(logs) - taken)
 
 
 def jax_steps(recipe: Recipe, loss: Callable) -> tuple[Callable, Callable]:

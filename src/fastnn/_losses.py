@@ -295,7 +295,8 @@ class CustomLoss(Loss):
         if (losses.shape, gradient.shape) != (rows.shape, outputs.shape):
             raise ValueError(
                 f"{self} must return losses of shape {rows.shape} and gradients of shape "
-                f"{outputs.shape}, but returned {losses.shape} and {gradient.shape}."
+                f"{outputs.shape}, but returned {losses.shape} and {gradient.shape}. The width of "
+                "the outputs is n_outputs, which by default is that of y."
             )
         if not (is_finite(losses) and is_finite(gradient)):
             part = "a gradient" if is_finite(losses) else "a loss"

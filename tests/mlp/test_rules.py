@@ -206,6 +206,10 @@ class TestOneCellIsNotAColumn:
         model = regressor(standardize=standardize).fit(rows, y, 0.99 ** np.arange(4000))
         assert model.score(rows, y) > (0.98 if standardize == "auto" else 0)
 
+    def test_two_large_whole_numbers_are_not_noise(self):
+        day = (X[:, :1] > 0) + 20240101
+        assert quick().fit(day, day[:, 0] % 2).score(day, day[:, 0] % 2) > 0.99
+
     def test_rounding_noise(self):
         noise = np.where(X[:, 3] > 0, 0.3, float(np.float32(0.3)))
         model = regressor().fit(np.c_[50 + X[:, 0], noise], X[:, 0])

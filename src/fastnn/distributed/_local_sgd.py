@@ -151,7 +151,7 @@ def fit(
             fit_preprocess(inputs, _stacked(shards, layout.sizes(), X))
             call.schema = call.schema._replace(inputs=inputs)
         # A task needs none of these functions of the user's, which may not pickle.
-        plain = settings._replace(learning_rate="constant", init=None, scoring=None)
+        plain = replace(settings, learning_rate="constant", init=None, scoring=None)
         job = dask.delayed(Job(plain, inputs, call.schema.encoder), traverse=False)
         is_new = settings.standardize and not call.known
         parts = [place.task(_totals, job, is_new, rows, place.threads) for place, rows in shards]

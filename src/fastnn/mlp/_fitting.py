@@ -112,7 +112,7 @@ class FitCall:
         X = inputs.checked(X, columns, reset=not known)
         encoder, targets = model._learn_targets(known, y, sample_weight, totals)
         self.schema = Schema(columns, inputs if known else inputs.fitted_to(X), encoder)
-        self.settings = self.settings._replace(loss=encoder.loss)
+        self.settings.loss = encoder.loss
         if not (self.incremental or totals or targets.weights is None or targets.weights.any()):
             raise ValueError("Every weight in sample_weight is zero.")
         return paired(X, targets)

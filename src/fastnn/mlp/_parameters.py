@@ -24,7 +24,14 @@ from fastnn._rules import (
     sequence_of,
 )
 from fastnn.augment import Transform
-from fastnn.mlp._settings import ACTIVATIONS, AUTO_BATCH_SIZE, DEFAULT_RATE, SCHEDULES, Settings
+from fastnn.mlp._settings import (
+    ACTIVATIONS,
+    AUTO_BATCH_SIZE,
+    DEFAULT_RATE,
+    FIELDS,
+    SCHEDULES,
+    Settings,
+)
 from fastnn.mlp._solvers import SOLVERS
 
 LAYERS, ACTIVATION = integer(1) | sequence_of(integer(1)), one_of(*ACTIVATIONS)
@@ -100,7 +107,7 @@ def settings_of(parameters: Mapping[str, Any], loss: Loss, incremental: bool) ->
         "loss": loss,
         "incremental": incremental,
     }
-    settings = Settings._make(map({**parameters, **derived}.__getitem__, Settings._fields))
+    settings = Settings(*map({**parameters, **derived}.__getitem__, FIELDS))
     if len(settings.dropout) != len(sizes):
         raise ValueError(
             f"dropout has {len(dropout)} rates, but hidden_layer_sizes has {len(sizes)} layers."

@@ -1,8 +1,9 @@
-"""The parameters of one call, checked and frozen. Training reads these, never the estimator."""
+"""The parameters of one call, checked. Training reads these, never the estimator."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 from fastnn._losses import Loss
 from fastnn.augment import Transform
@@ -14,7 +15,8 @@ AUTO_BATCH_SIZE = 200
 DEFAULT_RATE = 0.001
 
 
-class Settings(NamedTuple):
+@dataclass(slots=True)  # a named tuple's fields are slower to read
+class Settings:
     hidden_layer_sizes: tuple[int, ...]
     activation: str
     loss: Loss
@@ -67,8 +69,13 @@ class Settings(NamedTuple):
     def digest(self, n_rows: int) -> str:
         """Tells one fit from another, in any process. So a function counts only by its type."""
         loss = ("classes",) if self.loss.classifies else (self.loss.name, self.loss.value)
-        values = {**self._asdict(), "verbose": 0, "progress": 0, "loss": 0}.values()
+        values = [
+            getattr(self, name) for name in FIELDS if name not in ("verbose", "progress", "loss")
+        ]
         return " ".join(
             str(value if isinstance(value, (str, Real, tuple, list)) else type(value).__name__)
             for value in (n_rows, *loss, *values)
         )
+
+
+FIELDS = tuple(Settings.__annotations__)

@@ -40,6 +40,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     {parameters}
     class_weight : dict, "balanced" or None, default=None
         A weight for each class, which multiplies `sample_weight`. Not for multilabel targets.
+        `partial_fit` cannot take "balanced".
 
     Attributes
     ----------
@@ -79,10 +80,10 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         -------
         self
         """
-        if self.class_weight == "balanced":
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
             raise ValueError(
                 "partial_fit does not support class_weight='balanced', which needs all of y. Pass "
-                "a dict from sklearn.utils.class_weight.compute_class_weight."
+                "a dict of each class's weight, such as {0: 1, 1: 50}."
             )
         totals = None
         if not (self.__sklearn_is_fitted__() and hasattr(self, "classes_")):

@@ -126,7 +126,7 @@ class Standardizer(NamedTuple):
 
     def _is_plainly_unit(self, moments: Moments) -> bool:
         """Whether each column is well inside the limits, as is usual. That spares the estimate."""
-        variance, (narrowest, widest, _) = moments.squares / moments.count, NEAR_UNIT[self.name]
+        variance, (narrowest, widest, _) = _variance(moments), NEAR_UNIT[self.name]
         is_near = (variance >= narrowest**2) & (variance <= widest**2)
         is_near &= np.abs(moments.mean) <= narrowest
         return not self.has_log_link and bool(is_near.all())
@@ -261,6 +261,7 @@ def _is_rounding(low: Array, high: Array, has_two_values: Array) -> Array:
     """Whether a column varies by no more than rounding, which may have been to float32."""
     is_float32 = low.astype(np.float32) == low, high.astype(np.float32) == high
     was_rounded = np.where(has_two_values, np.logical_or(*is_float32), np.logical_and(*is_float32))
+    was_rounded &= (low % 1 != 0) | (high % 1 != 0)  # whole numbers, such as dates, are exact
     return ~(high - low > 4 * np.abs(high) * np.where(was_rounded, np.finfo(np.float32).eps, EPS))
 
 

@@ -54,16 +54,21 @@ class Adam(FirstOrder):
     def optimizer(cls, settings: Settings, rate: float) -> Optimizer:
         return Optimizer("adam", rate, settings.beta_1, settings.beta_2, settings.epsilon)
 
+    def watched(self, slot: int) -> Array:
+        """A step is bounded by the rate, so `coefs_` stay finite while the squared gradients do.
+
+        Sparse Adam's first layer is too large to search, and cannot fail without the later ones.
+        """
+        if slot == 0 and self.record.rate < 1e20:
+            return self.weights.slots[0, self.weights.coefs_size :]
+        return self.weights.slots[slot, self.weights.first_layer_size * self.touched_only :]
+
 
 class SparseAdam(Adam):
     """Adam for text and other wide, sparse X: it steps only on the features that a batch holds."""
 
     name = "sparse_adam"
     touched_only = True
-
-    def watched(self, slot: int) -> Array:
-        """The first layer is too large to search. It cannot fail without its biases or the rest."""
-        return self.weights.slots[slot, self.weights.first_layer_size :]
 
 
 class SGD(FirstOrder):
