@@ -1,6 +1,8 @@
 cimport numpy as cnp
 from cython cimport floating
 
+from fastnn._core.runtime.simd cimport FLOAT64, real
+
 
 cdef struct StridedArray:  # a user's 2-D array, of any real dtype and strides
     const char* data
@@ -22,11 +24,20 @@ cdef struct Window:  # rows order[first:first + rows], or first:first + rows if 
 
 # The array must outlive the result, and have passed through `fastnn._arrays.readable`.
 cdef StridedArray strided_array(cnp.ndarray array) except *
-# Convert a window into float or double rows that start `stride` elements apart. Cython takes `real`
-# for a float here, so a float64 module must cast `out`.
+# Convert a window into float or double rows that start `stride` elements apart.
 cdef void read_floats(
     const StridedArray* m, Window window, floating* out, Py_ssize_t stride
 ) noexcept nogil
+
+
+cdef inline void read_reals(
+    const StridedArray* m, Window window, real* out, Py_ssize_t stride
+) noexcept nogil:
+    """The same, in the precision that the calling module is compiled for."""
+    if FLOAT64:
+        read_floats(m, window, <double*>out, stride)
+    else:
+        read_floats(m, window, <float*>out, stride)
 
 
 cdef inline bint has_plain_rows(const StridedArray* m) noexcept nogil:

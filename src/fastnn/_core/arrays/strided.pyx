@@ -5,10 +5,7 @@ from cython cimport floating
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from fastnn._core.arrays.squares cimport load_transposed
-from fastnn._core.runtime.simd cimport (
-    LANES, ceil_div, dload_upto, dstore_upto, dtranspose, dvec, prefetch, store_upto, vec,
-)
+from fastnn._core.runtime.simd cimport LANES, ceil_div, prefetch, transpose_square
 
 cnp.import_array()
 
@@ -89,28 +86,6 @@ cdef inline Py_ssize_t offset_of(
     return row * m.row_step + window.first_column * m.column_step
 
 
-cdef inline void transpose_square(
-    floating* x, Py_ssize_t step, Py_ssize_t rows, Py_ssize_t columns, floating* out,
-    Py_ssize_t stride,
-) noexcept nogil:
-    """Write a square of at most one vector a side as rows. Its columns start `step` apart."""
-    cdef vec floats[LANES]
-    cdef dvec doubles[HALF]
-    cdef int i
-    if floating is float:
-        load_transposed(x, step, columns, rows, floats)
-        for i in range(<int>LANES):
-            if i < rows:
-                store_upto(out + i * stride, floats[i], columns)
-    else:
-        for i in range(<int>HALF):
-            doubles[i] = dload_upto(x + min(i, columns - 1) * step, rows)
-        dtranspose(doubles)
-        for i in range(<int>HALF):
-            if i < rows:
-                dstore_upto(out + i * stride, doubles[i], columns)
-
-
 cdef inline void read_square(
     const Stored* corner, Py_ssize_t step, Py_ssize_t rows, Py_ssize_t columns, floating* out,
     Py_ssize_t stride, Py_ssize_t ahead,
@@ -120,11 +95,11 @@ cdef inline void read_square(
     for j in range(columns):  # there are more columns than the hardware's prefetcher follows
         prefetch(corner + j * step + ahead)
     if (Stored is float and floating is float) or (Stored is double and floating is double):
-        transpose_square(<floating*>corner, step, rows, columns, out, stride)
+        transpose_square(corner, step, columns, rows, out, stride)
     else:
         for j in range(columns):
             convert(corner + j * step, 1, rows, square[j])
-        transpose_square(square[0], LANES, rows, columns, out, stride)
+        transpose_square(square[0], LANES, columns, rows, out, stride)
 
 
 cdef void read_by_columns(

@@ -1,6 +1,8 @@
 from fastnn._core.gemm.microkernels cimport Operand, SparseRows
 from fastnn._core.gemm.tuning cimport PANEL_VECTORS, lone_panel_width
-from fastnn._core.runtime.simd cimport LANES, ceil_div, real
+from fastnn._core.runtime.simd cimport (
+    LANES, ceil_div, load, nonzero_lanes, real, splat, store_upto, vec,
+)
 from fastnn._core.runtime.team cimport Span, share, span
 
 
@@ -13,6 +15,12 @@ cdef struct OutputTile:  # finished rows of one panel, still in the nearest cach
 
 
 ctypedef void (*Epilogue)(void* context, const OutputTile* sums) noexcept nogil
+
+
+cdef struct TileTarget:  # a matrix with no padding, for an epilogue to write to
+    void* corner
+    Py_ssize_t stride
+    bint is_faulty  # whether a value was not finite
 
 
 cdef struct Gemm:  # bias + a @ b
@@ -38,6 +46,23 @@ cdef struct Gemm:  # bias + a @ b
 cdef Py_ssize_t scratch_bytes(bint mixed=*) noexcept nogil
 # Compute some rows of some panels, on the calling thread.
 cdef void gemm(const Gemm* args, Span rows, Span panels, void* scratch) noexcept nogil
+
+
+cdef inline void write_out(void* context, const OutputTile* sums) noexcept nogil:
+    """An epilogue that copies the result to a TileTarget."""
+    cdef TileTarget* target = <TileTarget*>context
+    cdef Py_ssize_t row, j, width = sums.columns.stop - sums.columns.start
+    cdef const real* source = sums.data
+    cdef real* out
+    cdef vec values, poison = splat(0)  # turns NaN on a value that is not finite
+    for row in range(sums.rows.start, sums.rows.stop):
+        out = <real*>target.corner + row * target.stride + sums.columns.start
+        for j in range(ceil_div(width, LANES)):
+            values = load(source + j * LANES)
+            poison += values - values
+            store_upto(out + j * LANES, values, width - j * LANES)
+        source += sums.stride
+    target.is_faulty |= nonzero_lanes(poison) != 0
 
 
 cdef inline Operand operand(

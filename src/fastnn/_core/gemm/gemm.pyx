@@ -14,25 +14,26 @@ cimport numpy as cnp
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
-from fastnn._core.gemm.gemv cimport Gemv, gemv
+from fastnn._core.gemm.gemv cimport gemv
 from fastnn._core.gemm.microkernels cimport (
     Operand, PanelPass, advanced, compressed_tile, corner_of, dense_tile, itemsize, transposed,
 )
 from fastnn._core.gemm.mixed cimport Rounded, mixed_rows, round_a, round_b
-from fastnn._core.gemm.packing cimport pack, pack_transposed, transpose_square
+from fastnn._core.gemm.packing cimport pack, pack_transposed
 from fastnn._core.gemm.sparsity cimport (
     Nonzeros, compressed_cost, dense_cost, find_nonzeros, product_cost,
 )
 from fastnn._core.gemm.tuning cimport (
     BAND_ROWS, BLOCK_ROWS, DEPTH, FAR_STRIDE, FEW_ROWS, FEW_VECTORS, KEPT_MASKS, KEPT_ROUNDINGS,
-    LEAST_GEMV, LEAST_TRANSPOSED, MANY_ROWS, MIXED_DEPTH, NARROW_TILE_ROWS, PANEL_VECTORS,
-    TILE_ROWS, TRANSPOSE_COST, WIDEST_PANEL, lone_panel_width,
+    LEAST_GEMV, LEAST_TRANSPOSED, MANY_ROWS, MIXED_DEPTH, PANEL_VECTORS, TILE_ROWS,
+    TRANSPOSE_COST, WIDEST_PANEL, lone_panel_width,
 )
 from fastnn._core.runtime.buffers cimport aligned_empty
 from fastnn._core.runtime.simd cimport (
-    FLOAT64, LANES, REGISTERS, ceil_div, load_upto, real, round_up, splat, store, store_upto, vec,
+    FLOAT64, LANES, REGISTERS, ceil_div, load_upto, real, round_up, splat, store,
+    transpose_square, vec,
 )
-from fastnn._core.runtime.team cimport Span, Team, next_ticket, run, share, span, team_size
+from fastnn._core.runtime.team cimport Span, Team, launch, share, span
 
 cnp.import_array()
 
@@ -163,9 +164,6 @@ cdef inline void dense_band(const PanelPass* p, Py_ssize_t row, int rows) noexce
 
 cdef void dense_rows(const PanelPass* p, Span rows) noexcept nogil:
     cdef Py_ssize_t row = rows.start
-    while p.vectors == 1 and row + NARROW_TILE_ROWS <= rows.stop:
-        dense_tile(p, row, 0, NARROW_TILE_ROWS, 1)
-        row += NARROW_TILE_ROWS
     while row + TILE_ROWS <= rows.stop:
         dense_band(p, row, TILE_ROWS)
         row += TILE_ROWS
@@ -318,7 +316,9 @@ cdef void deliver_transposed(
             tile.panel, tile.columns = panel, columns_of(span(panel, panel + 1), args.columns)
             tile.stride = round_up(tile.columns.stop - tile.columns.start, LANES)
             for j in range(tile.stride // LANES):
-                transpose_square(source, stride, scratch.packed + j * LANES, tile.stride)
+                transpose_square(
+                    source, stride, LANES, LANES, scratch.packed + j * LANES, tile.stride
+                )
                 source += LANES * stride
             if not args.c:
                 args.epilogue(args.context, &tile)
@@ -375,16 +375,14 @@ cdef bint took_gemv(const Gemm* args, Py_ssize_t row, Span columns) noexcept nog
         return False
     if count_panels(width) == 1 or args.depth * width < LEAST_GEMV:
         return False
-    cdef Gemv one = Gemv(
-        args.a.data + row * args.a.row_step,
-        advanced(args.b.data, columns.start * itemsize(args.b_is_float32)), args.b.row_step,
-        args.depth, width, args.c + row * args.c_stride + columns.start,
-    )
-    copy_bias(args, columns, one.c)
+    cdef const real* a = args.a.data + row * args.a.row_step
+    cdef const real* b = advanced(args.b.data, columns.start * itemsize(args.b_is_float32))
+    cdef real* c = args.c + row * args.c_stride + columns.start
+    copy_bias(args, columns, c)
     if FLOAT64 and args.b_is_float32:
-        gemv(one, True)
+        gemv(a, b, args.b.row_step, args.depth, width, c, True)
     else:
-        gemv(one, False)
+        gemv(a, b, args.b.row_step, args.depth, width, c, False)
     return True
 
 
@@ -417,35 +415,14 @@ cdef int TYPENUM = cnp.NPY_FLOAT64 if FLOAT64 else cnp.NPY_FLOAT32
 cdef struct MatmulJob:
     Gemm args
     Py_ssize_t rows
-    real* out
-    char* scratch
-    Py_ssize_t scratch_step
-
-
-cdef void copy_out(void* context, const OutputTile* sums) noexcept nogil:
-    cdef MatmulJob* job = <MatmulJob*>context
-    cdef Py_ssize_t row, j, width = sums.columns.stop - sums.columns.start
-    cdef const real* source = sums.data
-    for row in range(sums.rows.start, sums.rows.stop):
-        for j in range(ceil_div(width, LANES)):
-            store_upto(
-                job.out + row * job.args.columns + sums.columns.start + j * LANES,
-                load_upto(source + j * LANES, LANES),
-                width - j * LANES,
-            )
-        source += sums.stride
+    TileTarget out
 
 
 cdef void matmul_task(void* context, Team* team) noexcept nogil:
-    cdef MatmulJob* job = <MatmulJob*>context
-    cdef Py_ssize_t blocks = round_up(ceil_div(job.rows, BLOCK_ROWS), team.size)
-    cdef Py_ssize_t ticket = next_ticket(team)
-    while ticket < blocks:
-        gemm(
-            &job.args, share(job.rows, ticket, blocks),
-            span(0, count_panels(job.args.columns)), job.scratch + team.rank * job.scratch_step,
-        )
-        ticket = next_ticket(team)
+    cdef MatmulJob job = (<MatmulJob*>context)[0]
+    cdef Span rows = share(job.rows, team.rank, team.size)
+    job.args.epilogue, job.args.context = write_out, &job.out
+    gemm(&job.args, rows, span(0, count_panels(job.args.columns)), team.scratch)
 
 
 cdef Operand operand_of(cnp.ndarray array, str name) except *:
@@ -470,16 +447,10 @@ def matmul(cnp.ndarray a not None, cnp.ndarray b not None, bint skip_zeros=True,
     job.args = gemm_of(operand_of(a, "a"), operand_of(b, "b"), a.shape[1], b.shape[1])
     if a.shape[1] != b.shape[0]:
         raise ValueError(f"a has {a.shape[1]} columns, but b has {b.shape[0]} rows.")
-    cdef cnp.npy_intp[2] shape = [a.shape[0], b.shape[1]]
-    cdef double microseconds = <double>shape[0] * shape[1] * a.shape[1] / (4000 * LANES)
-    cdef int threads = team_size(microseconds)
-    cdef cnp.npy_intp size = threads * scratch_bytes(mixed)
-    cdef cnp.ndarray out = aligned_empty(2, shape, TYPENUM)
-    cdef cnp.ndarray scratch = aligned_empty(1, &size, cnp.NPY_UINT8)
-    job.args.skip_zeros, job.args.epilogue, job.args.context = skip_zeros, copy_out, &job
+    cdef cnp.ndarray out = aligned_empty((a.shape[0], b.shape[1]), TYPENUM)
+    cdef double terms = <double>cnp.PyArray_SIZE(out) * a.shape[1]
+    job.args.skip_zeros, job.args.mixed = skip_zeros, mixed
     job.args.skip_either = skip_zeros and job.args.a.row_step == job.args.b.column_step == 1
-    job.args.mixed, job.scratch_step = mixed, scratch_bytes(mixed)
-    job.rows, job.out, job.scratch = shape[0], <real*>out.data, scratch.data
-    with nogil:
-        run(matmul_task, &job, threads, microseconds)
+    job.rows, job.out = a.shape[0], TileTarget(out.data, b.shape[1], False)
+    launch(matmul_task, &job, terms / (4000 * LANES), scratch_bytes(mixed))
     return out

@@ -3,7 +3,7 @@
 
 from libc.stdint cimport int32_t, uint64_t
 
-from fastnn._core.gemm.tuning cimport DEPTH, NARROW_TILE_ROWS, PANEL_VECTORS
+from fastnn._core.gemm.tuning cimport DEPTH, PANEL_VECTORS, TILE_ROWS
 from fastnn._core.runtime.simd cimport (
     FLOAT64, LANES, held, held_address, load, load_floats, load_upto, lowest_bit, muladd,
     prefetch_near, real, splat, store, vec,
@@ -54,7 +54,7 @@ cdef inline Operand transposed(Operand x) noexcept nogil:
 cdef inline void dense_tile(
     const PanelPass* p, Py_ssize_t row, Py_ssize_t column, int rows, int vectors
 ) noexcept nogil:
-    cdef vec sums[NARROW_TILE_ROWS][4]
+    cdef vec sums[TILE_ROWS][4]
     cdef vec weights[4]
     cdef vec factor
     cdef const real* a = p.a.data + row * p.a.row_step

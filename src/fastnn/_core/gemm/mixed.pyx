@@ -11,11 +11,11 @@ No line depends on another, so the result is the same however threads divide the
 """
 
 from fastnn._core.gemm.microkernels cimport Operand, PanelPass
-from fastnn._core.gemm.packing cimport transpose_square
 from fastnn._core.gemm.tuning cimport TILE_ROWS
 from fastnn._core.runtime.simd cimport (
     LANES, REGISTERS, as_bits, ceil_div, dot_pairs, from_bits, int_to_float, load, load_upto,
-    muladd, round_up, splat, splat_bits, store, transpose, umax, usplat, uvec, vec,
+    muladd, round_up, splat, splat_bits, store, transpose, transpose_square, umax, usplat, uvec,
+    vec,
 )
 from fastnn._core.runtime.team cimport Span
 from fastnn._core.runtime.vmath cimport vabs
@@ -140,7 +140,9 @@ cdef void round_a(
             continue
         round_across(a.data + top, a.column_step, rows - top, depth, band, LANES, scales)
         for j in range(ceil_div(depth, 2 * LANES)):
-            transpose_square(band + j * LANES * LANES, LANES, words + j * LANES, WORDS)
+            transpose_square(
+                band + j * LANES * LANES, LANES, LANES, LANES, words + j * LANES, WORDS
+            )
 
 
 cdef void round_b(Operand b, Py_ssize_t depth, Py_ssize_t columns, Rounded* out) noexcept nogil:
@@ -160,7 +162,8 @@ cdef void round_b(Operand b, Py_ssize_t depth, Py_ssize_t columns, Rounded* out)
             b.data + left * b.column_step, b.column_step, columns - left, depth, band, scales
         )
         for j in range(ceil_div(depth, 2 * LANES)):
-            transpose_square(band + j * LANES, WORDS, out.b + j * LANES * stride + left, stride)
+            words = out.b + j * LANES * stride + left
+            transpose_square(band + j * LANES, WORDS, LANES, LANES, words, stride)
 
 
 cdef inline void mixed_tile(

@@ -3,7 +3,7 @@
 from fastnn._core.gemm.microkernels cimport advanced, itemsize, load_b
 from fastnn._core.gemm.tuning cimport PACK_AHEAD, PANEL_VECTORS
 from fastnn._core.runtime.simd cimport (
-    FLOAT64, LANES, ceil_div, held_address, load, prefetch_near, real, splat, store, transpose, vec,
+    FLOAT64, LANES, ceil_div, prefetch_near, real, splat, store, transpose, vec,
 )
 
 
@@ -26,20 +26,6 @@ cdef inline void pack(
         pack_rows(b, FLOAT64, stride, depth, PANEL_VECTORS * LANES, out)
     else:
         pack_rows(b, is_float32, stride, depth, width, out)
-
-
-cdef inline void transpose_square(
-    const real* x, Py_ssize_t stride, real* out, Py_ssize_t out_stride
-) noexcept nogil:
-    """Of LANES by LANES values. Stepping the addresses is faster than keeping so many offsets."""
-    cdef vec square[LANES]
-    cdef int i
-    for i in range(<int>LANES):
-        square[i], x = load(x), held_address(x + stride)
-    transpose(square)
-    for i in range(<int>LANES):
-        store(out, square[i])
-        out = <real*>held_address(out + out_stride)
 
 
 cdef inline void pack_transposed(

@@ -15,7 +15,6 @@ cdef enum:
 
     # Tiles for the registers
     TILE_ROWS = 6
-    NARROW_TILE_ROWS = 8  # if the tile is one vector wide
     BAND_ROWS = 12  # for each call of an epilogue; twice as many in a narrow or shallow product
     GEMV_TERMS = 4  # that `gemv` adds in one sweep over its sums
 

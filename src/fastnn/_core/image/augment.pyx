@@ -15,11 +15,11 @@ from fastnn._core.image.remap cimport Map, remap, take_remap_scratch
 from fastnn._core.image.resample cimport (
     BAND, Filter, FilterScratch, gaussian, resample, take_filter_scratch, triangle,
 )
-from fastnn._core.runtime.arena cimport Arena, allocate, take
+from fastnn._core.runtime.arena cimport Arena, take
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.random cimport fold_in
 from fastnn._core.runtime.simd cimport ceil_div, finish_streams, prefetch_bytes, usplat
-from fastnn._core.runtime.team cimport Team, next_ticket, run, team_size
+from fastnn._core.runtime.team cimport Team, launch, next_ticket
 
 import numpy as np
 
@@ -84,8 +84,6 @@ cdef struct AugmentJob:
     bint streamed
     bint check
     bint out_of_range
-    int threads
-    Scratch* scratch
 
 
 cdef inline void gather(const char* image, const Stack* stack, char* out, int size) noexcept nogil:
@@ -244,11 +242,12 @@ cdef void perform(
 cdef void work(void* shared, Team* team) noexcept nogil:
     cdef AugmentJob* job = <AugmentJob*>shared
     cdef const Stack* stack = &job.stack
-    cdef const Scratch* scratch = job.scratch + team.rank
+    cdef Arena arena = Arena(team.scratch, 0)
+    cdef Scratch scratch = take_scratch(job, &arena)
     cdef Py_ssize_t size = values_in(stack.shape), size_bytes = size * stack.itemsize
     cdef Py_ssize_t batch = ceil_div(TICKET_BYTES, size_bytes), i, row
     cdef Py_ssize_t start = next_ticket(team) * batch
-    cdef RangeCheck check = RangeCheck(NULL, NULL, usplat(0), False)
+    cdef RangeCheck check = RangeCheck(NULL, NULL, usplat(0))
     cdef const char* image
     cdef const char* upcoming = NULL
     while start < job.count and not has_failed(&check):
@@ -257,15 +256,15 @@ cdef void work(void* shared, Team* team) noexcept nogil:
             if job.rows and stack.contiguous and i + 2 < job.count:
                 image = stack.data + job.rows[i + 2] * stack.strides[0]
                 prefetch_bytes(image, min(size_bytes + 63, <Py_ssize_t>BYTES_AHEAD))
-            image = fetch(stack, row, scratch)
+            image = fetch(stack, row, &scratch)
             if job.check:
                 start_check(&check, <const float*>image, size)
             if batch > 1 and i + 1 < job.count:  # small images: slow steps prefetch the next one
                 upcoming = stack.data + (job.rows[i + 1] if job.rows else i + 1) * stack.strides[0]
             if job.out and stack.itemsize == 1:
-                perform(job, i, row, <uint8_t*>image, &check, <uint8_t*>upcoming, scratch)
+                perform(job, i, row, <uint8_t*>image, &check, <uint8_t*>upcoming, &scratch)
             elif job.out:
-                perform(job, i, row, <float*>image, &check, <float*>upcoming, scratch)
+                perform(job, i, row, <float*>image, &check, <float*>upcoming, &scratch)
             check_up_to(&check, check.end)
         start = next_ticket(team) * batch
     finish_streams()
@@ -329,9 +328,8 @@ cdef Operation read_step(entry, Shape shape) except *:
     return step
 
 
-cdef void lay_out(void* context, Arena* arena) noexcept:
-    """Give each thread room for any step's images, and for the kernel that needs the most."""
-    cdef AugmentJob* job = <AugmentJob*>context
+cdef Scratch take_scratch(const AugmentJob* job, Arena* arena) noexcept nogil:
+    """One thread's room for any step's images, and for the kernel that needs the most."""
     cdef Py_ssize_t i, image_bytes = values_in(job.stack.shape) * max(job.stack.itemsize, 4)
     cdef Arena kernel = Arena(NULL, 0)
     cdef FilterScratch unused
@@ -348,23 +346,18 @@ cdef void lay_out(void* context, Arena* arena) noexcept:
             take_remap_scratch(&kernel, step.to)
         kernel_bytes = max(kernel_bytes, kernel.used)
         image_bytes = max(image_bytes, 4 * values_in(step.to))
-    job.scratch = <Scratch*>take(arena, job.threads * sizeof(Scratch))
-    for i in range(job.threads):
-        scratch.draws = <Draw*>take(arena, job.n_steps * sizeof(Draw))
-        scratch.first, scratch.second = take(arena, image_bytes), take(arena, image_bytes)
-        scratch.kernel = Arena(<char*>take(arena, kernel_bytes), 0)
-        if arena.memory:
-            job.scratch[i] = scratch
+    scratch.draws = <Draw*>take(arena, job.n_steps * sizeof(Draw))
+    scratch.first, scratch.second = take(arena, image_bytes), take(arena, image_bytes)
+    scratch.kernel = Arena(<char*>take(arena, kernel_bytes), 0)
+    return scratch
 
 
-cdef bint launch(AugmentJob* job) except -1:
-    """Run the job, and return whether all checked values were in range."""
+cdef bint run_job(AugmentJob* job) except -1:
+    """Return whether all checked values were in range."""
     cdef double values = <double>job.count * values_in(job.stack.shape)
-    cdef double microseconds = values * (job.n_steps + 1) * 1e-4
-    job.threads = team_size(microseconds) if job.count > 1 else 1
-    _memory = allocate(lay_out, job, None)
-    with nogil:
-        run(work, job, job.threads, microseconds)
+    cdef Arena needed = Arena(NULL, 0)
+    take_scratch(job, &needed)
+    launch(work, job, values * (job.n_steps + 1) * 1e-4 if job.count > 1 else 0, needed.used)
     return not job.out_of_range
 
 
@@ -372,7 +365,7 @@ def in_range(cnp.ndarray images not None):
     """Whether a stack is uint8, or all in [0, 1]."""
     cdef AugmentJob job
     open_job(&job, images, True)
-    return not job.check or launch(&job)
+    return not job.check or run_job(&job)
 
 
 def apply(cnp.ndarray images not None, list plan not None, uint64_t key, rows, bint check):
@@ -399,8 +392,8 @@ def apply(cnp.ndarray images not None, list plan not None, uint64_t key, rows, b
     job.out_bytes = values_in(shape) * (4 if floats else 1)
     plan_hflip(&job.hflip, shape.channels, floats)
 
-    cdef cnp.npy_intp[4] sizes = [job.count, shape.height, shape.width, shape.channels]
+    sizes = job.count, shape.height, shape.width, shape.channels
     job.streamed = job.out_bytes >= 2048 and job.count > STREAMED_BYTES // job.out_bytes
-    cdef cnp.ndarray out = aligned_empty(images.ndim, sizes, typenum)
+    cdef cnp.ndarray out = aligned_empty(sizes[:images.ndim], typenum)
     job.out = out.data
-    return out if launch(&job) else None
+    return out if run_job(&job) else None

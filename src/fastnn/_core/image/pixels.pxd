@@ -20,7 +20,6 @@ cdef struct RangeCheck:  # checks that floats are in [0, 1], in step with the ke
     const float* next
     const float* end
     uvec highest
-    bint fetches  # whether a copy should prefetch as it checks
 
 cdef enum:  # borders, as np.pad names them
     CONSTANT, REFLECT, EDGE

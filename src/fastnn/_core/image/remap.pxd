@@ -14,13 +14,10 @@ cdef enum:  # bytes of output rows at a time
     SLICE = 16384
     STREAMED_SLICE = 2048
 
-cdef enum:
-    SHORT_COPY = 8192  # bytes, below which memcpy is slow to start on unaligned data
-    COPY_AHEAD = 4096  # bytes
-    COPY_CHUNK = 1024  # bytes of a long copy between checks
-
-cdef enum:  # how far streaming looks ahead, in bytes
-    READ_AHEAD = 12288
+cdef enum:  # in bytes
+    SHORT_COPY = 8192  # below this, memcpy is slow to start on unaligned data
+    COPY_CHUNK = 1024  # of a long copy, between range checks
+    READ_AHEAD = 12288  # how far streaming prefetches
     WRITE_AHEAD = 16384
 
 cdef struct Map:
@@ -30,17 +27,6 @@ cdef struct Map:
     bint vflip
     const HFlip* hflip  # or NULL; only for a map that keeps every pixel
     bint streamed  # write past the caches
-
-
-cdef inline void before_copy(
-    RangeCheck* check, const char* source, char* out, Py_ssize_t size
-) noexcept nogil:
-    """Check the range of these values, and prefetch later ones for their own check."""
-    cdef Py_ssize_t line
-    check_up_to(check, source + size)
-    for line in range((size + 63) >> 6 if check.fetches else 0):
-        prefetch_near(source + COPY_AHEAD + 64 * line)
-        prefetch_near(out + COPY_AHEAD + 64 * line)
 
 
 cdef inline void copy_piece(char* out, const char* source, int size) noexcept nogil:
@@ -59,7 +45,7 @@ cdef inline void copy_pieces(
     cdef Py_ssize_t _row, i
     for _row in range(rows):
         if check:
-            before_copy(check, source, out, size)
+            check_up_to(check, source + size)
         for i in range((size - 1) // piece if many else 1):
             copy_piece(out + i * piece, source + i * piece, piece)
         copy_piece(out + size - piece, source + size - piece, piece)
@@ -137,7 +123,7 @@ cdef inline void map_rows(
         for y in range(rows):
             row = source + (top + y) * size
             if check:
-                before_copy(check, <char*>row, <char*>(out + y * size), size * unit)
+                check_up_to(check, row + size)
             hflip_row(row, out + y * size, size, shape.channels, &hflip)
         return
     if map.vflip:
@@ -209,7 +195,6 @@ cdef inline void remap(
     cdef const Pixel* read
     cdef Pixel* target
     map.streamed &= not map.vflip
-    check.fetches = not map.streamed  # streaming fetches for itself
     cdef Py_ssize_t most = STREAMED_SLICE if map.streamed else SLICE
     if rows * row_bytes > most:
         rows = ceil_div(most, row_bytes)

@@ -17,7 +17,7 @@ from fastnn._core.runtime.random cimport fold_in
 from fastnn._core.runtime.simd cimport (
     LANES, ceil_div, dvec, first_lane, load_upto, splat, store_upto, vmax, vmin,
 )
-from fastnn._core.runtime.team cimport Span, Team, run, share, span, team_size
+from fastnn._core.runtime.team cimport Span, Team, launch, share, span
 
 cnp.import_array()
 
@@ -116,10 +116,7 @@ def copy_rows(cnp.ndarray X not None, order, out):
     job.out = matrix_view(
         <float*>checked_data(out, cnp.NPY_FLOAT32, size, "out"), job.source.features
     )
-    cdef double microseconds = size / 2000.0
-    cdef int threads = team_size(microseconds)
-    with nogil:
-        run(copy_task, &job, threads, microseconds)
+    launch(copy_task, &job, size / 2000.0)
     return out
 
 

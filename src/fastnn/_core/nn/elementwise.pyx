@@ -10,7 +10,7 @@ from fastnn._core.nn.optimizers cimport (
 from fastnn._core.runtime.buffers cimport checked_data
 from fastnn._core.runtime.random cimport fold_in
 from fastnn._core.runtime.simd cimport LANES, ceil_div
-from fastnn._core.runtime.team cimport Span, Team, run, share, team_size
+from fastnn._core.runtime.team cimport Span, Team, launch, share
 
 cnp.import_array()
 
@@ -44,10 +44,7 @@ def dropout(cnp.ndarray x not None, out, double p, uint64_t key):
     job.dropout, job.key, job.count = dropout_of(p), key, cnp.PyArray_SIZE(x)
     job.x = <float*>checked_data(x, cnp.NPY_FLOAT32, job.count, "x")
     job.y = <float*>checked_data(out, cnp.NPY_FLOAT32, job.count, "out")
-    cdef double microseconds = job.count / (800.0 * LANES)
-    cdef int threads = team_size(microseconds)
-    with nogil:
-        run(dropout_task, &job, threads, microseconds)
+    launch(dropout_task, &job, job.count / (800.0 * LANES))
 
 
 cdef struct StepJob:
@@ -74,10 +71,7 @@ cdef take_step(Step step, double l2, cnp.ndarray param, grad, first, second):
     job.gradient = <float*>checked_data(grad, cnp.NPY_FLOAT32, job.count, "grad")
     job.first = <float*>checked_data(first, cnp.NPY_FLOAT32, job.count, "The state")
     job.second = <float*>checked_data(second, cnp.NPY_FLOAT32, job.count, "The state")
-    cdef double microseconds = job.count / (2500.0 if step.rule == ADAM else 6000.0)
-    cdef int threads = team_size(microseconds)
-    with nogil:
-        run(step_task, &job, threads, microseconds)
+    launch(step_task, &job, job.count / (2500.0 if step.rule == ADAM else 6000.0))
 
 
 def momentum_step(

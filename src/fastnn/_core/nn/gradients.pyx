@@ -14,7 +14,7 @@ from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
 from fastnn._core.gemm.gemm cimport Gemm, OutputTile, count_panels, gemm, gemm_of, operand
 from fastnn._core.nn.dataset cimport Touched, link_by_feature, prefetch_rows, unlink_by_feature
 from fastnn._core.nn.network cimport Layer, Net
-from fastnn._core.nn.optimizers cimport ADAM, NESTEROV, Step, UpdateRule, count_states, update
+from fastnn._core.nn.optimizers cimport Step, count_states, update
 from fastnn._core.nn.partition cimport ThreadBlock, split
 from fastnn._core.nn.passes cimport (
     Buffers, ThreadContext, column_parts, inputs_for, inputs_of, owners_of,
@@ -92,9 +92,10 @@ cdef inline void fetch_parameters(
             prefetch(parameters + plan.second_state + 16 * line)
 
 
-cdef inline void update_tile_by(UpdateRule rule, Parameters target, OutputTile sums) noexcept nogil:
+cdef void update_tile(void* context, const OutputTile* tile) noexcept nogil:
+    cdef Parameters target = (<Parameters*>context)[0]  # local copies can stay in registers
     cdef UpdatePlan plan = target.plan[0]
-    plan.step.rule = target.step.rule = rule
+    cdef OutputTile sums = tile[0]
     cdef Py_ssize_t row, count = round_up(sums.columns.stop - sums.columns.start, LANES)
     cdef Py_ssize_t first_square = sums.panel * target.squares_per_panel
     cdef const float* gradient = sums.data
@@ -112,17 +113,7 @@ cdef inline void update_tile_by(UpdateRule rule, Parameters target, OutputTile s
                 plan.squares_scale * sum_lanes(squares)
             )
         gradient += sums.stride
-
-
-cdef void update_tile(void* context, const OutputTile* sums) noexcept nogil:
-    cdef Parameters* target = <Parameters*>context
-    if target.step.rule == ADAM:  # rows are short, so the usual rules get loops of their own
-        update_tile_by(ADAM, target[0], sums[0])
-    elif target.step.rule == NESTEROV:
-        update_tile_by(NESTEROV, target[0], sums[0])
-    else:
-        update_tile_by(target.step.rule, target[0], sums[0])
-    prefetch_rows(target.plan.prefetcher, sums.rows.stop - sums.rows.start)
+    prefetch_rows(plan.prefetcher, sums.rows.stop - sums.rows.start)
 
 
 cdef inline Gemm gradient_gemm(const ThreadContext* ctx, int index) noexcept nogil:

@@ -7,7 +7,7 @@ from fastnn._core.nn.batch_norm cimport Norm, batch_norm_backward, batch_norm_fo
 from fastnn._core.nn.partition cimport ThreadBlock, count_groups, split
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.simd cimport LANES
-from fastnn._core.runtime.team cimport Team, run, team_size
+from fastnn._core.runtime.team cimport Team, launch
 
 cnp.import_array()
 
@@ -47,16 +47,13 @@ cdef prepare(NormJob* job, cnp.ndarray x, gamma, out, bint training):
     job.norm.partials_stride = padded_stride(job.columns)
 
 
-cdef launch(NormJob* job, statistics):
-    cdef cnp.npy_intp stride = job.norm.partials_stride, size = 2 * count_groups(job.rows) * stride
-    cdef cnp.ndarray partials = aligned_empty(1, &size, cnp.NPY_FLOAT64)
+cdef run_job(NormJob* job, statistics):
+    cdef Py_ssize_t stride = job.norm.partials_stride
+    cdef cnp.ndarray partials = aligned_empty((2 * count_groups(job.rows), stride), cnp.NPY_FLOAT64)
     job.norm.partials = <double*>partials.data
     job.norm.mean = <double*>checked_data(statistics, cnp.NPY_FLOAT64, 2 * stride, "The cache")
     job.norm.inverse_std = job.norm.mean + stride
-    cdef double microseconds = job.rows * job.columns / (300.0 * LANES)
-    cdef int threads = team_size(microseconds)
-    with nogil:
-        run(task, job, threads, microseconds)
+    launch(task, job, job.rows * job.columns / (300.0 * LANES))
 
 
 def forward(
@@ -74,7 +71,7 @@ def forward(
     job.norm.momentum, job.norm.eps = momentum, eps
     cdef cnp.npy_intp[2] shape = [2, job.norm.partials_stride]
     statistics = cnp.PyArray_ZEROS(2, shape, cnp.NPY_FLOAT64, 0)
-    launch(&job, statistics)
+    run_job(&job, statistics)
     return statistics
 
 
@@ -87,5 +84,5 @@ def backward(cnp.ndarray x not None, gamma, statistics, bint training, dy, out):
     cdef cnp.ndarray dgamma = cnp.PyArray_EMPTY(1, &columns, cnp.NPY_FLOAT32, 0)
     cdef cnp.ndarray dbeta = cnp.PyArray_EMPTY(1, &columns, cnp.NPY_FLOAT32, 0)
     job.norm.scale_gradient, job.norm.offset_gradient = <float*>dgamma.data, <float*>dbeta.data
-    launch(&job, statistics)
+    run_job(&job, statistics)
     return dgamma, dbeta

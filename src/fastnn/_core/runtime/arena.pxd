@@ -26,11 +26,10 @@ cdef inline void* take(Arena* arena, Py_ssize_t n_bytes) noexcept nogil:
 
 cdef inline cnp.ndarray allocate(Layout layout, void* job, cnp.ndarray memory):
     """Measure the layout, then run it on `memory`, or on more if that is None or too small."""
-    cdef Arena arena
-    arena.memory, arena.used = NULL, 0
+    cdef Arena arena = Arena(NULL, 0)
     layout(job, &arena)
     if memory is None or memory.shape[0] < arena.used:
-        memory = aligned_empty(1, <cnp.npy_intp*>&arena.used, cnp.NPY_UINT8)
+        memory = aligned_empty((arena.used,), cnp.NPY_UINT8)
     arena.memory, arena.used = memory.data, 0
     layout(job, &arena)
     return memory

@@ -10,19 +10,23 @@ cdef enum:
     LINE = 64
 
 
-cdef cnp.ndarray aligned_empty(int ndim, const cnp.npy_intp* shape, int typenum):
+cdef cnp.ndarray aligned_empty(tuple shape, int typenum):
+    cdef cnp.npy_intp sizes[64]
     cdef cnp.npy_intp size = cnp.PyArray_DescrFromType(typenum).itemsize
     cdef double exact_size = size
-    cdef int axis
+    cdef int axis, ndim = len(shape)
+    if ndim > 64:
+        raise ValueError("An array has at most 64 axes.")
     for axis in range(ndim):
-        size *= shape[axis]
-        exact_size *= shape[axis]
+        sizes[axis] = shape[axis]
+        size *= sizes[axis]
+        exact_size *= sizes[axis]
     if not 0 <= exact_size < 2.0 ** 62:
         raise MemoryError(f"Unable to allocate {exact_size:.3g} bytes.")
     size += LINE + GUARD_BYTES
     cdef cnp.ndarray owner = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, 0)
     cdef cnp.ndarray array = cnp.PyArray_SimpleNewFromData(
-        ndim, <cnp.npy_intp*>shape, typenum, owner.data + -<size_t>owner.data % LINE
+        ndim, sizes, typenum, owner.data + -<size_t>owner.data % LINE
     )
     poison(owner.data, size)
     unpoison(array.data, cnp.PyArray_NBYTES(array))
@@ -32,13 +36,7 @@ cdef cnp.ndarray aligned_empty(int ndim, const cnp.npy_intp* shape, int typenum)
 
 def empty_floats(tuple shape not None):
     """An uninitialised float32 array that starts on a cache line."""
-    cdef cnp.npy_intp sizes[64]
-    cdef int axis, ndim = len(shape)
-    if ndim > 64:
-        raise ValueError("An array has at most 64 axes.")
-    for axis in range(ndim):
-        sizes[axis] = shape[axis]
-    return aligned_empty(ndim, sizes, cnp.NPY_FLOAT32)
+    return aligned_empty(shape, cnp.NPY_FLOAT32)
 
 
 cdef void* checked_data(array, int typenum, Py_ssize_t size, str name) except? NULL:

@@ -25,7 +25,7 @@ PRIMITIVE uint64_t dnonzero_lanes(dvec v) {
 #endif
 }
 
-PRIMITIVE dvec dwhere(lvec mask, dvec x, dvec y) { return (dvec)blend((ivec)mask, (vec)x, (vec)y); }
+PRIMITIVE dvec dwhere(lvec mask, dvec x, dvec y) { return WHERE(mask, x, y); }
 
 #define vec dvec
 #define uvec ulvec
@@ -37,7 +37,8 @@ PRIMITIVE dvec dwhere(lvec mask, dvec x, dvec y) { return (dvec)blend((ivec)mask
 #define ustore(p, v) memcpy(p, (ulvec[]){v}, sizeof(ulvec))
 #define splat(x) dsplat(x)
 #define usplat(x) ((uint64_t)(x) + (ulvec){0})
-#define lane_numbers() ((ulvec){FIRST_HALF})
+#define LOW_WORD_NUMBER(i, unused) ((i) % 2 ? 0 : (i) / 2)
+#define lane_numbers() ((ulvec)(ivec){EACH_LANE(LOW_WORD_NUMBER, 0)})
 #define first_lane(v) (v)[0]
 #define as_bits(v) ((ulvec)(v))
 #define from_bits(v) ((dvec)(v))
@@ -51,7 +52,7 @@ PRIMITIVE dvec dwhere(lvec mask, dvec x, dvec y) { return (dvec)blend((ivec)mask
 #define where_below(a, b, x, y) where_less(a, b, x, y)
 #define where_nonzero(v, x) ((ulvec)((v) != 0) & (x))
 #define nonzero_lanes(v) dnonzero_lanes(v)
-#define transpose(square) dtranspose(square)
+#define transpose(square) transpose_rows((loose_vec *)(square), LANES)
 
 enum { DOUBLE_LANES = LANES / 2 };
 #undef LANES

@@ -17,8 +17,8 @@ cdef extern from "simd.h" nogil:
     ctypedef uint32_t uvec
 
     vec load(const real* p)
-    vec load_upto(const real* p, Py_ssize_t n)
-    vec load_floats(const float* p, Py_ssize_t n)  # the same, widened if need be
+    vec load_upto(const real* p, Py_ssize_t n)  # the first min(n, LANES); other lanes are 0
+    vec load_floats(const float* p, Py_ssize_t n)  # the same, widened in a float64 module
     dvec dload(const double* p)
     void store(real* p, vec v)
     void store_upto(real* p, vec v, Py_ssize_t n)
@@ -29,7 +29,7 @@ cdef extern from "simd.h" nogil:
     void stream(float* p, vec v)  # past the caches; p is aligned to a vec
     void finish_streams()  # before another thread reads them
 
-    vec held(vec v)  # in a register
+    vec held(vec v)  # forces it into a register
     dvec dheld(dvec v)
     const real* held_address(const real* p)
 
@@ -63,7 +63,6 @@ cdef extern from "simd.h" nogil:
 
     dvec dload_upto(const double* p, Py_ssize_t n)
     void dstore_upto(double* p, dvec v, Py_ssize_t n)
-    void dtranspose(dvec* square)  # LANES / 2 vectors, in place
     dvec dabs(dvec a)
     dvec dmin(dvec a, dvec b)  # b if either is NaN
     dvec dmax(dvec a, dvec b)
@@ -74,8 +73,13 @@ cdef extern from "simd.h" nogil:
     vec pick_lanes(vec v, uvec order)
     void pick_bytes(uint8_t* to, const uint8_t* source, const uint8_t* order)  # 16 of them
     void transpose(vec* square)  # LANES vectors, in place
+    # For float or double x, of at most a vector's lanes each way. Strides count values.
+    void transpose_square(
+        const void* x, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t columns, void* out,
+        Py_ssize_t out_stride,
+    )
     uvec umax(uvec a, uvec b)
-    uvec dot_pairs(uvec a, uvec b)  # in each lane, of two int16
+    uvec dot_pairs(uvec a, uvec b)  # in each lane, the dot product of two pairs of int16
     uvec splat_bits(const real* p)
 
 

@@ -12,10 +12,11 @@ cdef struct TeamShared:  # what the threads of a team share
 cdef struct Team:  # one thread's view
     int rank
     int size
-    Py_ssize_t awaited
-    Py_ssize_t waited  # nanoseconds
-    int64_t deadline  # of a turn in `run_pieces`
+    Py_ssize_t awaited  # the count of arrivals that ends its current barrier
+    Py_ssize_t waited  # nanoseconds spent at barriers
+    int64_t deadline  # in `run_pieces`, when the task should return
     TeamShared* shared
+    char* scratch  # this thread's, if the job was started by `launch`
 
 
 cdef struct Span:
@@ -32,9 +33,11 @@ cdef int team_size(double microseconds) except -1
 cdef void run(
     Task task, void* job, int size, double microseconds=*, uint64_t shape=*
 ) noexcept nogil
-# The same for a job in pieces of so many `microseconds`, one a ticket. The task takes at least one,
-# and returns after `team.deadline`, to be called again on a team of perhaps another size. Returns
-# the next piece when all are done, or when it is time to look for Ctrl-C, which needs the GIL.
+# Release the GIL and `run` the job on as many threads as could pay, each with its own scratch.
+cdef launch(Task task, void* job, double microseconds, Py_ssize_t scratch_bytes=*)
+# As `run`, for a job in pieces of so many `microseconds`, each with a ticket. The task takes at
+# least one, and returns after `team.deadline`; the team's size may then change. This returns the
+# next piece when all are done, or when it is time to look for Ctrl-C, which needs the GIL.
 cdef Py_ssize_t run_pieces(
     Task task, void* job, int size, double microseconds, uint64_t shape, Span pieces
 ) noexcept nogil
@@ -44,9 +47,7 @@ cdef Py_ssize_t next_ticket(Team* team) noexcept nogil
 
 
 cdef inline Span span(Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    cdef Span result
-    result.start, result.stop = start, stop
-    return result
+    return Span(start, stop)
 
 
 cdef inline Span share(Py_ssize_t count, Py_ssize_t part, Py_ssize_t parts) noexcept nogil:
@@ -55,7 +56,4 @@ cdef inline Span share(Py_ssize_t count, Py_ssize_t part, Py_ssize_t parts) noex
 
 cdef inline Team solo_team() noexcept nogil:
     """A team of one, for a thread that works by itself. It has no tickets."""
-    cdef Team team
-    team.rank, team.size, team.awaited, team.waited, team.shared = 0, 1, 0, 0, NULL
-    team.deadline = 0
-    return team
+    return Team(rank=0, size=1, awaited=0, waited=0, deadline=0, shared=NULL, scratch=NULL)

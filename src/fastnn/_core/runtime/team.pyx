@@ -5,23 +5,29 @@ from contextvars import ContextVar
 
 from fastnn._core.runtime.cores import usable_cores
 
+cimport numpy as cnp
 from cpython.time cimport perf_counter_ns  # on Windows, monotonic_ns can tick every 15.6 ms
 from cython.parallel cimport parallel
 from libc.math cimport ilogb
 from libc.stdint cimport int64_t, uint64_t
 
 from fastnn._core.runtime.asan cimport GUARD_BYTES
+from fastnn._core.runtime.buffers cimport aligned_empty
 from fastnn._core.runtime.machine cimport (
     HAS_OPENMP, atomic_add, atomic_read, omp_get_max_threads, omp_get_num_procs,
     omp_get_num_threads, omp_get_thread_num, omp_in_parallel, release_threads, spin_pause,
     yield_core,
 )
 from fastnn._core.runtime.random cimport fold_in
+from fastnn._core.runtime.simd cimport round_up
 from fastnn._core.runtime.team_sizes cimport (
     SHORTEST_TURN, Record, new_record, note_turn, size_of, top_level,
 )
 
-# Microseconds of work; opening a region takes 1 to 3. A sanitized build shares tiny jobs too.
+cnp.import_array()
+
+# The least work, in microseconds, that gets a team. Opening a parallel region takes 1 to 3.
+# A sanitized build shares out tiny jobs too, so that the tests reach the threaded code.
 cdef double WORTH_A_TEAM = 0.01 if GUARD_BYTES else 12
 # In nanoseconds:
 cdef int64_t LONGEST_SPIN = 100_000  # at a barrier, before the core is offered to others
@@ -63,7 +69,7 @@ def max_threads():
 
 
 def measure_only(int threads):
-    """For tests and benchmarks: any other thread count gets exactly that team. 0 undoes it."""
+    """For tests: tune the size only under this limit, and use any other exactly. 0 undoes it."""
     global measured_count
     measured_count = threads
 
@@ -145,6 +151,29 @@ cdef void run(
     Task task, void* job, int size, double microseconds=0, uint64_t shape=0
 ) noexcept nogil:
     measured_turn(task, job, size, microseconds, shape, span(0, 1), True, 0)
+
+
+cdef struct Launch:
+    Task task
+    void* job
+    char* scratch
+    Py_ssize_t scratch_step
+
+
+cdef void start_with_scratch(void* context, Team* team) noexcept nogil:
+    cdef const Launch* launched = <Launch*>context
+    team.scratch = launched.scratch + team.rank * launched.scratch_step
+    launched.task(launched.job, team)
+
+
+cdef launch(Task task, void* job, double microseconds, Py_ssize_t scratch_bytes=0):
+    cdef int size = team_size(microseconds)
+    cdef Launch launched = Launch(task, job, NULL, round_up(scratch_bytes, 64))
+    if scratch_bytes:
+        memory = aligned_empty((size, launched.scratch_step), cnp.NPY_UINT8)
+        launched.scratch = <char*>cnp.PyArray_DATA(memory)
+    with nogil:
+        run(start_with_scratch, &launched, size, microseconds, <size_t>task)
 
 
 cdef Py_ssize_t run_pieces(

@@ -6,18 +6,17 @@ from libc.string cimport memset
 
 from fastnn._core.arrays.squares cimport load_transposed
 from fastnn._core.arrays.strided cimport (
-    StridedArray, Window, has_plain_rows, read_floats, strided_array,
+    StridedArray, Window, has_plain_rows, read_reals, strided_array,
 )
 from fastnn._core.gemm.microkernels cimport Operand, PanelPass, corner_of, dense_tile
 from fastnn._core.gemm.packing cimport pack
 from fastnn._core.gemm.tuning cimport DEPTH, TILE_ROWS
-from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
+from fastnn._core.runtime.buffers cimport checked_data
 from fastnn._core.runtime.machine cimport atomic_add
 from fastnn._core.runtime.simd cimport (
-    FLOAT64, LANES, ceil_div, load, load_upto, nonzero_lanes, prefetch_bytes, real, round_up,
-    splat, store, store_upto, vec,
+    FLOAT64, LANES, ceil_div, load, load_upto, prefetch_bytes, real, round_up, store, vec,
 )
-from fastnn._core.runtime.team cimport Span, Team, next_ticket, run, share, span, team_size
+from fastnn._core.runtime.team cimport Span, Team, launch, next_ticket, share, span
 
 import numpy as np
 
@@ -32,19 +31,11 @@ cdef enum:
 
 cdef int REAL = cnp.NPY_DOUBLE if FLOAT64 else cnp.NPY_FLOAT
 
-cdef struct BlockReader:  # X, with room for each thread to convert blocks of it and to multiply
+cdef struct BlockReader:  # X and its mean
     StridedArray x
     real* mean  # rounded; NULL to take X as it is
     real* mean_rest  # what the rounding left
-    Py_ssize_t block_rows
-    Py_ssize_t stride
-    Py_ssize_t thread_bytes
-    char* scratch
-
-cdef struct TileTarget:  # where an epilogue puts the product's tiles
-    void* corner
-    Py_ssize_t stride
-    bint is_faulty  # whether a value was not finite
+    Py_ssize_t stride  # of a block that is converted or centred
 
 cdef struct Lookahead:  # memory that is needed next
     const char* start
@@ -57,15 +48,11 @@ cdef inline Py_ssize_t work_bytes() noexcept nogil:
     return max(scratch_bytes(), <Py_ssize_t>((NARROW + 1 + NARROW_ROWS) * NARROW * sizeof(real)))
 
 
-cdef cnp.ndarray allocate_scratch(BlockReader* s, Py_ssize_t buffer_rows, int threads):
-    # An odd number of cache lines, so that the rows of a block share no cache set.
+cdef BlockReader reader_of(cnp.ndarray X) except *:
+    # The stride is an odd number of cache lines, so that the rows of a block share no cache set.
+    cdef StridedArray x = strided_array(X)
     cdef Py_ssize_t line = LINE // sizeof(real)
-    s.stride = line * (ceil_div(s.x.columns, line) | 1)
-    s.thread_bytes = work_bytes() + buffer_rows * s.stride * sizeof(real)
-    cdef cnp.npy_intp size = threads * s.thread_bytes
-    cdef cnp.ndarray scratch = aligned_empty(1, &size, cnp.NPY_UINT8)
-    s.scratch = scratch.data
-    return scratch
+    return BlockReader(x, NULL, NULL, line * (ceil_div(x.columns, line) | 1))
 
 
 cdef cnp.ndarray split_mean(BlockReader* s, mean):
@@ -93,10 +80,7 @@ cdef Operand block_of(const BlockReader* s, Span rows, real* buffer) noexcept no
             <const real*>(s.x.data + rows.start * s.x.row_step),
             s.x.row_step // <Py_ssize_t>sizeof(real), 1,
         )
-    if FLOAT64:
-        read_floats(&s.x, window, <double*>buffer, s.stride)
-    else:
-        read_floats(&s.x, window, <float*>buffer, s.stride)
+    read_reals(&s.x, window, buffer, s.stride)
     return operand(buffer, s.stride, 1)
 
 

@@ -39,8 +39,7 @@ def stored_sums(
 ):
     """Return a table with a row for each field of `EntrySums`. No entry may be a duplicate."""
     cdef StridedArray stored = strided_array(data[None])
-    cdef cnp.npy_intp[2] shape = [columns, 8]
-    cdef cnp.ndarray table = aligned_empty(2, shape, cnp.NPY_DOUBLE)  # a cache line for each column
+    cdef cnp.ndarray table = aligned_empty((columns, 8), cnp.NPY_DOUBLE)  # a cache line a column
     table[:] = 0, 0, 0, 0, INFINITY, -INFINITY, 0, 0
     cdef double values[BUFFER_VALUES]  # entries first:last
     cdef double value, deviation, weight

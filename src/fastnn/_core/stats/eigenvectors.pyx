@@ -10,12 +10,12 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs
 
 from fastnn._core.arrays.blocks cimport HALF, dot
-from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
+from fastnn._core.runtime.buffers cimport checked_data
 from fastnn._core.runtime.machine cimport atomic_add, atomic_read
 from fastnn._core.runtime.simd cimport (
     ceil_div, dabs, dheld, dload, dmuladd, dsplat, dsqrt, dvec, dwhere_at_most, round_up,
 )
-from fastnn._core.runtime.team cimport Team, next_ticket, run, team_size
+from fastnn._core.runtime.team cimport Team, launch, next_ticket
 
 import numpy as np
 
@@ -39,7 +39,6 @@ cdef struct Job:  # T is scaled so that its eigenvalues lie within ±1
     const double* reflectors  # row k is u_k, from its entry 1 on
     const double* factors
     const double* overlaps  # for each block, u_a · u_b with a < b
-    dvec* workspace  # three arrays of size × CHAINS for each thread
     double* values
     double* vectors
     Py_ssize_t failures
@@ -210,7 +209,7 @@ cdef bint find_group(const Job* job, Py_ssize_t first, dvec* z) noexcept nogil:
 
 cdef void find_groups(void* shared, Team* team) noexcept nogil:
     cdef Job* job = <Job*>shared
-    cdef dvec* z = job.workspace + team.rank * 3 * job.size * CHAINS
+    cdef dvec* z = <dvec*>team.scratch  # three arrays of size × CHAINS
     cdef Py_ssize_t groups = ceil_div(job.count, GROUP), ticket = next_ticket(team)
     while ticket < groups and not atomic_read(&job.failures):
         # The smallest eigenvalues go first, as the likeliest to fail.
@@ -243,13 +242,7 @@ def largest_pairs(reflectors, diagonal, off_diagonal, factors, Py_ssize_t count)
     for i in range(size):  # Gershgorin's bound
         unit = max(unit, fabs(t[i]) + fabs(t[size + i]) + fabs(t[size + i + 1]))
     scaled /= unit
-    cdef double microseconds = 3e-5 * count * size * (size + 700)
-    cdef int threads = team_size(microseconds)
-    cdef cnp.npy_intp length = threads * 3 * size * GROUP
-    cdef cnp.ndarray workspace = aligned_empty(1, &length, cnp.NPY_DOUBLE)
     job.diagonal, job.off_diagonal, job.overlaps = t, t + size, &overlaps[0, 0]
-    job.workspace = <dvec*>workspace.data
     job.values, job.vectors = <double*>values.data, <double*>vectors.data
-    with nogil:
-        run(find_groups, &job, threads, microseconds)
+    launch(find_groups, &job, 3e-5 * count * size * (size + 700), 3 * size * CHAINS * sizeof(dvec))
     return None if job.failures else (values * unit, vectors)

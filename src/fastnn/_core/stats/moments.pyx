@@ -15,7 +15,7 @@ from fastnn._core.runtime.simd cimport (
     LANES, ceil_div, dload_upto, dmax, dmin, dmuladd, dsplat, dstore_upto, dvec, dwhere_at_most,
     narrow, nonzero_lanes, prefetch,
 )
-from fastnn._core.runtime.team cimport Span, Team, next_ticket, run, share, team_size
+from fastnn._core.runtime.team cimport Span, Team, launch, next_ticket, share
 
 import numpy as np
 
@@ -195,16 +195,15 @@ def column_moments(cnp.ndarray X not None, weights=None):
         else BUFFER_VALUES // RUN_ROWS
     )
     job.tallies_in_part = 2 * ceil_div(columns, LANES)
-    cdef cnp.npy_intp size = job.parts * job.tallies_in_part * sizeof(Tally)
-    cdef cnp.ndarray workspace = aligned_empty(1, &size, cnp.NPY_UINT8)
+    cdef cnp.ndarray workspace = aligned_empty(
+        (job.parts, job.tallies_in_part, sizeof(Tally)), cnp.NPY_UINT8
+    )
     cdef cnp.ndarray table = np.empty((5, columns))
     cdef double* out = <double*>table.data
-    cdef double microseconds = 1e-4 * job.x.rows * (columns + LANES)
-    cdef int threads = team_size(microseconds)
     cdef Tally* t
     job.tallies = <Tally*>workspace.data
+    launch(tally_parts, &job, 1e-4 * job.x.rows * (columns + LANES))
     with nogil:
-        run(tally_parts, &job, threads, microseconds)
         for i in range(ceil_div(columns, HALF)):
             t, left = job.tallies + i, i * HALF
             for part in range(1, job.parts):

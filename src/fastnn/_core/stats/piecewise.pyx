@@ -8,7 +8,7 @@ from fastnn._core.arrays.blocks cimport BUFFER_VALUES, load_wide, store_wide
 from fastnn._core.arrays.strided cimport StridedArray, Window, read_floats, strided_array
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.simd cimport LANES, ceil_div, dmax, dmin, dsplat, dvec
-from fastnn._core.runtime.team cimport Span, Team, run, share, team_size
+from fastnn._core.runtime.team cimport Span, Team, launch, share
 
 cnp.import_array()
 
@@ -118,11 +118,7 @@ def encode(cnp.ndarray X not None, centers, scales, flagged, n_bins, edges):
         n_edges += job.n_bins[column] + 1
         job.width += job.n_bins[column] + 1 + (job.flagged[column] != 0)
     job.edges = <double*>checked_data(edges, cnp.NPY_FLOAT64, n_edges, "bin_edges_")
-    cdef cnp.npy_intp[2] shape = [job.x.rows, job.width]
-    cdef cnp.ndarray out = aligned_empty(2, shape, cnp.NPY_FLOAT32)
+    cdef cnp.ndarray out = aligned_empty((job.x.rows, job.width), cnp.NPY_FLOAT32)
     job.out = <float*>out.data
-    cdef double microseconds = job.x.rows * job.width / 2000.0
-    cdef int threads = team_size(microseconds)
-    with nogil:
-        run(encode_task, &job, threads, microseconds)
+    launch(encode_task, &job, job.x.rows * job.width / 2000.0)
     return out

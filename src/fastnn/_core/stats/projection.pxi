@@ -7,24 +7,9 @@ cdef enum:
 cdef struct ProjectionJob:
     BlockReader reader
     Gemm args
+    Py_ssize_t block_rows
     real* out
     Py_ssize_t faults
-
-
-cdef void write_out(void* context, const OutputTile* sums) noexcept nogil:
-    cdef TileTarget* target = <TileTarget*>context
-    cdef Py_ssize_t row, j, width = sums.columns.stop - sums.columns.start
-    cdef const real* source = sums.data
-    cdef real* out
-    cdef vec values, poison = splat(0)  # turns NaN on a value that is not finite
-    for row in range(sums.rows.start, sums.rows.stop):
-        out = <real*>target.corner + row * target.stride + sums.columns.start
-        for j in range(ceil_div(width, LANES)):
-            values = load(source + j * LANES)
-            poison += values - values
-            store_upto(out + j * LANES, values, width - j * LANES)
-        source += sums.stride
-    target.is_faulty |= nonzero_lanes(poison) != 0
 
 
 cdef PanelPass narrow_pass(const ProjectionJob* job, real* work) noexcept nogil:
@@ -60,17 +45,16 @@ cdef void project_narrow_block(
 cdef void projection_task(void* shared, Team* team) noexcept nogil:
     cdef ProjectionJob* job = <ProjectionJob*>shared
     cdef const BlockReader* s = &job.reader
-    cdef char* scratch = s.scratch + team.rank * s.thread_bytes
-    cdef real* buffer = <real*>(scratch + work_bytes())
+    cdef real* buffer = <real*>(team.scratch + work_bytes())
     cdef Gemm args = job.args
     cdef TileTarget target = TileTarget(job.out, args.columns, False)
     cdef bint is_narrow = s.mean != NULL and max(args.depth, args.columns) <= NARROW
     # Each thread writes one stretch: if two touch a new page of 2 MB, they both clear it.
-    cdef Py_ssize_t block, each = ceil_div(s.x.rows, s.block_rows * team.size)
-    cdef Span rows
+    cdef Py_ssize_t block, each = ceil_div(s.x.rows, job.block_rows * team.size)
+    cdef Span rows, panels = span(0, count_panels(args.columns))
     cdef PanelPass narrow
     if is_narrow:
-        narrow = narrow_pass(job, <real*>scratch)
+        narrow = narrow_pass(job, <real*>team.scratch)
     args.epilogue, args.context = write_out, &target
     for block in range(team.rank * each, (team.rank + 1) * each):
         rows = share(s.x.rows, block, each * team.size)
@@ -81,9 +65,7 @@ cdef void projection_task(void* shared, Team* team) noexcept nogil:
             if s.mean:
                 args.a = centred(s[0], args.a, rows.stop - rows.start, buffer)
             target.corner = job.out + rows.start * args.columns
-            gemm(
-                &args, span(0, rows.stop - rows.start), span(0, count_panels(args.columns)), scratch
-            )
+            gemm(&args, span(0, rows.stop - rows.start), panels, team.scratch)
     atomic_add(&job.faults, target.is_faulty)
 
 
@@ -93,11 +75,10 @@ def project(cnp.ndarray X not None, mean, weights, bias, cnp.ndarray out not Non
     `mean` is float64, or None to take X as it is.
     """
     cdef ProjectionJob job
-    job.reader.x = strided_array(X)
+    job.reader = reader_of(X)
     cdef Py_ssize_t rows = job.reader.x.rows, width = job.reader.x.columns, count = len(bias)
     if not (rows and width and count and cnp.PyArray_ISWRITEABLE(out)):
         raise ValueError("X and bias must not be empty, and out must be writeable.")
-    job.reader.mean = NULL
     _mean = None if mean is None else split_mean(&job.reader, mean)
     cdef real* b = <real*>checked_data(weights, REAL, width * count, "weights")
     job.args = gemm_of(operand(NULL, 0, 1), operand(b, count, 1), width, count)
@@ -105,12 +86,10 @@ def project(cnp.ndarray X not None, mean, weights, bias, cnp.ndarray out not Non
     job.args.skip_zeros = mean is None
     job.out, job.faults = <real*>checked_data(out, REAL, rows * count, "out"), 0
     cdef double microseconds = <double>rows * width * (count + LANES) / (4000 * LANES)
-    cdef int threads = team_size(microseconds)
-    job.reader.block_rows = min(
+    job.block_rows = min(
         round_up(rows, TILE_ROWS), max(24, min(PROJECTED_VALUES // width, PROJECTED_ROWS))
     )
     cdef bint in_place = mean is None and has_real_rows(&job.reader.x)
-    _scratch = allocate_scratch(&job.reader, 0 if in_place else job.reader.block_rows, threads)
-    with nogil:
-        run(projection_task, &job, threads, microseconds)
+    cdef Py_ssize_t block_size = 0 if in_place else job.block_rows * job.reader.stride
+    launch(projection_task, &job, microseconds, work_bytes() + block_size * sizeof(real))
     return job.faults == 0

@@ -11,7 +11,7 @@ from fastnn._core.runtime.machine cimport atomic_add
 from fastnn._core.runtime.simd cimport (
     LANES, ceil_div, dabs, dmax, dmin, dmuladd, dsplat, dvec, dwhere_at_most, narrow, nonzero_lanes,
 )
-from fastnn._core.runtime.team cimport Span, Team, run, share, team_size
+from fastnn._core.runtime.team cimport Span, Team, launch, share
 
 cnp.import_array()
 
@@ -153,8 +153,5 @@ def rescale(
         job.form.shift = <double*>checked_data(shift, cnp.NPY_DOUBLE, columns, "shift")
     job.form.low, job.form.high, job.form.reach = bounds
     job.infinite_inputs = job.infinite_results = 0
-    cdef double microseconds = 1e-4 * job.x.rows * (columns + LANES)
-    cdef int threads = team_size(microseconds) if threaded else 1
-    with nogil:
-        run(rescale_task, &job, threads, microseconds)
+    launch(rescale_task, &job, 1e-4 * job.x.rows * (columns + LANES) if threaded else 0)
     return job.infinite_inputs > 0, job.infinite_results > 0

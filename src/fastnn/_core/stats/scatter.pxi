@@ -11,7 +11,6 @@ cdef struct ScatterJob:
     const Py_ssize_t* places  # each column's in the new order, if zeros are skipped; else NULL
     Py_ssize_t strip_rows  # of the upper triangle, computed together
     Py_ssize_t parts  # of the rows, each with its own sums; set by the shape alone
-    Py_ssize_t slices  # of the triangle, for threads that outnumber the parts
     bint is_narrow
     double* sums
 
@@ -23,7 +22,7 @@ cdef Operand reordered(
 
     Transposing twice is quicker than moving values one by one. `buffer` may be the block's own.
     """
-    cdef real* transposed = buffer + s.block_rows * s.stride
+    cdef real* transposed = buffer + SCATTER_ROWS * s.stride
     cdef Py_ssize_t band, group, top, left, i, width = s.x.columns
     cdef const real* first
     cdef vec square[LANES]
@@ -86,7 +85,7 @@ cdef void add_narrow_block(
 
 
 cdef void add_block(
-    const ScatterJob* job, Span rows, double* sums, Py_ssize_t own_slice, char* scratch
+    const ScatterJob* job, Span rows, double* sums, int own_slice, int slices, char* scratch
 ) noexcept nogil:
     cdef const BlockReader* s = &job.reader
     cdef real* buffer = <real*>(scratch + work_bytes())
@@ -101,9 +100,9 @@ cdef void add_block(
         centred(s[0], block, depth, buffer)
         a = operand(buffer, 1, s.stride)
     for strip in range(ceil_div(width, job.strip_rows)):
-        top, turn = strip * job.strip_rows, strip % (2 * job.slices)
+        top, turn = strip * job.strip_rows, strip % (2 * slices)
         left = top // LANES * LANES
-        if min(turn, 2 * job.slices - 1 - turn) != own_slice:  # dealt to and fro, as they shorten
+        if min(turn, 2 * slices - 1 - turn) != own_slice:  # dealt to and fro, since strips shorten
             continue
         args = gemm_of(corner_of(a, top, 0), corner_of(b, 0, left), depth, width - left)
         target.corner, target.stride = sums + top * width + left, width
@@ -120,18 +119,21 @@ cdef void scatter_task(void* shared, Team* team) noexcept nogil:
     cdef ScatterJob* job = <ScatterJob*>shared
     cdef const BlockReader* s = &job.reader
     cdef Py_ssize_t part, ticket = next_ticket(team)
-    cdef char* scratch = s.scratch + team.rank * s.thread_bytes
+    # Threads that outnumber the parts also divide the triangle, into slices.
+    cdef int slices = min(ceil_div(team.size, job.parts), ceil_div(s.x.columns, 2 * job.strip_rows))
     cdef double* sums
     cdef Span rows, block
-    while ticket < job.parts * job.slices:
-        part = ticket // job.slices
+    if job.is_narrow or slices == 0:
+        slices = 1
+    while ticket < job.parts * slices:
+        part = ticket // slices
         rows, sums = share(s.x.rows, part, job.parts), job.sums + part * s.x.columns * s.x.columns
         while rows.start < rows.stop:
-            block = span(rows.start, min(rows.stop, rows.start + s.block_rows))
+            block = span(rows.start, min(rows.stop, rows.start + SCATTER_ROWS))
             if job.is_narrow:
-                add_narrow_block(s, block, sums, scratch)
+                add_narrow_block(s, block, sums, team.scratch)
             else:
-                add_block(job, block, sums, ticket % job.slices, scratch)
+                add_block(job, block, sums, ticket % slices, slices, team.scratch)
             rows.start = block.stop
         ticket = next_ticket(team)
 
@@ -139,12 +141,11 @@ cdef void scatter_task(void* shared, Team* team) noexcept nogil:
 def scatter(cnp.ndarray X not None, mean, columns=None):
     """(X - mean)ᵀ(X - mean). Given an order, Aᵀ(A - mean) for A = X[:, columns], skipping zeros."""
     cdef ScatterJob job
-    job.reader.x = strided_array(X)
+    job.reader = reader_of(X)
     cdef Py_ssize_t i, j, part, rows = job.reader.x.rows, width = job.reader.x.columns
     _mean = split_mean(&job.reader, mean)
     job.strip_rows = min(12 * ceil_div(width, 96), 48)  # a strip also covers half a square below
     cdef double microseconds = <double>rows * width * (width + 48) / (8000 * LANES)
-    cdef int threads = team_size(microseconds)
     job.parts = 1
     while (
         job.parts < MOST_PARTS
@@ -153,24 +154,20 @@ def scatter(cnp.ndarray X not None, mean, columns=None):
     ):
         job.parts *= 2
     job.is_narrow = width <= NARROW and columns is None
-    job.slices = max(1, min(ceil_div(threads, job.parts), ceil_div(width, 2 * job.strip_rows)))
-    if job.is_narrow:
-        job.slices = 1
-    job.places, job.reader.block_rows = NULL, SCATTER_ROWS
+    job.places = NULL
     if columns is not None:
         places = np.argsort(columns)
         job.places = <Py_ssize_t*>checked_data(places, cnp.NPY_INTP, width, "columns")
         if (columns[places] != np.arange(width)).any():
             raise ValueError("columns must name each of X's columns once.")
-    _scratch = allocate_scratch(
-        &job.reader, SCATTER_ROWS + (TRANSPOSED_STRIDE if job.places else 0), threads
-    )
+    cdef Py_ssize_t lines = SCATTER_ROWS + (TRANSPOSED_STRIDE if job.places else 0)
+    cdef Py_ssize_t line_bytes = job.reader.stride * sizeof(real)
     cdef cnp.ndarray parts = np.zeros((job.parts, width, width))
     cdef cnp.ndarray total = parts[0] if job.parts == 1 else np.empty((width, width))
     cdef double* out = <double*>total.data
     job.sums = <double*>parts.data
+    launch(scatter_task, &job, microseconds, work_bytes() + lines * line_bytes)
     with nogil:
-        run(scatter_task, &job, threads, microseconds)
         for i in range(width):
             for j in range(i, width):
                 out[i * width + j] = job.sums[i * width + j]

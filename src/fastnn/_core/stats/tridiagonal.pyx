@@ -10,7 +10,7 @@ from libc.string cimport memset
 from fastnn._core.arrays.blocks cimport HALF, dot, sum_doubles
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.simd cimport dload, dmuladd, dsplat, dstore, dvec, round_up
-from fastnn._core.runtime.team cimport Team, barrier, run, team_size
+from fastnn._core.runtime.team cimport Team, barrier, launch
 
 import numpy as np
 
@@ -28,7 +28,6 @@ cdef struct ReduceJob:
     Py_ssize_t stride  # of every padded row or vector
     double* upper
     double* sums  # PARTS vectors for even steps, and as many for odd ones
-    double* vectors  # three for each thread
     double* reflectors
     double* diagonal
     double* off_diagonal
@@ -130,7 +129,7 @@ cdef void finish_step(
 cdef void reduce_task(void* shared, Team* team) noexcept nogil:
     cdef ReduceJob job = (<ReduceJob*>shared)[0]
     cdef Py_ssize_t k, i, j, part, size = job.size, stride = job.stride
-    cdef double* own = job.vectors + 3 * team.rank * stride
+    cdef double* own = <double*>memset(team.scratch, 0, 3 * stride * sizeof(double))
     cdef Reflectors step = Reflectors(own, own + stride, own + 2 * stride)
     cdef double* sums
     cdef double factor, scale = 1 / job.unit
@@ -157,20 +156,15 @@ def tridiagonal_form(matrix):
     cdef ReduceJob job
     cdef Py_ssize_t size = len(matrix)
     job.matrix = <double*>checked_data(matrix, cnp.NPY_DOUBLE, size * size, "matrix")
-    cdef double microseconds = 1e-5 * size * size * size if size > 200 else 0
-    cdef int threads = team_size(microseconds)
     job.size, job.stride = size, BAND * (round_up(size, BAND) // BAND | 1)
     job.unit = max(np.abs(matrix.diagonal()).max(), 1e-300)
-    cdef cnp.npy_intp count = job.stride * job.stride
-    cdef cnp.ndarray upper = aligned_empty(1, &count, cnp.NPY_DOUBLE)
-    count = (2 * PARTS + 3 * threads) * job.stride
-    cdef cnp.ndarray vectors = aligned_empty(1, &count, cnp.NPY_DOUBLE)
+    cdef cnp.ndarray upper = aligned_empty((job.stride, job.stride), cnp.NPY_DOUBLE)
+    cdef cnp.ndarray sums = aligned_empty((2 * PARTS, job.stride), cnp.NPY_DOUBLE)
     cdef cnp.ndarray reflectors = np.zeros((size - 1, size - 1)), lines = np.empty((3, size))
-    vectors.fill(0)
-    job.upper, job.sums = <double*>upper.data, <double*>vectors.data
-    job.vectors, job.reflectors = job.sums + 2 * PARTS * job.stride, <double*>reflectors.data
+    sums.fill(0)
+    job.upper, job.sums = <double*>upper.data, <double*>sums.data
+    job.reflectors = <double*>reflectors.data
     job.diagonal = <double*>lines.data
     job.off_diagonal, job.factors = job.diagonal + size, job.diagonal + 2 * size
-    with nogil:
-        run(reduce_task, &job, threads, microseconds)
+    launch(reduce_task, &job, 1e-5 * size * size * size if size > 200 else 0, 3 * 8 * job.stride)
     return reflectors.T, lines[0], lines[1, : size - 1], lines[2, : size - 1]
