@@ -13,11 +13,6 @@ cdef enum:
     BUFFER_VALUES = 4096  # room for a block that has to be converted or transposed
 
 
-cdef inline bint fits_float(const StridedArray* m) noexcept nogil:
-    """Whether float32 holds every value of the dtype."""
-    return m.itemsize <= (4 if m.kind == b"f" else 2)
-
-
 cdef inline const floating* view(
     const StridedArray* m, Window window, floating* buffer, Py_ssize_t* stride
 ) noexcept nogil:

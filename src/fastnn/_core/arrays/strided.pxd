@@ -40,6 +40,11 @@ cdef inline void read_reals(
         read_floats(m, window, <float*>out, stride)
 
 
+cdef inline bint fits_float(const StridedArray* m) noexcept nogil:
+    """Whether float32 holds every value of the dtype."""
+    return m.itemsize <= (4 if m.kind == b"f" else 2)
+
+
 cdef inline bint has_plain_rows(const StridedArray* m) noexcept nogil:
     """Whether its rows are float32 or float64 that a kernel can read in place."""
     return m.kind == b"f" and m.itemsize >= 4 and (m.column_step == m.itemsize or m.columns == 1)

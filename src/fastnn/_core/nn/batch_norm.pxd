@@ -1,13 +1,16 @@
-from fastnn._core.arrays.matrix_view cimport MatrixView
+from libc.math cimport sqrt
+
+from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
 from fastnn._core.nn.partition cimport ThreadBlock
+from fastnn._core.runtime.simd cimport real
 from fastnn._core.runtime.team cimport Team
 
 
 cdef struct Norm:  # one BatchNorm layer; each array has a value per column
-    const float* scale
-    const float* offset
-    float* running_mean  # may be NULL in training
-    float* running_variance
+    const real* scale
+    const real* offset
+    real* running_mean  # may be NULL in training
+    real* running_variance
     double momentum
     double eps
     bint training
@@ -31,3 +34,25 @@ cdef void batch_norm_backward(
     const Norm* norm, MatrixView x, MatrixView dy, MatrixView dx, const ThreadBlock* block,
     Team* team,
 ) noexcept nogil
+
+
+cdef inline void batch_norm_forward64(
+    const Norm* norm, MatrixView x, MatrixView y, const ThreadBlock* block
+) noexcept nogil:
+    """For one thread that predicts in float64. It leaves the derivative in `inverse_std`."""
+    cdef double* gain = norm.inverse_std
+    cdef Py_ssize_t i, j
+    for j in range(block.columns.stop):
+        gain[j] = norm.scale[j] / sqrt(norm.running_variance[j] + norm.eps)
+    for i in range(block.rows.stop):
+        for j in range(block.columns.stop):
+            row_of(y, i)[j] = (row_of(x, i)[j] - norm.running_mean[j]) * gain[j] + norm.offset[j]
+
+
+cdef inline void batch_norm_backward64(
+    const Norm* norm, MatrixView deltas, const ThreadBlock* block
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(block.rows.stop):
+        for j in range(block.columns.stop):
+            row_of(deltas, i)[j] *= norm.inverse_std[j]

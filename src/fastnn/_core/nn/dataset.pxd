@@ -1,10 +1,8 @@
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t
 
 from fastnn._core.arrays.matrix_view cimport MatrixView
-from fastnn._core.arrays.strided cimport StridedArray
+from fastnn._core.arrays.strided cimport StridedArray, Window
 from fastnn._core.gemm.microkernels cimport SparseRows
-from fastnn._core.nn.dropout cimport Dropout
-from fastnn._core.runtime.arena cimport Arena
 from fastnn._core.runtime.simd cimport (
     LANES, as_bits, from_bits, load, load_upto, nonzero_lanes, prefetch, real, usplat, uvec, vec,
 )
@@ -69,15 +67,9 @@ cdef class Dataset:
     cdef refuse_values(self, str dtype=*)
 
 
-cdef Batch take_batch(
-    Arena* arena, const DatasetView* source, Py_ssize_t rows, bint as_lists, bint training,
-    Py_ssize_t part_width,
-) noexcept
-# Read a part of the rows into the batch: of CSR rows, all features. False if a value is not finite.
-cdef bint gather(
-    const DatasetView* source, Rows rows, Span part, Span features, Dropout dropout, uint64_t key,
-    Py_ssize_t position, Batch* batch,
-) noexcept nogil
+# Apply the offset and the scale: to a row in place, or while reading. Both write float32.
+cdef void standardize_row(const DatasetView* source, Span features, float* row) noexcept nogil
+cdef void read_standardized(const DatasetView* source, Window window, MatrixView out) noexcept nogil
 # Transpose the lists of some features. Threads may do so at once, for spans that do not overlap.
 cdef Touched link_by_feature(const Batch* batch, Py_ssize_t rows, Span features) noexcept nogil
 cdef void unlink_by_feature(const Batch* batch, Touched touched) noexcept nogil

@@ -5,8 +5,8 @@ from libc.math cimport INFINITY, NAN
 
 from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
 from fastnn._core.runtime.simd cimport (
-    LANES, ceil_div, lane_numbers, load, load_upto, lowest_bit, muladd, real, splat, store,
-    transpose, usplat, vec, vmax, vmin, where_below, where_less,
+    LANES, ceil_div, lane_numbers, load, load_floats, load_upto, lowest_bit, muladd, real, splat,
+    store, transpose, usplat, vec, vmax, vmin, where_below, where_less,
 )
 from fastnn._core.runtime.vmath cimport vabs, vexp, vlog, vlogistic, vsoftplus, with_sign
 
@@ -162,7 +162,7 @@ cdef inline vec elementwise_loss(
 
 
 cdef inline vec elementwise_losses(
-    Loss loss, const real* parameters, Band band, const real** targets, const real* row_weights,
+    Loss loss, const float* parameters, Band band, const float** targets, const real* row_weights,
     bint clip,
 ) noexcept nogil:
     """As `softmax_losses`, for the losses that treat each output alone."""
@@ -175,8 +175,8 @@ cdef inline vec elementwise_losses(
         for j in range(ceil_div(band.units, LANES)):
             left = band.units - j * LANES
             term = elementwise_loss(
-                loss, load_upto(parameters + j * LANES, left) if parameters else splat(NAN),
-                load(row_of(band.logits, i) + j * LANES), load_upto(targets[i] + j * LANES, left),
+                loss, load_floats(parameters + j * LANES, left) if parameters else splat(NAN),
+                load(row_of(band.logits, i) + j * LANES), load_floats(targets[i] + j * LANES, left),
                 clip, &slope,
             )
             slope = first_lanes(left, splat(row_weights[i]) * slope, splat(0))

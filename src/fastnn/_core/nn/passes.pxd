@@ -1,11 +1,11 @@
 from libc.stdint cimport uint64_t
 
 from fastnn._core.arrays.matrix_view cimport MatrixView, matrix_view, row_of
-from fastnn._core.gemm.gemm cimport Gemm
 from fastnn._core.nn.batch_norm cimport Norm
 from fastnn._core.nn.dataset cimport Batch, DatasetView, Rows
 from fastnn._core.nn.losses cimport Band
 from fastnn._core.nn.network cimport Net
+from fastnn._core.nn.outputs cimport Destination, Outcome
 from fastnn._core.nn.partition cimport count_column_parts
 from fastnn._core.nn.split_k cimport (
     SPLIT_FEATURES, SPLIT_ROWS, Partials, SplitK, Subteam, depth_of, subteam_of,
@@ -57,7 +57,10 @@ cdef void loss_and_gradient(
     double* losses,
 ) noexcept nogil
 cdef void backward(const ThreadContext* ctx) noexcept nogil
-cdef Gemm input_gradient_gemm(const ThreadContext* ctx, int index, MatrixView out) noexcept nogil
+# Take a block through all layers on one thread, and write its outputs, and any `losses`.
+cdef Outcome predict_block(
+    const ThreadContext* ctx, const DatasetView* source, Destination out, double* losses
+) noexcept nogil
 
 
 cdef inline MatrixView inputs_of(const ThreadContext* ctx, int index) noexcept nogil:

@@ -9,19 +9,29 @@ the logits. Every other matrix has shape (rows, units).
     backward            D[i] = batch_norm_backward((D[i+1] W[i+1]') * f')
 
 gradients.pyx then makes A[i-1]' D[i] of them. Every thread of the team calls each function, and
-works on its own `ThreadBlock` of each matrix.
+works on its own `ThreadBlock` of each matrix. passes64.pyx compiles this file again, to predict in
+float64.
 """
 
 from libc.string cimport memset
 
 from fastnn._core.arrays.matrix_view cimport MatrixView, matrix_view, take_matrix
+from fastnn._core.arrays.strided cimport StridedArray, has_plain_rows
 from fastnn._core.gemm.gemm cimport Gemm, gemm, gemm_of, operand
+from fastnn._core.gemm.gemm64 cimport Gemm as Gemm64, gemm as gemm64
 from fastnn._core.nn.activations cimport RELU, activation_backward, activation_forward
-from fastnn._core.nn.batch_norm cimport Norm, batch_norm_backward, batch_norm_forward
-from fastnn._core.nn.dataset cimport DatasetView, gather, row_number, take_batch
+from fastnn._core.nn.batch_norm cimport (
+    Norm, batch_norm_backward, batch_norm_backward64, batch_norm_forward, batch_norm_forward64,
+)
+from fastnn._core.nn.dataset cimport DatasetView, all_finite, row_number
 from fastnn._core.nn.dropout cimport Dropout, dropout_of
+from fastnn._core.nn.gather cimport gather, take_batch
 from fastnn._core.nn.losses cimport SOFTMAX_LOG, Band, elementwise_losses, softmax_losses
 from fastnn._core.nn.network cimport Layer, Net, Network
+from fastnn._core.nn.outputs cimport (
+    BAD_INPUT, INPUT_GRADIENT, Destination, Outcome, seed_deltas, write_input_gradient,
+    write_outputs,
+)
 from fastnn._core.nn.partition cimport ThreadBlock, barrier_unless_same_rows, count_groups, split
 from fastnn._core.nn.split_k cimport (
     SPLIT_FEATURES, SPLIT_ROWS, Partials, SplitK, Subteam, features_per_part, gemm_parts,
@@ -29,7 +39,7 @@ from fastnn._core.nn.split_k cimport (
 )
 from fastnn._core.runtime.arena cimport Arena, take
 from fastnn._core.runtime.random cimport fold_in
-from fastnn._core.runtime.simd cimport LANES, round_up, store
+from fastnn._core.runtime.simd cimport FLOAT64, LANES, real, round_up, store
 from fastnn._core.runtime.team cimport Span, Team, barrier, solo_team
 
 
@@ -136,6 +146,13 @@ cdef bint read_inputs(const ThreadContext* ctx, const DatasetView* source) noexc
     return finite
 
 
+cdef inline void multiply(const Gemm* args, const ThreadBlock* block, void* scratch) noexcept nogil:
+    if FLOAT64:
+        gemm64(<const Gemm64*>args, block.rows, block.panels, scratch)
+    else:
+        gemm(args, block.rows, block.panels, scratch)
+
+
 cdef inline Gemm forward_gemm(const ThreadContext* ctx, int index) noexcept nogil:
     cdef const Layer* layer = ctx.net.layers + index
     cdef MatrixView inputs = inputs_of(ctx, index), sums = ctx.work.layers[index].sums
@@ -145,7 +162,7 @@ cdef inline Gemm forward_gemm(const ThreadContext* ctx, int index) noexcept nogi
     )
     args.lists = NULL if inputs.data else &ctx.work.batch.by_row
     args.skip_zeros, args.b_is_padded, args.bias = True, ctx.net.padded, layer.bias
-    args.mixed = ctx.training and layer.mixed_forward
+    args.mixed, args.b_is_float32 = ctx.training and layer.mixed_forward, layer.float32_weights
     args.c, args.c_stride = sums.data, sums.stride
     return args
 
@@ -166,7 +183,7 @@ cdef void linear(
         gemm_total(&args, ctx.split_k, ctx.team, partials, block)
     else:
         barrier_unless_same_rows(ctx.team, previous, block)
-        gemm(&args, block.rows, block.panels, ctx.scratch)
+        multiply(&args, block, ctx.scratch)
 
 
 cdef void forward(const ThreadContext* ctx) noexcept nogil:
@@ -177,7 +194,9 @@ cdef void forward(const ThreadContext* ctx) noexcept nogil:
     for i in range(ctx.net.n_layers):
         buffers, block = ctx.work.layers + i, block_for(ctx, ctx.team, i)
         linear(ctx, i, &previous, &block)
-        if ctx.net.layers[i].scale:
+        if ctx.net.layers[i].scale and FLOAT64:
+            batch_norm_forward64(&buffers.norm, buffers.sums, buffers.outputs, &block)
+        elif ctx.net.layers[i].scale:
             norm = norm_for(ctx, i)
             batch_norm_forward(&norm, buffers.sums, buffers.outputs, &block, ctx.team)
         if i < ctx.net.hidden:
@@ -198,8 +217,8 @@ cdef void loss_and_gradient(
     cdef Py_ssize_t labels[LANES]
     cdef const float* targets[LANES]
     cdef double row_weights[LANES]
-    cdef float scaled_weights[LANES]
-    cdef float band_losses[LANES]
+    cdef real scaled_weights[LANES]
+    cdef real band_losses[LANES]
     cdef Py_ssize_t i, row, top = own.start
     cdef Band band
     while top < own.stop:
@@ -231,7 +250,7 @@ cdef Gemm input_gradient_gemm(const ThreadContext* ctx, int index, MatrixView ou
         operand(deltas.data, deltas.stride, 1),
         operand(layer.weights.data, 1, layer.weights.stride), layer.units, layer.inputs,
     )
-    args.mixed = ctx.training and layer.mixed_backward
+    args.mixed, args.b_is_float32 = ctx.training and layer.mixed_backward, layer.float32_weights
     args.skip_zeros, args.c, args.c_stride = True, out.data, out.stride
     return args
 
@@ -250,17 +269,58 @@ cdef void backward(const ThreadContext* ctx) noexcept nogil:
         block = block_for(ctx, ctx.team, i)
         barrier_unless_same_rows(ctx.team, &previous, &block)
         args = input_gradient_gemm(ctx, i + 1, buffers.deltas)
-        gemm(&args, block.rows, block.panels, ctx.scratch)
+        multiply(&args, &block, ctx.scratch)
         activation_backward(
             ctx.net.activation, dropout_before(ctx, i + 1), buffers.deltas, buffers.outputs,
             buffers.slopes, block,
         )
-        if ctx.net.layers[i].scale:
+        if ctx.net.layers[i].scale and FLOAT64:
+            batch_norm_backward64(&buffers.norm, buffers.deltas, &block)
+        elif ctx.net.layers[i].scale:
             norm = norm_for(ctx, i)
             batch_norm_backward(
                 &norm, buffers.sums, buffers.deltas, buffers.deltas, &block, ctx.team
             )
         previous = block
+
+
+cdef inline bint is_packed(const DatasetView* source) noexcept nogil:
+    """Whether X is contiguous, in this precision, and needs no scaling."""
+    cdef const StridedArray* X = &source.values
+    return (
+        has_plain_rows(X) and X.itemsize == sizeof(real) and X.row_step == X.itemsize * X.columns
+        and not (source.starts or source.scale or source.divisor != 1)
+    )
+
+
+cdef Outcome predict_block(
+    const ThreadContext* ctx, const DatasetView* source, Destination out, double* losses
+) noexcept nogil:
+    cdef const Buffers* last = ctx.work.layers + ctx.net.n_layers - 1
+    cdef Py_ssize_t unit, units = ctx.net.layers[ctx.net.n_layers - 1].units, rows = ctx.rows.count
+    cdef MatrixView* inputs = &ctx.work.batch.dense
+    cdef bint in_place = is_packed(source) and not ctx.rows.order and out.output != INPUT_GRADIENT
+    cdef ThreadBlock block
+    cdef Gemm args
+    if in_place:
+        inputs.stride = source.features
+        inputs.data = <real*>source.values.data + ctx.rows.first * inputs.stride
+    elif not read_inputs(ctx, source):
+        return BAD_INPUT
+    forward(ctx)
+    if in_place and not all_finite(inputs.data, rows * inputs.stride):  # by now they are in cache
+        return BAD_INPUT
+    if losses:
+        loss_and_gradient(ctx, source, 0, True, losses)
+    cdef Outcome outcome = write_outputs(ctx.net.loss, last.outputs, last.deltas, rows, units, out)
+    for unit in range(units if out.output == INPUT_GRADIENT else 0):
+        seed_deltas(ctx.net.loss, last.outputs, last.deltas, rows, unit)
+        backward(ctx)
+        args = input_gradient_gemm(ctx, 0, inputs[0])
+        block = split(ctx.team, rows, source.features, 1, False)
+        multiply(&args, &block, ctx.scratch)
+        write_input_gradient(inputs[0], rows, source.features, unit, out)
+    return outcome
 
 
 def division(Network network not None, Py_ssize_t rows, int threads):

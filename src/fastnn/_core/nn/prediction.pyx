@@ -5,20 +5,18 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.time cimport perf_counter_ns
 from libc.stdint cimport uint64_t
 
-from fastnn._core.arrays.matrix_view cimport matrix_view
-from fastnn._core.arrays.strided cimport StridedArray, has_plain_rows
-from fastnn._core.gemm.gemm cimport Gemm, count_panels, gemm, scratch_bytes
-from fastnn._core.nn.dataset cimport Dataset, DatasetView, Rows, all_finite, some_of
+from fastnn._core.gemm.gemm cimport scratch_bytes
+from fastnn._core.gemm.gemm64 cimport scratch_bytes as scratch_bytes64
+from fastnn._core.nn.dataset cimport Dataset, DatasetView, Rows, some_of
 from fastnn._core.nn.network cimport Net, Network, microseconds_per_row
 from fastnn._core.nn.outputs cimport (
-    ARGMAX, BAD_INPUT, BAD_OUTPUT, INPUT_GRADIENT, PAIRS, Destination, Outcome, Output, seed_deltas,
-    write_input_gradient, write_outputs,
+    ARGMAX, BAD_INPUT, BAD_OUTPUT, INPUT_GRADIENT, PAIRS, Destination, Outcome, Output,
 )
-from fastnn._core.nn.passes cimport (
-    Buffers, ThreadContext, Workspace, backward, forward, input_gradient_gemm, loss_and_gradient,
-    read_inputs, take_workspaces,
+from fastnn._core.nn.passes cimport ThreadContext, Workspace, predict_block, take_workspaces
+from fastnn._core.nn.passes64 cimport (
+    ThreadContext as ThreadContext64, predict_block as predict_block64,
+    take_workspaces as take_workspaces64,
 )
-from fastnn._core.nn.passes64 cimport Workspace64, predict_block64, take_workspaces64
 from fastnn._core.nn.split_k cimport no_split
 from fastnn._core.runtime.arena cimport Arena, allocate, take
 from fastnn._core.runtime.machine cimport FLUSH_DENORMALS, atomic_add, float_mode, set_float_mode
@@ -42,58 +40,13 @@ cdef struct PredictJob:
     Rows rows
     Py_ssize_t blocks
     int threads
-    bint in_place  # whether the first layer reads X itself, with no copy
     Destination out
     double* losses  # or NULL
     Workspace* workspaces
-    Workspace64* workspaces64
     char* scratch
+    Py_ssize_t scratch_step
     Py_ssize_t bad_inputs
     Py_ssize_t bad_outputs
-
-
-cdef bint forward_block(const PredictJob* job, ThreadContext* ctx) noexcept nogil:
-    """Run a block through the layers. Return False if an input is not finite."""
-    cdef const StridedArray* X = &job.source.values
-    cdef float* first
-    cdef bint finite
-    if job.in_place:  # checked last, so that the product hides the wait for memory
-        first = <float*>X.data + ctx.rows.first * X.columns
-        ctx.work.batch.dense = matrix_view(first, X.columns)
-        forward(ctx)
-        return all_finite(first, ctx.rows.count * X.columns)
-    finite = read_inputs(ctx, job.source)
-    forward(ctx)
-    return finite
-
-
-cdef Outcome predict_block(
-    const PredictJob* job, ThreadContext* ctx, Destination out, double* losses
-) noexcept nogil:
-    cdef const Buffers* last = ctx.work.layers + ctx.net.n_layers - 1
-    cdef Py_ssize_t unit, units = ctx.net.layers[ctx.net.n_layers - 1].units, rows = ctx.rows.count
-    cdef Gemm args
-    if not forward_block(job, ctx):
-        return BAD_INPUT
-    if losses:
-        loss_and_gradient(ctx, job.source, 0, True, losses)
-    cdef Outcome outcome = write_outputs(ctx.net.loss, last.outputs, last.deltas, rows, units, out)
-    for unit in range(units if out.output == INPUT_GRADIENT else 0):
-        seed_deltas(ctx.net.loss, last.outputs, last.deltas, rows, unit)
-        backward(ctx)
-        args = input_gradient_gemm(ctx, 0, ctx.work.batch.dense)
-        gemm(&args, span(0, rows), span(0, count_panels(args.columns)), ctx.scratch)
-        write_input_gradient(ctx.work.batch.dense, rows, args.columns, unit, out)
-    return outcome
-
-
-cdef inline bint is_packed(const DatasetView* source) noexcept:
-    """Whether X is contiguous float32 that needs no scaling."""
-    cdef const StridedArray* X = &source.values
-    return (
-        has_plain_rows(X) and X.itemsize == 4 and X.row_step == 4 * X.columns
-        and not (source.starts or source.scale or source.divisor != 1)
-    )
 
 
 cdef void predict_task(void* context, Team* team) noexcept nogil:
@@ -105,6 +58,8 @@ cdef void predict_task(void* context, Team* team) noexcept nogil:
     cdef ThreadContext ctx
     cdef Destination out = job.out
     cdef Outcome outcome
+    cdef double* losses
+    ctx.work, ctx.scratch = job.workspaces + team.rank, job.scratch + team.rank * job.scratch_step
     ctx.net, ctx.team, ctx.training = job.net, &solo, False
     ctx.key, ctx.position, ctx.split_k = 0, 0, no_split()
     set_float_mode(mode | FLUSH_DENORMALS)
@@ -115,14 +70,11 @@ cdef void predict_task(void* context, Team* team) noexcept nogil:
         part = share(job.rows.count, block, job.blocks)
         ctx.rows = some_of(job.rows, part)
         out.data = job.out.data + part.start * out.row_step
+        losses = job.losses + part.start if job.losses else NULL
         if job.net.float64:
-            outcome = predict_block64(
-                job.net, job.source, ctx.rows, job.workspaces64 + team.rank, out
-            )
+            outcome = predict_block64(<ThreadContext64*>&ctx, job.source, out, losses)
         else:
-            ctx.work = job.workspaces + team.rank
-            ctx.scratch = job.scratch + team.rank * scratch_bytes()
-            outcome = predict_block(job, &ctx, out, job.losses + part.start if job.losses else NULL)
+            outcome = predict_block(&ctx, job.source, out, losses)
         if outcome == BAD_INPUT:
             atomic_add(&job.bad_inputs, 1)
             break
@@ -161,15 +113,16 @@ cdef void lay_out(void* context, Arena* arena) noexcept:
     cdef PredictJob* job = <PredictJob*>context
     cdef Py_ssize_t rows = ceil_div(job.rows.count, max(1, job.blocks))
     cdef bint gradients = job.out.output == INPUT_GRADIENT
+    job.scratch_step = scratch_bytes64() if job.net.float64 else scratch_bytes()
+    job.scratch = <char*>take(arena, job.threads * job.scratch_step)
     if job.net.float64:
-        job.workspaces64 = take_workspaces64(
-            arena, job.threads, job.net, job.source, rows, gradients
+        job.workspaces = <Workspace*>take_workspaces64(
+            arena, job.threads, job.net, job.source, rows, gradients, no_split()
         )
-        return
-    job.scratch = <char*>take(arena, job.threads * scratch_bytes())
-    job.workspaces = take_workspaces(
-        arena, job.threads, job.net, job.source, rows, gradients, no_split()
-    )
+    else:
+        job.workspaces = take_workspaces(
+            arena, job.threads, job.net, job.source, rows, gradients, no_split()
+        )
 
 
 def predict(
@@ -188,7 +141,6 @@ def predict(
         raise ValueError("The input gradient needs dense rows.")
     if job.out.output == INPUT_GRADIENT and job.net.hidden == job.net.n_layers:
         raise ValueError("The input gradient needs an output layer.")
-    job.in_place = order is None and job.out.output != INPUT_GRADIENT and is_packed(job.source)
     if with_losses:
         losses = cnp.PyArray_ZEROS(1, <cnp.npy_intp*>&job.rows.count, cnp.NPY_FLOAT64, 0)
         job.losses = <double*>losses.data

@@ -12,7 +12,9 @@ from fastnn._core.gemm.tuning cimport WIDEST_PANEL
 from fastnn._core.nn.network cimport Net
 from fastnn._core.nn.partition cimport MOST_PARTS, STRIP_COLUMNS, ThreadBlock
 from fastnn._core.runtime.arena cimport Arena
-from fastnn._core.runtime.simd cimport LANES, ceil_div, count_bits, load, round_up, store, vec
+from fastnn._core.runtime.simd cimport (
+    LANES, ceil_div, count_bits, load, real, round_up, store, vec,
+)
 from fastnn._core.runtime.team cimport Span, Team, share, solo_team, span
 
 cdef enum:
@@ -145,17 +147,17 @@ cdef inline void gemm_parts(
             done, top = done >> 1, top - 1
 
 
-cdef inline vec subtree(const float** rows, int count, Py_ssize_t j) noexcept nogil:
+cdef inline vec subtree(const real** rows, int count, Py_ssize_t j) noexcept nogil:
     """Add two rows, or the first four if there are more, at column j."""
     cdef vec total = load(rows[0] + j) + load(rows[1] + j)
     return total if count == 2 else total + (load(rows[2] + j) + load(rows[3] + j))
 
 
 cdef inline void add_subtrees(
-    const Partials* partials, int count, int step, Span rows, Span columns, float* out,
+    const Partials* partials, int count, int step, Span rows, Span columns, real* out,
     Py_ssize_t stride,
 ) noexcept nogil:
-    cdef const float* sums[MOST_PARTS]
+    cdef const real* sums[MOST_PARTS]
     cdef Py_ssize_t row, j, at, their_stride = partials.parts[0].stride
     cdef vec total
     cdef int i
@@ -175,7 +177,7 @@ cdef inline void gemm_total(
 ) noexcept nogil:
     """Add up the subteams' sums, and deliver a block of the result as `gemm` would."""
     cdef int step = subteam_of(team, split.parts).step, count = split.parts // step
-    cdef float tile[TILE_HEIGHT * WIDEST_PANEL]
+    cdef real tile[TILE_HEIGHT * WIDEST_PANEL]
     cdef Py_ssize_t panel, band, top
     cdef OutputTile sums
     if args.c:

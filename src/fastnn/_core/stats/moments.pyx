@@ -4,11 +4,9 @@ cimport numpy as cnp
 from cython cimport floating
 from libc.math cimport INFINITY
 
-from fastnn._core.arrays.blocks cimport (
-    BUFFER_VALUES, HALF, fits_float, load_wide, sum_doubles, view,
-)
+from fastnn._core.arrays.blocks cimport BUFFER_VALUES, HALF, load_wide, sum_doubles, view
 from fastnn._core.arrays.strided cimport (
-    StridedArray, Window, has_plain_rows, is_column_major, strided_array,
+    StridedArray, Window, fits_float, has_plain_rows, is_column_major, strided_array,
 )
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.simd cimport (

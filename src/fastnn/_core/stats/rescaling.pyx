@@ -4,8 +4,10 @@ cimport numpy as cnp
 from cython cimport floating
 from libc.math cimport INFINITY
 
-from fastnn._core.arrays.blocks cimport BUFFER_VALUES, fits_float, load_wide, store_wide, view
-from fastnn._core.arrays.strided cimport StridedArray, Window, is_column_major, strided_array
+from fastnn._core.arrays.blocks cimport BUFFER_VALUES, load_wide, store_wide, view
+from fastnn._core.arrays.strided cimport (
+    StridedArray, Window, fits_float, is_column_major, strided_array,
+)
 from fastnn._core.runtime.buffers cimport checked_data
 from fastnn._core.runtime.machine cimport atomic_add
 from fastnn._core.runtime.simd cimport (
