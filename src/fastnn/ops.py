@@ -232,7 +232,8 @@ def sgd_momentum_step(
     writable(param, "param")
     written = {"param": param, "velocity": writable(velocity, "velocity", param)}
     grad = apart_from(written, floats(grad, "grad", param))
-    elementwise.momentum_step(param, grad, velocity, lr, momentum, l2, nesterov)
+    rule = "nesterov" if nesterov else "momentum"
+    elementwise.step(param, grad, velocity, velocity, rule, 1, lr, l2, momentum)
 
 
 def adam_step(
@@ -279,7 +280,7 @@ def adam_step(
     writable(param, "param")
     written = {"param": param, "m": writable(m, "m", param), "v": writable(v, "v", param)}
     grad = apart_from(written, floats(grad, "grad", param))
-    elementwise.adam_step(param, grad, m, v, step, lr, beta_1, beta_2, eps, l2)
+    elementwise.step(param, grad, m, v, "adam", step, lr, l2, beta_1, beta_2, eps)
 
 
 def _drop(x: Floats, cache: DropoutCache, out: Floats | None) -> Floats:

@@ -10,10 +10,6 @@ cdef struct MatrixView:  # row-major
     Py_ssize_t stride
 
 
-cdef inline MatrixView matrix_view(real* data, Py_ssize_t stride) noexcept nogil:
-    return MatrixView(data, stride)
-
-
 cdef inline real* row_of(MatrixView matrix, Py_ssize_t row) noexcept nogil:
     return matrix.data + row * matrix.stride
 
@@ -28,7 +24,7 @@ cdef inline MatrixView take_matrix(
     Arena* arena, Py_ssize_t rows, Py_ssize_t columns
 ) noexcept nogil:
     cdef Py_ssize_t stride = padded_stride(columns)
-    return matrix_view(<real*>take(arena, rows * stride * sizeof(real)), stride)
+    return MatrixView(<real*>take(arena, rows * stride * sizeof(real)), stride)
 
 
 cdef inline void add_block(

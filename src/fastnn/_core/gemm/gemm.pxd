@@ -65,12 +65,6 @@ cdef inline void write_out(void* context, const OutputTile* sums) noexcept nogil
     target.is_faulty |= nonzero_lanes(poison) != 0
 
 
-cdef inline Operand operand(
-    const real* data, Py_ssize_t row_step, Py_ssize_t column_step
-) noexcept nogil:
-    return Operand(data, row_step, column_step)
-
-
 cdef inline Gemm gemm_of(
     Operand a, Operand b, Py_ssize_t depth, Py_ssize_t columns
 ) noexcept nogil:

@@ -18,7 +18,7 @@ from fastnn._core.gemm.gemv cimport gemv
 from fastnn._core.gemm.microkernels cimport (
     Operand, PanelPass, advanced, compressed_tile, corner_of, dense_tile, itemsize, transposed,
 )
-from fastnn._core.gemm.mixed cimport Rounded, mixed_rows, round_a, round_b
+from fastnn._core.gemm.mixed cimport WORDS, Rounded, mixed_rows, round_lines
 from fastnn._core.gemm.packing cimport pack, pack_transposed
 from fastnn._core.gemm.sparsity cimport (
     Nonzeros, compressed_cost, dense_cost, find_nonzeros, product_cost,
@@ -208,11 +208,16 @@ cdef Kernel prepare_mixed(const Block* block, Py_ssize_t k, PanelPass* p) noexce
     cdef Rounded* rounded = &block.scratch.rounded
     cdef Py_ssize_t top = block.rows.start, left = block.columns.start
     cdef int slot = k // block.depth % KEPT_ROUNDINGS
-    if not block.knows_a or block.args.depth > KEPT_ROUNDINGS * block.depth:
-        round_a(corner_of(block.args.a, top, k), block.rows.stop - top, p.depth, rounded, slot)
-    round_b(corner_of(block.args.b, k, left), p.depth, block.columns.stop - left, rounded)
-    p.a.data, p.row_scales = <real*>rounded.a[slot], rounded.row_scales[slot]
+    p.a, p.row_scales = Operand(<real*>rounded.a[slot], WORDS, 1), rounded.row_scales[slot]
     p.b, p.b_stride, p.column_scales = <real*>rounded.b, p.vectors * LANES, rounded.column_scales
+    if not block.knows_a or block.args.depth > KEPT_ROUNDINGS * block.depth:
+        round_lines(
+            corner_of(block.args.a, top, k), block.rows.stop - top, p.depth, p.a, p.row_scales
+        )
+    round_lines(
+        transposed(corner_of(block.args.b, k, left)), block.columns.stop - left, p.depth,
+        Operand(p.b, 1, p.b_stride), p.column_scales,
+    )
     return mixed_rows
 
 
@@ -438,7 +443,7 @@ cdef Operand operand_of(cnp.ndarray array, str name) except *:
     cdef Py_ssize_t column_step = array.strides[1] // size if array.shape[1] > 1 else 1
     if row_step != 1 and column_step != 1:
         raise ValueError(f"{name} must be contiguous along one axis.")
-    return operand(<const real*>array.data, row_step, column_step)
+    return Operand(<const real*>array.data, row_step, column_step)
 
 
 def matmul(cnp.ndarray a not None, cnp.ndarray b not None, bint skip_zeros=True, bint mixed=False):

@@ -6,9 +6,16 @@ from libc.stdint cimport uint64_t
 from fastnn._core.gemm.microkernels cimport advanced, itemsize, load_b
 from fastnn._core.gemm.sparsity cimport row_mask
 from fastnn._core.gemm.tuning cimport DEPTH, GEMV_TERMS
-from fastnn._core.runtime.simd cimport (
-    LANES, ceil_div, load, lowest_bit, muladd, real, splat, store, vec,
-)
+from fastnn._core.runtime.simd cimport LANES, load, lowest_bit, muladd, real, splat, store, vec
+
+
+cdef inline uint64_t next_mask(const real* a, Py_ssize_t depth, Py_ssize_t* first) noexcept nogil:
+    """Move `first` on to the next run of DEPTH values with a non-zero. Return its mask, or 0."""
+    cdef uint64_t mask = 0
+    while not mask and first[0] + DEPTH < depth:
+        first[0] += DEPTH
+        mask = row_mask(a + first[0], min(<Py_ssize_t>DEPTH, depth - first[0]))
+    return mask
 
 
 cdef inline void gemv(
@@ -19,20 +26,18 @@ cdef inline void gemv(
     cdef vec factors[GEMV_TERMS]
     cdef const real* rows[GEMV_TERMS]
     cdef vec total
-    cdef Py_ssize_t block, first, i, j, k = 0
-    cdef uint64_t mask
-    for block in range(ceil_div(depth, DEPTH)):
-        first = block * DEPTH
-        mask = row_mask(a + first, min(<Py_ssize_t>DEPTH, depth - first))
-        while mask:
-            for i in range(<int>GEMV_TERMS):  # past the last, a row repeats with a factor of 0
-                k = first + lowest_bit(mask) if mask else k
-                factors[i], mask = splat(a[k] if mask else 0), mask & (mask - 1)
-                rows[i] = advanced(b, k * b_stride * itemsize(is_float32))
-            j = 0
-            while j < columns:
-                total = load(c + j)
-                for i in range(<int>GEMV_TERMS):
-                    total = muladd(factors[i], load_b(rows[i], j, columns - j, is_float32), total)
-                store(c + j, total)
-                j += LANES
+    cdef Py_ssize_t i, j, k = 0, first = -DEPTH
+    cdef uint64_t mask = next_mask(a, depth, &first)
+    while mask:
+        for i in range(<int>GEMV_TERMS):  # past the last term, its row repeats with a factor of 0
+            k = first + lowest_bit(mask) if mask else k
+            factors[i] = splat(a[k] if mask else 0)
+            rows[i] = advanced(b, k * b_stride * itemsize(is_float32))
+            mask = mask & (mask - 1) or next_mask(a, depth, &first)
+        j = 0
+        while j < columns:
+            total = load(c + j)
+            for i in range(<int>GEMV_TERMS):
+                total = muladd(factors[i], load_b(rows[i], j, columns - j, is_float32), total)
+            store(c + j, total)
+            j += LANES

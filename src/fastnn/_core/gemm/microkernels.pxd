@@ -38,8 +38,8 @@ cdef struct PanelPass:  # target = source + a @ b, on one panel of columns
     int vectors  # the panel's width
     const uint64_t* masks  # for the compressed kernel: bit k of masks[i] is set if a[i, k] != 0
     SparseRows lists  # or these, in place of `a` and its masks
-    const float* row_scales  # for the mixed kernel
-    const float* column_scales
+    float* row_scales  # for the mixed kernel
+    float* column_scales
 
 
 cdef inline Operand corner_of(Operand x, Py_ssize_t row, Py_ssize_t column) noexcept nogil:

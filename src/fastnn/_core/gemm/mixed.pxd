@@ -13,9 +13,9 @@ cdef struct Rounded:  # a thread's 16-bit copies of the operands; the words are 
     float a[KEPT_ROUNDINGS][BLOCK_ROWS * WORDS]
 
 
-cdef void round_a(
-    Operand a, Py_ssize_t rows, Py_ssize_t depth, Rounded* out, int slot
+# Round x[line, k] into out[line, word]. A line of `out` has WORDS words, or else its lines adjoin.
+cdef void round_lines(
+    Operand x, Py_ssize_t lines, Py_ssize_t depth, Operand out, float* scales
 ) noexcept nogil
-cdef void round_b(Operand b, Py_ssize_t depth, Py_ssize_t columns, Rounded* out) noexcept nogil
 # The kernel. It reads p.a and p.b as rounded words, and p.row_scales and p.column_scales.
 cdef void mixed_rows(const PanelPass* p, Span rows) noexcept nogil

@@ -10,12 +10,11 @@ A 32-bit word holds terms k and k + half, since one instruction multiplies and a
 No line depends on another, so the result is the same however threads divide the product.
 """
 
-from fastnn._core.gemm.microkernels cimport Operand, PanelPass
+from fastnn._core.gemm.microkernels cimport Operand, PanelPass, corner_of
 from fastnn._core.gemm.tuning cimport TILE_ROWS
 from fastnn._core.runtime.simd cimport (
     LANES, REGISTERS, as_bits, ceil_div, dot_pairs, from_bits, int_to_float, load, load_upto,
-    muladd, round_up, splat, splat_bits, store, transpose, transpose_square, umax, usplat, uvec,
-    vec,
+    muladd, splat, splat_bits, store, transpose, transpose_square, umax, usplat, uvec, vec,
 )
 from fastnn._core.runtime.team cimport Span
 from fastnn._core.runtime.vmath cimport vabs
@@ -124,46 +123,28 @@ cdef void round_across(
         )
 
 
-cdef void round_a(
-    Operand a, Py_ssize_t rows, Py_ssize_t depth, Rounded* out, int slot
+cdef void round_lines(
+    Operand x, Py_ssize_t lines, Py_ssize_t depth, Operand out, float* scales
 ) noexcept nogil:
-    """Round `a` into out.a[slot][row, word]."""
-    cdef float band[WORDS * LANES]
-    cdef Py_ssize_t i, j, top
+    cdef float band[LANES * WORDS]  # holds the words, if they still have to be transposed
+    cdef bint along = x.column_step == 1, direct = along == (out.column_step == 1)
+    cdef Py_ssize_t i, j, top, left, step = max(out.row_step, out.column_step)
     cdef float* words
-    cdef float* scales
-    for i in range(ceil_div(rows, LANES)):
-        top = i * LANES
-        words, scales = out.a[slot] + top * WORDS, out.row_scales[slot] + top
-        if a.column_step == 1:
-            round_along(a.data + top * a.row_step, a.row_step, rows - top, depth, words, scales)
-            continue
-        round_across(a.data + top, a.column_step, rows - top, depth, band, LANES, scales)
-        for j in range(ceil_div(depth, 2 * LANES)):
-            transpose_square(
-                band + j * LANES * LANES, LANES, LANES, LANES, words + j * LANES, WORDS
-            )
-
-
-cdef void round_b(Operand b, Py_ssize_t depth, Py_ssize_t columns, Rounded* out) noexcept nogil:
-    """Round b into out.b[word, column]."""
-    cdef float band[LANES * WORDS]
-    cdef Py_ssize_t i, j, left, stride = round_up(columns, LANES)
-    cdef float* scales
-    for i in range(ceil_div(columns, LANES)):
-        left = i * LANES
-        scales = out.column_scales + left
-        if b.column_step == 1:
+    for i in range(ceil_div(lines, LANES)):
+        top, left = i * LANES, lines - i * LANES
+        words = <float*>corner_of(out, top, 0).data if direct else band
+        if along:
+            round_along(x.data + top * x.row_step, x.row_step, left, depth, words, scales + top)
+        else:
             round_across(
-                b.data + left, b.row_step, columns - left, depth, out.b + left, stride, scales
+                x.data + top, x.column_step, left, depth, words, step if direct else LANES,
+                scales + top,
             )
-            continue
-        round_along(
-            b.data + left * b.column_step, b.column_step, columns - left, depth, band, scales
-        )
-        for j in range(ceil_div(depth, 2 * LANES)):
-            words = out.b + j * LANES * stride + left
-            transpose_square(band + j * LANES, WORDS, LANES, LANES, words, stride)
+        for j in range(0 if direct else ceil_div(depth, 2 * LANES)):
+            transpose_square(
+                words + j * (LANES if along else LANES * LANES), WORDS if along else LANES, LANES,
+                LANES, <float*>corner_of(out, top, j * LANES).data, step,
+            )
 
 
 cdef inline void mixed_tile(

@@ -6,14 +6,13 @@
 from libc.math cimport ceil, floor
 from libc.string cimport memset
 
-from fastnn._core.arrays.squares cimport load_transposed
 from fastnn._core.image.pixels cimport (
     Pixel, RangeCheck, Shape, check_up_to, inside, load_pixels, store_pixels, white_of,
 )
 from fastnn._core.runtime.arena cimport Arena, take
 from fastnn._core.runtime.simd cimport (
-    LANES, ceil_div, int_to_float, lane_numbers, load, muladd, prefetch, round_up, splat, store,
-    sum_lanes, vec, vmax, vmin, where_less,
+    LANES, ceil_div, int_to_float, lane_numbers, load, load_transposed, muladd, prefetch, round_up,
+    splat, store, sum_lanes, vec, vmax, vmin, where_less,
 )
 from fastnn._core.runtime.vmath cimport vabs, vexp
 

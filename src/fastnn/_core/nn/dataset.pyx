@@ -6,7 +6,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport INT32_MAX, int32_t
 
 from fastnn._core.arrays.blocks cimport BUFFER_VALUES, load_wide, store_wide
-from fastnn._core.arrays.matrix_view cimport MatrixView, matrix_view, row_of
+from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
 from fastnn._core.arrays.strided cimport Window, read_floats, strided_array
 from fastnn._core.runtime.buffers cimport checked_data
 from fastnn._core.runtime.simd cimport LANES, ceil_div, dvec
@@ -105,7 +105,7 @@ def copy_rows(cnp.ndarray X not None, order, out):
     cdef CopyJob job
     job.source, job.rows = &data.source, data.select(order)
     cdef Py_ssize_t size = job.rows.count * job.source.features
-    job.out = matrix_view(
+    job.out = MatrixView(
         <float*>checked_data(out, cnp.NPY_FLOAT32, size, "out"), job.source.features
     )
     launch(copy_task, &job, size / 2000.0)

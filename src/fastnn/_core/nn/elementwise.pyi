@@ -1,24 +1,16 @@
 from fastnn._arrays import Floats
 
 def dropout(x: Floats, out: Floats, p: float, key: int) -> None: ...
-def momentum_step(
+def step(
     param: Floats,
     grad: Floats,
-    velocity: Floats,
-    lr: float,
-    momentum: float,
-    l2: float,
-    nesterov: bool,
-) -> None: ...
-def adam_step(
-    param: Floats,
-    grad: Floats,
-    m: Floats,
-    v: Floats,
+    first: Floats,
+    second: Floats,
+    rule: str,
     number: float,
     lr: float,
-    beta_1: float,
-    beta_2: float,
-    eps: float,
     l2: float,
+    beta_1: float,
+    beta_2: float = 0,
+    eps: float = 0,
 ) -> None: ...

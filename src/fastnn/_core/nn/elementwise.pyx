@@ -4,9 +4,7 @@ cimport numpy as cnp
 from libc.stdint cimport uint64_t
 
 from fastnn._core.nn.dropout cimport Dropout, drop_span, dropout_of
-from fastnn._core.nn.optimizers cimport (
-    ADAM, MOMENTUM, NESTEROV, Hyperparameters, Step, step_of, update,
-)
+from fastnn._core.nn.optimizers cimport ADAM, Hyperparameters, Step, rule_named, step_of, update
 from fastnn._core.runtime.buffers cimport checked_data
 from fastnn._core.runtime.random cimport fold_in
 from fastnn._core.runtime.simd cimport LANES, ceil_div
@@ -63,29 +61,16 @@ cdef void step_task(void* context, Team* team) noexcept nogil:
     update(job.step, job.weights + i, job.gradient + i, job.first + i, job.second + i, stop - i)
 
 
-cdef take_step(Step step, double l2, cnp.ndarray param, grad, first, second):
+def step(
+    cnp.ndarray param not None, grad, first, second, str rule, double number, double lr, double l2,
+    double beta_1, double beta_2=0, double eps=0,
+):
+    """Take step `number` of an update rule in place. `first` and `second` hold its state."""
     cdef StepJob job
-    job.step, job.count = step, cnp.PyArray_SIZE(param)
-    job.step.l2 = l2
+    job.step = step_of(Hyperparameters(rule_named(rule), lr, beta_1, beta_2, eps, 0), number)
+    job.step.l2, job.count = l2, cnp.PyArray_SIZE(param)
     job.weights = <float*>checked_data(param, cnp.NPY_FLOAT32, job.count, "param")
     job.gradient = <float*>checked_data(grad, cnp.NPY_FLOAT32, job.count, "grad")
     job.first = <float*>checked_data(first, cnp.NPY_FLOAT32, job.count, "The state")
     job.second = <float*>checked_data(second, cnp.NPY_FLOAT32, job.count, "The state")
-    launch(step_task, &job, job.count / (2500.0 if step.rule == ADAM else 6000.0))
-
-
-def momentum_step(
-    cnp.ndarray param not None, grad, velocity, double lr, double momentum, double l2, bint nesterov
-):
-    cdef Hyperparameters optimizer = Hyperparameters(
-        NESTEROV if nesterov else MOMENTUM, lr, momentum, 0, 0, 0
-    )
-    take_step(step_of(optimizer, 1), l2, param, grad, velocity, velocity)
-
-
-def adam_step(
-    cnp.ndarray param not None, grad, m, v, double number, double lr, double beta_1, double beta_2,
-    double eps, double l2,
-):
-    cdef Hyperparameters optimizer = Hyperparameters(ADAM, lr, beta_1, beta_2, eps, 0)
-    take_step(step_of(optimizer, number), l2, param, grad, m, v)
+    launch(step_task, &job, job.count / (2500.0 if job.step.rule == ADAM else 6000.0))

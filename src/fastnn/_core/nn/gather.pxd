@@ -3,7 +3,7 @@
 from libc.stdint cimport INT32_MAX, int32_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-from fastnn._core.arrays.matrix_view cimport matrix_view, row_of, take_matrix
+from fastnn._core.arrays.matrix_view cimport MatrixView, row_of, take_matrix
 from fastnn._core.arrays.strided cimport Window, fits_float, read_reals
 from fastnn._core.nn.dataset cimport (
     Batch, DatasetView, Rows, all_finite, entries_of, entry_of, read_standardized, row_number,
@@ -141,7 +141,7 @@ cdef inline bint gather(
         window = Window(rows.order, rows.first + part.start, part.stop - part.start, left, width)
         values = row_of(batch.dense, part.start) + left
         if is_wide:
-            read_standardized(source, window, matrix_view(values, batch.dense.stride))
+            read_standardized(source, window, MatrixView(values, batch.dense.stride))
         else:
             read_reals(&source.values, window, values, batch.dense.stride)
     for i in range(part.start, part.stop):

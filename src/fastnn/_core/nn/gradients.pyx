@@ -11,7 +11,7 @@ A or those of D, whichever saves more.
 """
 
 from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
-from fastnn._core.gemm.gemm cimport Gemm, OutputTile, count_panels, gemm, gemm_of, operand
+from fastnn._core.gemm.gemm cimport Gemm, Operand, OutputTile, count_panels, gemm, gemm_of
 from fastnn._core.nn.dataset cimport Touched, link_by_feature, prefetch_rows, unlink_by_feature
 from fastnn._core.nn.network cimport Layer, Net
 from fastnn._core.nn.optimizers cimport Step, count_states, update
@@ -119,7 +119,7 @@ cdef void update_tile(void* context, const OutputTile* tile) noexcept nogil:
 cdef inline Gemm gradient_gemm(const ThreadContext* ctx, int index) noexcept nogil:
     cdef MatrixView inputs = inputs_of(ctx, index), deltas = ctx.work.layers[index].deltas
     cdef Gemm args = gemm_of(
-        operand(inputs.data, 1, inputs.stride), operand(deltas.data, deltas.stride, 1),
+        Operand(inputs.data, 1, inputs.stride), Operand(deltas.data, deltas.stride, 1),
         ctx.rows.count, ctx.net.layers[index].units,
     )
     args.lists = NULL if inputs.data else &ctx.work.batch.by_feature
@@ -130,7 +130,7 @@ cdef inline Gemm gradient_gemm(const ThreadContext* ctx, int index) noexcept nog
 
 cdef inline Gemm bias_gemm(Gemm args) noexcept nogil:
     """The bias is the weight of an input that is always 1."""
-    args.a, args.lists = operand(&ONE, 0, 0), NULL
+    args.a, args.lists = Operand(&ONE, 0, 0), NULL
     args.skip_zeros = args.skip_either = False
     return args
 

@@ -13,8 +13,8 @@ where c is the damped inverse of the bias's own moment, 1.
 cimport numpy as cnp
 from libc.string cimport memcpy
 
-from fastnn._core.arrays.matrix_view cimport MatrixView, matrix_view, row_of, take_matrix
-from fastnn._core.gemm.gemm cimport Gemm, count_panels, gemm, gemm_of, operand, scratch_bytes
+from fastnn._core.arrays.matrix_view cimport MatrixView, row_of, take_matrix
+from fastnn._core.gemm.gemm cimport Gemm, Operand, count_panels, gemm, gemm_of, scratch_bytes
 from fastnn._core.runtime.arena cimport Arena, allocate, take
 from fastnn._core.runtime.buffers cimport checked_data
 from fastnn._core.runtime.simd cimport (
@@ -77,7 +77,7 @@ cdef void multiply(
             for j in range(job.units):
                 row_of(out, i)[j] = row_of(x, i)[j] * inverse.data[i if on_left else j]
         return
-    a, b = operand(x.data, x.stride, 1), operand(inverse.data, inverse.size, 1)
+    a, b = Operand(x.data, x.stride, 1), Operand(inverse.data, inverse.size, 1)
     cdef Gemm product = gemm_of(b if on_left else a, a if on_left else b, inverse.size, job.units)
     product.c, product.c_stride = out.data, out.stride
     gemm(&product, rows, panels, job.scratch + team.rank * scratch_bytes())
@@ -126,7 +126,7 @@ cdef MatrixView rows_of(float[:, :] array, const Job* job) except *:
     cdef bint fits = array.shape[0] == job.inputs > 0 and array.shape[1] == job.units > 0
     if not fits or array.strides[1] != 4:
         raise ValueError(f"A layer must have {job.inputs} contiguous rows of {job.units} values.")
-    return matrix_view(&array[0, 0], array.strides[0] // 4)
+    return MatrixView(&array[0, 0], array.strides[0] // 4)
 
 
 cdef class Preconditioner:

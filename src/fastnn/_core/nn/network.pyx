@@ -5,7 +5,7 @@ import numpy as np
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 
-from fastnn._core.arrays.matrix_view cimport matrix_view, padded_stride
+from fastnn._core.arrays.matrix_view cimport MatrixView, padded_stride
 from fastnn._core.nn.activations cimport activations_by_name
 from fastnn._core.nn.dataset cimport DatasetView
 from fastnn._core.nn.dropout cimport dropout_of
@@ -76,7 +76,7 @@ cdef class Network:
             ):
                 raise ValueError(f"coefs_[{i}] cannot have shape {(<object>weights).shape}.")
             layer.inputs, layer.units = weights.shape[0], weights.shape[1]
-            layer.weights = matrix_view(
+            layer.weights = MatrixView(
                 <float*>weights.data, weights.strides[0] // cnp.PyArray_ITEMSIZE(weights)
             )
             layer.bias = vector(self, intercepts, i, layer.units, "intercepts_")

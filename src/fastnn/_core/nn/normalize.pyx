@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 
-from fastnn._core.arrays.matrix_view cimport MatrixView, matrix_view, padded_stride
+from fastnn._core.arrays.matrix_view cimport MatrixView, padded_stride
 from fastnn._core.nn.batch_norm cimport Norm, batch_norm_backward, batch_norm_forward
 from fastnn._core.nn.partition cimport ThreadBlock, count_groups, split
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
@@ -40,9 +40,9 @@ cdef prepare(NormJob* job, cnp.ndarray x, gamma, out, bint training):
         raise ValueError("x must have rows and features.")
     job.columns = x.shape[x.ndim - 1]
     job.rows = cnp.PyArray_SIZE(x) // job.columns
-    job.x = matrix_view(floats(x, job.rows * job.columns, "x"), job.columns)
-    job.out = matrix_view(floats(out, job.rows * job.columns, "out"), job.columns)
-    job.dy = matrix_view(NULL, job.columns)
+    job.x = MatrixView(floats(x, job.rows * job.columns, "x"), job.columns)
+    job.out = MatrixView(floats(out, job.rows * job.columns, "out"), job.columns)
+    job.dy = MatrixView(NULL, job.columns)
     job.norm.scale, job.norm.training = floats(gamma, job.columns, "gamma"), training
     job.norm.partials_stride = padded_stride(job.columns)
 

@@ -15,10 +15,10 @@ cdef enum UpdateRule:
 
 
 cdef inline UpdateRule rule_named(str name) except *:
-    rules = {"descent": DESCENT, "momentum": MOMENTUM, "nesterov": NESTEROV, "adam": ADAM}
+    rules = "descent", "momentum", "nesterov", "adam"  # in the order of UpdateRule
     if name not in rules:
         raise ValueError(f"The core has no update rule {name!r}.")
-    return rules[name]
+    return rules.index(name)
 
 
 cdef inline int count_states(UpdateRule rule) noexcept nogil:

@@ -2,7 +2,7 @@
 
 from libc.string cimport memcpy, memset
 
-from fastnn._core.arrays.matrix_view cimport MatrixView, matrix_view, row_of
+from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
 from fastnn._core.nn.dataset cimport all_finite
 from fastnn._core.nn.losses cimport SOFTMAX_LOG, Band, Loss, exponentiate, link, link_slope
 from fastnn._core.runtime.simd cimport (
@@ -86,7 +86,7 @@ cdef inline Outcome write_outputs(
     while rows > 0:
         band.rows = min(<Py_ssize_t>LANES, rows)
         finite &= write_band(loss, band, out)
-        band.logits = matrix_view(row_of(band.logits, band.rows), logits.stride)
+        band.logits = MatrixView(row_of(band.logits, band.rows), logits.stride)
         out.data, rows = out.data + band.rows * out.row_step, rows - band.rows
     return FINITE if finite else BAD_OUTPUT
 

@@ -1,6 +1,6 @@
 from libc.stdint cimport uint64_t
 
-from fastnn._core.arrays.matrix_view cimport MatrixView, matrix_view, row_of
+from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
 from fastnn._core.nn.batch_norm cimport Norm
 from fastnn._core.nn.dataset cimport Batch, DatasetView, Rows
 from fastnn._core.nn.losses cimport Band
@@ -92,8 +92,8 @@ cdef inline Band output_band(
     """The logits from row `top` on, with the last layer's deltas as `out`."""
     cdef const Buffers* last = ctx.work.layers + ctx.net.n_layers - 1
     cdef Band band
-    band.logits = matrix_view(row_of(last.outputs, top), last.outputs.stride)
-    band.out = matrix_view(row_of(last.deltas, top), last.deltas.stride)
+    band.logits = MatrixView(row_of(last.outputs, top), last.outputs.stride)
+    band.out = MatrixView(row_of(last.deltas, top), last.deltas.stride)
     band.rows = min(<Py_ssize_t>LANES, stop - top)
     band.units = ctx.net.layers[ctx.net.n_layers - 1].units
     return band

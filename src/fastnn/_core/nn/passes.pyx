@@ -15,9 +15,9 @@ float64.
 
 from libc.string cimport memset
 
-from fastnn._core.arrays.matrix_view cimport MatrixView, matrix_view, take_matrix
+from fastnn._core.arrays.matrix_view cimport MatrixView, take_matrix
 from fastnn._core.arrays.strided cimport StridedArray, has_plain_rows
-from fastnn._core.gemm.gemm cimport Gemm, gemm, gemm_of, operand
+from fastnn._core.gemm.gemm cimport Gemm, Operand, gemm, gemm_of
 from fastnn._core.gemm.gemm64 cimport Gemm as Gemm64, gemm as gemm64
 from fastnn._core.nn.activations cimport RELU, activation_backward, activation_forward
 from fastnn._core.nn.batch_norm cimport (
@@ -77,7 +77,7 @@ cdef Workspace take_workspace(
     for i in range(net.n_layers):
         layer = net.layers + i
         buffers.sums = buffers.outputs = take_matrix(arena, rows, layer.units)
-        buffers.slopes = buffers.deltas = matrix_view(NULL, 0)
+        buffers.slopes = buffers.deltas = MatrixView(NULL, 0)
         if layer.scale:
             buffers.sums = take_matrix(arena, rows, layer.units)
             buffers.norm = take_norm(arena, layer, rows)
@@ -157,8 +157,8 @@ cdef inline Gemm forward_gemm(const ThreadContext* ctx, int index) noexcept nogi
     cdef const Layer* layer = ctx.net.layers + index
     cdef MatrixView inputs = inputs_of(ctx, index), sums = ctx.work.layers[index].sums
     cdef Gemm args = gemm_of(
-        operand(inputs.data, inputs.stride, 1),
-        operand(layer.weights.data, layer.weights.stride, 1), layer.inputs, layer.units,
+        Operand(inputs.data, inputs.stride, 1),
+        Operand(layer.weights.data, layer.weights.stride, 1), layer.inputs, layer.units,
     )
     args.lists = NULL if inputs.data else &ctx.work.batch.by_row
     args.skip_zeros, args.b_is_padded, args.bias = True, ctx.net.padded, layer.bias
@@ -247,8 +247,8 @@ cdef Gemm input_gradient_gemm(const ThreadContext* ctx, int index, MatrixView ou
     cdef const Layer* layer = ctx.net.layers + index
     cdef MatrixView deltas = ctx.work.layers[index].deltas
     cdef Gemm args = gemm_of(
-        operand(deltas.data, deltas.stride, 1),
-        operand(layer.weights.data, 1, layer.weights.stride), layer.units, layer.inputs,
+        Operand(deltas.data, deltas.stride, 1),
+        Operand(layer.weights.data, 1, layer.weights.stride), layer.units, layer.inputs,
     )
     args.mixed, args.b_is_float32 = ctx.training and layer.mixed_backward, layer.float32_weights
     args.skip_zeros, args.c, args.c_stride = True, out.data, out.stride

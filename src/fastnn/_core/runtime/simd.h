@@ -141,7 +141,7 @@ PRIMITIVE vec held(vec v) { __asm__("" : "+v"(v)); return v; }
 PRIMITIVE vec held(vec v) { return v; }
 #endif
 PRIMITIVE dvec dheld(dvec v) { return (dvec)held((vec)v); }
-PRIMITIVE const real *held_address(const real *p) { __asm__("" : "+r"(p)); return p; }
+PRIMITIVE void *held_address(const void *p) { __asm__("" : "+r"(p)); return (void *)p; }
 
 /* vmin and vmax give NaN if b is NaN. dmin and dmax give b if either is NaN. */
 #if defined(__x86_64__)
@@ -275,16 +275,17 @@ PRIMITIVE void finish_streams(void) {}
                                       ((i) % (span / 2) / size * 2 + odd) * size + (i) % size)
 #define UNZIP(a, b, span, size, odd) SHUFFLE(a, b, EACH_LANE(UNZIPPED, span, size, odd))
 
-/* Transposes a square in place: LANES rows of floats, or half as many of doubles. Rows 1, 2, 4, ...
- * apart are unzipped: at first within each 16 bytes, and then in pieces of that size. */
+/* Transposes a square in place: LANES rows of floats, or half as many of doubles. Pairs of rows are
+ * unzipped, at first in pieces of four lanes, and then within those pieces. */
 PRIMITIVE void transpose_rows(loose_vec *s, int rows) {
     enum { PIECE = LANES > 4 ? 4 : 2 };  /* with four lanes it is unused, but must compile */
+    const int distances[] = {4, 8, 1, 2};  /* between the rows of a pair; half that for doubles */
     _Pragma("GCC unroll 4") for (int level = 0; level < 4; level++)
         _Pragma("GCC unroll 16") for (int i = 0; i < LANES; i++) {
-            int apart = 1 << level;
-            if (i & apart || i + apart >= rows) continue;
+            int apart = distances[level] * rows / LANES;
+            if (!apart || i & apart || i + apart >= rows) continue;
             vec a = s[i], b = s[i + apart];
-            if (apart * LANES >= 4 * rows)
+            if (level < 2)
                 s[i] = UNZIP(a, b, LANES, PIECE, 0), s[i + apart] = UNZIP(a, b, LANES, PIECE, 1);
             else if (rows == LANES)
                 s[i] = UNZIP(a, b, 4, 1, 0), s[i + apart] = UNZIP(a, b, 4, 1, 1);
@@ -294,19 +295,22 @@ PRIMITIVE void transpose_rows(loose_vec *s, int rows) {
 }
 PRIMITIVE void transpose(vec *s) { transpose_rows(s, LANES); }
 
-/* Writes the transpose of x, which fills at most one vector each way. A double is two `words`. */
+/* Writes the transpose of x, which fills at most one vector each way. A double is two `words`.
+ * Stepping the addresses is faster than keeping so many offsets. */
 PRIMITIVE void transpose_values(
     const void *x, int64_t stride, int64_t rows, int64_t columns, void *out, int64_t out_stride,
     int words
 ) {
     vec s[LANES];
     for (int i = 0; i < LANES / words; i++) {
-        int64_t row = i < rows - 1 ? i : rows - 1;
-        s[i] = load_upto((const float *)x + row * stride * words, columns * words);
+        s[i] = load_upto(x, columns * words);
+        x = held_address((const float *)x + (i + 1 < rows ? stride * words : 0));
     }
     transpose_rows(s, LANES / words);
-    for (int i = 0; i < LANES / words; i++)
-        if (i < columns) store_upto((float *)out + i * out_stride * words, s[i], rows * words);
+    for (int i = 0; i < LANES / words; i++) {
+        if (i < columns) store_upto(out, s[i], rows * words);
+        out = held_address((float *)out + out_stride * words);
+    }
 }
 #define transpose_square(x, ...) transpose_values(x, __VA_ARGS__, sizeof *(x) / 4)
 

@@ -4,7 +4,6 @@
 cimport numpy as cnp
 from libc.string cimport memset
 
-from fastnn._core.arrays.squares cimport load_transposed
 from fastnn._core.arrays.strided cimport (
     StridedArray, Window, has_plain_rows, read_reals, strided_array,
 )
@@ -14,7 +13,8 @@ from fastnn._core.gemm.tuning cimport DEPTH, TILE_ROWS
 from fastnn._core.runtime.buffers cimport checked_data
 from fastnn._core.runtime.machine cimport atomic_add
 from fastnn._core.runtime.simd cimport (
-    FLOAT64, LANES, ceil_div, load, load_upto, prefetch_bytes, real, round_up, store, vec,
+    FLOAT64, LANES, ceil_div, load, load_transposed, load_upto, prefetch_bytes, real, round_up,
+    store, vec,
 )
 from fastnn._core.runtime.team cimport Span, Team, launch, next_ticket, share, span
 
@@ -76,12 +76,12 @@ cdef Operand block_of(const BlockReader* s, Span rows, real* buffer) noexcept no
     """Return X's rows: in place if possible, else converted into `buffer`."""
     cdef Window window = Window(NULL, rows.start, rows.stop - rows.start, 0, s.x.columns)
     if has_real_rows(&s.x):
-        return operand(
+        return Operand(
             <const real*>(s.x.data + rows.start * s.x.row_step),
             s.x.row_step // <Py_ssize_t>sizeof(real), 1,
         )
     read_reals(&s.x, window, buffer, s.stride)
-    return operand(buffer, s.stride, 1)
+    return Operand(buffer, s.stride, 1)
 
 
 cdef inline vec less_mean(const BlockReader* s, vec values, Py_ssize_t column) noexcept nogil:
@@ -97,7 +97,7 @@ cdef Operand centred(BlockReader s, Operand block, Py_ssize_t rows, real* buffer
             left = j * LANES
             values = load_upto(block.data + row * block.row_step + left, s.x.columns - left)
             store(buffer + row * s.stride + left, less_mean(&s, values, left))
-    return operand(buffer, s.stride, 1)
+    return Operand(buffer, s.stride, 1)
 
 
 cdef inline Lookahead rows_after(const StridedArray* x, Span rows, Py_ssize_t tiles) noexcept nogil:

@@ -81,7 +81,7 @@ def project(cnp.ndarray X not None, mean, weights, bias, cnp.ndarray out not Non
         raise ValueError("X and bias must not be empty, and out must be writeable.")
     _mean = None if mean is None else split_mean(&job.reader, mean)
     cdef real* b = <real*>checked_data(weights, REAL, width * count, "weights")
-    job.args = gemm_of(operand(NULL, 0, 1), operand(b, count, 1), width, count)
+    job.args = gemm_of(Operand(NULL, 0, 1), Operand(b, count, 1), width, count)
     job.args.bias = <real*>checked_data(bias, REAL, count, "bias")
     job.args.skip_zeros = mean is None
     job.out, job.faults = <real*>checked_data(out, REAL, rows * count, "out"), 0

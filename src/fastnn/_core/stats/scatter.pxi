@@ -41,7 +41,7 @@ cdef Operand reordered(
             load_transposed(first, TRANSPOSED_STRIDE, width - left, LANES, square)
             for i in range(<int>LANES):
                 store(buffer + (top + i) * s.stride + left, less_mean(&s, square[i], left))
-    return operand(transposed, TRANSPOSED_STRIDE, 1)
+    return Operand(transposed, TRANSPOSED_STRIDE, 1)
 
 
 cdef void add_up(void* context, const OutputTile* sums) noexcept nogil:
@@ -67,7 +67,7 @@ cdef void add_narrow_block(
     cdef Span part
     cdef PanelPass p
     memset(&p, 0, sizeof(p))
-    p.a, p.b, p.b_stride = operand(buffer, 1, s.stride), buffer, s.stride
+    p.a, p.b, p.b_stride = Operand(buffer, 1, s.stride), buffer, s.stride
     p.source = p.target = <real*>scratch
     p.source_stride = p.target_stride = round_up(width, LANES)
     memset(scratch, 0, bands * TILE_ROWS * p.target_stride * sizeof(real))
@@ -90,7 +90,7 @@ cdef void add_block(
     cdef const BlockReader* s = &job.reader
     cdef real* buffer = <real*>(scratch + work_bytes())
     cdef Py_ssize_t depth = rows.stop - rows.start
-    cdef Operand a, b = operand(buffer, s.stride, 1), block = block_of(s, rows, buffer)
+    cdef Operand a, b = Operand(buffer, s.stride, 1), block = block_of(s, rows, buffer)
     cdef Py_ssize_t strip, top, left, turn, width = s.x.columns
     cdef Gemm args
     cdef TileTarget target
@@ -98,7 +98,7 @@ cdef void add_block(
         a = reordered(s[0], block, depth, job.places, buffer)
     else:
         centred(s[0], block, depth, buffer)
-        a = operand(buffer, 1, s.stride)
+        a = Operand(buffer, 1, s.stride)
     for strip in range(ceil_div(width, job.strip_rows)):
         top, turn = strip * job.strip_rows, strip % (2 * slices)
         left = top // LANES * LANES

@@ -20,7 +20,7 @@ from scipy.linalg import lapack
 from fastnn._arrays import Array, Floats
 from fastnn._blas import blas_map, one_blas_thread
 from fastnn._core.gemm.gemm import matmul
-from fastnn._core.nn.elementwise import momentum_step
+from fastnn._core.nn import elementwise
 from fastnn._core.nn.kronecker import Preconditioner
 from fastnn._core.nn.training import BLOCK_ROWS, plan_batches
 from fastnn._losses import Loss
@@ -122,8 +122,8 @@ class Natural(Solver):
         rate /= math.sqrt(self.mean_dot / max(1, self.mean_loss) + EPSILON)
         if direction_squares:  # the factors describe the network only near its present weights
             rate = min(rate, REACH * (1 + weight_squares**0.5) / direction_squares**0.5)
-        momentum, nesterov = settings.momentum, settings.nesterovs_momentum
-        momentum_step(slots[0], slots[GRADIENT], slots[VELOCITY], rate, momentum, 0, nesterov)
+        rule, v = "nesterov" if settings.nesterovs_momentum else "momentum", slots[VELOCITY]
+        elementwise.step(slots[0], slots[GRADIENT], v, v, rule, 1, rate, 0, settings.momentum)
         return 0.5 * l2 * weight_squares
 
     def _precondition(self, l2: float) -> tuple[float, float, float]:
