@@ -4,7 +4,7 @@ from fastnn._core.arrays.matrix_view cimport MatrixView
 from fastnn._core.arrays.strided cimport StridedArray, Window
 from fastnn._core.gemm.microkernels cimport SparseRows
 from fastnn._core.runtime.simd cimport (
-    LANES, as_bits, from_bits, load, load_upto, nonzero_lanes, prefetch, real, usplat, uvec, vec,
+    LANES, as_bits, from_bits, load, load_upto, nonzero_lanes, real, usplat, uvec, vec,
 )
 from fastnn._core.runtime.team cimport Span, span
 
@@ -48,14 +48,6 @@ cdef struct Batch:  # gathered rows: in `dense`, or if that has no data in `by_r
 cdef struct Touched:  # the features that a batch's non-zeros reach, of one thread's share
     const int32_t* features
     Py_ssize_t count
-
-
-cdef struct Prefetcher:  # rows of the next batch, fetched a few at a time while this one trains
-    const DatasetView* source
-    Rows rows
-    Span features
-    double pace  # rows for each unit of other work
-    double due
 
 
 cdef class Dataset:
@@ -105,23 +97,3 @@ cdef inline bint all_finite(const real* values, Py_ssize_t count) noexcept nogil
         x = load_upto(values + j, count - j)
         residue |= as_bits(x - x)
     return not nonzero_lanes(from_bits(residue))
-
-
-cdef inline void prefetch_rows(Prefetcher* prefetcher, Py_ssize_t work) noexcept nogil:
-    cdef const DatasetView* source = prefetcher.source
-    cdef Py_ssize_t row, line, size = source.values.itemsize
-    cdef const char* first
-    prefetcher.due += work * prefetcher.pace
-    while prefetcher.due > 0 and prefetcher.rows.count > 0 and not source.starts:
-        row = row_number(prefetcher.rows, 0)
-        first = source.values.data + row * source.values.row_step + prefetcher.features.start * size
-        for line in range(
-            ((prefetcher.features.stop - prefetcher.features.start) * size + 126) // 64
-        ):
-            prefetch(first + 64 * line)
-        if source.labels:
-            prefetch(source.labels + row)
-        else:
-            prefetch(source.targets + row * source.outputs)
-        prefetcher.rows = some_of(prefetcher.rows, span(1, prefetcher.rows.count))
-        prefetcher.due -= 1

@@ -1,4 +1,3 @@
-from fastnn._core.nn.dataset cimport Prefetcher
 from fastnn._core.nn.network cimport Net
 from fastnn._core.nn.optimizers cimport Step
 from fastnn._core.nn.passes cimport ThreadContext
@@ -16,7 +15,6 @@ cdef struct UpdatePlan:  # what becomes of one block's gradient
     bint touched_only  # skip first-layer rows whose inputs are all zero
     double* squares  # sums of squared weights, by layer, panel and row; or NULL
     double squares_scale
-    Prefetcher* prefetcher  # paced by the rows of weights that are updated
 
 
 cdef Py_ssize_t count_squares(const Net* net, bint touched_only) noexcept nogil

@@ -12,7 +12,7 @@ A or those of D, whichever saves more.
 
 from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
 from fastnn._core.gemm.gemm cimport Gemm, Operand, OutputTile, count_panels, gemm, gemm_of
-from fastnn._core.nn.dataset cimport Touched, link_by_feature, prefetch_rows, unlink_by_feature
+from fastnn._core.nn.dataset cimport Touched, link_by_feature, unlink_by_feature
 from fastnn._core.nn.network cimport Layer, Net
 from fastnn._core.nn.optimizers cimport Step, count_states, update
 from fastnn._core.nn.partition cimport ThreadBlock, split
@@ -113,7 +113,6 @@ cdef void update_tile(void* context, const OutputTile* tile) noexcept nogil:
                 plan.squares_scale * sum_lanes(squares)
             )
         gradient += sums.stride
-    prefetch_rows(plan.prefetcher, sums.rows.stop - sums.rows.start)
 
 
 cdef inline Gemm gradient_gemm(const ThreadContext* ctx, int index) noexcept nogil:

@@ -10,7 +10,7 @@ from libc.string cimport memcpy, memset
 
 from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
 from fastnn._core.gemm.gemm cimport scratch_bytes
-from fastnn._core.nn.dataset cimport Dataset, DatasetView, Prefetcher, Rows, row_number, some_of
+from fastnn._core.nn.dataset cimport Dataset, DatasetView, Rows, row_number, some_of
 from fastnn._core.nn.gradients cimport (
     UpdatePlan, count_squares, partial_gradients, update_parameters,
 )
@@ -18,11 +18,11 @@ from fastnn._core.nn.losses cimport CUSTOM
 from fastnn._core.nn.network cimport Layer, Net, Network, microseconds_per_row
 from fastnn._core.nn.optimizers cimport DESCENT, Hyperparameters, count_states, rule_named, step_of
 from fastnn._core.nn.passes cimport (
-    Buffers, ThreadContext, Workspace, backward, forward, inputs_for, loss_and_gradient, owners_of,
-    read_inputs, take_workspaces,
+    Buffers, ThreadContext, Workspace, backward, forward, loss_and_gradient, read_inputs,
+    take_workspaces,
 )
 from fastnn._core.nn.precision cimport choose_kernels
-from fastnn._core.nn.split_k cimport SPLIT_ROWS, SplitK, Subteam, no_split, split_k_for
+from fastnn._core.nn.split_k cimport SPLIT_ROWS, SplitK, no_split, split_k_for
 from fastnn._core.runtime.arena cimport Arena, allocate, take
 from fastnn._core.runtime.buffers cimport checked_data
 from fastnn._core.runtime.machine cimport (
@@ -31,7 +31,7 @@ from fastnn._core.runtime.machine cimport (
 from fastnn._core.runtime.random cimport fold_in
 from fastnn._core.runtime.simd cimport ceil_div, round_up
 from fastnn._core.runtime.team cimport (
-    Span, Team, barrier, next_ticket, run_pieces, share, solo_team, span, team_size,
+    Span, Team, barrier, next_ticket, run_pieces, solo_team, span, team_size,
 )
 
 cnp.import_array()
@@ -109,7 +109,7 @@ cdef UpdatePlan plan_for(const TrainJob* job, Py_ssize_t batch, Py_ssize_t rows)
     plan.step.l2, plan.squares_scale = job.alpha / rows, 0.5 * job.alpha
     plan.step.l1 = job.input_l1
     plan.first_state, plan.second_state = job.slot_stride, 2 * job.slot_stride
-    plan.gradient, plan.prefetcher = (job.n_slots - 1) * job.slot_stride, NULL
+    plan.gradient = (job.n_slots - 1) * job.slot_stride
     plan.accumulates = not job.applies or rows > job.block_rows
     plan.zeroes_gradient = plan.applies = False
     plan.touched_only, plan.squares = job.touched_only, NULL if job.lock_free else job.squares
@@ -120,20 +120,6 @@ cdef inline SplitK split_k_of(const TrainJob* job, Py_ssize_t rows) noexcept nog
     if job.lock_free:
         return no_split()
     return split_k_for(job.net, rows, job.block_rows, not job.touched_only)
-
-
-cdef Prefetcher prefetcher_for(const TrainJob* job, const ThreadContext* ctx) noexcept nogil:
-    """For the rows that this thread will probably read next."""
-    cdef Prefetcher prefetcher
-    cdef Subteam subteam = owners_of(ctx, 0)
-    cdef Rows rows = ctx.rows
-    rows.first += rows.count
-    rows.count = 0 if job.lock_free else min(rows.count, job.rows.count - rows.first)
-    prefetcher.source, prefetcher.due = job.source, 0
-    prefetcher.rows = some_of(rows, share(rows.count, subteam.team.rank, subteam.team.size))
-    prefetcher.features = inputs_for(ctx, 0, subteam)
-    prefetcher.pace = <double>prefetcher.rows.count * ctx.team.size / count_squares(job.net, False)
-    return prefetcher
 
 
 cdef void call_custom_loss(
@@ -189,8 +175,7 @@ cdef void train_batch(
         job.rows, span(first, first + job.batch_size if batch + 1 < job.batches else job.rows.count)
     )
     cdef UpdatePlan plan = plan_for(job, batch, rows.count)
-    cdef Prefetcher prefetcher
-    plan.prefetcher, ctx.key = &prefetcher, fold_in(job.key, number)
+    ctx.key = fold_in(job.key, number)
     # The first batches count equally, so that the statistics do not lean on their initial values.
     ctx.norm_momentum = max(NORM_MOMENTUM, 1.0 / (number + 1))
     while at.row < rows.count:
@@ -218,7 +203,6 @@ cdef void train_batch(
         at.stopped = atomic_read(&team.shared.stopping) or atomic_read(&job.bad_inputs)
         plan.zeroes_gradient, at.row = at.row == 0, at.row + ctx.rows.count
         plan.applies = job.applies and at.row == rows.count
-        prefetcher = prefetcher_for(job, ctx)
         update_parameters(ctx, &plan)
     at.batch, at.row = batch + 1, 0
 
