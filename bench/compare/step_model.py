@@ -13,9 +13,16 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import pyximport
 
+from bench.compare import RESULTS
 from fastnn._core.nn.network import Network
-from fastnn._core.nn.passes import division
+
+pyximport.install(
+    build_dir=str(RESULTS / "pyximport"),
+    setup_args={"include_dirs": ["src/fastnn/_core/runtime", np.get_include()]},
+    language_level=3,
+)
 
 
 class Shape(NamedTuple):
@@ -38,6 +45,8 @@ def largest_share(count: int, parts: int) -> float:
 
 
 def count_step(shape: Shape, threads: int) -> Step:
+    from bench.compare.division import division  # compiled at its first use
+
     layers, rows = list(pairwise(shape.units)), shape.batch
     coefs = [np.empty(layer, np.float32) for layer in layers]
     network = Network(coefs, [W[0] for W in coefs], [], "relu", "softmax_log")

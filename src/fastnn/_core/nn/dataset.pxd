@@ -1,3 +1,4 @@
+from cython cimport floating
 from libc.stdint cimport int32_t, int64_t
 
 from fastnn._core.arrays.matrix_view cimport MatrixView
@@ -59,8 +60,10 @@ cdef class Dataset:
     cdef refuse_values(self, str dtype=*)
 
 
-# Apply the offset and the scale: to a row in place, or while reading. Both write float32.
-cdef void standardize_row(const DatasetView* source, Span features, float* row) noexcept nogil
+# Apply the offset and the scale: to a row, or while reading a window. Both write float32.
+cdef void standardize(
+    const DatasetView* source, const floating* x, Span features, float* out
+) noexcept nogil
 cdef void read_standardized(const DatasetView* source, Window window, MatrixView out) noexcept nogil
 # Transpose the lists of some features. Threads may do so at once, for spans that do not overlap.
 cdef Touched link_by_feature(const Batch* batch, Py_ssize_t rows, Span features) noexcept nogil

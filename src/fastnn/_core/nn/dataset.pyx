@@ -149,36 +149,24 @@ cdef tuple read_csr(DatasetView* s, X):
     return data, starts, indices
 
 
-cdef inline void standardize_lanes(
-    const floating* x, const double* offset, const double* scale, float* out, Py_ssize_t n
-) noexcept nogil:
-    cdef dvec values[2]
-    cdef dvec terms[2]
-    load_wide(x, n, values)
-    if offset:
-        load_wide(offset, n, terms)
-        values[0], values[1] = values[0] - terms[0], values[1] - terms[1]
-    load_wide(scale, n, terms)
-    values[0], values[1] = values[0] * terms[0], values[1] * terms[1]
-    store_wide(out, values, n)
-
-
 cdef void standardize(
     const DatasetView* source, const floating* x, Span features, float* out
 ) noexcept nogil:
     """In float64, so that a large offset takes no digits from the spread. `out` may be `x`."""
-    cdef Py_ssize_t i = 0, width = features.stop - features.start
-    cdef const double* offset = source.offset + features.start if source.offset else NULL
-    cdef const double* scale = source.scale + features.start
-    while i + LANES <= width:
-        standardize_lanes(x + i, offset + i if offset else NULL, scale + i, out + i, LANES)
-        i += LANES
-    if i < width:
-        standardize_lanes(x + i, offset + i if offset else NULL, scale + i, out + i, width - i)
-
-
-cdef void standardize_row(const DatasetView* source, Span features, float* row) noexcept nogil:
-    standardize(source, <const float*>row, features, row)
+    cdef const double* offset = source.offset
+    cdef const double* scale = source.scale
+    cdef dvec values[2]
+    cdef dvec terms[2]
+    cdef Py_ssize_t j = features.start
+    while j < features.stop:
+        load_wide(x, features.stop - j, values)
+        if offset:
+            load_wide(offset + j, features.stop - j, terms)
+            values[0], values[1] = values[0] - terms[0], values[1] - terms[1]
+        load_wide(scale + j, features.stop - j, terms)
+        values[0], values[1] = values[0] * terms[0], values[1] * terms[1]
+        store_wide(out, values, features.stop - j)
+        x, out, j = x + LANES, out + LANES, j + LANES
 
 
 cdef void read_standardized(

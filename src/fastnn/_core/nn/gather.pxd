@@ -7,7 +7,7 @@ from fastnn._core.arrays.matrix_view cimport MatrixView, row_of, take_matrix
 from fastnn._core.arrays.strided cimport Window, fits_float, read_reals
 from fastnn._core.nn.dataset cimport (
     Batch, DatasetView, Rows, all_finite, entries_of, entry_of, read_standardized, row_number,
-    standardize_row,
+    standardize,
 )
 from fastnn._core.nn.dropout cimport Dropout, drop, drop_span
 from fastnn._core.nn.partition cimport MOST_PARTS
@@ -153,7 +153,7 @@ cdef inline bint gather(
         if source.divisor != 1:
             divide(values, width, source.divisor)
         if source.scale and not is_wide:
-            standardize_row(source, features, <float*>values)
+            standardize(source, <const float*>values, features, <float*>values)
         if source.scale:
             clip(values, width, source.limit)
         if dropout.threshold:

@@ -18,7 +18,7 @@ cdef inline UpdateRule rule_named(str name) except *:
     rules = "descent", "momentum", "nesterov", "adam"  # in the order of UpdateRule
     if name not in rules:
         raise ValueError(f"The core has no update rule {name!r}.")
-    return rules.index(name)
+    return <UpdateRule><int>rules.index(name)
 
 
 cdef inline int count_states(UpdateRule rule) noexcept nogil:
@@ -131,6 +131,4 @@ cdef inline vec update(
         return update_by(step, NESTEROV, weights, gradient, first, second, count)
     if step.rule == MOMENTUM:
         return update_by(step, MOMENTUM, weights, gradient, first, second, count)
-    if step.rule == DESCENT:
-        return update_by(step, DESCENT, weights, gradient, first, second, count)
     return update_by(step, step.rule, weights, gradient, first, second, count)

@@ -27,7 +27,7 @@ from fastnn._core.nn.dataset cimport DatasetView, all_finite, row_number
 from fastnn._core.nn.dropout cimport Dropout, dropout_of
 from fastnn._core.nn.gather cimport gather, take_batch
 from fastnn._core.nn.losses cimport SOFTMAX_LOG, Band, elementwise_losses, softmax_losses
-from fastnn._core.nn.network cimport Layer, Net, Network
+from fastnn._core.nn.network cimport Layer, Net
 from fastnn._core.nn.outputs cimport (
     BAD_INPUT, INPUT_GRADIENT, Destination, Outcome, seed_deltas, write_input_gradient,
     write_outputs,
@@ -35,12 +35,12 @@ from fastnn._core.nn.outputs cimport (
 from fastnn._core.nn.partition cimport ThreadBlock, barrier_unless_same_rows, count_groups, split
 from fastnn._core.nn.split_k cimport (
     SPLIT_FEATURES, SPLIT_ROWS, Partials, SplitK, Subteam, features_per_part, gemm_parts,
-    gemm_total, split_k_for, subteam_of, take_partials,
+    gemm_total, subteam_of, take_partials,
 )
 from fastnn._core.runtime.arena cimport Arena, take
 from fastnn._core.runtime.random cimport fold_in
 from fastnn._core.runtime.simd cimport FLOAT64, LANES, real, round_up, store
-from fastnn._core.runtime.team cimport Span, Team, barrier, solo_team
+from fastnn._core.runtime.team cimport Span, Team, barrier
 
 
 cdef Norm take_norm(Arena* arena, const Layer* layer, Py_ssize_t rows) noexcept:
@@ -321,22 +321,3 @@ cdef Outcome predict_block(
         multiply(&args, &block, ctx.scratch)
         write_input_gradient(inputs[0], rows, source.features, unit, out)
     return outcome
-
-
-def division(Network network not None, Py_ssize_t rows, int threads):
-    """For benchmarks: how so many threads would divide a step on a block of rows.
-
-    Returns what is split in parts, the subteams, BatchNorm's groups of rows, each layer's strips,
-    and the first layer's strips within a subteam.
-    """
-    cdef Team team = solo_team()
-    cdef ThreadContext ctx
-    team.size, ctx.rows.count = max(threads, 1), max(rows, 1)
-    ctx.team, ctx.net = &team, &network.net
-    ctx.split_k = split_k_for(ctx.net, ctx.rows.count, ctx.rows.count, True)
-    cdef Subteam owners = owners_of(&ctx, 0)
-    return (
-        (None, "features", "rows")[ctx.split_k.axis], subteam_of(&team, ctx.split_k.parts).count,
-        count_groups(rows), [column_parts(&ctx, &team, i) for i in range(ctx.net.n_layers)],
-        column_parts(&ctx, &owners.team, 0),
-    )
