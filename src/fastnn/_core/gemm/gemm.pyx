@@ -14,7 +14,7 @@ cimport numpy as cnp
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
-from fastnn._core.gemm.gemv cimport gemv
+from fastnn._core.gemm.gemv cimport Gemv, gemv
 from fastnn._core.gemm.microkernels cimport (
     Operand, PanelPass, advanced, compressed_tile, corner_of, dense_tile, itemsize, transposed,
 )
@@ -380,14 +380,16 @@ cdef bint took_gemv(const Gemm* args, Py_ssize_t row, Span columns) noexcept nog
         return False
     if count_panels(width) == 1 or args.depth * width < LEAST_GEMV:
         return False
-    cdef const real* a = args.a.data + row * args.a.row_step
-    cdef const real* b = advanced(args.b.data, columns.start * itemsize(args.b_is_float32))
-    cdef real* c = args.c + row * args.c_stride + columns.start
-    copy_bias(args, columns, c)
+    cdef Gemv one = Gemv(
+        args.a.data + row * args.a.row_step,
+        advanced(args.b.data, columns.start * itemsize(args.b_is_float32)), args.b.row_step,
+        args.depth, width, args.c + row * args.c_stride + columns.start,
+    )
+    copy_bias(args, columns, one.c)
     if FLOAT64 and args.b_is_float32:
-        gemv(a, b, args.b.row_step, args.depth, width, c, True)
+        gemv(one, True)
     else:
-        gemv(a, b, args.b.row_step, args.depth, width, c, False)
+        gemv(one, False)
     return True
 
 

@@ -7,12 +7,12 @@ from libc.math cimport ceil, floor
 from libc.string cimport memset
 
 from fastnn._core.image.pixels cimport (
-    Pixel, RangeCheck, Shape, check_up_to, inside, load_pixels, store_pixels, white_of,
+    Pixel, RangeCheck, Shape, check_up_to, inside, load_pixels, store_pixels,
 )
 from fastnn._core.runtime.arena cimport Arena, take
 from fastnn._core.runtime.simd cimport (
-    LANES, ceil_div, int_to_float, lane_numbers, load, load_transposed, muladd, prefetch, round_up,
-    splat, store, sum_lanes, vec, vmax, vmin, where_less,
+    LANES, ceil_div, held_address, int_to_float, lane_numbers, load, load_transposed, muladd,
+    prefetch, round_up, splat, store, sum_lanes, transpose_square, vec, vmax, vmin, where_less,
 )
 from fastnn._core.runtime.vmath cimport vabs, vexp
 
@@ -263,35 +263,34 @@ cdef inline void mix(
 
 
 cdef inline void store_square(
-    const float* source, Py_ssize_t step, Pixel* out, Py_ssize_t stride, Py_ssize_t rows,
-    Py_ssize_t columns, bint clip,
+    const float* tile, Pixel* out, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t columns
 ) noexcept nogil:
     cdef vec square[LANES]
     cdef int i
-    load_transposed(source, step, LANES, LANES, square)
+    load_transposed(tile, BAND, LANES, LANES, square)
     for i in range(<int>LANES):
         if i < rows:
-            if clip:  # weights are positive, and their sum can round to just above 1
-                square[i] = vmin(splat(white_of(out)), square[i])
-            store_pixels(out + i * stride, square[i], columns)
+            if Pixel is float:  # weights are positive, and their sum can round to just above 1
+                square[i] = vmin(splat(1), square[i])
+            store_pixels(out, square[i], columns)
+            out = <Pixel*>held_address(<float*>(out + stride))
 
 
-cdef inline void transpose_to(
-    const float* source, Py_ssize_t step, Pixel* out, Py_ssize_t stride, Py_ssize_t rows,
-    Py_ssize_t columns, bint clip,
+cdef inline void store_tile(
+    const float* tile, Pixel* out, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t columns
 ) noexcept nogil:
-    """Write `rows` by `columns` values to `out`. The source is read in whole squares."""
+    """Transpose it back, into `rows` by `columns` values. It is read in whole squares."""
     cdef Py_ssize_t i, j, top, left
     cdef const float* corner
     cdef Pixel* target
     for i in range(ceil_div(rows, LANES)):
         for j in range(ceil_div(columns, LANES)):
             top, left = i * LANES, j * LANES
-            corner, target = source + left * step + top, out + top * stride + left
+            corner, target = tile + left * BAND + top, out + top * stride + left
             if rows - top >= LANES and columns - left >= LANES:
-                store_square(corner, step, target, stride, LANES, LANES, clip)
+                store_square(corner, target, stride, LANES, LANES)
             else:
-                store_square(corner, step, target, stride, rows - top, columns - left, clip)
+                store_square(corner, target, stride, rows - top, columns - left)
 
 
 cdef inline void prepare(
@@ -322,7 +321,7 @@ cdef inline void resample(
 ) noexcept nogil:
     """Filter one image. Meanwhile prefetch the input at `upcoming`, and the output's next band."""
     cdef FilterScratch space
-    cdef Py_ssize_t i, j, top, rows, last, start, count, channels = shape.channels
+    cdef Py_ssize_t i, j, x, y, top, rows, last, start, count, channels = shape.channels
     cdef Py_ssize_t size = shape.width * channels, out_size = to.width * channels
     cdef Py_ssize_t column = BAND * channels
     cdef const Pixel* later
@@ -335,9 +334,13 @@ cdef inline void resample(
             count = min(size - start, <Py_ssize_t>RUN)
             later = upcoming + top * size + start * BAND
             space.down.ahead = <char*>later - <char*>space.band
-            mix(source, space.down, top, rows, start, count, space.band, round_up(count, LANES))
-            count = round_up(count, LANES)
-            transpose_to(space.band, count, space.strip + start * BAND, BAND, count, BAND, False)
+            mix(source, space.down, top, rows, start, count, space.band, RUN)
+            for x in range(ceil_div(count, LANES)):
+                for y in range(BAND // LANES):
+                    transpose_square(
+                        space.band + (y * RUN + x) * LANES, RUN, LANES, LANES,
+                        space.strip + start * BAND + (x * BAND + y) * LANES, BAND,
+                    )
         last = space.down.origin + space.down.first[top + rows - 1] + space.down.taps
         check_up_to(check, source + min(max(last, 0), shape.height) * size)
         for j in range(ceil_div(to.width, BAND)):
@@ -346,7 +349,7 @@ cdef inline void resample(
             later = out + (top + BAND) * out_size + start * column
             space.across.ahead = <char*>later - <char*>space.tile
             mix(space.strip, space.across, start, count, 0, column, space.tile, column)
-            transpose_to(
-                space.tile, BAND, out + top * out_size + start * channels, out_size, rows,
-                count * channels, Pixel is float,
+            store_tile(
+                space.tile, out + top * out_size + start * channels, out_size, rows,
+                count * channels,
             )

@@ -16,6 +16,7 @@ from fastnn._core.runtime.team cimport Span, Team, barrier, span
 cdef enum:
     RUN = 16  # rows summed in registers; 16 squares of 48 bits still fit a double's 53
     WIDE = 4  # room for the REGISTERS // 8 vectors of a row that are summed at a time
+    TALL = 4  # rows written at a time, on one load of their coefficients
     STRIP = 1024  # columns whose coefficients are on the stack at one time
     HALF = 2  # dvecs in a vec
 
@@ -216,21 +217,48 @@ cdef void prepare_forward(
         j += LANES
 
 
+cdef inline void write_tile(
+    const Coefficients* affine, const float* gain, MatrixView x, MatrixView dy, MatrixView out,
+    Py_ssize_t i, int rows, Py_ssize_t n, bint is_backward,
+) noexcept nogil:
+    cdef vec results[TALL]
+    cdef int row
+    for row in range(rows):
+        results[row] = apply_affine(affine, i, load_upto(row_of(x, row) + i, n))
+        if is_backward:
+            results[row] = load(gain + i) * (load_upto(row_of(dy, row) + i, n) - results[row])
+    for row in range(rows):
+        store_upto(row_of(out, row) + i, results[row], n)
+
+
+cdef inline MatrixView corner(MatrixView matrix, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    return MatrixView(row_of(matrix, row) + column, matrix.stride)
+
+
+cdef inline void write_rows(
+    const Coefficients* affine, const float* gain, MatrixView x, MatrixView dy, MatrixView out,
+    Py_ssize_t top, int rows, Span strip, bint is_backward,
+) noexcept nogil:
+    cdef Py_ssize_t i = 0, left = strip.start, width = strip.stop - left
+    x, dy, out = corner(x, top, left), corner(dy, top, left), corner(out, top, left)
+    while i + LANES <= width:
+        write_tile(affine, gain, x, dy, out, i, rows, LANES, is_backward)
+        i += LANES
+    if i < width:
+        write_tile(affine, gain, x, dy, out, i, rows, width - i, is_backward)
+
+
 cdef inline void write_strip(
     const Coefficients* affine, const float* gain, MatrixView x, MatrixView dy, MatrixView out,
     Span rows, Span strip, bint is_backward,
 ) noexcept nogil:
     """Write affine(x), or gain * (dy - affine(x)). The last rows, still in cache, go first."""
-    cdef Py_ssize_t row, i, j
-    cdef vec result
-    for row in reversed(range(rows.start, rows.stop)):
-        i, j = 0, strip.start
-        while j < strip.stop:
-            result = apply_affine(affine, i, load_upto(row_of(x, row) + j, strip.stop - j))
-            if is_backward:
-                result = load(gain + i) * (load_upto(row_of(dy, row) + j, strip.stop - j) - result)
-            store_upto(row_of(out, row) + j, result, strip.stop - j)
-            i, j = i + LANES, j + LANES
+    cdef Py_ssize_t top = rows.stop
+    while top - TALL >= rows.start:
+        top -= TALL
+        write_rows(affine, gain, x, dy, out, top, TALL, strip, is_backward)
+    for top in range(rows.start, top):
+        write_rows(affine, gain, x, dy, out, top, 1, strip, is_backward)
 
 
 cdef inline Py_ssize_t count_strips(const ThreadBlock* block) noexcept nogil:

@@ -16,9 +16,10 @@ cdef enum UpdateRule:
 
 cdef inline UpdateRule rule_named(str name) except *:
     rules = "descent", "momentum", "nesterov", "adam"  # in the order of UpdateRule
-    if name not in rules:
-        raise ValueError(f"The core has no update rule {name!r}.")
-    return <UpdateRule><int>rules.index(name)
+    for i in range(len(rules)):
+        if name == rules[i]:
+            return <UpdateRule>i
+    raise ValueError(f"The core has no update rule {name!r}.")
 
 
 cdef inline int count_states(UpdateRule rule) noexcept nogil:
