@@ -150,7 +150,7 @@ def _check_step(estimator: Any) -> None:
 
 
 def _fit_transformer(transformer: Transformer, X: Any) -> None:
-    # As a step of the array, it fuses with what makes the block, which then is never stored.
+    # With map_blocks, Dask fuses this with the task that makes the block, and never stores that.
     parts = X.map_blocks(partial(_moments, clone(transformer)), meta=np.empty(0, object))
     total = merged(_merge, list(parts.to_delayed().ravel()))
     if total is None:

@@ -49,7 +49,7 @@ def read(
 
 
 def _spellings(reader: TableReader, j: int) -> dict[str, int]:
-    """The training spellings, and what str() and a change of case make of the categories."""
+    """The code of each training spelling, of its other letter cases, and of Python's literals."""
     texts = [*reader.codes_[j], "", "nan", "None", "<NA>", "True", "False"]
     for text in reader.labels_[j]:
         texts += [text.lower(), text.upper(), text.title()]
