@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,14 +22,12 @@ class NotNumbersError(ValueError, TypeError):
     """An input holds strings, dates or other values that are not real numbers."""
 
 
-class LazyRows(ABC):
+@dataclass(eq=False)
+class LazyRows:
     """A table that is made a few rows at a time. The MLPs take one in place of X."""
 
+    take: Callable[[Array], Any]  # from positions to those rows, as a float32 array or CSR matrix
     shape: tuple[int, int]
-
-    @abstractmethod
-    def take(self, rows: Array) -> Any:
-        """Return these rows, as a float32 array or a CSR matrix."""
 
     def __len__(self) -> int:
         return self.shape[0]

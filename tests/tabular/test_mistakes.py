@@ -36,6 +36,26 @@ def test_a_null_among_polars_labels_is_named(dtype):
         tabular_pipeline("classifier").fit(FRAME, y)
 
 
+@pytest.mark.parametrize("task", ["classifier", "regressor"])
+@pytest.mark.parametrize(
+    "y",
+    [
+        [1, 2, None] * 20,
+        ["1", "2", float("nan")] * 20,
+        pd.Series([1, 2, None] * 20, dtype="Int64"),
+        pd.Series([True, False, None] * 20, dtype="boolean"),
+        pd.Series(["1", "2", None] * 20, dtype="string"),
+        pd.Series([1, 2, None] * 20, dtype="category"),
+        pd.Series(pd.to_datetime(["2020", "2021", None] * 20)),
+        pl.Series([True, False, None] * 20),
+        pl.Series([1, 2, None] * 20).to_arrow(),
+    ],
+)
+def test_a_missing_target_of_any_type_is_refused(task, y):
+    with pytest.raises(ValueError, match="target y has missing values"):
+        tabular_pipeline(task).fit(FRAME, y)
+
+
 @pytest.mark.parametrize("y", [FRAME["town"], ["$1.50", "$2"] * 30])
 @pytest.mark.parametrize("loss", ["squared_error", "quantile"])
 def test_text_is_no_target_for_a_regressor(y, loss):

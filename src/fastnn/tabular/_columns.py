@@ -189,17 +189,6 @@ def frame_of(X: Any, by_value: bool = False) -> Frame:
     return NamedFrame(X, by_value)
 
 
-def target_columns(y: Any) -> list[Column]:
-    """The columns of a series, a frame or an array. Those of an array have no name."""
-    if nw.dependencies.is_into_dataframe(y):
-        frame = frame_of(y)
-        return [frame.column(i) for i in range(frame.n_columns)]
-    if isinstance(series := nw.from_native(y, series_only=True, pass_through=True), nw.Series):
-        return [_from_series(series.name, series)]
-    y = np.atleast_1d(y if isinstance(y, np.ndarray) else np.asarray(y, object))
-    return [_from_array(None, y.ravel())]
-
-
 def _take(table: Any, positions: Array) -> Any:
     is_whole = np.array_equal(positions, np.arange(table.shape[1]))
     return table if is_whole else table[:, positions.tolist()]

@@ -1,5 +1,6 @@
 """TableEncoder."""
 
+from dataclasses import KW_ONLY
 from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple, Self
@@ -10,16 +11,16 @@ from sklearn.base import TransformerMixin, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._arrays import Array, Floats, block_slices
-from fastnn._estimator import Estimator, in_configured_interface
-from fastnn._rules import BOOLEAN, NONE, Rule, integer, one_of
+from fastnn._arrays import Array, Floats, LazyRows, block_slices
+from fastnn._estimator import Estimator, in_configured_interface, with_parameters
+from fastnn._rules import BOOLEAN, NONE, Rule, integer, one_of, parameter
 from fastnn.tabular._category_encoder import FEW_CATEGORIES, CategoryEncoder
 from fastnn.tabular._display import display
 from fastnn.tabular._held_out import HeldOut, hold_out
 from fastnn.tabular._piecewise import PiecewiseLinearEncoder
 from fastnn.tabular._reader import Table, TableReader, reader_of_format_1
 from fastnn.tabular._relevance import is_code, means_predict, relevant_columns, standard_targets
-from fastnn.tabular._rows import BLOCK_VALUES, ComputedRows, as_sparse, write_dense
+from fastnn.tabular._rows import BLOCK_VALUES, as_sparse, write_dense
 from fastnn.tabular._targets import read_classes, read_numbers, weighted
 from fastnn.tabular._whitening import Whitener
 
@@ -29,6 +30,7 @@ CODE_REPEATS = 8  # how often, on average, a code must occur if there is no targ
 MOST_MEANS = 8  # Only so many targets have their means in the encoding.
 HELD_BYTES = 2**27  # An encoding up to this size is made once, and kept.
 SMALL_VALUES = 2**16  # So few are quicker to handle in an array than in a CSR matrix.
+TRANSFORMER = Rule("a transformer", lambda value: hasattr(value, "fit_transform"))
 
 
 class TableValues(NamedTuple):
@@ -40,6 +42,7 @@ class TableValues(NamedTuple):
     folds: Array  # (rows,): the fold whose means each row uses
 
 
+@with_parameters
 class TableEncoder(TransformerMixin, Estimator):
     """Turn a raw pandas or polars frame, or an array, into a network's input.
 
@@ -98,35 +101,16 @@ class TableEncoder(TransformerMixin, Estimator):
     ['size', 'size_missing', 'colour_<missing>', 'colour_red']
     """
 
-    _rules = {  # noqa: RUF012
-        "numbers": NONE | Rule("a transformer", lambda t: hasattr(t, "fit_transform")),
-        "min_frequency": integer(1),
-        "max_categories": integer(1),
-        "max_total_categories": NONE | integer(1),
-        "whole_numbers": BOOLEAN,
-        "whiten": BOOLEAN,
-        "target": NONE | one_of("classes", "numbers"),
-    }
-    _html_repr = display
+    numbers: Any = parameter(NONE | TRANSFORMER, default=None)
+    _: KW_ONLY
+    min_frequency: int = parameter(integer(1), default=2)
+    max_categories: int = parameter(integer(1), default=256)
+    max_total_categories: int | None = parameter(NONE | integer(1), default=None)
+    whole_numbers: bool = parameter(BOOLEAN, default=False)
+    whiten: bool = parameter(BOOLEAN, default=False)
+    target: str | None = parameter(NONE | one_of("classes", "numbers"), default=None)
 
-    def __init__(
-        self,
-        numbers: Any = None,
-        *,
-        min_frequency: int = 2,
-        max_categories: int = 256,
-        max_total_categories: int | None = None,
-        whole_numbers: bool = False,
-        whiten: bool = False,
-        target: str | None = None,
-    ) -> None:
-        self.numbers = numbers
-        self.min_frequency = min_frequency
-        self.max_categories = max_categories
-        self.max_total_categories = max_total_categories
-        self.whole_numbers = whole_numbers
-        self.whiten = whiten
-        self.target = target
+    _html_repr = display
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn how to read and encode each column."""
@@ -341,7 +325,7 @@ class TableEncoder(TransformerMixin, Estimator):
         if n_rows * row_bytes <= HELD_BYTES:
             return self._encode(values, dense=n_rows * width <= SMALL_VALUES)
         values = values._replace(numbers=np.ascontiguousarray(values.numbers))  # to gather rows
-        return ComputedRows(partial(self._encode, values), (n_rows, width))
+        return LazyRows(partial(self._encode, values), (n_rows, width))
 
     @staticmethod
     def _upgrade(state: dict[str, Any], version: int) -> None:

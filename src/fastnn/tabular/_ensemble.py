@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -12,10 +13,18 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._arrays import Array, LazyRows, result_dtype
-from fastnn._estimator import Estimator, check_parameters
+from fastnn._estimator import Estimator, check_parameters, with_parameters
 from fastnn._labels import class_weights, renumber
 from fastnn._progress import ProgressBar
-from fastnn._rules import BOOLEAN, RANDOM_STATE, instance_of, integer, one_of, sequence_of
+from fastnn._rules import (
+    BOOLEAN,
+    RANDOM_STATE,
+    instance_of,
+    integer,
+    one_of,
+    parameter,
+    sequence_of,
+)
 from fastnn._validation_scale import check_validation_scale
 from fastnn.mlp import MLPClassifier, MLPRegressor
 from fastnn.mlp._protocol import loss_of
@@ -28,41 +37,24 @@ from fastnn.tabular._whitening import moments
 
 ROWS_WITHOUT_REFIT = 100_000  # A trial then sees at least nine tenths of them.
 
-_RULES = {
-    "candidates": sequence_of(instance_of(dict)),
-    "n_networks": integer(1),
-    "ordered": BOOLEAN,
-    "refit": BOOLEAN | one_of("auto"),
-    "random_state": RANDOM_STATE,
-}
+CANDIDATES = sequence_of(instance_of(dict))
 
 
+@with_parameters
 class Ensemble(MetaEstimatorMixin, Estimator):
     """What the classifier and the regressor share. Each of them reads its own targets."""
 
-    _targets: Callable[..., Targets]  # checks y or y_val, and returns it as the networks take it
-    validation_errors_: Array | None
-    validation_loss_: float | None
-    baseline_loss_: float | None
+    estimator: Any
+    candidates: Any = parameter(CANDIDATES, default=())
+    _: KW_ONLY
+    n_networks: int = parameter(integer(1), default=4)
+    ordered: bool = parameter(BOOLEAN, default=False)
+    refit: bool | str = parameter(BOOLEAN | one_of("auto"), default="auto")
+    cv: Any = None
+    random_state: Any = parameter(RANDOM_STATE, default=None)
 
-    def __init__(
-        self,
-        estimator: Any,
-        candidates: Any = (),
-        *,
-        n_networks: int = 4,
-        ordered: bool = False,
-        refit: bool | str = "auto",
-        cv: Any = None,
-        random_state: Any = None,
-    ) -> None:
-        self.estimator = estimator
-        self.candidates = candidates
-        self.n_networks = n_networks
-        self.ordered = ordered
-        self.refit = refit
-        self.cv = cv
-        self.random_state = random_state
+    # Checks y or y_val, and returns it as the networks take it.
+    _targets: ClassVar[Callable[..., Targets]]
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. One that is set on `estimator` leaves the candidates, and so holds."""
@@ -75,7 +67,7 @@ class Ensemble(MetaEstimatorMixin, Estimator):
             defaults = type(self.estimator)().get_params()
             named |= _changed(self.estimator.get_params(deep=False), defaults)
         fixed = {key.removeprefix("estimator__") for key in named}
-        is_valid = _RULES["candidates"].accepts(self.candidates)
+        is_valid = CANDIDATES.accepts(self.candidates)
         if is_valid and any(fixed & set(c) for c in self.candidates):
             rest = [{key: c[key] for key in c if key not in fixed} for c in self.candidates]
             self.candidates = list({repr(c): c for c in rest}.values())
@@ -95,6 +87,8 @@ class Ensemble(MetaEstimatorMixin, Estimator):
     ) -> Self:
         """Fit as `TablePipeline.fit` does, on encoded rows or, with its `encoder`, on a table."""
         with self._fitting():
+            kind = MLPRegressor if isinstance(self, RegressorMixin) else MLPClassifier
+            instance_of(kind).check(self.estimator, "estimator", type(self).__name__)
             check_parameters(self.estimator)
             seed = self.estimator.random_state if self.random_state is None else self.random_state
             rng, targets = check_random_state(seed), self._targets(y, sample_weight)
@@ -140,7 +134,9 @@ class Ensemble(MetaEstimatorMixin, Estimator):
         total = tries * len(held.trials) * len(candidates) + bool(refits) * self.n_networks
 
         self.choices_ = [i % len(candidates) for i in range(self.n_networks)]
-        self.validation_errors_ = self.validation_loss_ = self.baseline_loss_ = None
+        self.validation_errors_: Array | None = None
+        self.validation_loss_: float | None = None
+        self.baseline_loss_: float | None = None
         with ProgressBar(self.estimator, total, "network") as advance:
             trainer, trials = Trainer(self.estimator, X, targets, len(held.rows), advance), []
             if tries and held.trials:
@@ -252,8 +248,6 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
     [1, 1, 1, 1]
     """
 
-    _rules = _RULES | {"estimator": instance_of(MLPClassifier)}
-
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each class in `classes_`."""
         return self._averages(X, "predict_proba", _rounded)
@@ -302,7 +296,6 @@ class EnsembleRegressor(RegressorMixin, Ensemble):
     [-1.0]
     """
 
-    _rules = _RULES | {"estimator": instance_of(MLPRegressor)}
     _is_column = False  # whether y had shape (rows, 1), which predictions then have too
 
     def predict(self, X: Any) -> Array:

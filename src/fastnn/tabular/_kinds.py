@@ -10,11 +10,10 @@ import numpy as np
 
 from fastnn._arrays import Array
 from fastnn._warnings import warn
-from fastnn.tabular._categories import OWN_CATEGORY
 from fastnn.tabular._columns import Column, Parsed, Spelling
 from fastnn.tabular._dates import NUMERIC_DAY, parse_dates
 from fastnn.tabular._numbers import parse_numbers
-from fastnn.tabular._text import TEXT, is_blank, is_missing, label
+from fastnn.tabular._text import OWN_CATEGORY, is_blank, label
 
 FEW_VALUES = 32  # up to here, a category says all that numbers in several units would
 # Thai, Japanese and Chinese have no spaces, so three of their characters count as a word.
@@ -94,12 +93,6 @@ def category_counts(column: Column) -> Array:
                 '"A text column" in docs/recipes.md.'
             )
     return counts
-
-
-def has_missing(column: Column) -> bool:
-    if column.is_temporal:
-        return bool(np.isnat(column.values).any())
-    return any(not isinstance(value, TEXT) and is_missing(value) for value in column.values)
 
 
 def _are_few(n_strays: int, n_others: int) -> bool:

@@ -1,5 +1,6 @@
 """PiecewiseLinearEncoder."""
 
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -9,11 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastnn._arrays import Array, Floats
 from fastnn._core.stats.piecewise import LARGEST, encode
-from fastnn._estimator import Estimator
-from fastnn._rules import integer
+from fastnn._estimator import Estimator, with_parameters
+from fastnn._rules import integer, parameter
 from fastnn.tabular._whitening import is_constant
 
 
+@with_parameters
 class PiecewiseLinearEncoder(TransformerMixin, Estimator):
     """Spread each number over quantile bins, so that a network can bend wherever a tree can split.
 
@@ -48,11 +50,9 @@ class PiecewiseLinearEncoder(TransformerMixin, Estimator):
     [[-0.5, -1.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 1.0, 0.25]]
     """
 
-    _rules = {"n_bins": integer(0), "max_total_bins": integer(0)}  # noqa: RUF012
-
-    def __init__(self, n_bins: int = 16, *, max_total_bins: int = 1024) -> None:
-        self.n_bins = n_bins
-        self.max_total_bins = max_total_bins
+    n_bins: int = parameter(integer(0), default=16)
+    _: KW_ONLY
+    max_total_bins: int = parameter(integer(0), default=1024)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find each column's quantiles, among its finite values."""

@@ -9,12 +9,11 @@ from sklearn.base import OneToOneFeatureMixin
 from fastnn._arrays import Array
 from fastnn._estimator import Estimator, check_columns
 from fastnn._warnings import warn
-from fastnn.tabular._categories import code_of, learn_categories
 from fastnn.tabular._columns import Column, Frame, Parsed, Spelling, frame_of
 from fastnn.tabular._dates import DATE_PARTS
 from fastnn.tabular._kinds import category_counts, check_reading, decide, parse
 from fastnn.tabular._old_formats import numbers_of_format_1, upgrade_format_2
-from fastnn.tabular._text import MISSING, label, tidy
+from fastnn.tabular._text import MISSING, code_of, label, learn_categories, tidy
 
 EXPECTED_KNOWN = 20  # A batch that should have so many known values, and has none, gets a warning.
 _WIDTHS = {"number": 1, "date": len(DATE_PARTS)}

@@ -1,6 +1,6 @@
 """The encoded rows of a table, made when they are asked for."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,22 +11,12 @@ from fastnn._arrays import Array, Floats, LazyRows, block_slices
 BLOCK_VALUES = 2**19  # So many are encoded at a time, so that the parts stay in cache.
 
 
-class ComputedRows(LazyRows):
-    """Rows that a function returns, given their positions."""
-
-    def __init__(self, compute: Callable[[Array], Any], shape: tuple[int, int]) -> None:
-        self.compute, self.shape = compute, shape
-
-    def take(self, rows: Array) -> Any:
-        return self.compute(rows)
-
-
 def subset(X: Any, rows: Array) -> Any:
     """Return X[rows], which is lazy if X is. The rows must ascend."""
     if len(rows) == X.shape[0]:
         return X
     if isinstance(X, LazyRows):
-        return ComputedRows(lambda some: X.take(rows[some]), (len(rows), X.shape[1]))
+        return LazyRows(lambda some: X.take(rows[some]), (len(rows), X.shape[1]))
     return X[rows]
 
 

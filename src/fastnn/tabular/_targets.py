@@ -8,8 +8,8 @@ from sklearn.utils import assert_all_finite
 from fastnn._arrays import Array, check_weights, readable
 from fastnn._labels import check_targets, find_classes
 from fastnn._warnings import warn
-from fastnn.tabular._columns import target_columns
-from fastnn.tabular._kinds import has_missing
+from fastnn.tabular._columns import frame_of
+from fastnn.tabular._text import TEXT, is_missing
 from fastnn.tabular._whitening import moments
 
 TAIL = 0.02  # the share of the targets at each end that may be outliers
@@ -62,9 +62,14 @@ def read_numbers(y: Any, owner: object, name: str = "y") -> Array:
 
 
 def _refuse_missing(y: Any, argument: str) -> None:
-    for column in filter(has_missing, () if y is None else target_columns(y)):
-        name = argument if column.name in (None, "") else repr(column.name)
-        raise ValueError(f"The target {name} has missing values (NaN or null). Drop those rows.")
+    values = np.asarray(y, None if hasattr(y, "shape") else object)  # a list's NaN must stay one
+    for j, column in enumerate(np.atleast_2d(values.T) if values.ndim in (1, 2) else ()):
+        suspects = column if column.dtype == object else column[column != column]
+        if any(not isinstance(each, TEXT) and is_missing(each) for each in suspects):
+            labels = frame_of(y).labels if hasattr(y, "columns") else None
+            label = labels[j] if labels else getattr(y, "name", None)
+            name = argument if label in (None, "") else repr(label)
+            raise ValueError(f"The target {name} has missing values (NaN, null). Drop those rows.")
 
 
 def warn_of_outliers(y: Array, names: Any) -> None:
