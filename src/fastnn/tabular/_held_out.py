@@ -35,7 +35,8 @@ def hold_out(X: Any, targets: Targets, rng: Any, labels: Any, cv: Any, blocks: A
     check_consistent_length(np.empty((blocks[0].shape[0], 0)), y, labels)
     ranks = np.unique(y if y.ndim == 1 else y[:, 0], return_inverse=True)[1]
     if labels is None:
-        groups = _copies(blocks, ranks, rows, rng)
+        n_columns = (X if hasattr(X, "shape") else np.asarray(X, object)).shape[1]
+        groups = _copies(blocks, n_columns, ranks, rows, rng)
     else:  # As text, labels of mixed types can be sorted.
         groups = np.unique(np.asarray(labels, str).reshape(len(y)), return_inverse=True)[1]
         if np.ptp(groups[rows]) == 0:
@@ -75,7 +76,7 @@ def hold_out(X: Any, targets: Targets, rng: Any, labels: Any, cv: Any, blocks: A
     return HeldOut(rows, groups, trials, folds)
 
 
-def _copies(blocks: Any, ranks: Array, rows: Array, rng: Any) -> Array:
+def _copies(blocks: Any, n_columns: int, ranks: Array, rows: Array, rng: Any) -> Array:
     """Return, for each row, the first row that it is a copy of, or itself.
 
     Rows can also be equal by nature, as in a table of a few categories. New rows will then equal
@@ -88,7 +89,7 @@ def _copies(blocks: Any, ranks: Array, rows: Array, rng: Any) -> Array:
     originals = rows[firsts][owners]
     differing = (ranks[rows] != ranks[originals]).sum()
     by_chance = (ranks[rows] != ranks[rng.permutation(rows)])[originals != rows].sum()
-    are_varied = len(rows) < len(firsts) ** 1.5 and sum(X.shape[1] for X in blocks) > 1
+    are_varied = len(rows) < len(firsts) ** 1.5 and n_columns > 1
     if differing <= by_chance / 10 and are_varied:
         groups[rows] = originals
     return groups
