@@ -255,3 +255,11 @@ def test_callbacks_are_called():
     expected = model.fit(X, X[:, 0]).score(X, X[:, 0])
     model.set_callbacks(monitor).fit(X, X[:, 0])
     assert [row["r2"] for row in monitor.get_logs().data] == [expected]
+
+
+def test_a_very_common_row_is_no_copy():
+    ages = np.random.default_rng(3).choice([*map(str, range(1, 90)), *["<1", "90+"] * 11], 600)
+    y = np.array([{"<1": 120, "90+": -30}.get(age) or int(age) for age in ages])
+    X = np.column_stack([ages, y > 50]).astype(object)
+    model = tabular_pipeline("regressor", random_state=0).fit(X[:400], y[:400])
+    assert model.score(X[400:], y[400:]) > 0.98

@@ -91,7 +91,8 @@ def _copies(blocks: Any, n_columns: int, ranks: Array, rows: Array, rng: Any) ->
     by_chance = (ranks[rows] != ranks[rng.permutation(rows)])[originals != rows].sum()
     are_varied = len(rows) < len(firsts) ** 1.5 and n_columns > 1
     if differing <= by_chance / 10 and are_varied:
-        groups[rows] = originals
+        # A row that occurs more than √n times is common by nature, even among copies.
+        groups[rows] = np.where(np.bincount(owners)[owners] ** 2 > len(rows), rows, originals)
     return groups
 
 
