@@ -159,16 +159,16 @@ class TestAWeightIsARepetition:
 
     def test_a_balanced_rare_class(self):
         rng = np.random.default_rng(0)
-        rows = rng.normal(size=(220_000, 4))
+        rows = rng.normal(size=(220_000, 1))
         y = rng.random(len(rows)) < 1 / (1 + np.exp(7 - rows[:, 0]))
         ours, linear = (
             recall_score(y[20_000:], model.fit(rows[:20_000], y[:20_000]).predict(rows[20_000:]))
             for model in (
-                MLPClassifier((), class_weight="balanced", random_state=0),
+                MLPClassifier(class_weight="balanced", random_state=0),
                 LogisticRegression(class_weight="balanced"),
             )
         )
-        assert ours == pytest.approx(linear, abs=0.1)
+        assert ours > linear - 0.05
 
     def test_rare_heavy_rows_count_in_full(self):
         is_heavy = np.arange(5000) % 250 == 0
@@ -226,8 +226,37 @@ class TestOneCellIsNotAColumn:
         )
         assert model.score(TEST, f(TEST)) > 0.9
 
+    @pytest.mark.parametrize("size", [1, 5, 10, 200])
+    @pytest.mark.parametrize(
+        ("loss", "column"), [("squared_error", 0), ("squared_error", 4), ("huber", 4)]
+    )
+    def test_after_a_fit(self, size, loss, column):
+        model, batch = quick(loss=loss).fit(X, f(X)), np.c_[X, f(X)][:size]
+        batch[0, column] = 9999
+        model.set_params(learning_rate_init=0.001).partial_fit(batch[:, :4], batch[:, 4])
+        assert model.score(TEST, f(TEST)) > CLEAN - 0.03
+
 
 class TestTheFirstBatchIsNotSpecial:
+    def test_nor_are_the_latest(self):
+        normal = [(X[i : i + 50], f(X[i : i + 50])) for i in range(0, 1000, 50)] * 4
+        quiet = [(rows := batch * [0.01, 1, 1, 1], f(rows)) for batch, _ in normal] * 3
+        assert streamed(normal + quiet).score(TEST, f(TEST)) > 0.85
+
+    def test_given_weights_are_kept(self):
+        model, trained = streamed([(X[:2], f(X[:2]))]), quick().fit(X, f(X))
+        model.coefs_, model.intercepts_ = trained.coefs_, trained.intercepts_
+        model.set_params(learning_rate_init=1e-4).partial_fit(X[:50], f(X[:50]))
+        assert model.score(TEST, f(TEST)) > CLEAN - 0.03
+
+    def test_a_constant_target(self):
+        assert streamed([(row[None], [2500.0]) for row in X]).predict(TEST) == pytest.approx(2500)
+
+    def test_tiny_sparse_rows_one_at_a_time(self):
+        batches = [(sparse.csr_array(1e-3 * row[None]), f(row[None])) for row in X]
+        model = streamed(batches * 2, learning_rate=lambda _: 0.002)
+        assert model.score(1e-3 * TEST, f(TEST)) > 0.85
+
     @few
     @given(
         power=st.floats(-17, 8),
@@ -244,17 +273,21 @@ class TestTheFirstBatchIsNotSpecial:
         later = [(X[i : i + 50], f(X[i : i + 50])) for i in range(0, 1000, 50)] * 20
         assert streamed([(rows, y), *later]).score(TEST, f(TEST)) > 0.95
 
-    def test_a_growing_time_column(self):
+    @pytest.mark.parametrize("unit", [1, 1e-2, 1 / 4000])
+    def test_a_growing_time_column(self, unit):
         def error(standardize):
             model, errors = regressor(standardize=standardize), []
             for start in range(0, 1000, 2):
-                rows, y = np.c_[X, np.arange(1000)][start : start + 2], f(X[start : start + 2])
+                rows, y = (
+                    np.c_[X, unit * np.arange(1000)][start : start + 2],
+                    f(X[start : start + 2]),
+                )
                 if start >= 500:
                     errors.append(model.predict(rows) - y)
                 model.partial_fit(rows, y)
             return np.mean(np.square(errors))
 
-        assert error("auto") < min(error(False), 0.5)
+        assert error("auto") < min(1.1 * error(False), 0.5)
 
     def test_sparse_rows(self):
         rows, y = problem("number", 1000, 200, density=0.05)

@@ -34,7 +34,7 @@ def exact_teams():
 def test_threads_and_storage_change_no_bit(shape, extras, density):
     features, hidden, batch_size = SHAPES[shape]
     X, y = problem(rows=750, features=features, density=density)
-    model = small(hidden_layer_sizes=hidden, batch_size=batch_size, max_iter=1)
+    model = small(hidden_layer_sizes=hidden, batch_size=batch_size, max_iter=1, standardize=False)
     if extras:
         model.set_params(batch_norm=True, dropout=0.2, input_dropout=0.1, input_l1=1e-4)
 

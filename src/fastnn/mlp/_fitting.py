@@ -24,7 +24,7 @@ from fastnn._rows import take_rows
 from fastnn._validation_scale import check_validation_scale
 from fastnn._warnings import warn
 from fastnn.mlp._data.feed import Feed, Source
-from fastnn.mlp._data.inputs import InputFormat
+from fastnn.mlp._data.inputs import InputFormat, check_entries
 from fastnn.mlp._data.schema import ABSENT, ClassTotals, Schema, Targets, columns_of, paired
 from fastnn.mlp._fitted import FittedMLP, input_format, loss_of
 from fastnn.mlp._parameters import settings_of
@@ -33,6 +33,7 @@ from fastnn.mlp._training.loop import Hooks
 from fastnn.mlp._training.state import CURVES, FINISHED, state_of
 from fastnn.mlp._training.validation import EarlyStopping, Validation, split_rows
 from fastnn.mlp._weights import ARRAYS, LARGE, copies
+from fastnn.preprocessing._scaling import Scaling
 
 # scikit-learn's callbacks hang their bookkeeping on the estimator, and it may not pickle.
 CALLBACK_PREFIXES = ("_skl_callbacks", "_parent_callback", "_callback_fit")
@@ -48,14 +49,19 @@ class Kept(NamedTuple):
     schema: Schema
     attributes: dict[str, Any]  # as the last call left them
     containers: list[Iterable]  # those of them whose items can be replaced, such as `coefs_`
-    items: list[object]
+    items: list[object]  # what those held
+    has_failed: bool = False  # then only the engine's buffer is of use
+
+    def is_current(self, now: dict[str, Any]) -> bool:
+        return not self.has_failed and are_same(now, self.attributes, self.containers, self.items)
 
 
 class FitCall:
-    """Use it as a context manager: `read` the rows, `prepare` them, train, and `finish`."""
+    """Use it as a context manager: `prepare` the rows, train, and `finish`."""
 
     engine: Engine
     schema: Schema
+    scaling: Scaling  # as the call found it
     backup: Backup | None = None  # of the model's own arrays
     bookmark: Bookmark | None = None  # of its random sequence
     has_folded = False  # the model's float64 layers have changed
@@ -67,7 +73,7 @@ class FitCall:
         # The engine leaves its holder, a list, during a call. So no two threads ever run it.
         self.holder: list[Kept] = attributes.get("_engine", [])
         self.kept = kept = self.holder.pop() if self.holder else None
-        self.reuses = incremental and kept is not None and are_same(attributes, *kept[2:])
+        self.reuses = incremental and kept is not None and kept.is_current(attributes)
         if kept and self.reuses:
             self.engine, self.schema, self.settings = kept.engine, kept.schema, kept.engine.settings
             self.state = self.engine.state
@@ -98,8 +104,8 @@ class FitCall:
                 self.engine.fold()
         if self.bookmark is not None:
             self.bookmark.rewind()
-        if self.kept is not None:  # it is never current again, but its buffer may be of use
-            self.holder.append(self.kept._replace(items=[]))
+        if self.kept is not None:
+            self.holder.append(self.kept._replace(has_failed=True))
 
     def read(
         self, X: Any, y: Any, sample_weight: Any, totals: ClassTotals | None = None
@@ -121,7 +127,6 @@ class FitCall:
         """Take up the model's state. The number of rows helps to recognise an unfinished fit."""
         self.n_rows = n_rows
         self.state = state_of(self.known, self.settings, self.model.random_state, n_rows)
-        self.state.n_iter *= bool(self.state.unfinished)
         self.bookmark = Bookmark(self.state.rng) if self.known else None
 
     def prepare(
@@ -155,7 +160,9 @@ class FitCall:
 
     def ready_engine(self, X: Any) -> Source:
         """Build the engine, unless it was kept. For `partial_fit`, back it up."""
-        source = Source(self.schema.inputs, X)
+        source, settings = Source(self.schema.inputs, X), self.settings
+        if source.is_sparse:
+            check_entries(source.X, settings.batch_size if settings.whole_batches else 0)
         if not self.reuses:
             sizes = source.n_features, self.schema.encoder.n_outputs
             last = self.kept.engine if self.kept and self.incremental else None

@@ -16,7 +16,7 @@ from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._rows import pieces_of
 from fastnn.mlp._settings import Settings
 from fastnn.preprocessing._scaling import Scaling
-from fastnn.preprocessing._units import Units
+from fastnn.preprocessing._units import SETTLING_STEPS, Units
 
 Arrays = dict[str, list[Array]]  # by attribute name, then by layer
 
@@ -24,7 +24,6 @@ NORMS = ("bn_scales_", "bn_offsets_", "bn_means_", "bn_variances_")
 TRAINED = ("coefs_", "intercepts_", *NORMS[:2])
 ARRAYS = ("coefs_", "intercepts_", *NORMS)
 LARGE = 2**24  # weights that are worth threads, and not worth a copy
-SETTLING_STEPS = 250  # after which a network has learnt something that a new scale must keep
 
 
 class Weights:
@@ -128,24 +127,24 @@ class Weights:
 
         To keep its function, a network would multiply its weights by the ratio of the scales. That
         suits a trained network and a modest ratio. But random weights, times a million, would never
-        recover. So the gain is limited to `most`, which grows from 1 to 4 as the network settles.
+        recover. So the gain is limited to `most`, which grows from 1 to 16 as the network settles.
         """
         self.unfold()
         coefs, intercepts = self.arrays["coefs_"], self.arrays["intercepts_"]
-        most = min(4, 1 + steps / SETTLING_STEPS)
+        most = min(16, 1 + steps / SETTLING_STEPS)
         if new.x is not self.scaling.x:
             offset, scale = self.scaling.x.filled(self.units[0])
             new_offset, new_scale = new.x.filled(self.units[0])
             gain = np.clip(new_scale / scale, 1 / most, most)
             shift = (new_offset - offset) / np.maximum(scale, new_scale / gain)
-            intercepts[0] += np.einsum("i,ij->j", shift.clip(-2 * most, 2 * most), coefs[0])
+            intercepts[0] += np.einsum("i,ij->j", shift.clip(1 - most, most - 1), coefs[0])
             coefs[0] *= gain[:, None]
         if new.y is not self.scaling.y:
             offset, scale = self.scaling.of_outputs(link).filled(self.units[-1])
             new_offset, new_scale = new.of_outputs(link).filled(self.units[-1])
             gain = np.minimum(scale / new_scale, most)  # smaller output weights do no harm
             shift = (offset - new_offset) * gain / scale
-            intercepts[-1][...] = intercepts[-1] * gain + shift.clip(-2 * most, 2 * most)
+            intercepts[-1][...] = intercepts[-1] * gain + shift.clip(1 - most, most - 1)
             coefs[-1] *= gain
         self.set_scaling(new, link)
 

@@ -6,7 +6,7 @@ The same rule decides a first fit, whose present units are the raw ones, and fol
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -25,8 +25,10 @@ SAMPLE_ROWS, SAMPLE_VALUES = 512, 1 << 19
 GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over [0, 1), and never fall into a period
 
 # A summary is what a model keeps of a table, to follow it from call to call: each column's moments
-# since the last review, its fence, and the count at which the next review is due.
-FLOOR, CEILING, DUE = 5, 6, 7  # rows of it, after the moments. See _core/nn/standardize.pyx.
+# since its first batch, its fence, and the count at which the next review is due.
+COUNT, MEAN, SQUARES, LOW, HIGH, FLOOR, CEILING, DUE = range(8)  # as in _core/nn/standardize.pyx
+WIDEST_SUMMARY = 4096  # of sparse rows. Wider ones have none, so their scales can only widen.
+SETTLING_STEPS = 50  # after which a network has learnt something that a new scale must keep
 
 
 class Units(NamedTuple):
@@ -73,56 +75,87 @@ class Standardizer(NamedTuple):
                     moments, estimate = trimmed, self._estimate(trimmed, sample)
                 center, scale = estimate.center, self._usable(estimate.scale, moments)
                 units = Units(center if center.any() else None, scale)
-        # The rows of a whole fit are a fair sample, which later ones never overrule.
-        due = moments.rows if self.is_stream else np.inf
-        return units, None if self.is_sparse else _new_summary(units, moments, due)
+        if self.is_sparse and len(moments.mean) > WIDEST_SUMMARY:
+            return units, None
+        # It starts empty, so that a stream's first batch is not special. The rows of a whole fit
+        # are a fair sample, which no review overrules.
+        summary = np.empty((DUE + 1, len(moments.mean)))
+        summary.T[:] = 0, 0, 0, np.inf, -np.inf, 0, 0, moments.rows if self.is_stream else np.inf
+        summary[MEAN], summary[FLOOR:DUE] = moments.mean, _fence(units, moments.low, moments.high)
+        if not self.is_stream:
+            summary[LOW], summary[HIGH] = moments.low, moments.high
+        return units, summary
 
     def followed(
-        self, units: Units, summary: Array | None, batch: Matrix, weights: Array | None
+        self, units: Units, summary: Array | None, batch: Matrix, weights: Array | None, steps: int
     ) -> tuple[Units, Array | None]:
         """Take note of a later batch. The units are the same object, unless they must change.
 
-        A value past the fence widens its column's scale at once. Each time that the stream has
-        doubled in length, the rows since the last such review may also change offsets and scales.
-        Sparse rows are too wide for a summary, so their scales can only widen.
+        Values past the fence widen their columns' scales at once. Each time that the stream has
+        doubled in length, a review of its summary may also change offsets and scales.
         """
         if summary is None:
-            values, columns = (batch.data, batch.indices) if self.is_sparse else (batch, ...)
-            fence = FENCE if units.scale is None else FENCE * units.scale[columns]
-            is_inside = not (np.abs(values) > fence).any()
-            return units if is_inside else self._widened(units, batch, weights), None
-        if self.is_sparse:
-            return units, summary
+            return self._widened(units, batch, weights, steps, False), None
+        if sparse.issparse(batch):  # a few rows stand for it
+            count = max(8, 8 * WIDEST_SUMMARY // batch.shape[1])
+            batch, weights = (
+                batch[:count].toarray(),
+                weights if weights is None else weights[:count],
+            )
         summary, due = summary.copy(), summary[DUE, 0]
         summary[DUE] = np.inf
         if (added := summary_with(summary, batch, weights)) is None:
-            units = self._widened(units, batch, weights)
+            units = self._widened(units, batch, weights, steps, summary[LOW] == summary[HIGH])
             summary[FLOOR:DUE] = _fence(units, *summary[FLOOR:DUE])
-            added = summary_with(summary, batch, weights)
-        summary = summary if added is None else added  # a batch with wild cells is left out
-        summary[DUE] = due
-        if not summary[0, 0] >= due or np.isnan(summary[1]).any():  # the core refuses NaN
+            # A young model's scale may have leapt to a wild cell, which a review is to undo.
+            added = summary_with(summary, batch, weights) if steps > SETTLING_STEPS else None
+        summary = summary if added is None else added
+        count = summary[COUNT, 0]
+        summary[DUE] = due if count < due else 2 * count
+        if count < due or np.isnan(summary[MEAN]).any():  # the core refuses NaN
             return units, summary
-        moments = Moments(round(summary[0, 0]), EPS, False, *summary[:FLOOR])
-        estimate = self._estimate(moments, batch[:SAMPLE_ROWS])
-        if (is_off := self._is_off(units, estimate, moments.rows)).any():
-            offset, scale = units.filled(len(is_off))
-            offset = np.where(is_off, estimate.center, offset)
-            scale = np.where(is_off, self._usable(estimate.scale, moments), scale)
-            units = Units(offset if offset.any() else None, scale)
-        return units, _new_summary(units, moments, due + moments.rows)
+        moments = Moments(round(count), EPS, False, *summary[:FLOOR])
+        units = self._reviewed(units, moments, batch[:SAMPLE_ROWS])
+        summary[FLOOR:DUE] = _fence(units, moments.low, moments.high)
+        return units, summary
 
-    def _widened(self, units: Units, batch: Matrix, weights: Array | None) -> Units:
-        (offset, scale), moments = units.filled(batch.shape[1]), moments_of(batch, weights)
-        if not (_reach(moments, offset) > FENCE * scale).any():
+    def _reviewed(self, units: Units, moments: Moments, latest: Array) -> Units:
+        estimate = self._estimate(moments, latest)
+        offset, scale = units.filled(len(moments.mean))
+        # A trend's latest rows lie 1.7 deviations out. It will go on, so it gets room to grow.
+        drifts = np.abs(latest.mean(axis=0) - moments.mean) > 1.25 * estimate.least
+        drifts &= (estimate.least > 0) & (self.name == "X")
+        room = np.where(drifts, np.fmax(scale, 2 * estimate.scale), estimate.scale)
+        is_off = self._is_off(
+            units, estimate._replace(most=np.fmax(estimate.most, room)), moments.rows
+        )
+        if not is_off.any():
             return units
+        offset = np.where(is_off, estimate.center, offset)
+        scale = np.where(is_off, self._usable(room, moments), scale)
+        return Units(offset if offset.any() else None, scale)
+
+    def _widened(
+        self, units: Units, batch: Matrix, weights: Array | None, steps: int, was_flat: Any
+    ) -> Units:
+        """One value cannot tell a wild cell from a change, so each may only double its scale.
+
+        That limit fades in over the first steps, and a column that was flat has nothing to lose.
+        """
+        values, columns = (batch.data, batch.indices) if sparse.issparse(batch) else (batch, ...)
+        values = values if units.offset is None else values - units.offset
+        is_out = np.abs(values) > FENCE * (1 if units.scale is None else units.scale[columns])
+        if not is_out.any():
+            return units
+        (offset, scale), moments = units.filled(batch.shape[1]), moments_of(batch, weights)
+        counts = is_out.sum(axis=0) if columns is ... else np.bincount(columns, is_out, len(scale))
         rows = _sample_rows(np.ones(moments.rows) if weights is None else weights, 0)
         reach = _reach(self._trimmed(moments, batch[rows]), offset)
+        doublings = counts + np.where(was_flat, np.inf, 2 * SETTLING_STEPS / (steps + 1))
+        wider = np.fmin(reach / 2, scale * 2.0 ** np.fmin(doublings, 200))
         if units.scale is not None and not (reach > FENCE * scale).any():
             return units  # the core clips wild cells, wherever there is a scale
-        # A few rows cannot tell a wild cell from a change, so each may only quadruple the scale.
-        most = scale * 4.0 ** min(moments.rows, 100) if self.trims else np.inf
-        return Units(units.offset, np.where(reach > FENCE * scale, np.fmin(reach / 2, most), scale))
+        return Units(units.offset, np.where(reach > FENCE * scale, wider, scale))
 
     def _is_plainly_unit(self, moments: Moments) -> bool:
         """Whether each column is well inside the limits, as is usual. That spares the estimate."""
@@ -208,21 +241,27 @@ class Standardizer(NamedTuple):
         if not self.is_stream:
             return scale
         # A few rows underestimate the spread, so the scale has a floor, which fades quickly.
-        return np.fmax(scale, np.where(size > 0, size, 1) * 0.5 ** (moments.rows - 1))
+        return np.fmax(scale, np.fmax(size, 1) * 0.5 ** (moments.rows - 1))
 
     def _is_off(self, units: Units, estimate: Estimate, n_rows: int) -> Array:
-        """Which columns these units leave far from unit scale, beyond the chance of so few rows."""
+        """Which columns these units leave far from unit scale, beyond two standard errors."""
         offset, unit = (0, 1) if units.scale is None else units.filled(len(units.scale))
         (narrowest, widest, farthest), chance = NEAR_UNIT[self.name], 1 + 2 / n_rows**0.5
-        lucky = 1e6 ** (1 / max(n_rows - 1, 0.1)) if self.is_stream else 1  # two can be very close
-        # A constant column of X does no harm, and a stream's target may only be pausing.
-        varies = (estimate.most > 0) | (self.name == "y" and not self.is_stream)
-        spread = np.where(varies, np.fmin(estimate.most * lucky, unit), unit)
+        # Once in a million times, n rows are closer together than their spread by this factor.
+        lucky = 1e6 ** (1 / max(n_rows - 1, 0.1)) if self.is_stream else 1
+        # A constant column of X does no harm. A constant y does, unless it is only a few rows.
+        counts = (estimate.most > 0) | (self.name == "y" and (n_rows > 16 or not self.is_stream))
+        spread = np.where(counts, np.fmin(estimate.most * lucky, unit), unit)
         return (
             (np.abs(estimate.center - offset) > farthest * chance**2 * spread)
             | (estimate.least > widest * chance * unit)
             | (spread * chance < narrowest * unit)
         )
+
+
+def is_stream(summary: Array | None) -> bool:
+    """Whether it began with `partial_fit`, and so is reviewed."""
+    return summary is not None and summary[DUE, 0] < np.inf
 
 
 def _sample_rows(weights: Array, n_columns: int) -> Array:
@@ -234,14 +273,6 @@ def _sample_rows(weights: Array, n_columns: int) -> Array:
 
 def _nonzero_shares(sample: Matrix) -> Array:
     return np.asarray((sample != 0).sum(axis=0)).ravel() / sample.shape[0]
-
-
-def _new_summary(units: Units, moments: Moments, due: float) -> Array:
-    """An empty one, whose fence also takes in the rows that these moments are of."""
-    summary = np.empty((DUE + 1, len(moments.mean)))
-    summary.T[:] = 0, 0, 0, np.inf, -np.inf, 0, 0, due
-    summary[1], summary[FLOOR:DUE] = moments.mean, _fence(units, moments.low, moments.high)
-    return summary
 
 
 def _fence(units: Units, low: Array, high: Array) -> tuple[Array, Array]:

@@ -162,8 +162,8 @@ cdef inline void add_rows(
     dstore_upto(s + HIGH * n, high, lanes)
 
 
-def standardized(cnp.ndarray y not None, offset, scale):
-    """Return (y - offset) / scale as float32 rows."""
+def standardized(cnp.ndarray y not None, offset, scale, double limit):
+    """Return (y - offset) / scale as float32 rows. With a scale, clip to within `limit` of 0."""
     cdef Py_ssize_t i, j, rows, columns
     rows, columns = (<object>y).shape
     cdef cnp.ndarray wide = cnp.PyArray_FROM_OTF(y, cnp.NPY_DOUBLE, cnp.NPY_ARRAY_IN_ARRAY)
@@ -172,12 +172,11 @@ def standardized(cnp.ndarray y not None, offset, scale):
     cdef const double* scales = doubles(scale, columns)
     cdef const double* values = <double*>wide.data
     cdef float* out = <float*>result.data
+    cdef double value
     for i in range(rows):
         for j in range(columns):
-            out[i * columns + j] = (
-                (values[i * columns + j] - (offsets[j] if offsets else 0))
-                / (scales[j] if scales else 1)
-            )
+            value = values[i * columns + j] - (offsets[j] if offsets else 0)
+            out[i * columns + j] = min(limit, max(-limit, value / scales[j])) if scales else value
     if not all_finite(out, rows * columns):
         raise ValueError("Input y contains a value too large for float32.")
     return result

@@ -14,7 +14,7 @@ from fastnn._core.nn.training import plan_batches
 from fastnn._core.runtime.buffers import empty_floats
 from fastnn._losses import CustomLoss
 from fastnn._rows import pieces_of, take_rows
-from fastnn.mlp._data.inputs import InputFormat, check_entries, count_chunk_rows, is_lazy
+from fastnn.mlp._data.inputs import InputFormat, count_chunk_rows, is_lazy
 from fastnn.mlp._data.schema import Targets
 from fastnn.mlp._settings import Settings
 from fastnn.preprocessing._moments import Moments, moments_of
@@ -92,16 +92,19 @@ class Feed:
         self.source, self.rows, self.scaling, self.settings = source, rows, scaling, settings
         self.n_rows = len(values if rows is None else rows)
         self.batch_size = min(self.n_rows, settings.batch_size)
+        self.limit = (
+            FENCE * self.batch_size**0.5
+        )  # a wild cell adds at most FENCE² to a mean square
         self.alpha = settings.alpha  # the solver divides it by a batch's rows
         if not (loss.classifies or loss.is_custom):
-            values = standardized(values, *scaling.y)
+            # A stream's scale takes a few rows to widen, and meanwhile a wild target is clipped.
+            is_clipped = settings.incremental and settings.standardize
+            values = standardized(values, *scaling.y, self.limit if is_clipped else np.inf)
         self.targets = Targets(values, None if weights is None else weights.astype(np.float32))
         self.data: Dataset | None = None
         if not source.is_table:
             return
         X = source.X
-        if source.is_sparse:
-            check_entries(X, self.batch_size if settings.whole_batches else 0)
         # A shuffled row of column-major data costs a cache miss for each value.
         self.transposes = not (source.is_sparse or X.flags.c_contiguous) and _is_column_major(X)
         if self.transposes and len(X) <= source.chunk_rows:
@@ -115,9 +118,8 @@ class Feed:
         """The core standardises each row as it reads it. The targets must be so already."""
         (values, weights), loss = targets, self.settings.loss
         truth = partial(loss.of_rows, values) if isinstance(loss, CustomLoss) else values
-        # A wild cell is clipped, so that it adds at most FENCE² to its batch's mean square.
-        limit, scaling = FENCE * self.batch_size**0.5, self.scaling
-        return Dataset(table, truth, weights, divisor, scaling.x.offset, scaling.x_factors, limit)
+        offset, factors = self.scaling.x.offset, self.scaling.x_factors
+        return Dataset(table, truth, weights, divisor, offset, factors, self.limit)
 
     def plain(self, rows: Array) -> Chunk:
         """Some rows without augmentation."""

@@ -22,7 +22,7 @@ from fastnn.mlp._training.state import History, TrainingState
 from fastnn.mlp._weights import Weights, initialize, load
 from fastnn.preprocessing._moments import Moments, moments_of
 from fastnn.preprocessing._scaling import Scaling, Totals, scaling_of
-from fastnn.preprocessing._units import Standardizer
+from fastnn.preprocessing._units import Standardizer, is_stream
 
 
 class Engine:
@@ -48,6 +48,8 @@ class Engine:
         elif fitted:
             self.weights = Weights(*layout)
             self.weights.load(fitted, scaling_of(fitted), settings.loss.link)
+            if last and not last.weights.holds(last.weights.layout, fitted):
+                state.has_given_weights = True
         else:
             self.weights = Weights(*layout)
             initialize(self.weights.arrays, settings, state.rng)
@@ -89,31 +91,30 @@ class Engine:
         """
         settings, state, (values, weights) = self.settings, self.state, targets
         n_rows = len(values if rows is None else rows)
-        weight: float = n_rows
-        if weights is None and rows is None and state.mean_weight == 1:
-            counted = None
-        else:
-            given = np.ones(len(values)) if weights is None else weights
-            weight = float((given if rows is None else given[rows]).sum())
-            self._average_weight(*(totals[:2] if totals else (n_rows, weight)))
-            counted = weights = given / (state.mean_weight or 1)
-            if rows is not None:  # only the training rows count towards the scaling
-                counted = np.zeros(len(values))
-                counted[rows] = weights[rows]
-            if targets.weights is None and state.mean_weight == 1:
-                counted, weights = None if rows is None else counted, None
+        total: float = n_rows
+        if weights is not None or state.mean_weight != 1:
+            total = n_rows if weights is None else weights[... if rows is None else rows].sum()
+            self._average_weight(*(totals[:2] if totals else (n_rows, float(total))))
+        if weights is not None or state.mean_weight not in (1, None):
+            weights = (np.ones(len(values)) if weights is None else weights) / (
+                state.mean_weight or 1
+            )
+        counted = weights  # towards the scaling, which only the training rows do
+        if rows is not None:
+            counted = np.zeros(len(values))
+            counted[rows] = 1 if weights is None else weights[rows]
 
         if state.summaries and self.follows:
             self._follow(source, values, counted)
         elif not self.is_scaled or state.summaries == {}:
-            self._standardize(source, values, counted, totals or Totals(n_rows, weight, {}))
+            self._standardize(source, values, counted, totals or Totals(n_rows, total, {}))
         if self.needs_key and state.key is None:  # after the draws that scikit-learn makes too
             state.key = int(state.rng.randint(2**63, dtype=np.int64))
             self._start_solver()
         feed = Feed(source, values, weights, rows, self.weights.scaling, settings)
-        if weight > n_rows:
+        if total > n_rows:
             # Heavy rows in one batch weaken L2 as repeated rows would, until they fill a batch.
-            feed.alpha *= feed.batch_size / min(weight, settings.batch_size)
+            feed.alpha *= feed.batch_size / min(total, settings.batch_size)
         return feed
 
     def _average_weight(self, n_rows: int, weight: float) -> None:
@@ -139,26 +140,34 @@ class Engine:
         self.weights.set_scaling(Scaling(**units), self.settings.loss.link)
 
     def _follow(self, source: Source, y: Array, weights: Array | None) -> None:
-        """Only `partial_fit` follows X. A warm start follows y, which must not overflow."""
-        settings, summaries = self.settings, dict(self.state.summaries or {})
-        new = old = self.weights.scaling
-        follows_x = settings.incremental and not settings.frozen_layers and source.is_table
+        """A warm start keeps the scaling of X, unless that has only a stream's rows behind it."""
+        settings, state, old = self.settings, self.state, self.weights.scaling
+        tables, summaries, new = {"X": source.X, "y": y}, dict(state.summaries or {}), old
+        is_kept = settings.frozen_layers or not (
+            settings.incremental or is_stream(summaries.get("X"))
+        )
+        if is_kept or not (source.is_table and source.divisor == 1):
+            del tables["X"]
+        if settings.loss.is_custom:
+            del tables["y"]
+        steps = state.steps + 10_000 * state.has_given_weights  # those may be trained already
         for name, summary in summaries.items():
-            if not (follows_x and source.divisor == 1) if name == "X" else settings.loss.is_custom:
+            if (table := tables.get(name)) is None:
                 continue
-            table = source.X if name == "X" else y
-            if summary is not None and type(table) is np.ndarray:
-                summaries[name] = summary_with(summary, table, weights)
-            if summaries[name] is None or summaries[name] is summary:  # it needs a closer look
-                rule, before = (
-                    standardizer(name, settings, source.is_sparse),
-                    getattr(old, name.lower()),
-                )
-                units, summaries[name] = rule.followed(before, summary, table, weights)
-                new = new if units is before else replace(new, **{name.lower(): units})
-        self.state.summaries = summaries
+            is_dense = type(table) is np.ndarray
+            added = (
+                summary_with(summary, table, weights) if summary is not None and is_dense else None
+            )
+            if added is not None:  # the usual case: all is within its limits
+                summaries[name] = added
+                continue
+            units = getattr(old, name.lower())
+            rule = standardizer(name, settings, source.is_sparse and units.offset is None)
+            revised, summaries[name] = rule.followed(units, summary, table, weights, steps)
+            new = new if revised is units else replace(new, **{name.lower(): revised})
+        state.summaries = summaries
         if new is not old:
-            self.weights.rescale(new, settings.loss.link, self.state.steps)
+            self.weights.rescale(new, settings.loss.link, steps)
 
     def next_order(self, n_rows: int) -> Array:
         """Each epoch shuffles the last one's order, as in scikit-learn's `fit`."""

@@ -40,7 +40,9 @@ class TrainingState:
     order: Array | None = None  # of the last epoch's rows. The next epoch shuffles it further.
     mean_weight: float | None = None  # of all rows so far
     split: tuple[int, np.random.RandomState] | None = None  # how many rows were split, and by what
-    summaries: dict[str, Array | None] | None = None  # of X and y. None if the scaling is fixed.
+    # Of X and y. Empty until there are rows to decide the scaling, and None if that is fixed.
+    summaries: dict[str, Array | None] | None = None
+    has_given_weights: bool = False  # the user has replaced some
 
     # These belong to one fit. A finished one clears them.
     n_iter: int = 0
@@ -57,7 +59,7 @@ class TrainingState:
         return self.rng
 
 
-FINISHED = {"unfinished": None, "is_done": False, "early": (), "latest": None}
+FINISHED = {"n_iter": 0, "unfinished": None, "is_done": False, "early": (), "latest": None}
 
 
 class History:
