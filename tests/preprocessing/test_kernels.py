@@ -205,9 +205,9 @@ def test_the_core_checks_its_arguments():
     indptr = np.array([0, 3], np.int64)
     for call in [
         lambda: column_moments(X, three),
-        lambda: rescale(X, np.empty((2, 2)), three),
+        lambda: rescale(X, np.empty((2, 2)), three, three, three),
         lambda: rescale(X, np.empty((2, 3)), three, three, None),
-        lambda: rescale(X, np.empty((2, 3)), floats),
+        lambda: rescale(X, np.empty((2, 3)), floats, three, three),
         lambda: tridiagonal_form(X),
         lambda: largest_pairs(*tridiagonal_form(np.eye(3)), 4),
         lambda: largest_pairs(X, three, three[1:], three[1:], 1),

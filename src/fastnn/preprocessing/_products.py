@@ -46,7 +46,8 @@ def is_very_sparse(X: Matrix) -> bool:
 
 def centred(X: Matrix, mean: Array, dtype: DTypeLike = np.float64) -> Array:
     out = np.empty(X.shape, dtype)
-    rescale(dense(X), out, mean, threaded=False)  # the caller shares out the blocks
+    # The caller shares out the blocks among the threads.
+    rescale(dense(X), out, mean, np.ones(len(mean)), np.zeros(len(mean)), threaded=False)
     return out
 
 

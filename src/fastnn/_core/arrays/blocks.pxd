@@ -13,6 +13,20 @@ cdef enum:
     BUFFER_VALUES = 4096  # room for a block that has to be converted or transposed
 
 
+cdef inline bint next_tile(Window* tile, Window whole, int rows, int columns) noexcept nogil:
+    """Step through tiles of at most `rows` by `columns`, left to right. Start with 0 rows."""
+    cdef Py_ssize_t right = whole.first_column + whole.columns
+    if tile.rows == 0:
+        tile[0] = whole
+    elif tile.first_column + columns < right:
+        tile.first_column += columns
+    else:
+        tile.first, tile.first_column = tile.first + rows, whole.first_column
+    tile.rows = min(<Py_ssize_t>rows, whole.first + whole.rows - tile.first)
+    tile.columns = min(<Py_ssize_t>columns, right - tile.first_column)
+    return tile.rows > 0 and tile.columns > 0
+
+
 cdef inline const floating* view(
     const StridedArray* m, Window window, floating* buffer, Py_ssize_t* stride
 ) noexcept nogil:

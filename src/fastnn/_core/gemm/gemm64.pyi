@@ -1,6 +1,3 @@
-import numpy as np
-from numpy.typing import NDArray
+from fastnn._arrays import Array
 
-def matmul(
-    a: NDArray[np.float64], b: NDArray[np.float64], skip_zeros: bool = True
-) -> NDArray[np.float64]: ...
+def matmul(a: Array, b: Array, skip_zeros: bool = True) -> Array: ...

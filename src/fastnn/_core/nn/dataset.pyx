@@ -5,9 +5,9 @@ from cython cimport floating
 from libc.math cimport INFINITY
 from libc.stdint cimport INT32_MAX, int32_t
 
-from fastnn._core.arrays.blocks cimport BUFFER_VALUES, load_wide, store_wide
+from fastnn._core.arrays.blocks cimport BUFFER_VALUES, load_wide, next_tile, store_wide
 from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
-from fastnn._core.arrays.strided cimport Window, read_floats, strided_array
+from fastnn._core.arrays.strided cimport StridedArray, Window, read_floats, strided_array
 from fastnn._core.runtime.buffers cimport checked_data
 from fastnn._core.runtime.simd cimport LANES, ceil_div, dvec
 from fastnn._core.runtime.team cimport Span, Team, launch, share, span
@@ -77,37 +77,27 @@ cdef class Dataset:
 
 
 cdef struct CopyJob:
-    const DatasetView* source
+    const StridedArray* x
     Rows rows
-    MatrixView out
+    float* out
 
 
 cdef void copy_task(void* context, Team* team) noexcept nogil:
     cdef CopyJob* job = <CopyJob*>context
-    cdef Span part = share(job.rows.count, team.rank, team.size)
-    cdef Py_ssize_t band, strip, top
-    cdef Window window
-    window.order = job.rows.order
-    for band in range(ceil_div(part.stop - part.start, COPY_ROWS)):
-        window.first = top = part.start + band * COPY_ROWS
-        window.rows = min(<Py_ssize_t>COPY_ROWS, part.stop - top)
-        for strip in range(ceil_div(job.source.features, 16)):  # few streams at a time
-            window.first_column = 16 * strip
-            window.columns = min(16, job.source.features - 16 * strip)
-            read_floats(
-                &job.source.values, window, row_of(job.out, top) + 16 * strip, job.out.stride
-            )
+    cdef Rows rows = some_of(job.rows, share(job.rows.count, team.rank, team.size))
+    cdef Py_ssize_t width = job.x.columns
+    cdef Window whole = Window(rows.order, rows.first, rows.count, 0, width), tile
+    tile.rows = 0
+    while next_tile(&tile, whole, COPY_ROWS, 16):  # few columns, which the prefetcher can follow
+        read_floats(job.x, tile, job.out + tile.first * width + tile.first_column, width)
 
 
 def copy_rows(cnp.ndarray X not None, order, out):
     """Copy rows of a column-major array into float32 rows. An ascending order is fastest."""
     cdef Dataset data = Dataset(X)
-    cdef CopyJob job
-    job.source, job.rows = &data.source, data.select(order)
-    cdef Py_ssize_t size = job.rows.count * job.source.features
-    job.out = MatrixView(
-        <float*>checked_data(out, cnp.NPY_FLOAT32, size, "out"), job.source.features
-    )
+    cdef CopyJob job = CopyJob(&data.source.values, data.select(order), NULL)
+    cdef Py_ssize_t size = job.rows.count * job.x.columns
+    job.out = <float*>checked_data(out, cnp.NPY_FLOAT32, size, "out")
     launch(copy_task, &job, size / 2000.0)
     return out
 
@@ -174,24 +164,17 @@ cdef void read_standardized(
 ) noexcept nogil:
     """For a dtype with more digits than float32, which must not be rounded before centring."""
     cdef double values[BUFFER_VALUES]
-    cdef Py_ssize_t strip, band, left, top, i
-    cdef Py_ssize_t width = min(window.columns, <Py_ssize_t>BUFFER_VALUES)
-    cdef Py_ssize_t height = BUFFER_VALUES // max(width, 1)
-    cdef Window piece = window
-    for strip in range(ceil_div(window.columns, BUFFER_VALUES)):
-        left = strip * BUFFER_VALUES
-        piece.first_column = window.first_column + left
-        piece.columns = min(width, window.columns - left)
-        for band in range(ceil_div(window.rows, height)):
-            top = band * height
-            piece.first, piece.rows = window.first + top, min(height, window.rows - top)
-            read_floats(&source.values, piece, values, piece.columns)
-            for i in range(piece.rows):
-                standardize(
-                    source, <const double*>values + i * piece.columns,
-                    span(piece.first_column, piece.first_column + piece.columns),
-                    row_of(out, top + i) + left,
-                )
+    cdef Py_ssize_t i, left = window.first_column
+    cdef int width = max(1, min(window.columns, <Py_ssize_t>BUFFER_VALUES))
+    cdef Window tile = Window(NULL, 0, 0, 0, 0)
+    while next_tile(&tile, window, BUFFER_VALUES // width, width):
+        read_floats(&source.values, tile, values, width)
+        for i in range(tile.rows):
+            standardize(
+                source, <const double*>values + i * width,
+                span(tile.first_column, tile.first_column + tile.columns),
+                row_of(out, tile.first - window.first + i) + tile.first_column - left,
+            )
 
 
 cdef Touched link_by_feature(const Batch* batch, Py_ssize_t rows, Span features) noexcept nogil:

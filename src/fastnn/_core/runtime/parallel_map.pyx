@@ -12,20 +12,17 @@ cdef class MapJob:
     cdef list results
     cdef list errors
 
-    cdef void work(self, Team* team) noexcept:
-        cdef Py_ssize_t ticket = next_ticket(team)
-        try:
-            context = self.context.copy()
-            while ticket < len(self.items) and not self.errors:
-                self.results[ticket] = context.run(self.function, self.items[ticket])
-                ticket = next_ticket(team)
-        except BaseException as error:
-            self.errors.append(error)
 
-
-cdef void task(void* job, Team* team) noexcept nogil:
-    with gil:
-        (<MapJob>job).work(team)
+cdef void task(void* shared, Team* team) noexcept with gil:
+    cdef MapJob job = <MapJob>shared
+    cdef Py_ssize_t ticket = next_ticket(team)
+    try:
+        context = job.context.copy()
+        while ticket < len(job.items) and not job.errors:
+            job.results[ticket] = context.run(job.function, job.items[ticket])
+            ticket = next_ticket(team)
+    except BaseException as error:
+        job.errors.append(error)
 
 
 def parallel_map(function, items):

@@ -4,16 +4,13 @@ cimport numpy as cnp
 from libc.math cimport isnan, sqrt
 from libc.stdint cimport uint8_t
 
-from fastnn._core.arrays.blocks cimport BUFFER_VALUES, load_wide, store_wide
+from fastnn._core.arrays.blocks cimport BUFFER_VALUES, load_wide, next_tile, store_wide
 from fastnn._core.arrays.strided cimport StridedArray, Window, read_floats, strided_array
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.simd cimport LANES, ceil_div, dmax, dmin, dsplat, dvec
 from fastnn._core.runtime.team cimport Span, Team, launch, share
 
 cnp.import_array()
-
-cdef enum:
-    STRIP = 64  # columns read at a time
 
 cdef double LIMIT = 1e300  # larger values count as this, so that differences stay finite
 cdef double REACH = 3  # the soft clip's bound, in units of the scale
@@ -62,24 +59,24 @@ cdef inline void fill_bins(
         store_wide(out + left, shares, count - left)
 
 
-cdef void encode_band(const EncodeJob* job, Py_ssize_t top, Py_ssize_t rows) noexcept nogil:
+cdef void encode_task(void* context, Team* team) noexcept nogil:
+    cdef const EncodeJob* job = <EncodeJob*>context
+    cdef Span part = share(job.x.rows, team.rank, team.size)
+    cdef Window whole = Window(NULL, part.start, part.stop - part.start, 0, job.x.columns), tile
     cdef double values[BUFFER_VALUES]
-    cdef const double* strip_edges = job.edges
     cdef const double* edges = NULL
-    cdef float* strip_out = job.out + top * job.width
     cdef float* out = NULL
-    cdef Py_ssize_t strip, row, column, left
-    cdef Window window
+    cdef Py_ssize_t row, column, width = max(1, min(whole.columns, <Py_ssize_t>BUFFER_VALUES))
     cdef double x, center
     cdef bint missing
-    for strip in range(ceil_div(job.x.columns, STRIP)):
-        left = strip * STRIP
-        window = Window(NULL, top, rows, left, min(<Py_ssize_t>STRIP, job.x.columns - left))
-        read_floats(&job.x, window, values, window.columns)
-        for row in range(rows):
-            edges, out = strip_edges, strip_out + row * job.width
-            for column in range(left, left + window.columns):
-                x, center = values[row * window.columns + column - left], job.centers[column]
+    tile.rows = 0
+    while next_tile(&tile, whole, BUFFER_VALUES // width, width):  # whole rows, or part of one
+        read_floats(&job.x, tile, values, width)
+        for row in range(tile.rows):
+            if tile.first_column == 0:
+                edges, out = job.edges, job.out + (tile.first + row) * job.width
+            for column in range(tile.first_column, tile.first_column + tile.columns):
+                x, center = values[row * width + column - tile.first_column], job.centers[column]
                 missing = isnan(x) != 0
                 x = center if missing else clip(x, LIMIT)
                 out[0] = soft_clip((x - center) / job.scales[column])
@@ -90,16 +87,6 @@ cdef void encode_band(const EncodeJob* job, Py_ssize_t top, Py_ssize_t rows) noe
                 fill_bins(x, center, edges, job.n_bins[column], out)
                 out += job.n_bins[column]
                 edges += job.n_bins[column] + 1
-        strip_edges, strip_out = edges, out - (rows - 1) * job.width
-
-
-cdef void encode_task(void* context, Team* team) noexcept nogil:
-    cdef const EncodeJob* job = <EncodeJob*>context
-    cdef Span part = share(job.x.rows, team.rank, team.size)
-    cdef Py_ssize_t band, top, height = BUFFER_VALUES // STRIP
-    for band in range(ceil_div(part.stop - part.start, height)):
-        top = part.start + band * height
-        encode_band(job, top, min(height, part.stop - top))
 
 
 def encode(cnp.ndarray X not None, centers, scales, flagged, n_bins, edges):

@@ -4,8 +4,8 @@ def rescale(
     X: Array,
     out: Array,
     offset: Array,
-    scale: Array | None = None,
-    shift: Array | None = None,
+    scale: Array,
+    shift: Array,
     bounds: tuple[float, float, float] = ...,
     threaded: bool = True,
 ) -> tuple[bool, bool]: ...

@@ -4,14 +4,14 @@ cimport numpy as cnp
 from cython cimport floating
 from libc.math cimport INFINITY
 
-from fastnn._core.arrays.blocks cimport BUFFER_VALUES, load_wide, store_wide, view
+from fastnn._core.arrays.blocks cimport BUFFER_VALUES, load_wide, next_tile, store_wide, view
 from fastnn._core.arrays.strided cimport (
     StridedArray, Window, fits_float, is_column_major, strided_array,
 )
 from fastnn._core.runtime.buffers cimport checked_data
 from fastnn._core.runtime.machine cimport atomic_add
 from fastnn._core.runtime.simd cimport (
-    LANES, ceil_div, dabs, dmax, dmin, dmuladd, dsplat, dvec, dwhere_at_most, narrow, nonzero_lanes,
+    LANES, dabs, dmax, dmin, dmuladd, dsplat, dvec, dwhere_at_most, narrow, nonzero_lanes,
 )
 from fastnn._core.runtime.team cimport Span, Team, launch, share
 
@@ -25,7 +25,7 @@ ctypedef fused Result:
 
 cdef struct ColumnAffine:  # (x - offset) * scale + shift in float64, with a value a column
     const double* offset
-    const double* scale  # NULL, with `shift`, to centre only
+    const double* scale
     const double* shift
     double low  # a result within `reach` outside [low, high] moves onto the bound
     double high
@@ -56,10 +56,6 @@ cdef inline void rescale_lanes(
     cdef int h
     load_wide(x, count, values)
     load_wide(s.offset + column, count, offset)
-    if not s.scale:
-        values[0], values[1] = values[0] - offset[0], values[1] - offset[1]
-        store_wide(out, values, count)
-        return
     load_wide(s.scale + column, count, scale)
     load_wide(s.shift + column, count, shift)
     for h in range(2):
@@ -101,22 +97,16 @@ cdef inline bint reaches(dvec peak, double limit) noexcept nogil:
 
 cdef void rescale_rows(RescaleJob* job, Span rows, Result* out) noexcept nogil:
     cdef double buffer[BUFFER_VALUES]
-    cdef Py_ssize_t band, strip, top, bottom, left, columns = job.x.columns
-    cdef Py_ssize_t width = max(1, min(columns, 64 if is_column_major(&job.x) else 1024))
-    cdef Py_ssize_t height = BUFFER_VALUES // width
+    cdef Window whole = Window(NULL, rows.start, rows.stop - rows.start, 0, job.x.columns), tile
+    cdef int width = max(1, min(whole.columns, 64 if is_column_major(&job.x) else 1024))
+    cdef int height = BUFFER_VALUES // width
     cdef Peaks peaks = Peaks(dsplat(0), dsplat(0))
-    cdef Window block
-    if height > LANES:
-        height -= height % LANES
-    for band in range(ceil_div(rows.stop - rows.start, height)):
-        top, bottom = rows.start + band * height, min(rows.start + (band + 1) * height, rows.stop)
-        for strip in range(ceil_div(columns, width)):
-            left = strip * width
-            block = Window(NULL, top, bottom - top, left, min(width, columns - left))
-            if fits_float(&job.x):
-                rescale_block(&job.x, block, <float*>buffer, job.form, out, &peaks)
-            else:
-                rescale_block(&job.x, block, buffer, job.form, out, &peaks)
+    tile.rows = 0
+    while next_tile(&tile, whole, height - height % LANES or height, width):
+        if fits_float(&job.x):
+            rescale_block(&job.x, tile, <float*>buffer, job.form, out, &peaks)
+        else:
+            rescale_block(&job.x, tile, buffer, job.form, out, &peaks)
     atomic_add(&job.infinite_inputs, reaches(peaks.read, INFINITY))
     atomic_add(
         &job.infinite_results,
@@ -133,12 +123,12 @@ cdef void rescale_task(void* shared, Team* team) noexcept nogil:
 
 
 def rescale(
-    cnp.ndarray X not None, cnp.ndarray out not None, offset, scale=None, shift=None,
+    cnp.ndarray X not None, cnp.ndarray out not None, offset, scale, shift,
     tuple bounds not None=(0, 0, 0), bint threaded=True,
 ):
     """Write (X - offset) * scale + shift to `out`, which may be X. `bounds` is (low, high, reach).
 
-    With `scale`, return whether X, and whether the result, holds an infinity.
+    Return whether X, and whether the result, holds an infinity.
     """
     cdef RescaleJob job
     job.x = strided_array(X)
@@ -149,10 +139,8 @@ def rescale(
     cdef int typenum = cnp.NPY_FLOAT if job.out_is_float else cnp.NPY_DOUBLE
     job.out = checked_data(out, typenum, job.x.rows * columns, "out")
     job.form.offset = <double*>checked_data(offset, cnp.NPY_DOUBLE, columns, "offset")
-    job.form.scale = job.form.shift = NULL
-    if scale is not None:
-        job.form.scale = <double*>checked_data(scale, cnp.NPY_DOUBLE, columns, "scale")
-        job.form.shift = <double*>checked_data(shift, cnp.NPY_DOUBLE, columns, "shift")
+    job.form.scale = <double*>checked_data(scale, cnp.NPY_DOUBLE, columns, "scale")
+    job.form.shift = <double*>checked_data(shift, cnp.NPY_DOUBLE, columns, "shift")
     job.form.low, job.form.high, job.form.reach = bounds
     job.infinite_inputs = job.infinite_results = 0
     launch(rescale_task, &job, 1e-4 * job.x.rows * (columns + LANES) if threaded else 0)
