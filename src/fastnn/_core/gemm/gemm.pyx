@@ -24,8 +24,8 @@ from fastnn._core.gemm.sparsity cimport (
     Nonzeros, compressed_cost, dense_cost, find_nonzeros, product_cost,
 )
 from fastnn._core.gemm.tuning cimport (
-    BAND_ROWS, BLOCK_ROWS, DEPTH, FAR_STRIDE, FEW_ROWS, FEW_VECTORS, KEPT_MASKS, KEPT_ROUNDINGS,
-    LEAST_GEMV, LEAST_TRANSPOSED, MANY_ROWS, MIXED_DEPTH, PANEL_VECTORS, TILE_ROWS,
+    BAND_ROWS, BLOCK_ROWS, DEPTH, FEW_ROWS, FEW_VECTORS, KEPT_MASKS, KEPT_ROUNDINGS,
+    LEAST_GEMV, LEAST_TRANSPOSED, MIXED_DEPTH, PANEL_VECTORS, TILE_ROWS,
     TRANSPOSE_COST, WIDEST_PANEL, lone_panel_width,
 )
 from fastnn._core.runtime.buffers cimport aligned_empty
@@ -54,7 +54,6 @@ cdef struct Block:  # C[I, J]
     Span columns
     Py_ssize_t panel
     bint knows_a  # an earlier panel has left the masks of A[I], or its rounded values, in `scratch`
-    bint b_is_far  # its rows lie so far apart that a copy repays itself
     Py_ssize_t depth  # of every pass but the last
 
 
@@ -232,7 +231,7 @@ cdef Kernel prepare_floats(const Block* block, Py_ssize_t k, PanelPass* p) noexc
         if not block.knows_a or args.depth > KEPT_MASKS * block.depth:
             block.scratch.nonzeros[slot] = find_nonzeros(p, rows, block.scratch.masks[slot])
         nonzeros = block.scratch.nonzeros[slot]
-    point_at_b(block, k, not few_rows and (block.b_is_far or not args.b_is_padded), p)
+    point_at_b(block, k, not few_rows and not args.b_is_padded, p)
     if few_rows:
         return masked_rows if nonzeros.in_rows >= 0 else unmasked_rows
     cdef double single = compressed_cost(nonzeros.in_rows, rows, 1, p.vectors), paired = single
@@ -353,7 +352,7 @@ cdef void gemm_transposed(
         for j in range(strips):
             strip = share(ceil_div(height, LANES), j, strips)
             strip = span(strip.start * LANES, min(height, strip.stop * LANES))
-            gemm_panel(Block(&flipped, scratch, columns, strip, j, j > 0, False, DEPTH))
+            gemm_panel(Block(&flipped, scratch, columns, strip, j, j > 0, DEPTH))
             deliver_transposed(args, shifted(strip, rows.start), some, scratch)
 
 
@@ -396,7 +395,6 @@ cdef bint took_gemv(const Gemm* args, Py_ssize_t row, Span columns) noexcept nog
 cdef void gemm(const Gemm* args, Span rows, Span panels, void* scratch) noexcept nogil:
     cdef Py_ssize_t count = rows.stop - rows.start, panel, top = rows.start, height
     cdef Span some
-    cdef bint far
     if count <= 0 or panels.start >= panels.stop:
         return
     if count == 1 and took_gemv(args, top, columns_of(panels, args.columns)):
@@ -407,11 +405,10 @@ cdef void gemm(const Gemm* args, Span rows, Span panels, void* scratch) noexcept
     height = round_up(ceil_div(count, ceil_div(count, BLOCK_ROWS)), 48)
     while top < rows.stop:
         some = span(top, min(rows.stop, top + height))
-        far = args.b.row_step >= FAR_STRIDE and some.stop - top >= MANY_ROWS
         for panel in range(panels.start, panels.stop):
             gemm_panel(Block(
                 args, <Scratch*>scratch, some, columns_of(span(panel, panel + 1), args.columns),
-                panel, panel > panels.start, far, DEPTH,
+                panel, panel > panels.start, DEPTH,
             ))
         top += height
 

@@ -3,10 +3,10 @@
 
 from libc.stdint cimport int32_t, uint64_t
 
-from fastnn._core.gemm.tuning cimport DEPTH, PANEL_VECTORS, TILE_ROWS
+from fastnn._core.gemm.tuning cimport PANEL_VECTORS, TILE_ROWS
 from fastnn._core.runtime.simd cimport (
-    FLOAT64, LANES, held, held_address, load, load_floats, load_upto, lowest_bit, muladd,
-    prefetch_near, real, splat, store, vec,
+    FLOAT64, LANES, held, held_address, load, load_floats, load_upto, lowest_bit, muladd, real,
+    splat, store, vec,
 )
 from fastnn._core.runtime.team cimport Span
 
@@ -118,15 +118,6 @@ cdef inline void add_term(
             sums[i * vectors + j] = muladd(factors[i], weights, sums[i * vectors + j])
 
 
-cdef inline void prefetch_a(const real* a, Py_ssize_t row, Operand steps) noexcept nogil:
-    """Fetch some of the cache lines that later rows will need, which the CPU cannot predict."""
-    cdef Py_ssize_t i, line = 64 // sizeof(real)
-    cdef Py_ssize_t step = line if steps.column_step == 1 else steps.column_step
-    a += 2 * steps.row_step if steps.column_step == 1 else 16 + (row & 15) * (DEPTH // 16) * step
-    for i in range(DEPTH // line):
-        prefetch_near(a + i * step)
-
-
 cdef inline void compressed_tile(
     PanelPass p, Span rows, bint listed, int height, int vectors
 ) noexcept nogil:
@@ -160,7 +151,6 @@ cdef inline void compressed_tile(
         else:
             nonzeros = 0
             for i in range(height):
-                prefetch_a(a + i * p.a.row_step, row + i, p.a)
                 nonzeros |= p.masks[row + i]
             while nonzeros:
                 k = lowest_bit(nonzeros)

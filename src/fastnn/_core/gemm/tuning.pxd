@@ -22,8 +22,6 @@ cdef enum:
     FEW_ROWS = 5  # up to so many go one at a time, and do not repay a copy of B
     FEW_VECTORS = 4  # in a product this narrow, finding the zeros costs what skipping them saves
     LEAST_GEMV = 16384  # elements of B, from which a lone row goes to `gemv`
-    FAR_STRIDE = 768  # rows of B so far apart overflow the first TLB, so B is copied ...
-    MANY_ROWS = 64  # ... if A has at least so many rows
     TRANSPOSE_COST = 12  # in multiply-adds, for each vector of C, if it is computed as B' A'
     LEAST_TRANSPOSED = 16  # rows or terms; fewer never repay that, so their zeros are not sampled
     ZERO_SAMPLES = 8  # runs of DEPTH values, from which an operand's share of zeros is estimated
