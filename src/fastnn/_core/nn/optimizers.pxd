@@ -15,9 +15,10 @@ cdef enum UpdateRule:
 
 
 cdef inline UpdateRule rule_named(str name) except *:
-    rules = "descent", "momentum", "nesterov", "adam"  # in the order of UpdateRule
+    cdef tuple rules = ("descent", "momentum", "nesterov", "adam")  # in the order of UpdateRule
+    cdef int i
     for i in range(len(rules)):
-        if name == rules[i]:
+        if name == <str>rules[i]:
             return <UpdateRule>i
     raise ValueError(f"The core has no update rule {name!r}.")
 

@@ -171,14 +171,32 @@ PRIMITIVE vec muladd(vec a, vec b, vec c) { return a * b + c; }
 PRIMITIVE dvec dmuladd(dvec a, dvec b, dvec c) { return a * b + c; }
 #endif
 
-/* A vec widens to two dvecs, its low and high lanes, and two narrow to one. */
-typedef double wvec __attribute__((vector_size(8 * LANES)));
-typedef union { wvec whole; dvec halves[2]; } widened;
-PRIMITIVE dvec widen_low(vec v) { return (widened){__builtin_convertvector(v, wvec)}.halves[0]; }
-PRIMITIVE dvec widen_high(vec v) { return (widened){__builtin_convertvector(v, wvec)}.halves[1]; }
+/* A vec widens to two dvecs, its low and high lanes, and two narrow to one.
+ * With __builtin_convertvector, GCC 12 passes the halves through memory. */
+#if defined(__AVX512F__)
+PRIMITIVE dvec widen_low(vec v) { return _mm512_cvtps_pd(_mm512_castps512_ps256(v)); }
+PRIMITIVE dvec widen_high(vec v) { return _mm512_cvtps_pd(_mm512_extractf32x8_ps(v, 1)); }
 PRIMITIVE vec narrow(dvec low, dvec high) {
-    return __builtin_convertvector(((widened){.halves = {low, high}}).whole, vec);
+    return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(low)), _mm512_cvtpd_ps(high), 1);
 }
+#elif defined(__AVX2__)
+PRIMITIVE dvec widen_low(vec v) { return _mm256_cvtps_pd(_mm256_castps256_ps128(v)); }
+PRIMITIVE dvec widen_high(vec v) { return _mm256_cvtps_pd(_mm256_extractf128_ps(v, 1)); }
+PRIMITIVE vec narrow(dvec low, dvec high) {
+    return _mm256_set_m128(_mm256_cvtpd_ps(high), _mm256_cvtpd_ps(low));
+}
+#elif defined(__x86_64__)
+/* Not casts of the lanes: GCC 12 drops the rounding from a narrowing that is widened again. */
+PRIMITIVE dvec widen_low(vec v) { return _mm_cvtps_pd(v); }
+PRIMITIVE dvec widen_high(vec v) { return _mm_cvtps_pd(_mm_movehl_ps(v, v)); }
+PRIMITIVE vec narrow(dvec low, dvec high) {
+    return _mm_movelh_ps(_mm_cvtpd_ps(low), _mm_cvtpd_ps(high));
+}
+#else
+PRIMITIVE dvec widen_low(vec v) { return vcvt_f64_f32(vget_low_f32(v)); }
+PRIMITIVE dvec widen_high(vec v) { return vcvt_high_f64_f32(v); }
+PRIMITIVE vec narrow(dvec low, dvec high) { return vcvt_high_f32_f64(vcvt_f32_f64(low), high); }
+#endif
 
 PRIMITIVE float sum_lanes(vec v) {
 #if defined(__AVX512F__)

@@ -126,7 +126,7 @@ cdef Py_ssize_t measured_turn(
     Task task, void* job, int size, double microseconds, uint64_t shape, Span pieces, bint whole,
     int64_t deadline,
 ) noexcept nogil:
-    """Run and time one turn, and return the next piece. A `whole` task is a single piece."""
+    """Time one parallel region, and return the next piece. A `whole` task is a single piece."""
     if size == 1 or is_exact(size):
         return take_turn(task, job, size, size, pieces.start, deadline).tickets
     cdef int threads = max(1, size // (1 + atomic_add(&callers, 1)))

@@ -10,8 +10,8 @@ from libc.string cimport memset
 
 cdef enum:
     LEVELS = 12  # level i has 2**i threads, or all of them
-    FIRST_TRIAL = 16  # turns as long as the first one, before any other size is tried
-    PATIENCE = 150  # time between a size's trials, over the time that one loses
+    FIRST_TRIAL = 16  # other sizes are first tried after so many times the first turn's length
+    PATIENCE = 150  # the pause between a size's trials, as a multiple of the time that one loses
     # In nanoseconds:
     WARM_UP = 1_000_000  # forgiven in a size's first turn, when data changes caches
     TRIAL_CREDIT = 200_000
@@ -33,7 +33,7 @@ cdef struct Candidate:
 cdef struct Record:  # of one kind and shape of job
     uint64_t key
     int level
-    bint waking  # the next turn wakes threads, which can take a time slice, so it is not judged
+    bint waking  # the next turn wakes threads, which can be slow, so its time is ignored
     double clock  # the time that these jobs have taken
     double tenure  # the time since the size last changed
     double lost  # the time lost to the best other size, since then
