@@ -233,7 +233,7 @@ def sgd_momentum_step(
     written = {"param": param, "velocity": writable(velocity, "velocity", param)}
     grad = apart_from(written, floats(grad, "grad", param))
     rule = "nesterov" if nesterov else "momentum"
-    elementwise.step(param, grad, velocity, velocity, rule, 1, lr, l2, momentum)
+    elementwise.step(param, grad, velocity, velocity, rule, 1.0, lr, l2, momentum)
 
 
 def adam_step(
