@@ -1,4 +1,3 @@
-# distutils: extra_compile_args = -march=native
 """Asks the core's own rules how a team would divide a training step."""
 
 from fastnn._core.nn.network cimport Network

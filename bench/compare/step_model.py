@@ -18,11 +18,7 @@ import pyximport
 from bench.compare import RESULTS
 from fastnn._core.nn.network import Network
 
-pyximport.install(
-    build_dir=str(RESULTS / "pyximport"),
-    setup_args={"include_dirs": ["src/fastnn/_core/runtime", np.get_include()]},
-    language_level=3,
-)
+pyximport.install(build_dir=str(RESULTS.resolve() / "pyximport"), language_level=3)
 
 
 class Shape(NamedTuple):
