@@ -71,6 +71,10 @@ def models():
         model, y = MLPRegressor(name, standardize=True, **loss, **shared), np.abs(numbers[:, 0])
         yield f"regressor_{name}", model.partial_fit(X + 1000, y), X + 1000, y
 
+    model = MLPRegressor(**shared, batch_size=8)
+    model.fit(X, numbers / 4, np.arange(24) % 4, callback=lambda model: model.n_iter_ == 2)
+    yield "regressor_unfinished", model, X, numbers / 4
+
     steps = [
         *(augment.Flip(), augment.Shift(x=(-1, 1), y=0), augment.RandomCrop(3, 3, padding=1)),
         *(augment.Zoom(), augment.GaussianBlur(), augment.ColorJitter()),

@@ -135,7 +135,7 @@ class Weights:
         if new.x is not self.scaling.x:
             offset, scale = self.scaling.x.filled(self.units[0])
             new_offset, new_scale = new.x.filled(self.units[0])
-            gain = np.clip(new_scale / scale, 1 / most, most)
+            gain = np.clip(new_scale / scale, 1 / most**2, most)
             shift = (new_offset - offset) / np.maximum(scale, new_scale / gain)
             intercepts[0] += np.einsum("i,ij->j", shift.clip(1 - most, most - 1), coefs[0])
             coefs[0] *= gain[:, None]

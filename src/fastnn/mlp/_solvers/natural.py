@@ -261,10 +261,3 @@ def _inverse(factor: Floats, damping: float) -> Floats:
         return np.full_like(factor, np.nan)
     root, _ = lapack.strtri(triangle, overwrite_c=True)
     return root @ root.T
-
-
-def _times(a: Floats, b: Floats) -> Floats:
-    """The product of a matrix and a factor, in either order."""
-    if a.ndim == 1:
-        return a[:, None] * b
-    return a * b if b.ndim == 1 else matmul(a, b, False)
