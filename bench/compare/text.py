@@ -91,7 +91,7 @@ def streaming() -> Row:
     notes = {"First call": duration(seconds[0]), "Later calls": duration(later)}
     return Row(
         notes=notes | {"In steps of `fit`": f"{later / step:.1f}"},
-        failure="over 2" * (later > 2 * step),
+        failure="over 2" if later > 2 * step else "",
     )
 
 

@@ -55,7 +55,12 @@ class Estimator(BaseEstimator):
         Strings and dates raise NotNumbersError. NaN and infinity are left for the kernel that reads
         the values to report.
         """
-        if is_clean(X) and "feature_names_in_" not in self.__dict__:
+        if type(X) is not np.ndarray and sparse.issparse(X):
+            check_structure(X)
+            is_ready = accept_sparse and X.format == "csr" and X.ndim == 2 and is_clean(X.data, 1)
+        else:
+            is_ready = is_clean(X)
+        if is_ready and "feature_names_in_" not in self.__dict__:
             if reset:
                 self.n_features_in_ = X.shape[1]
             if X.shape[1] == self.__dict__.get("n_features_in_"):
@@ -70,8 +75,6 @@ class Estimator(BaseEstimator):
             X = numbers_in(frame)
             check_columns(self, frame, reset=reset)
             return X if is_clean(X) else check_array(X, estimator=self, **options)
-        if sparse.issparse(X):
-            check_structure(X)
         X = validate_data(self, X, reset=reset, dtype=None, **options)
         return X if sparse.issparse(X) else readable(X, "X")
 

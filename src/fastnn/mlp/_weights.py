@@ -9,6 +9,7 @@ import numpy as np
 
 from fastnn import init
 from fastnn._arrays import Array, Floats, require_memory
+from fastnn._core.nn.dataset import copy_rows
 from fastnn._core.nn.network import Network, stride_for
 from fastnn._core.nn.standardize import FoldedLayer, is_finite
 from fastnn._core.runtime.buffers import empty_floats
@@ -60,6 +61,7 @@ class Weights:
         self.first_layer_size = units[0] * stride_for(units[1])
         self.slots = empty_floats((n_slots, stride_for(size)))
         _in_bands(lambda _, band: band.fill(0), self.slots.reshape(-1, 16))
+        self._room = self.slots[:, :0]  # for `saved`
         self.arrays = self.views(0, tuple(shapes))
         self.set_scaling(Scaling(), "identity")
 
@@ -79,7 +81,12 @@ class Weights:
         if features is None:
             return [self.slots.copy()]
         rest, first_layers = self._split_slots()
-        return [rest.copy(), *(layer.take(features, axis=0) for layer in first_layers)]
+        if self._room.shape[1] < len(features):  # kept, since new pages cost more than the copy
+            self._room = empty_floats(
+                (len(self.slots), len(features) * 5 // 4, first_layers[0].shape[1])
+            )
+        pairs = zip(first_layers, self._room[:, : len(features)], strict=True)
+        return [rest.copy(), *(copy_rows(layer, features, room) for layer, room in pairs)]
 
     def restore(self, features: Array | None, saved: list[Floats]) -> None:
         rest, first_layers = (self.slots, []) if features is None else self._split_slots()

@@ -77,9 +77,8 @@ class Engine:
         is_centred = self.weights.scaling.x.offset is not None
         if is_centred or not (self.solver.touched_only and source.is_table):
             return None
-        is_used = np.zeros(source.n_features, bool)
-        is_used[source.X.indices[: source.X.nnz]] = True
-        return np.flatnonzero(is_used)
+        columns = np.sort(source.X.indices[: source.X.nnz])  # np.unique takes ten times as long
+        return columns[np.diff(columns, prepend=-1) > 0].astype(np.intp)
 
     def feed(
         self, source: Source, targets: Targets, rows: Array | None, totals: Totals | None = None
