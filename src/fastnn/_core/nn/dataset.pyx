@@ -7,7 +7,9 @@ from libc.stdint cimport INT32_MAX, int32_t
 
 from fastnn._core.arrays.blocks cimport BUFFER_VALUES, load_wide, next_tile, store_wide
 from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
-from fastnn._core.arrays.strided cimport StridedArray, Window, read_floats, strided_array
+from fastnn._core.arrays.strided cimport (
+    StridedArray, Window, has_plain_rows, read_floats, strided_array,
+)
 from fastnn._core.runtime.buffers cimport checked_data
 from fastnn._core.runtime.simd cimport LANES, ceil_div, dvec
 from fastnn._core.runtime.team cimport Span, Team, launch, share, span
@@ -88,12 +90,13 @@ cdef void copy_task(void* context, Team* team) noexcept nogil:
     cdef Py_ssize_t width = job.x.columns
     cdef Window whole = Window(rows.order, rows.first, rows.count, 0, width), tile
     tile.rows = 0
-    while next_tile(&tile, whole, COPY_ROWS, 16):  # few columns, which the prefetcher can follow
+    # Of column-major data it takes few columns at a time, which the prefetcher can follow.
+    while next_tile(&tile, whole, COPY_ROWS, width if has_plain_rows(job.x) else 16):
         read_floats(job.x, tile, job.out + tile.first * width + tile.first_column, width)
 
 
 def copy_rows(cnp.ndarray X not None, order, out):
-    """Copy rows of a column-major array into float32 rows. An ascending order is fastest."""
+    """Copy rows of an array into float32 rows. An ascending order is fastest."""
     cdef Dataset data = Dataset(X)
     cdef CopyJob job = CopyJob(&data.source.values, data.select(order), NULL)
     cdef Py_ssize_t size = job.rows.count * job.x.columns
