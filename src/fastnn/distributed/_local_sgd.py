@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import cycle, islice
+from itertools import cycle, islice, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +30,7 @@ from fastnn.distributed._tasks import (
     protected,
 )
 from fastnn.mlp import _protocol as mlp
-from fastnn.mlp._protocol import Arrays, BaseMLP, Engine, FitCall, TrainingState
+from fastnn.mlp._protocol import Arrays, BaseMLP, Engine, FitCall
 from fastnn.preprocessing._scaling import Totals
 
 SHARD_BYTES = 16e6  # a shard may be this large, or as large as a block
@@ -47,7 +47,12 @@ class Placement(NamedTuple):
         """A task that goes to another worker only if this one is lost."""
         place = {"workers": [self.address], "allow_other_workers": True} if self.address else {}
         with dask.annotate(**place):
-            return dask.delayed(function)(*arguments)
+            return dask.delayed(_on_threads)(self.threads, function, *arguments)
+
+
+def _on_threads(count: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    with own_threads(count):
+        return function(*arguments)
 
 
 class Shard(NamedTuple):
@@ -106,8 +111,9 @@ class Job:
             X = readable(X, "X")
         return mlp.Source(self.inputs, X), self.encoder(y, weights)
 
-    def set_up(self, state: TrainingState, fitted: dict, shard: list) -> tuple[Engine, mlp.Feed]:
+    def set_up(self, start: tuple, shard: list, seed: int) -> tuple[Engine, mlp.Feed]:
         """The weights are divided by the mean of all shards', which the state has."""
+        state, fitted = replace(start[0], rng=np.random.RandomState(seed)), start[1]
         source, targets = self.read(shard)
         engine = Engine(self.settings, state, fitted, (source.n_features, self.encoder.n_outputs))
         rows, _ = mlp.split_rows(self.settings, state, targets, holds_out=False)
@@ -154,9 +160,9 @@ def fit(
         plain = replace(settings, learning_rate="constant", init=None, scoring=None)
         job = dask.delayed(Job(plain, inputs, call.schema.encoder), traverse=False)
         is_new = settings.standardize and not call.known
-        parts = [place.task(_totals, job, is_new, rows, place.threads) for place, rows in shards]
+        parts = [place.task(_totals, job, is_new, rows) for place, rows in shards]
         if not (totals := merged(Totals.merge, parts)).n_rows:
-            raise ValueError("Every weight in the training rows is zero.")
+            raise ValueError("Every weight in sample_weight is zero, on the training rows.")
 
         source = call.ready_engine(first_X)
         rows, _ = mlp.split_rows(settings, call.state, targets, holds_out=False)
@@ -173,14 +179,9 @@ def fit(
 
 def _count_classes(model: BaseMLP, y: Any, weights: Any) -> mlp.ClassTotals:
     """Check all targets. Return a classifier's classes, and the total weight of each."""
-    blocks = blocks_of(y)
-    pairs = zip(
-        blocks, [None] * len(blocks) if weights is None else blocks_of(weights), strict=True
-    )
+    pairs = zip_longest(blocks_of(y), [] if weights is None else blocks_of(weights))
     count = dask.delayed(partial(_block_totals, is_classifier(model)))
     totals = merged(_added, [count(*pair) for pair in pairs])
-    if not any(totals.values()):
-        raise ValueError("Every weight in sample_weight is zero.")
     classes = sorted_classes(np.array(list(totals), y.dtype))
     return mlp.ClassTotals(classes, np.array([totals[label] for label in classes.tolist()]))
 
@@ -191,7 +192,7 @@ def _block_totals(classifies: bool, y: Array, weights: Array | None) -> dict[Any
     if classifies and y.ndim == 1:
         classes, numbers = find_classes(y)
         return dict(zip(classes.tolist(), np.bincount(numbers, weights).tolist(), strict=True))
-    return {0: len(y) if weights is None else float(weights.max())}
+    return {0: 0}  # there are no classes to count
 
 
 def _added(first: dict[Any, float], second: dict[Any, float]) -> dict[Any, float]:
@@ -245,7 +246,7 @@ class Rounds(NamedTuple):
         for shards in (self.rounds[i] for i in engine.next_order(len(self.rounds))):
             start, seeds = self._lazy_model(), engine.state.rng.randint(2**31, size=len(shards))
             replicas = [
-                place.task(_train_replica, self.job, start, rows, rate, seed, place.threads)
+                place.task(_train_replica, self.job, start, rows, rate, seed)
                 for (place, rows), seed in zip(shards, seeds.tolist(), strict=True)
             ]
             average = merged(Replica.merge, replicas)
@@ -275,57 +276,48 @@ class Rounds(NamedTuple):
         engine.fold()
         state = replace(engine.state, key=None, order=None, summaries=None, early=())
         epochs = {"loss_curve_": engine.history.curves[0]}  # their number keys the augmentation
-        return dask.delayed(
-            (state, weights.raw | weights.scaling.attributes() | epochs), traverse=False
-        )
+        fitted = weights.raw | weights.scaling.attributes() | epochs
+        return dask.delayed((state, fitted), traverse=False)
 
-    def _mean_over_held(self, function: Callable[..., Array], *arguments: Any) -> list[float]:
-        """`function` returns its results times a shard's weight, and then that weight."""
-        shards = self.held_shards
-        parts = [place.task(function, *arguments, rows, place.threads) for place, rows in shards]
-        *sums, weight = merged(np.add, parts)
-        if not weight:
+    def _mean_over_held(self, function: Callable[..., list[float]], *arguments: Any) -> list[float]:
+        parts = [
+            home.task(_weighted, function, rows, *arguments) for home, rows in self.held_shards
+        ]
+        if not np.any(sums := merged(np.add, parts)):
             raise ValueError("Every weight in the held-out rows is zero.")
-        return [float(total / weight) for total in sums]
+        return (sums[1:] / sums[0]).tolist()
 
 
-def _totals(job: Job, needs_moments: bool, shard: list, threads: int) -> Totals:
-    with own_threads(threads):
-        source, (y, weights) = job.read(shard)
-        n_rows = len(y) if weights is None else int(np.count_nonzero(weights))
-        moments = mlp.moments_for(job.settings, source, y, weights) if needs_moments else {}
-    return Totals(n_rows, _weight_of(n_rows, weights), moments)
+def _totals(job: Job, needs_moments: bool, shard: list) -> Totals:
+    source, (y, weights) = job.read(shard)
+    n_rows = len(y) if weights is None else int(np.count_nonzero(weights))
+    moments = mlp.moments_for(job.settings, source, y, weights) if needs_moments else {}
+    return Totals(n_rows, _weight_of(shard), moments)
 
 
-def _train_replica(
-    job: Job, start: tuple, shard: list, rate: float, seed: int, threads: int
-) -> Replica:
-    with own_threads(threads):
-        engine, feed = job.set_up(
-            replace(start[0], rng=np.random.RandomState(seed)), start[1], shard
-        )
-        if not job.settings.shuffle:  # a shard's rows may be sorted, so they get one fixed shuffle
-            feed.rows = np.random.default_rng(0).permutation(feed.all_rows())
-        loss, solver = engine.train_epoch(feed, rate) if feed.n_rows else 0, engine.solver
+def _train_replica(job: Job, start: tuple, shard: list, rate: float, seed: int) -> Replica:
+    engine, feed = job.set_up(start, shard, seed)
+    if not job.settings.shuffle:  # a shard's rows may be sorted, so they get one fixed shuffle
+        feed.rows = np.random.default_rng(0).permutation(feed.all_rows())
+    loss, solver = engine.train_epoch(feed, rate) if feed.n_rows else 0, engine.solver
     return Replica(feed.n_rows, loss, solver.trainer.steps, engine.weights.arrays, solver.state())
 
 
-def _evaluate(job: Job, start: tuple, shard: list, threads: int) -> Array:
-    with own_threads(threads):
-        engine, feed = job.set_up(replace(start[0], key=0), start[1], shard)
-        if not feed.n_rows:
-            return np.zeros(4)
-        loss, score = mlp.Validation(feed, feed.all_rows())(engine.network)
-    return _weight_of(feed.n_rows, feed.targets.weights) * np.array([loss, *score, 1])
+def _evaluate(job: Job, start: tuple, shard: list) -> list[float]:
+    engine, feed = job.set_up(start, shard, 0)
+    loss, score = mlp.Validation(feed, feed.all_rows())(engine.network)
+    return [loss, *score]
 
 
-def _score(scorer: Callable[..., float], model: BaseMLP, shard: list, threads: int) -> Array:
-    X, y, weights = shard
-    if not (weight := _weight_of(len(y), weights)):
-        return np.zeros(2)
-    with own_threads(threads):
-        return weight * np.array([scorer(model, protected(X), y, weights), 1])
+def _score(scorer: Callable[..., float], model: BaseMLP, shard: list) -> list[float]:
+    return [scorer(model, protected(shard[0]), *shard[1:])]
 
 
-def _weight_of(n_rows: int, weights: Array | None) -> float:
-    return n_rows if weights is None else float(weights.sum(dtype=np.float64))
+def _weighted(function: Callable[..., list[float]], shard: list, *arguments: Any) -> Array | float:
+    """The shard's weight, and then the function's results times that weight."""
+    weight = _weight_of(shard)
+    return weight and weight * np.array([1, *function(*arguments, shard)])
+
+
+def _weight_of(shard: list) -> float:
+    return len(shard[1]) if shard[2] is None else float(shard[2].sum(dtype=np.float64))

@@ -23,7 +23,6 @@ from fastnn.mlp._parameters import SharedParameters
 from fastnn.mlp._training.state import CURVES, FINISHED, STORED_RULES
 from fastnn.mlp._weights import ARRAYS, NORMS, norms_of
 
-_ALWAYS_FITTED = ("coefs_", "intercepts_", "out_activation_", "n_outputs_", "n_features_in_")
 _PLAIN_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 _CSR = (sparse.csr_array, sparse.csr_matrix)
 
@@ -135,17 +134,9 @@ class FittedMLP(SharedParameters):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Refuse a model with parts missing. The arrays' shapes are checked at each use."""
+        """Refuse a damaged training state. The arrays' shapes are checked at each use."""
         super().__setstate__(state)
-        attributes = vars(self)
-        needed: list[str] = []
-        if "_training" in attributes and attributes.keys() & {"coefs_", "intercepts_"}:
-            needed += _ALWAYS_FITTED
-        if attributes.keys() & NORMS:
-            needed += NORMS
-        if missing := [name for name in needed if name not in attributes]:
-            raise damaged(type(self), f"it has no {missing[0]}")
-        if "_training" in attributes:
+        if "_training" in vars(self):
             stored = self._training if isinstance(self._training, dict) else {}
             for name, rule in STORED_RULES.items():
                 if name not in stored or not rule.accepts(stored[name]):
