@@ -116,10 +116,6 @@ def class_weights(
     if class_weight == "balanced":
         totals = np.bincount(numbers, weights, len(classes))
         return totals.sum() / (len(classes) * np.where(totals > 0, totals, np.inf))
-    return weights_by_label(class_weight, classes)
-
-
-def weights_by_label(class_weight: dict, classes: Array) -> Array:
     # Not by `compute_class_weight`, which reads the label "1" as the number.
     labels = classes.tolist()
     if (unknown := class_weight.keys() - labels) and not class_weight.keys() >= set(labels):

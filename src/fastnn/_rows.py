@@ -1,16 +1,15 @@
-"""Counts, takes and samples the rows of anything that users pass as X or y."""
+"""Takes, splits and samples the rows of anything that users pass as X or y."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fastnn._arrays import Array, block_slices
+from fastnn._arrays import Array, LazyRows, block_slices
 
-
-def count_rows(X: Any) -> int:
-    return X.shape[0] if hasattr(X, "shape") else len(X)
+NETWORK_VALUES = 2**22  # in a block of rows that a network gets, or in its outputs
 
 
 def take_rows(X: Any, rows: Array) -> Any:
@@ -20,6 +19,24 @@ def take_rows(X: Any, rows: Array) -> Any:
     if hasattr(X, "take") and not isinstance(X, np.ndarray):
         return X.take(rows)
     return X[rows] if hasattr(X, "shape") else [X[row] for row in rows]
+
+
+def subset(X: Any, rows: Array) -> Any:
+    """Return X[rows], which is lazy if X is. The rows must ascend."""
+    if len(rows) == X.shape[0]:
+        return X
+    if isinstance(X, LazyRows):
+        return LazyRows(lambda some: X.take(rows[some]), (len(rows), X.shape[1]))
+    return X[rows]
+
+
+def blocks_of(X: Any, n_outputs: int) -> Iterator[Any]:
+    """Yield rows for a network, few enough that neither they nor their outputs take much memory."""
+    is_lazy = isinstance(X, LazyRows)
+    blocks = block_slices(X.shape[0], NETWORK_VALUES // max(n_outputs, X.shape[1] * is_lazy, 1))
+    if is_lazy:
+        return (X.take(np.arange(rows.start, rows.stop)) for rows in blocks)
+    return (X[rows] if len(blocks) > 1 else X for rows in blocks)
 
 
 def pieces_of(rows: Array, size: int) -> list[Array]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._arrays import Array, LazyRows
+from fastnn._arrays import LazyRows
 from fastnn._rows import sample_of
 
 SAMPLE_VALUES = 1 << 18
@@ -40,7 +40,8 @@ def _differ(training: Any, validation: Any) -> bool:
     if rows is None or others is None or rows.shape[1] != others.shape[1]:
         return rows is not None
     with np.errstate(all="ignore"):  # NaN and infinity are refused elsewhere
-        mean, deviation, spread = rows.mean(axis=0), rows.std(axis=0), _quartile_range(rows)
+        mean, deviation, ordered = rows.mean(axis=0), rows.std(axis=0), np.sort(rows, axis=0)
+        spread = ordered[3 * len(rows) // 4] - ordered[len(rows) // 4]  # between the quartiles
         is_scaled = np.isclose(mean, 0, atol=0.02) & np.isclose(deviation, 1, atol=0.02)
         is_scaled |= (rows.min(axis=0) == 0) & (rows.max(axis=0) == 1) & (spread < 1)
         far = np.where(is_scaled, FAR_FROM_SCALED, FAR)
@@ -49,8 +50,3 @@ def _differ(training: Any, validation: Any) -> bool:
             is_off |= is_scaled & ((own := others.std(axis=0)) > 0) & (FAR * own < spread)
     varies = deviation > 0
     return len(rows) >= FEWEST_ROWS and 0 < varies.sum() <= 2 * (is_off & varies).sum()
-
-
-def _quartile_range(rows: Array) -> Array:
-    ordered = np.sort(rows, axis=0)
-    return ordered[3 * len(rows) // 4] - ordered[len(rows) // 4]

@@ -19,8 +19,8 @@ from threadpoolctl import threadpool_limits
 
 from fastnn import MLPClassifier, MLPRegressor, tabular_pipeline
 from fastnn._stored import FORMAT
-from fastnn.mlp._training import rates
-from fastnn.tabular import EnsembleClassifier, EnsembleRegressor, _trainer
+from fastnn.mlp._training import loop
+from fastnn.tabular import EnsembleClassifier, EnsembleRegressor, _ensemble
 
 TASKS = ("classifier", "regressor")
 QUICK = {"hidden_layer_sizes": 16, "learning_rate": "cosine", "learning_rate_init": 0.03}
@@ -69,7 +69,7 @@ def test_large_tables_train_in_turn_to_the_same_bits(monkeypatch):
     X, y = problem("number")
     model = EnsembleRegressor(MLPRegressor(**QUICK), CANDIDATES, random_state=0)
     expected = model.fit(X, y).predict(X)
-    monkeypatch.setattr(_trainer, "SIDE_BY_SIDE_INPUTS", 0)
+    monkeypatch.setattr(_ensemble, "SIDE_BY_SIDE_INPUTS", 0)
     assert_array_equal(model.fit(X, y).predict(X), expected)
 
 
@@ -104,7 +104,7 @@ def test_ctrl_c_stops_all_networks_and_leaves_the_model(fitted, monkeypatch):
         calls.append(1)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(rates, "next_rate", interrupted)
+    monkeypatch.setattr(loop, "next_rate", interrupted)
     with threadpool_limits(1), pytest.raises(KeyboardInterrupt):
         model.fit(X.assign(amount=-X.amount), y)
     assert len(calls) == 1

@@ -50,10 +50,9 @@ class Kept(NamedTuple):
     attributes: dict[str, Any]  # as the last call left them
     containers: list[Iterable]  # those of them whose items can be replaced, such as `coefs_`
     items: list[object]  # what those held
-    has_failed: bool = False  # then only the engine's buffer is of use
 
     def is_current(self, now: dict[str, Any]) -> bool:
-        return not self.has_failed and are_same(now, self.attributes, self.containers, self.items)
+        return are_same(now, self.attributes, self.containers, self.items)
 
 
 class FitCall:
@@ -104,8 +103,8 @@ class FitCall:
                 self.engine.fold()
         if self.bookmark is not None:
             self.bookmark.rewind()
-        if self.kept is not None:
-            self.holder.append(self.kept._replace(has_failed=True))
+        if self.kept is not None:  # it is no longer current, so only its buffer is used again
+            self.holder.append(self.kept._replace(attributes={}))
 
     def read(
         self, X: Any, y: Any, sample_weight: Any, totals: ClassTotals | None = None

@@ -1,7 +1,6 @@
 """All that the add-ons may use of the MLPs, beside their public API."""
 
-from fastnn.mlp._base import BaseMLP
-from fastnn.mlp._callbacks import train_watched, with_callbacks
+from fastnn.mlp._base import BaseMLP, train_watched, with_callbacks
 from fastnn.mlp._data.feed import Feed, Source
 from fastnn.mlp._data.inputs import InputFormat, check_stack, is_stack
 from fastnn.mlp._data.schema import ClassTotals, Encoder, Targets

@@ -10,8 +10,6 @@ from fastnn.augment import Transform
 
 # Their formulas are in _core/nn/activations.pxd.
 ACTIVATIONS = ("relu", "identity", "logistic", "tanh", "leaky_relu", "gelu", "silu")
-SCHEDULES = ("constant", "invscaling", "adaptive", "cosine", "halving")
-AUTO_BATCH_SIZE = 200
 DEFAULT_RATE = 0.001
 
 

@@ -16,8 +16,7 @@ from fastnn._core.runtime.buffers import empty_floats
 from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._rows import pieces_of
 from fastnn.mlp._settings import Settings
-from fastnn.preprocessing._scaling import Scaling
-from fastnn.preprocessing._units import SETTLING_STEPS, Units
+from fastnn.preprocessing._scaling import SETTLING_STEPS, Scaling, Units
 
 Arrays = dict[str, list[Array]]  # by attribute name, then by layer
 

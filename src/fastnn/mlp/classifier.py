@@ -18,9 +18,8 @@ from fastnn._losses import Loss, SoftmaxLog, loss_with_link
 from fastnn._rules import NONE, Rule, one_of, parameter, real
 from fastnn.mlp._base import BaseMLP, takes_batches
 from fastnn.mlp._data.schema import ClassEncoder, ClassTotals, Targets
-from fastnn.mlp._docstrings import with_shared_sections
 from fastnn.mlp._fitted import loss_of, run
-from fastnn.mlp._parameters import ACTIVATION, LAYERS, settings_of
+from fastnn.mlp._parameters import ACTIVATION, LAYERS, settings_of, with_shared_sections
 from fastnn.mlp._weights import Weights, initialize
 from fastnn.preprocessing._scaling import scaling_of
 

@@ -15,9 +15,8 @@ from fastnn._losses import REGRESSION_LOSSES, CustomLoss, Loss, Quantile, uncros
 from fastnn._rules import CALLABLE, NONE, Rule, integer, one_of, parameter, real, sequence_of
 from fastnn.mlp._base import BaseMLP, takes_batches
 from fastnn.mlp._data.schema import ClassTotals, NumberEncoder, Targets, paired
-from fastnn.mlp._docstrings import with_shared_sections
 from fastnn.mlp._fitted import checked_inputs, run, run_on_table
-from fastnn.mlp._parameters import ACTIVATION, LAYERS
+from fastnn.mlp._parameters import ACTIVATION, LAYERS, with_shared_sections
 from fastnn.preprocessing._protocol import Transformer, affine_of
 
 _LEVEL = real(0, 1, "()")

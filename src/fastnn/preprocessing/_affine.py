@@ -172,7 +172,11 @@ def _project_by_blas(X: Matrix, form: Affine, out: Array) -> None:
         out[rows] = scores
         if not np.isfinite(out[rows]).all():
             require_finite(X[rows])
-            raise _explain(form, out.dtype)
+            if all(np.isfinite(part).all() for part in form if isinstance(part, np.ndarray)):
+                raise _overflow(out.dtype)
+            raise ValueError(
+                "The fitted arrays hold NaN, infinity or a negative variance. Fit again."
+            )
 
     width, least = max(matrix.shape), min(matrix.shape) // 4 + 1
     if X.shape[0] * matrix.size <= SMALL_WORK:
@@ -187,9 +191,3 @@ def require_finite(X: Matrix) -> None:
     values = X.data if sparse.issparse(X) else X
     if not np.isfinite(values).all():
         raise ValueError(NAN_MESSAGE if np.isnan(values).any() else INFINITY_MESSAGE)
-
-
-def _explain(form: Affine, dtype: DTypeLike) -> ValueError:
-    if all(np.isfinite(part).all() for part in form if isinstance(part, np.ndarray)):
-        return _overflow(dtype)
-    return ValueError("The fitted arrays hold NaN, infinity or a negative variance. Fit again.")

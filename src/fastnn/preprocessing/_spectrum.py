@@ -16,13 +16,7 @@ from scipy.linalg import lapack
 from fastnn._arrays import Array, require_memory
 from fastnn._blas import one_blas_thread
 from fastnn._core.stats.moments import uncorrelated_squares
-from fastnn.preprocessing import _products
-from fastnn.preprocessing._lapack import (
-    eigenpairs,
-    graded_singular_pairs,
-    require_32_bit_sizes,
-    singular_pairs,
-)
+from fastnn.preprocessing import _lapack, _products
 from fastnn.preprocessing._moments import Matrix, Moments
 
 RESOLVED = 1e-10  # of the largest eigenvalue or singular value: LAPACK gives 5 digits above it
@@ -106,7 +100,7 @@ def of_scatter(scatter: Array, request: Request, approximate: bool = False) -> S
     moments = request.moments
     varies = moments.squares > 0
     most = min(moments.rows - 1, len(scatter))
-    squares, axes = eigenpairs(scatter, request.fixed_count)
+    squares, axes = _lapack.eigenpairs(scatter, request.fixed_count)
     if len(squares) < len(scatter):
         diagonal = _with_constant_columns(scatter.diagonal()[None], varies)[0]
         spectrum = request.select(squares, _with_constant_columns(axes, varies), diagonal)
@@ -115,12 +109,14 @@ def of_scatter(scatter: Array, request: Request, approximate: bool = False) -> S
         if approximate:
             return request.nothing()
         del spectrum, axes
-        squares, axes = eigenpairs(scatter)
+        squares, axes = _lapack.eigenpairs(scatter)
     rank = min(most, int(np.count_nonzero(squares > RESOLVED * squares[0])))
     if rank < most and not approximate:
         lengths = np.sqrt(moments.squares[varies])
-        if _scaled_rank(scatter, lengths) > rank:
-            squares, axes = _in_units(*eigenpairs(_scaled(scatter, lengths)), lengths)
+        with one_blas_thread():
+            scaled_rank = lapack.dpstrf(_scaled(scatter, lengths).T, tol=NULL, overwrite_a=True)[2]
+        if scaled_rank > rank:
+            squares, axes = _in_units(*_lapack.eigenpairs(_scaled(scatter, lengths)), lengths)
             rank = min(most, len(squares))
     axes = _with_constant_columns(axes[:rank], varies)
     return request.select(squares[:rank], axes)
@@ -132,12 +128,6 @@ def _scaled(scatter: Array, lengths: Array) -> Array:
     return scaled
 
 
-def _scaled_rank(scatter: Array, lengths: Array) -> int:
-    with one_blas_thread():
-        *_, rank, _ = lapack.dpstrf(_scaled(scatter, lengths).T, tol=NULL, overwrite_a=True)
-    return int(rank)
-
-
 def _in_units(scaled_squares: Array, scaled_axes: Array, lengths: Array) -> tuple[Array, Array]:
     """From the spectrum of unit-length columns to that of the columns as they are."""
     null = NULL * scaled_squares[0]
@@ -145,10 +135,10 @@ def _in_units(scaled_squares: Array, scaled_axes: Array, lengths: Array) -> tupl
     # Null directions close to the weakest real one mix with it, so they are dropped only later.
     rank = np.count_nonzero(scaled_squares > np.clip(1e-4 * weakest, 1e-4 * null, null))
     factor = np.sqrt(scaled_squares[:rank, None]) * scaled_axes[:rank]
-    values, axes = singular_pairs(factor * lengths)
+    values, axes = _lapack.singular_pairs(factor * lengths)
     if values[-1] < RESOLVED * values[0]:
         factor, pivots = _pivoted_r_factor(factor, lengths, min(1e-3 * weakest**0.5, 3e-7))
-        values, axes = graded_singular_pairs(factor * lengths, pivots)
+        values, axes = _lapack.graded_singular_pairs(factor * lengths, pivots)
     is_real = values**2 > null * uncorrelated_squares(axes, lengths**2)
     return values[is_real] ** 2, axes[is_real]
 
@@ -177,7 +167,7 @@ def of_gram(X: Matrix, request: Request) -> Spectrum | None:
     mean = request.moments.mean
     X = X.tocsc() if sparse.issparse(X) else X
     gram = _products.gram_of(X, mean)
-    squares, weights = eigenpairs(gram, request.fixed_count)
+    squares, weights = _lapack.eigenpairs(gram, request.fixed_count)
     squares = squares[: len(gram) - 1]  # centring leaves the last direction empty
     wanted = request.count(squares)
     count = min(wanted, len(squares))
@@ -196,7 +186,7 @@ def of_data(X: Matrix, request: Request) -> Spectrum:
     moments = request.moments
     rows, width = X.shape
     require_memory(6 * 8.0 * min(rows, width) * width, f"The SVD of {rows:,} × {width:,} values")
-    require_32_bit_sizes(min(rows, width), width)
+    _lapack.require_32_bit_sizes(min(rows, width), width)
     varies = moments.squares > 0
     most = min(rows - 1, int(varies.sum()))
     if most == 0:
@@ -204,13 +194,13 @@ def of_data(X: Matrix, request: Request) -> Spectrum:
     factor = _products.centred(X, moments.mean) if rows <= width else _r_factor(X, moments.mean)
     if not varies.all():
         factor = factor[:, varies]
-    values, axes = singular_pairs(factor)
+    values, axes = _lapack.singular_pairs(factor)
     squares = values**2
     if values[most - 1] <= RESOLVED * values[0]:
         del axes
         lengths = np.sqrt(moments.squares[varies])
         factor /= lengths
-        values, axes = singular_pairs(factor)
+        values, axes = _lapack.singular_pairs(factor)
         squares, axes = _in_units(values**2, axes, lengths)
     return request.select(squares[:most], _with_constant_columns(axes[:most], varies))
 

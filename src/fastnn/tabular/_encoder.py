@@ -1,36 +1,63 @@
-"""TableEncoder."""
+"""TableEncoder, and its notebook display: how it reads each column, and how well a model does."""
 
+from collections import Counter
 from dataclasses import KW_ONLY
 from functools import partial
+from html import escape
 from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import TransformerMixin, clone
-from sklearn.utils import Tags
+from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._arrays import Array, Floats, LazyRows, block_slices
 from fastnn._estimator import Estimator, in_configured_interface, with_parameters
+from fastnn._pipelines import steps_of
 from fastnn._rules import BOOLEAN, NONE, Rule, integer, one_of, parameter
 from fastnn.tabular._category_encoder import FEW_CATEGORIES, CategoryEncoder
-from fastnn.tabular._display import display
 from fastnn.tabular._held_out import HeldOut, hold_out
 from fastnn.tabular._piecewise import PiecewiseLinearEncoder
 from fastnn.tabular._reader import Table, TableReader, reader_of_format_1
 from fastnn.tabular._relevance import is_code, means_predict, relevant_columns, standard_targets
-from fastnn.tabular._rows import BLOCK_VALUES, as_sparse, write_dense
 from fastnn.tabular._targets import read_classes, read_numbers, weighted
 from fastnn.tabular._whitening import Whitener
 
+MOST_COLUMNS = 200  # in the display
+CELL = 'style="text-align: left; padding: 2px 16px 2px 0"'
 WIDE = 128  # A table with more columns is not whitened, and may be screened.
 ROWS_FOR_A_COLUMN = 20  # With so many, the networks can find the useful columns themselves.
 CODE_REPEATS = 8  # how often, on average, a code must occur if there is no target to tell by
 MOST_MEANS = 8  # Only so many targets have their means in the encoding.
+BLOCK_VALUES = 2**19  # So many are encoded at a time, so that the parts stay in cache.
 HELD_BYTES = 2**27  # An encoding up to this size is made once, and kept.
 SMALL_VALUES = 2**16  # So few are quicker to handle in an array than in a CSR matrix.
 TRANSFORMER = Rule("a transformer", lambda value: hasattr(value, "fit_transform"))
+
+
+def display(model: Any) -> str:
+    """Return HTML for a `TableEncoder` or its Pipeline. Before `fit`, show the usual diagram."""
+    steps = [step for _, step in steps_of(model)]
+    encoder, last = next((step for step in steps if hasattr(step, "reader_")), None), steps[-1]
+    if encoder is None:
+        return estimator_html_repr(model)
+    page = f"<p><b>{escape(' → '.join(type(step).__name__ for step in steps))}</b></p>"
+    if getattr(last, "validation_loss_", None) is not None:
+        page += f"<p>Held-out loss ({last.estimator.loss}): <b>{last.validation_loss_:.4g}</b>"
+        page += f", against {last.baseline_loss_:.4g} for the best constant.</p>"
+
+    kinds = encoder.kinds_
+    names = encoder.reader_.columns_ or range(len(kinds))
+    shown = sorted(range(len(kinds)), key=lambda i: kinds[i] == "unused")[:MOST_COLUMNS]
+    counts = ", ".join(f"{kind} ({count})" for kind, count in Counter(kinds).most_common())
+    counts += f". The first {len(shown)} are shown" * (len(shown) < len(kinds))
+    page += f'<p>Columns by kind: {counts}.</p><div style="max-height: 30em; overflow: auto">'
+    page += f"<table><tr><th {CELL}>Column</th><th {CELL}>Kind</th></tr>"
+    for i in shown:
+        page += f"<tr><td {CELL}>{escape(str(names[i]))}</td><td {CELL}>{kinds[i]}</td></tr>"
+    return page + "</table></div>"
 
 
 class TableValues(NamedTuple):
@@ -352,3 +379,26 @@ def _largest(counts: Array, most: int | None) -> Array:
     if most is not None:
         counts[np.argsort(-counts, kind="stable")[most:]] = 0
     return counts
+
+
+def write_dense(parts: list[Floats], outputs: Array, out: Floats) -> None:
+    """Write the parts side by side, and then a 1 at each of a row's `outputs` that is not -1."""
+    start = 0
+    for part in parts:
+        out[:, start : start + part.shape[1]] = part
+        start += part.shape[1]
+    out[:, start:] = 0
+    rows, columns = (outputs >= 0).nonzero()
+    out[rows, start + outputs[rows, columns]] = 1
+
+
+def as_sparse(parts: list[Floats], outputs: Array, width: int) -> sparse.csr_matrix:
+    """Return what `write_dense` writes."""
+    values = np.hstack([*parts, outputs >= 0], dtype=np.float32)
+    start = values.shape[1] - outputs.shape[1]
+    columns = np.empty(values.shape, np.int32)
+    columns[:, :start], columns[:, start:] = np.arange(start), start + outputs
+    places = np.flatnonzero(values != 0)
+    starts = places.searchsorted(np.arange(len(values) + 1) * values.shape[1])
+    entries = (values.take(places), columns.take(places), starts)
+    return sparse.csr_matrix(entries, (len(values), width))

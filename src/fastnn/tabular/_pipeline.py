@@ -10,8 +10,7 @@ from fastnn._estimator import Estimator
 from fastnn._rules import RANDOM_STATE, one_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
 from fastnn.mlp._protocol import with_callbacks
-from fastnn.tabular._display import display
-from fastnn.tabular._encoder import TableEncoder
+from fastnn.tabular._encoder import TableEncoder, display
 from fastnn.tabular._ensemble import Ensemble, EnsembleClassifier, EnsembleRegressor
 from fastnn.tabular._piecewise import PiecewiseLinearEncoder
 

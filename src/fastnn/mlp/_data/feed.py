@@ -18,8 +18,7 @@ from fastnn.mlp._data.inputs import InputFormat, count_chunk_rows, is_lazy
 from fastnn.mlp._data.schema import Targets
 from fastnn.mlp._settings import Settings
 from fastnn.preprocessing._moments import Moments, moments_of
-from fastnn.preprocessing._scaling import Scaling
-from fastnn.preprocessing._units import FENCE
+from fastnn.preprocessing._scaling import FENCE, Scaling
 
 COPY_BYTES = 40 << 20  # of column-major data, rewritten as rows at one time
 IMAGE_BYTES = 1 << 22  # of images, augmented at one time
@@ -106,7 +105,8 @@ class Feed:
             return
         X = source.X
         # A shuffled row of column-major data costs a cache miss for each value.
-        self.transposes = not (source.is_sparse or X.flags.c_contiguous) and _is_column_major(X)
+        is_strided = not (source.is_sparse or X.flags.c_contiguous) and min(X.shape) > 1
+        self.transposes = is_strided and abs(X.strides[1]) > abs(X.strides[0])
         if self.transposes and len(X) <= source.chunk_rows:
             X, self.transposes = self._as_rows(None, empty_floats(X.shape)), False
         self.data = self.dataset(X, source.divisor, self.targets)
@@ -159,7 +159,3 @@ class Feed:
             return copy_rows(X, rows, out)
         # These are not to be rounded to float32 before they are centred.
         return np.ascontiguousarray(X if rows is None else X.T.take(rows, axis=1).T)
-
-
-def _is_column_major(X: Any) -> bool:
-    return min(X.shape) > 1 and abs(X.strides[1]) > abs(X.strides[0])

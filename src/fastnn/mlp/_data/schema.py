@@ -11,7 +11,6 @@ from fastnn._core.nn.standardize import is_finite
 from fastnn._estimator import Estimator
 from fastnn._labels import check_targets, find_classes, renumber
 from fastnn._losses import Loss
-from fastnn._rows import count_rows
 from fastnn.mlp._data.inputs import InputFormat
 
 ABSENT = object()  # stands for an attribute that this model lacks, though the last one may have it
@@ -123,9 +122,10 @@ class Schema(NamedTuple):
 
 
 def paired(X: Any, targets: Targets, suffix: str = "") -> tuple[Any, Targets]:
-    if count_rows(X) != len(targets.values):
+    n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
+    if n_rows != len(targets.values):
         raise ValueError(
-            f"X{suffix} and y{suffix} have inconsistent numbers of samples: {count_rows(X)} and "
+            f"X{suffix} and y{suffix} have inconsistent numbers of samples: {n_rows} and "
             f"{len(targets.values)}."
         )
     return X, targets

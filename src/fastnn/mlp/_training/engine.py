@@ -21,8 +21,7 @@ from fastnn.mlp._solvers import SOLVERS, Solver
 from fastnn.mlp._training.state import History, TrainingState
 from fastnn.mlp._weights import Weights, initialize, load
 from fastnn.preprocessing._moments import Moments, moments_of
-from fastnn.preprocessing._scaling import Scaling, Totals, scaling_of
-from fastnn.preprocessing._units import Standardizer, is_stream
+from fastnn.preprocessing._scaling import Scaling, Standardizer, Totals, is_stream, scaling_of
 
 
 class Engine:
