@@ -58,7 +58,7 @@ cdef inline vec link(Loss loss, vec z) noexcept nogil:
     return vexp(z) if has_log_link(loss) else z
 
 
-cdef inline vec link_slope(Loss loss, vec z) noexcept nogil:
+cdef inline vec link_derivative(Loss loss, vec z) noexcept nogil:
     """For the regression losses."""
     return vexp(z) if has_log_link(loss) else splat(1)
 
@@ -122,24 +122,24 @@ cdef inline vec softmax_losses(
 
 
 cdef inline vec elementwise_loss(
-    Loss loss, vec parameter, vec z, vec y, bint clip, vec* slope
+    Loss loss, vec parameter, vec z, vec y, bint clip, vec* derivative
 ) noexcept nogil:
-    """Return the loss of the logit z for the target y, and set its slope in z."""
+    """Return the loss of the logit z for the target y, and set its derivative in z."""
     cdef vec error = link(loss, z) - y, zero = splat(0), one = splat(1), low, high, rising, falling
-    slope[0] = error
+    derivative[0] = error
     if loss == SQUARED:
         return splat(0.5) * error * error
     if loss == LOGISTIC_LOG:
         return clipped(vsoftplus(z * (one - y - y)), clip)
     if loss == ABSOLUTE:
-        slope[0] = where_less(zero, vabs(error), with_sign(one, error), zero)
+        derivative[0] = where_less(zero, vabs(error), with_sign(one, error), zero)
         return vabs(error)
     if loss == HUBER:  # the parameter is delta
-        slope[0] = vmin(parameter, vmax(-parameter, error))
-        return slope[0] * muladd(splat(-0.5), slope[0], error)
+        derivative[0] = vmin(parameter, vmax(-parameter, error))
+        return derivative[0] * muladd(splat(-0.5), derivative[0], error)
     if loss == QUANTILE:  # the pinball loss; the parameter is the level
-        slope[0] = where_less(error, zero, -parameter, one - parameter)
-        return slope[0] * error
+        derivative[0] = where_less(error, zero, -parameter, one - parameter)
+        return derivative[0] * error
     # The rest are half deviances, for the mean m = exp(z):
     #     Poisson   y log(y / m) - y + m
     #     gamma     log(m / y) + y / m - 1
@@ -148,17 +148,17 @@ cdef inline vec elementwise_loss(
     if loss == POISSON:
         return muladd(y, log_y - z, error)
     if loss == GAMMA:
-        slope[0] = one - vexp(log_y - z)
-        return z - log_y - slope[0]
+        derivative[0] = one - vexp(log_y - z)
+        return z - log_y - derivative[0]
     if loss == TWEEDIE:  # the parameter is the power p, which is not 1 or 2
         low, high = one - parameter, splat(2) - parameter
         rising, falling = vexp(high * z), y * vexp(low * z)
-        slope[0] = rising - falling
+        derivative[0] = rising - falling
         return (
             where_less(zero, y, vexp(high * log_y), zero) / low + rising
         ) / high - falling / low
-    slope[0] = splat(NAN)
-    return slope[0]
+    derivative[0] = splat(NAN)
+    return derivative[0]
 
 
 cdef inline vec elementwise_losses(
@@ -167,7 +167,7 @@ cdef inline vec elementwise_losses(
 ) noexcept nogil:
     """As `softmax_losses`, for the losses that treat each output alone."""
     cdef vec rows[LANES]
-    cdef vec term, slope
+    cdef vec term, derivative
     cdef Py_ssize_t i, j, left
     for i in range(<int>LANES):
         rows[i] = splat(0)
@@ -177,9 +177,9 @@ cdef inline vec elementwise_losses(
             term = elementwise_loss(
                 loss, load_floats(parameters + j * LANES, left) if parameters else splat(NAN),
                 load(row_of(band.logits, i) + j * LANES), load_floats(targets[i] + j * LANES, left),
-                clip, &slope,
+                clip, &derivative,
             )
-            slope = first_lanes(left, splat(row_weights[i]) * slope, splat(0))
-            store(row_of(band.out, i) + j * LANES, slope)
+            derivative = first_lanes(left, splat(row_weights[i]) * derivative, splat(0))
+            store(row_of(band.out, i) + j * LANES, derivative)
             rows[i] += first_lanes(left, term, splat(0))
     return fold_rows(rows, False)

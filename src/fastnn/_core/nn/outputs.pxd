@@ -4,7 +4,7 @@ from libc.string cimport memcpy, memset
 
 from fastnn._core.arrays.matrix_view cimport MatrixView, row_of
 from fastnn._core.nn.dataset cimport all_finite
-from fastnn._core.nn.losses cimport SOFTMAX_LOG, Band, Loss, exponentiate, link, link_slope
+from fastnn._core.nn.losses cimport SOFTMAX_LOG, Band, Loss, exponentiate, link, link_derivative
 from fastnn._core.runtime.simd cimport (
     LANES, ceil_div, first_lane, load, real, splat, store, store_upto,
 )
@@ -98,7 +98,7 @@ cdef inline void seed_deltas(
     cdef Py_ssize_t i
     memset(deltas.data, 0, rows * deltas.stride * sizeof(real))
     for i in range(rows):
-        row_of(deltas, i)[unit] = first_lane(link_slope(loss, splat(row_of(logits, i)[unit])))
+        row_of(deltas, i)[unit] = first_lane(link_derivative(loss, splat(row_of(logits, i)[unit])))
 
 
 cdef inline void write_input_gradient(

@@ -18,7 +18,7 @@ from fastnn._core.runtime.team cimport Span, Team, span
 cdef struct Buffers:  # of one layer; each matrix is (rows, units)
     MatrixView sums  # Z; the same memory as `outputs` without BatchNorm
     MatrixView outputs  # A
-    MatrixView slopes  # f'
+    MatrixView derivatives  # f'
     MatrixView deltas  # D
     Partials partials  # of Z if the features are split, or of dW if the rows are
     Partials bias_partials

@@ -77,14 +77,14 @@ cdef Workspace take_workspace(
     for i in range(net.n_layers):
         layer = net.layers + i
         buffers.sums = buffers.outputs = take_matrix(arena, rows, layer.units)
-        buffers.slopes = buffers.deltas = MatrixView(NULL, 0)
+        buffers.derivatives = buffers.deltas = MatrixView(NULL, 0)
         if layer.scale:
             buffers.sums = take_matrix(arena, rows, layer.units)
             buffers.norm = take_norm(arena, layer, rows)
         if gradients or i == net.n_layers - 1:
             buffers.deltas = take_matrix(arena, rows, layer.units)
         if gradients and i < net.hidden and net.activation != RELU:
-            buffers.slopes = take_matrix(arena, rows, layer.units)
+            buffers.derivatives = take_matrix(arena, rows, layer.units)
         if i == 0 and by_features:
             buffers.partials = take_partials(arena, split_k.parts, rows, layer.units)
         if split_k.axis == SPLIT_ROWS:
@@ -202,7 +202,7 @@ cdef void forward(const ThreadContext* ctx) noexcept nogil:
         if i < ctx.net.hidden:
             activation_forward(
                 ctx.net.activation, dropout_before(ctx, i + 1), fold_in(ctx.key, i + 1),
-                ctx.position, buffers.outputs, buffers.slopes, &block,
+                ctx.position, buffers.outputs, buffers.derivatives, &block,
             )
         previous = block
     block = whole_rows(ctx, ctx.team)
@@ -272,7 +272,7 @@ cdef void backward(const ThreadContext* ctx) noexcept nogil:
         multiply(&args, &block, ctx.scratch)
         activation_backward(
             ctx.net.activation, dropout_before(ctx, i + 1), buffers.deltas, buffers.outputs,
-            buffers.slopes, block,
+            buffers.derivatives, block,
         )
         if ctx.net.layers[i].scale and FLOAT64:
             batch_norm_backward64(&buffers.norm, buffers.deltas, &block)

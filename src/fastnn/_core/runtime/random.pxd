@@ -6,7 +6,7 @@ from fastnn._core.runtime.simd cimport lane_numbers, usplat, uvec
 
 
 cdef inline uint64_t fold_in(uint64_t key, uint64_t index) noexcept nogil:
-    """Output number `index` of SplitMix64: 64 random bits, or the key of a further stream."""
+    """Output number `index` of SplitMix64: 64 random bits, or the key of a further sequence."""
     cdef uint64_t x = key + (index + 1) * 0x9E3779B97F4A7C15ULL
     x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9ULL
     x = (x ^ (x >> 27)) * 0x94D049BB133111EBULL
