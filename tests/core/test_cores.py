@@ -123,6 +123,7 @@ def test_table_fits_on_threads_restore_the_limits(blas_limits):
     assert blas_limits() == {2}
 
 
+@pytest.mark.usefixtures("no_collector")
 def test_ctrl_c_on_entering_any_function_restores_the_limits(blas_limits):
     """That is where Python looks for a signal. Each pass interrupts one call later."""
 

@@ -126,6 +126,7 @@ rate.value = 0.01
 
 @both_units
 @pytest.mark.parametrize("rebuilds", [False, True])
+@pytest.mark.usefixtures("no_collector")
 def test_ctrl_c_at_any_call_leaves_the_old_model_or_the_new(unit, rebuilds):
     def whole(model):
         counts = model.t_, model.loss_curve_, model.loss_
