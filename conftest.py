@@ -1,5 +1,6 @@
 """What keeps chance and a busy machine out of the tests and the doctests."""
 
+import gc
 import signal
 
 import numpy as np
@@ -29,3 +30,11 @@ def pytest_runtest_setup():
     team.measure_only(THREADS)  # a test that asks for another count gets just that team
     np.random.seed(0)  # noqa: NPY002  (what random_state=None draws from)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+
+
+@pytest.fixture
+def no_collector():
+    """For tests that raise at every call: an error in the garbage collector's callbacks is lost."""
+    gc.disable()
+    yield
+    gc.enable()
