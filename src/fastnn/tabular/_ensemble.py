@@ -245,7 +245,8 @@ class Ensemble(MetaEstimatorMixin, Estimator):
             check_is_fitted(self)
         networks, parts = self.estimators_, []
         for block in blocks_of(self._rows(X, reset=False), networks[0].n_outputs_):
-            total: Any = sum(getattr(each, method)(block).astype(float) for each in networks)
+            # Starting from a float64 array widens the sum without a copy of each term.
+            total: Any = sum((getattr(each, method)(block) for each in networks), np.zeros(1))
             parts.append(finish(total / len(networks), block))
         return np.concatenate(parts)
 
