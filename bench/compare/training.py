@@ -55,9 +55,12 @@ def epoch(recipe: Recipe, rows: int, dense: bool = False) -> Row:
         peers = {MIXED: partial(mixed.fit, X, y)} | peers
 
     def check(model: fastnn.MLPClassifier) -> None:
-        # JAX trains from the same weights on other batches, and reports no L2 term.
-        penalty = recipe.l2 / 2 * sum(np.sum(w**2) for w in model.coefs_)
-        np.testing.assert_allclose(model.loss_ - penalty, peers["JAX"](), rtol=0.03)
+        # JAX trains from the same weights on other batches, in X's units, and reports no L2 term.
+        raw = clone(model).set_params(standardize=False).fit(X, y)
+        penalty = recipe.l2 / 2 * sum(np.sum(w**2) for w in raw.coefs_)
+        np.testing.assert_allclose(raw.loss_ - penalty, peers["JAX"](), rtol=0.03)
+        # The default may rescale columns, and then follows another path.
+        assert model.score(X, y) >= 0.97 * raw.score(X, y)
         if dense:
             np.testing.assert_allclose(peers[MIXED]().loss_, model.loss_, rtol=0.01)
 
