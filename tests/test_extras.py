@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fastnn._extras import require
+from fastnn._common.extras import require
 
 
 def test_returns_the_module():

@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse
 
 from fastnn import PCA, MLPRegressor, StandardScaler
-from fastnn._arrays import NotNumbersError, is_clean
+from fastnn._common.arrays import NotNumbersError, is_clean
 
 LIBRARIES = [
     pd.DataFrame,

@@ -6,29 +6,36 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "src" / "fastnn"
-LAYERS = [  # each may import those before it
-    {"_rules", "_stored", "_extras", "_warnings", "_progress"},
-    {"_arrays"},
-    {"_core", "_rows"},
-    {"ops", "init", "augment", "_blas", "_config", "_losses", "_validation_scale"},
-    {"_estimator", "_pipelines"},
-    {"preprocessing", "_labels"},
+LAYERS = [  # each may import those before it. A module of _common goes by its own name.
+    {"rules", "stored", "extras", "warnings", "progress"},
+    {"arrays"},
+    {"_core", "rows"},
+    {"ops", "init", "augment", "blas", "config", "losses", "validation_scale"},
+    {"estimator", "pipelines"},
+    {"preprocessing", "labels"},
     {"mlp"},
     {"tabular", "distributed", "plot"},
     {"export"},
 ]
-IMPORT = re.compile(r"^ *(?:from fastnn c?import |(?:from|c?import) fastnn\.)(\w+)", re.MULTILINE)
+IMPORT = re.compile(
+    r"^ *(?:from fastnn(?:\._common)? c?import |(?:from|c?import) fastnn\.(?:_common\.)?)(\w+)",
+    re.MULTILINE,
+)
+
+
+def part_of(path):
+    return path.relative_to(PACKAGE).as_posix().removeprefix("_common/").split("/")[0].split(".")[0]
 
 
 def test_imports_point_down():
     height = {name: level for level, names in enumerate(LAYERS) for name in names}
     edges = {
-        (path.relative_to(PACKAGE).parts[0].partition(".")[0], imported)
+        (part_of(path), imported)
         for pattern in ("*.py", "*.pyx", "*.pxd")
         for path in PACKAGE.rglob(pattern)
         for imported in IMPORT.findall(path.read_text(encoding="utf-8"))
     }
-    assert ("mlp", "_core") in edges
+    assert {("mlp", "_core"), ("estimator", "arrays")} <= edges
     between = {(a, b) for a, b in edges if a not in (b, "__init__") and b != "__version__"}
     assert {(a, b) for a, b in between if height[a] <= height[b]} == set()
 

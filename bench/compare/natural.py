@@ -23,7 +23,7 @@ from bench.compare.report import duration
 from bench.compare.simulators import Simulator
 from bench.compare.timing import OURS, Row, alternate, turn
 from fastnn import MLPClassifier, MLPRegressor
-from fastnn._arrays import Floats
+from fastnn._common.arrays import Floats
 
 ROWS, TEST_ROWS = 20_000, 5000
 HIDDEN = 64, 64, 64

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from fastnn._arrays import Array, Floats
+from fastnn._common.arrays import Array, Floats
 
 
 class Simulator(NamedTuple):

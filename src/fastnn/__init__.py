@@ -9,7 +9,7 @@ from fastnn._core.runtime import team as _team  # noqa: F401
 
 if TYPE_CHECKING:
     from fastnn import augment, distributed, export, init, ops, plot  # noqa: F401
-    from fastnn._config import show_config
+    from fastnn._common.config import show_config
     from fastnn.mlp import MLPClassifier, MLPRegressor
     from fastnn.preprocessing import PCA, ZCA, MeanSubtractor, MinMaxScaler, StandardScaler
     from fastnn.tabular import tabular_pipeline
@@ -29,7 +29,7 @@ __all__ = [
 
 # Names load on first use, so that `import fastnn.ops` does not pay for scikit-learn. These
 # modules are searched in turn.
-_HOMES = ("preprocessing", "mlp", "tabular", "_config")
+_HOMES = ("preprocessing", "mlp", "tabular", "_common.config")
 
 
 def __getattr__(name: str) -> object:

@@ -6,8 +6,8 @@ Pass one to an MLP's ``init`` by name, or as a callable such as ``partial(gaussi
 
 import numpy as np
 
-from fastnn._arrays import Floats, Seed
-from fastnn._rules import SEED, integer, real
+from fastnn._common.arrays import Floats, Seed
+from fastnn._common.rules import SEED, integer, real
 
 __all__ = ["gaussian", "he", "lecun", "sparse", "xavier"]
 

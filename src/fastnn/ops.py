@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
-from fastnn._arrays import Array, Floats, Seed, key_of
+from fastnn._common.arrays import Array, Floats, Seed, key_of
+from fastnn._common.rules import BOOLEAN, integer, real
 from fastnn._core.arrays.arguments import apart_from, floats, writable
 from fastnn._core.nn import elementwise, normalize
 from fastnn._core.runtime.buffers import empty_floats
-from fastnn._rules import BOOLEAN, integer, real
 
 __all__ = [
     "adam_step",

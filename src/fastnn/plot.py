@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from fastnn._arrays import Array, Seed
-from fastnn._extras import require
-from fastnn._pipelines import steps_of
-from fastnn._rules import NONE, integer, real, sequence_of
+from fastnn._common.arrays import Array, Seed
+from fastnn._common.extras import require
+from fastnn._common.pipelines import steps_of
+from fastnn._common.rules import NONE, integer, real, sequence_of
 from fastnn.augment import Transform, check_images
 from fastnn.mlp._protocol import BaseMLP, input_format
 

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
 
-from fastnn import PCA, _blas, tabular_pipeline
+from fastnn import PCA, tabular_pipeline
+from fastnn._common import blas
 from fastnn._core.runtime import cores, team
 
 pytestmark = pytest.mark.skipif(not team.OPENMP, reason="needs threads")
@@ -69,23 +70,23 @@ def test_a_fit_leaves_blas_for_another_thread_to_limit():
 def test_an_openmp_build_of_blas_does_not_shrink_the_team(monkeypatch):
     """To limit such a build is to limit its OpenMP runtime, which stands in for it here."""
     openmp = ThreadpoolController().select(user_api="openmp")
-    monkeypatch.setattr(_blas, "_blas", lambda: openmp)
+    monkeypatch.setattr(blas, "_blas", lambda: openmp)
 
     def limits(_=None):
         return {pool["num_threads"] for pool in openmp.info()}
 
     with openmp.limit(limits=3):
         before = team.max_threads()
-        with _blas.one_blas_thread():
+        with blas.one_blas_thread():
             assert (team.max_threads(), limits()) == (before, {1})
-        assert _blas.blas_map(limits, range(30), 0) == [{1}] * 30
+        assert blas.blas_map(limits, range(30), 0) == [{1}] * 30
         assert (team.max_threads(), limits()) == (before, {3})
 
 
 @pytest.fixture
 def blas_limits():
     """A function that reads BLAS's limits. They start at 2, and any thread may change them."""
-    pools = _blas._blas()
+    pools = blas._blas()
 
     def set_all(counts):
         with pools.select().limit():
@@ -98,7 +99,7 @@ def blas_limits():
     set_all(before)
 
 
-@pytest.mark.parametrize("other", [_blas.one_blas_thread, lambda: _blas.own_threads(1)])
+@pytest.mark.parametrize("other", [blas.one_blas_thread, lambda: blas.own_threads(1)])
 def test_blocks_that_overlap_on_two_threads_restore_the_limits(other, blas_limits):
     entered, left = threading.Event(), threading.Event()
 
@@ -108,7 +109,7 @@ def test_blocks_that_overlap_on_two_threads_restore_the_limits(other, blas_limit
             left.wait(60)
 
     with ThreadPoolExecutor(1) as pool:
-        with _blas.one_blas_thread():
+        with blas.one_blas_thread():
             pool.submit(outlast)
             assert entered.wait(60) and blas_limits() == {1}
         left.set()
@@ -138,7 +139,7 @@ def test_ctrl_c_on_entering_any_function_restores_the_limits(blas_limits):
         calls_left = len(errors) + 1
         sys.settrace(interrupt)
         try:
-            with _blas.own_threads(threads + 1):
+            with blas.own_threads(threads + 1):
                 pass
             break
         except KeyboardInterrupt as error:

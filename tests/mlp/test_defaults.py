@@ -19,7 +19,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from fastnn import PCA, MinMaxScaler, MLPClassifier, MLPRegressor, StandardScaler
-from fastnn._arrays import LazyRows
+from fastnn._common.arrays import LazyRows
 from fastnn.mlp._data import inputs
 
 X, y = problem()

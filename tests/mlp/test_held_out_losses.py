@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from fastnn._losses import REGRESSION_LOSSES
+from fastnn._common.losses import REGRESSION_LOSSES
 
 Y, PREDICTED = np.random.default_rng(0).gamma(2, size=(2, 50, 1))
 

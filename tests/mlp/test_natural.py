@@ -15,7 +15,7 @@ from sklearn.datasets import load_digits
 from threadpoolctl import threadpool_limits
 
 from fastnn import MLPClassifier, MLPRegressor
-from fastnn._losses import REGRESSION_LOSSES, LogisticLog, SoftmaxLog
+from fastnn._common.losses import REGRESSION_LOSSES, LogisticLog, SoftmaxLog
 from fastnn.augment import Shift
 from fastnn.mlp._solvers import natural
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 from problems import problem, small
 
-from fastnn import _progress as progress
+from fastnn._common import progress
 
 X, y = problem()
 

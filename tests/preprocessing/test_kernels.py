@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.linalg import block_diag, lapack
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from fastnn._blas import one_blas_thread
+from fastnn._common.blas import one_blas_thread
 from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.stats.csr import scale_entries, scatter_times_vector, stored_sums
 from fastnn._core.stats.eigenvectors import largest_pairs

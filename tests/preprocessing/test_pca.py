@@ -11,7 +11,8 @@ from scipy import sparse, stats
 from sklearn import decomposition
 from sklearn.datasets import load_breast_cancer, load_digits
 
-from fastnn import PCA, ZCA, _blas
+from fastnn import PCA, ZCA
+from fastnn._common import blas
 from fastnn.preprocessing import _decomposition, _iteration, _lapack
 
 rng = np.random.default_rng(0)
@@ -390,7 +391,7 @@ def test_the_route_for_large_matrices(count, monkeypatch):
 @pytest.mark.parametrize("rank", [600, 598])
 def test_the_route_for_large_matrices_holds_three_of_them(rank, dtype, monkeypatch):
     monkeypatch.setattr(_lapack, "THREADED_SIDE", 0)
-    monkeypatch.setattr(_blas, "WORKSPACE_VALUES", 0)
+    monkeypatch.setattr(blas, "WORKSPACE_VALUES", 0)
     X = np.random.default_rng(0).standard_normal((700, 600), dtype)
     X[:, rank:] = X[:, :1] * np.arange(600 - rank)  # a constant column and a duplicate
     pca = PCA(whiten=True, svd_solver="covariance_eigh")

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 import fastnn
 from fastnn import PCA, ZCA, MeanSubtractor, MinMaxScaler, MLPClassifier, MLPRegressor, augment
-from fastnn._stored import FORMAT
+from fastnn._common.stored import FORMAT
 
 FOLDER = Path(__file__).parent
 METHODS = ("transform", "predict_proba", "predict")

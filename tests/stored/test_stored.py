@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from stored.make import FOLDER, answers, models
 
 from fastnn import PCA
-from fastnn._stored import FORMAT
+from fastnn._common.stored import FORMAT
 
 FILES = sorted(FOLDER.glob("format_*/*.pickle"))
 each_file = pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)

@@ -18,7 +18,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from threadpoolctl import threadpool_limits
 
 from fastnn import MLPClassifier, MLPRegressor, tabular_pipeline
-from fastnn._stored import FORMAT
+from fastnn._common.stored import FORMAT
 from fastnn.mlp._training import loop
 from fastnn.tabular import EnsembleClassifier, EnsembleRegressor, _ensemble
 

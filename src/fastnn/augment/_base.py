@@ -8,10 +8,10 @@ from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastnn._arrays import Array, Seed, key_of, readable
+from fastnn._common.arrays import Array, Seed, key_of, readable
+from fastnn._common.rules import Rule, instance_of, parameter, real, sequence_of
+from fastnn._common.stored import damaged, stored, upgraded
 from fastnn._core.image import augment as core
-from fastnn._rules import Rule, instance_of, parameter, real, sequence_of
-from fastnn._stored import damaged, stored, upgraded
 
 Amount = float | tuple[float, float]
 Shape = tuple[int, ...]  # of one image

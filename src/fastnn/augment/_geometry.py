@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastnn._arrays import Array
-from fastnn._rules import Rule, integer, one_of, parameter, real
+from fastnn._common.arrays import Array
+from fastnn._common.rules import Rule, integer, one_of, parameter, real
 from fastnn.augment._base import CHANCE, Amount, Shape, Step, Transform, amount, check_images, run
 
 BORDER = one_of("constant", "reflect", "edge")

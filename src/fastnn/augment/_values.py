@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fastnn._rules import parameter, real
+from fastnn._common.rules import parameter, real
 from fastnn.augment._base import CHANCE, Amount, Shape, Step, Transform, amount
 
 FRACTION = amount(real(0, 1, "[]"))

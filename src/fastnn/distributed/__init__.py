@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 
-from fastnn._estimator import check_parameters, fitting
-from fastnn._pipelines import steps_of
-from fastnn._rules import NONE, integer
+from fastnn._common.estimator import check_parameters, fitting
+from fastnn._common.pipelines import steps_of
+from fastnn._common.rules import NONE, integer
 from fastnn.distributed import _local_sgd
 from fastnn.distributed._inputs import aligned, apply_to_frame, is_frame, named_columns, rows_of
 from fastnn.distributed._tasks import apply_to_block, as_block, da, merged, on_one_thread

@@ -11,9 +11,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from fastnn._arrays import Array
-from fastnn._estimator import as_frame, check_columns, numbers_in
-from fastnn._pipelines import steps_of
+from fastnn._common.arrays import Array
+from fastnn._common.estimator import as_frame, check_columns, numbers_in
+from fastnn._common.pipelines import steps_of
 from fastnn.distributed._tasks import DaskArray, apply_to_block, as_block, da, dask
 
 BLOCK_VALUES = 1 << 22  # in each block of a frame that is in memory

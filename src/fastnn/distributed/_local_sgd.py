@@ -15,10 +15,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 
-from fastnn._arrays import Array, check_weights, readable
+from fastnn._common.arrays import Array, check_weights, readable
+from fastnn._common.labels import check_targets, find_classes, require_targets, sorted_classes
+from fastnn._common.losses import OVERFLOWED, Evaluation, Score
 from fastnn._core.runtime.team import max_threads
-from fastnn._labels import check_targets, find_classes, require_targets, sorted_classes
-from fastnn._losses import OVERFLOWED, Evaluation, Score
 from fastnn.distributed._shuffle import ShardLayout, shard_of
 from fastnn.distributed._tasks import (
     blocks_of,

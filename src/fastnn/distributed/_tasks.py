@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from fastnn._blas import own_threads
-from fastnn._extras import require
+from fastnn._common.blas import own_threads
+from fastnn._common.extras import require
 
 dask = require("dask", "dask")
 da = require("dask.array", "dask")

@@ -11,7 +11,7 @@ from typing import Any
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.pipeline import Pipeline
 
-from fastnn._pipelines import steps_of
+from fastnn._common.pipelines import steps_of
 from fastnn.export import _composites, _networks, _skl2onnx, _tables, _transformers  # noqa: F401
 from fastnn.export._check import check_agreement
 from fastnn.export._graph import Graph, StepError, blaming, convert_step

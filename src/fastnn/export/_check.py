@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastnn._arrays import Array
-from fastnn._extras import require
+from fastnn._common.arrays import Array
+from fastnn._common.extras import require
 from fastnn.export._graph import Graph
 
 TOLERANCE = 1e-3  # of an output's spread: far above rounding, and far below a lost step

@@ -4,8 +4,8 @@ from datetime import tzinfo
 
 import numpy as np
 
-from fastnn._arrays import Array
-from fastnn._warnings import warn
+from fastnn._common.arrays import Array
+from fastnn._common.warnings import warn
 from fastnn.export._graph import Tensor
 from fastnn.export._inputs import Columns
 from fastnn.tabular._columns import Spelling

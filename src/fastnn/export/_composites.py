@@ -21,7 +21,7 @@ from sklearn.model_selection import (
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from fastnn._pipelines import parts_of, steps_of
+from fastnn._common.pipelines import parts_of, steps_of
 from fastnn.export._graph import Tensor, concat, convert, convert_step, erf, where
 from fastnn.export._inputs import Columns, Input, floats_of
 from fastnn.export._networks import most_probable

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import BaseEstimator
 
-from fastnn._arrays import Array
-from fastnn._extras import require
+from fastnn._common.arrays import Array
+from fastnn._common.extras import require
 
 OPSETS = {"": 18, "ai.onnx.ml": 3}
 IR_VERSION = 8  # the file format that came with those opsets

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._arrays import result_dtype
+from fastnn._common.arrays import result_dtype
 from fastnn.export._graph import Graph, Tensor, concat
 from fastnn.tabular._columns import Frame, frame_of
 from fastnn.tabular._text import is_missing, label

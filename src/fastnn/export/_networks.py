@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 from fastnn.export._graph import Tensor, concat, convert, convert_step, erf
 from fastnn.export._inputs import Columns, floats_of, numbers_of
 from fastnn.mlp import MLPClassifier, MLPRegressor

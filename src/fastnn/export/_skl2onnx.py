@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 
 from fastnn import mlp, preprocessing, tabular
-from fastnn._extras import require
-from fastnn._pipelines import parts_of
+from fastnn._common.extras import require
+from fastnn._common.pipelines import parts_of
 from fastnn.export._check import session_of
 from fastnn.export._graph import OPSETS, Graph, Tensor, concat, convert, convert_step
 from fastnn.export._inputs import Columns, Input

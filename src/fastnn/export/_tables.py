@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 from fastnn.export._columns import read
 from fastnn.export._graph import Tensor, concat, convert, convert_step, where
 from fastnn.export._inputs import Columns, floats_of

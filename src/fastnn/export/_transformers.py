@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import Binarizer, MaxAbsScaler, Normalizer, OneHotEncoder, OrdinalEncoder
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 from fastnn.export._graph import Tensor, concat, convert, where
 from fastnn.export._inputs import Columns, Input, floats_of, text_of
 from fastnn.preprocessing import MeanSubtractor

@@ -6,7 +6,7 @@ from typing import Any, Self
 from sklearn import get_config
 from sklearn.utils import Tags
 
-from fastnn._rules import CALLABLE, NONE
+from fastnn._common.rules import CALLABLE, NONE
 from fastnn.mlp._data.feed import Feed
 from fastnn.mlp._data.schema import ClassTotals
 from fastnn.mlp._fitted import FittedMLP

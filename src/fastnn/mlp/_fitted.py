@@ -10,13 +10,13 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._arrays import Array, is_clean, result_dtype
+from fastnn._common.arrays import Array, is_clean, result_dtype
+from fastnn._common.losses import Loss, loss_with_link
+from fastnn._common.rules import Rule
+from fastnn._common.stored import damaged
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.network import BATCH_NORM_EPS, Network
 from fastnn._core.nn.prediction import Overflow, predict
-from fastnn._losses import Loss, loss_with_link
-from fastnn._rules import Rule
-from fastnn._stored import damaged
 from fastnn.mlp._data.inputs import InputFormat, fits_core
 from fastnn.mlp._data.schema import ClassTotals, Encoder, Targets
 from fastnn.mlp._parameters import SharedParameters

@@ -16,13 +16,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.metrics import check_scoring
 
-from fastnn._arrays import Array, check_weights
+from fastnn._common.arrays import Array, check_weights
+from fastnn._common.labels import require_targets
+from fastnn._common.rows import take_rows
+from fastnn._common.validation_scale import check_validation_scale
+from fastnn._common.warnings import warn
 from fastnn._core.nn.standardize import are_same
 from fastnn._core.runtime.shuffle import Bookmark
-from fastnn._labels import require_targets
-from fastnn._rows import take_rows
-from fastnn._validation_scale import check_validation_scale
-from fastnn._warnings import warn
 from fastnn.mlp._data.feed import Feed, Source
 from fastnn.mlp._data.inputs import InputFormat, check_entries
 from fastnn.mlp._data.schema import ABSENT, ClassTotals, Schema, Targets, columns_of, paired

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastnn import init
-from fastnn._estimator import Estimator, with_parameters
-from fastnn._losses import REGRESSION_LOSSES, Loss
-from fastnn._rules import (
+from fastnn._common.estimator import Estimator, with_parameters
+from fastnn._common.losses import REGRESSION_LOSSES, Loss
+from fastnn._common.rules import (
     BOOLEAN,
     CALLABLE,
     NONE,

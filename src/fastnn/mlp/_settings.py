@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from fastnn._losses import Loss
+from fastnn._common.losses import Loss
 from fastnn.augment import Transform
 
 # Their formulas are in _core/nn/activations.pxd.

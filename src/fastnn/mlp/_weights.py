@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from fastnn import init
-from fastnn._arrays import Array, Floats, require_memory
+from fastnn._common.arrays import Array, Floats, require_memory
+from fastnn._common.rows import pieces_of
 from fastnn._core.nn.dataset import copy_rows
 from fastnn._core.nn.network import Network, stride_for
 from fastnn._core.nn.standardize import FoldedLayer, is_finite
 from fastnn._core.runtime.buffers import empty_floats
 from fastnn._core.runtime.parallel_map import parallel_map
-from fastnn._rows import pieces_of
 from fastnn.mlp._settings import Settings
 from fastnn.preprocessing._scaling import SETTLING_STEPS, Scaling, Units
 

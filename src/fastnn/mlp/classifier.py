@@ -11,11 +11,11 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 
-from fastnn._arrays import Array, check_weights
-from fastnn._estimator import in_configured_interface, with_parameters
-from fastnn._labels import check_targets, class_weights, find_classes, sorted_classes
-from fastnn._losses import Loss, SoftmaxLog, loss_with_link
-from fastnn._rules import NONE, Rule, one_of, parameter, real
+from fastnn._common.arrays import Array, check_weights
+from fastnn._common.estimator import in_configured_interface, with_parameters
+from fastnn._common.labels import check_targets, class_weights, find_classes, sorted_classes
+from fastnn._common.losses import Loss, SoftmaxLog, loss_with_link
+from fastnn._common.rules import NONE, Rule, one_of, parameter, real
 from fastnn.mlp._base import BaseMLP, takes_batches
 from fastnn.mlp._data.schema import ClassEncoder, ClassTotals, Targets
 from fastnn.mlp._fitted import loss_of, run

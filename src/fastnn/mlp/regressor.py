@@ -9,10 +9,10 @@ from scipy import sparse
 from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from fastnn._arrays import Array
-from fastnn._estimator import with_parameters
-from fastnn._losses import REGRESSION_LOSSES, CustomLoss, Loss, Quantile, uncrossing
-from fastnn._rules import CALLABLE, NONE, Rule, integer, one_of, parameter, real, sequence_of
+from fastnn._common.arrays import Array
+from fastnn._common.estimator import with_parameters
+from fastnn._common.losses import REGRESSION_LOSSES, CustomLoss, Loss, Quantile, uncrossing
+from fastnn._common.rules import CALLABLE, NONE, Rule, integer, one_of, parameter, real, sequence_of
 from fastnn.mlp._base import BaseMLP, takes_batches
 from fastnn.mlp._data.schema import ClassTotals, NumberEncoder, Targets, paired
 from fastnn.mlp._fitted import checked_inputs, run, run_on_table

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from fastnn._arrays import Array, block_slices, readable, require_memory
-from fastnn._blas import blas_map, one_blas_thread
+from fastnn._common.arrays import Array, block_slices, readable, require_memory
+from fastnn._common.blas import blas_map, one_blas_thread
+from fastnn._common.estimator import in_configured_interface
 from fastnn._core.runtime.buffers import empty_floats
 from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.stats.csr import scale_entries
 from fastnn._core.stats.rescaling import rescale
-from fastnn._estimator import in_configured_interface
 from fastnn.preprocessing import _products
 from fastnn.preprocessing._lapack import THREADED_SIDE
 from fastnn.preprocessing._moments import (

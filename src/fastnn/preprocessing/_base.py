@@ -7,8 +7,8 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._arrays import Array, is_clean, readable, result_dtype
-from fastnn._estimator import Estimator, check_structure
+from fastnn._common.arrays import Array, is_clean, readable, result_dtype
+from fastnn._common.estimator import Estimator, check_structure
 from fastnn.preprocessing._affine import Affine
 from fastnn.preprocessing._moments import Matrix, Moments
 

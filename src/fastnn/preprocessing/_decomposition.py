@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastnn._arrays import Array, require_memory, result_dtype
-from fastnn._blas import one_blas_thread
+from fastnn._common.arrays import Array, require_memory, result_dtype
+from fastnn._common.blas import one_blas_thread
 from fastnn._core.stats.moments import uncorrelated_squares
 from fastnn.preprocessing import _products, _spectrum
 from fastnn.preprocessing._affine import Affine, project

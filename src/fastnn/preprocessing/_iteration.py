@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
-from fastnn._arrays import Array
-from fastnn._blas import blas_map, fits_each_thread, one_blas_thread
+from fastnn._common.arrays import Array
+from fastnn._common.blas import blas_map, fits_each_thread, one_blas_thread
 from fastnn.preprocessing import _products
 from fastnn.preprocessing._lapack import eigenpairs
 from fastnn.preprocessing._moments import Matrix

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
-from fastnn._arrays import Array
-from fastnn._blas import one_blas_thread
+from fastnn._common.arrays import Array
+from fastnn._common.blas import one_blas_thread
 from fastnn._core.stats.eigenvectors import largest_pairs
 from fastnn._core.stats.tridiagonal import tridiagonal_form
 

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 
-from fastnn._arrays import Array, readable, result_dtype
-from fastnn._estimator import with_parameters
-from fastnn._rules import one_of, parameter
+from fastnn._common.arrays import Array, readable, result_dtype
+from fastnn._common.estimator import with_parameters
+from fastnn._common.rules import one_of, parameter
 from fastnn.preprocessing._affine import Affine, scale_columns
 from fastnn.preprocessing._base import Transformer
 from fastnn.preprocessing._moments import MEAN_MESSAGE, Matrix, Moments, moments_of

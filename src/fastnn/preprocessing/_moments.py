@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from fastnn._arrays import Array, block_slices, readable
+from fastnn._common.arrays import Array, block_slices, readable
 from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.stats.csr import stored_sums
 from fastnn._core.stats.moments import column_moments

@@ -16,9 +16,9 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 
-from fastnn._arrays import Array, require_memory, result_dtype
-from fastnn._estimator import with_parameters
-from fastnn._rules import BOOLEAN, NONE, RANDOM_STATE, integer, one_of, parameter, real
+from fastnn._common.arrays import Array, require_memory, result_dtype
+from fastnn._common.estimator import with_parameters
+from fastnn._common.rules import BOOLEAN, NONE, RANDOM_STATE, integer, one_of, parameter, real
 from fastnn.preprocessing import _decomposition, _products, _spectrum
 from fastnn.preprocessing._affine import Affine, require_finite
 from fastnn.preprocessing._decomposition import (

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from fastnn._arrays import Array, block_slices, readable, require_memory
-from fastnn._blas import blas_map, blas_sum
+from fastnn._common.arrays import Array, block_slices, readable, require_memory
+from fastnn._common.blas import blas_map, blas_sum
 from fastnn._core.runtime.team import max_threads
 from fastnn._core.stats import products, products64
 from fastnn._core.stats.csr import scatter_times_vector

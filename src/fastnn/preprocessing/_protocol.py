@@ -13,7 +13,7 @@ import copy
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastnn._estimator import fitting
+from fastnn._common.estimator import fitting
 from fastnn.preprocessing._affine import Affine
 from fastnn.preprocessing._base import Transformer
 from fastnn.preprocessing._decomposition import Decomposition, needs_float64, with_scatter

@@ -9,9 +9,9 @@ from scipy import sparse
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 
-from fastnn._arrays import Array, check_weights, result_dtype
-from fastnn._estimator import with_parameters
-from fastnn._rules import BOOLEAN, Rule, parameter, real
+from fastnn._common.arrays import Array, check_weights, result_dtype
+from fastnn._common.estimator import with_parameters
+from fastnn._common.rules import BOOLEAN, Rule, parameter, real
 from fastnn.preprocessing._affine import Affine, scale_columns
 from fastnn.preprocessing._base import Transformer
 from fastnn.preprocessing._moments import EPS, MEAN_MESSAGE, Matrix, Moments, moments_of

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 from fastnn._core.nn.standardize import summary_with
 from fastnn.preprocessing._moments import EPS, Matrix, Moments, moments_of
 

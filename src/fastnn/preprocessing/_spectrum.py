@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from fastnn._arrays import Array, require_memory
-from fastnn._blas import one_blas_thread
+from fastnn._common.arrays import Array, require_memory
+from fastnn._common.blas import one_blas_thread
 from fastnn._core.stats.moments import uncorrelated_squares
 from fastnn.preprocessing import _lapack, _products
 from fastnn.preprocessing._moments import Matrix, Moments

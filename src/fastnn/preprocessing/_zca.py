@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin
 
-from fastnn._arrays import Array, require_memory
-from fastnn._estimator import with_parameters
-from fastnn._rules import parameter, real
+from fastnn._common.arrays import Array, require_memory
+from fastnn._common.estimator import with_parameters
+from fastnn._common.rules import parameter, real
 from fastnn.preprocessing import _decomposition
 from fastnn.preprocessing._affine import Affine
 from fastnn.preprocessing._decomposition import Decomposition

@@ -4,8 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastnn._arrays import Array, Floats
-from fastnn._estimator import Estimator
+from fastnn._common.arrays import Array, Floats
+from fastnn._common.estimator import Estimator
 from fastnn.tabular._held_out import Split
 from fastnn.tabular._relevance import category_means, prior_rows
 

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 from fastnn.tabular._text import SCALARS, label, tidy
 
 FEW_ROWS = 32  # up to here, converting a whole frame costs less than taking its columns out

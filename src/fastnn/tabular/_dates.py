@@ -16,7 +16,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from dateutil.parser import parse
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 from fastnn.tabular._columns import Column, Parsed, Spelling
 from fastnn.tabular._text import is_blank
 

@@ -13,10 +13,10 @@ from sklearn.base import TransformerMixin, clone
 from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._arrays import Array, Floats, LazyRows, block_slices
-from fastnn._estimator import Estimator, in_configured_interface, with_parameters
-from fastnn._pipelines import steps_of
-from fastnn._rules import BOOLEAN, NONE, Rule, integer, one_of, parameter
+from fastnn._common.arrays import Array, Floats, LazyRows, block_slices
+from fastnn._common.estimator import Estimator, in_configured_interface, with_parameters
+from fastnn._common.pipelines import steps_of
+from fastnn._common.rules import BOOLEAN, NONE, Rule, integer, one_of, parameter
 from fastnn.tabular._category_encoder import FEW_CATEGORIES, CategoryEncoder
 from fastnn.tabular._held_out import HeldOut, hold_out
 from fastnn.tabular._piecewise import PiecewiseLinearEncoder

@@ -13,14 +13,12 @@ from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin, cl
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._arrays import Array, LazyRows, result_dtype
-from fastnn._core.runtime.parallel_map import parallel_map
-from fastnn._core.runtime.team import max_threads
-from fastnn._estimator import Estimator, check_parameters, with_parameters
-from fastnn._labels import class_weights, renumber
-from fastnn._progress import ProgressBar
-from fastnn._rows import blocks_of, subset
-from fastnn._rules import (
+from fastnn._common.arrays import Array, LazyRows, result_dtype
+from fastnn._common.estimator import Estimator, check_parameters, with_parameters
+from fastnn._common.labels import class_weights, renumber
+from fastnn._common.progress import ProgressBar
+from fastnn._common.rows import blocks_of, subset
+from fastnn._common.rules import (
     BOOLEAN,
     RANDOM_STATE,
     instance_of,
@@ -29,7 +27,9 @@ from fastnn._rules import (
     parameter,
     sequence_of,
 )
-from fastnn._validation_scale import check_validation_scale
+from fastnn._common.validation_scale import check_validation_scale
+from fastnn._core.runtime.parallel_map import parallel_map
+from fastnn._core.runtime.team import max_threads
 from fastnn.mlp import MLPClassifier, MLPRegressor
 from fastnn.mlp._protocol import loss_of
 from fastnn.tabular._held_out import HeldOut, hold_out

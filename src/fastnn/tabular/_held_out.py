@@ -7,8 +7,8 @@ from scipy import sparse
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_consistent_length
 
-from fastnn._arrays import Array
-from fastnn._rows import blocks_of
+from fastnn._common.arrays import Array
+from fastnn._common.rows import blocks_of
 from fastnn.tabular._targets import Targets
 
 FOLDS = 5

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from babel.numbers import parse_decimal
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 from fastnn.tabular._columns import Column, Parsed, Spelling
 from fastnn.tabular._dates import DAY, clock_of
 from fastnn.tabular._text import MARKERS, NUMBERS, label

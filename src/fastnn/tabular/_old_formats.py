@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 from fastnn.tabular._columns import Column, Spelling
 from fastnn.tabular._dates import date_parts, datetime_of, timestamp
 from fastnn.tabular._numbers import seconds_of

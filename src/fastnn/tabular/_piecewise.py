@@ -8,10 +8,10 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._arrays import Array, Floats
+from fastnn._common.arrays import Array, Floats
+from fastnn._common.estimator import Estimator, with_parameters
+from fastnn._common.rules import integer, parameter
 from fastnn._core.stats.piecewise import LARGEST, encode
-from fastnn._estimator import Estimator, with_parameters
-from fastnn._rules import integer, parameter
 from fastnn.tabular._whitening import is_constant
 
 

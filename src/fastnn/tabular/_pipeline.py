@@ -6,8 +6,8 @@ from sklearn import get_config
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metaestimators import available_if
 
-from fastnn._estimator import Estimator
-from fastnn._rules import RANDOM_STATE, one_of
+from fastnn._common.estimator import Estimator
+from fastnn._common.rules import RANDOM_STATE, one_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
 from fastnn.mlp._protocol import with_callbacks
 from fastnn.tabular._encoder import TableEncoder, display

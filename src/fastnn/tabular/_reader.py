@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin
 
-from fastnn._arrays import Array
-from fastnn._estimator import Estimator, check_columns
-from fastnn._warnings import warn
+from fastnn._common.arrays import Array
+from fastnn._common.estimator import Estimator, check_columns
+from fastnn._common.warnings import warn
 from fastnn.tabular._columns import Column, Frame, Parsed, Spelling, frame_of
 from fastnn.tabular._dates import DATE_PARTS, NUMERIC_DAY, parse_dates
 from fastnn.tabular._numbers import parse_numbers

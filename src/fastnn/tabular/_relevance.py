@@ -5,8 +5,8 @@ from itertools import chain
 import numpy as np
 from scipy import stats
 
-from fastnn._arrays import Array
-from fastnn._blas import one_blas_thread
+from fastnn._common.arrays import Array
+from fastnn._common.blas import one_blas_thread
 from fastnn.tabular._held_out import Split
 from fastnn.tabular._whitening import moments, standardized
 

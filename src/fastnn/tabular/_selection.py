@@ -14,7 +14,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 from fastnn.tabular._targets import Targets
 
 LARGEST_GAIN = 2

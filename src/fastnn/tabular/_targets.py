@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import assert_all_finite
 
-from fastnn._arrays import Array, check_weights, readable
-from fastnn._labels import check_targets, find_classes
-from fastnn._warnings import warn
+from fastnn._common.arrays import Array, check_weights, readable
+from fastnn._common.labels import check_targets, find_classes
+from fastnn._common.warnings import warn
 from fastnn.tabular._columns import frame_of
 from fastnn.tabular._text import TEXT, is_missing
 from fastnn.tabular._whitening import moments

@@ -13,7 +13,7 @@ from uuid import UUID
 
 import numpy as np
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 
 MISSING = "<missing>"  # the label of a missing category
 MAX_CELL = 1000  # characters that are read; Unicode normalisation can take quadratic time

@@ -4,9 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastnn._arrays import Array, Floats
-from fastnn._blas import own_threads
-from fastnn._estimator import Estimator
+from fastnn._common.arrays import Array, Floats
+from fastnn._common.blas import own_threads
+from fastnn._common.estimator import Estimator
 from fastnn.preprocessing import ZCA
 
 LARGEST = 1e150  # a larger value counts as this, so that its square is finite

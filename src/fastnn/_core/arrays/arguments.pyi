@@ -1,6 +1,6 @@
 from numpy.typing import ArrayLike
 
-from fastnn._arrays import Floats
+from fastnn._common.arrays import Floats
 
 def floats(values: ArrayLike, name: str, like: Floats | None = None, axis: int = 0) -> Floats: ...
 def writable(array: object, name: str, like: Floats | None = None, axis: int = 0) -> Floats: ...

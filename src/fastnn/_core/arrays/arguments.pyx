@@ -7,7 +7,7 @@ cimport numpy as cnp
 
 import numpy as np
 
-from fastnn._arrays import readable
+from fastnn._common.arrays import readable
 
 cnp.import_array()
 

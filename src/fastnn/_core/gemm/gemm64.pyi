@@ -1,3 +1,3 @@
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 
 def matmul(a: Array, b: Array, skip_zeros: bool = True) -> Array: ...

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 
 def in_range(images: Array) -> bool: ...
 def apply(

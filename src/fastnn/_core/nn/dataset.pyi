@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fastnn._arrays import Array, Floats
+from fastnn._common.arrays import Array, Floats
 
 class Dataset:
     def __init__(

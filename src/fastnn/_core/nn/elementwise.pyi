@@ -1,4 +1,4 @@
-from fastnn._arrays import Floats
+from fastnn._common.arrays import Floats
 
 def dropout(x: Floats, out: Floats, p: float, key: int) -> None: ...
 def step(

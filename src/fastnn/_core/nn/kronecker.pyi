@@ -1,4 +1,4 @@
-from fastnn._arrays import Floats
+from fastnn._common.arrays import Floats
 
 class Preconditioner:
     def apply(

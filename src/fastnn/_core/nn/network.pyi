@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 
 BATCH_NORM_EPS: float
 

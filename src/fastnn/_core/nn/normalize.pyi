@@ -1,4 +1,4 @@
-from fastnn._arrays import Array, Floats
+from fastnn._common.arrays import Array, Floats
 
 def forward(
     x: Floats,

@@ -1,6 +1,6 @@
 from typing import Any
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.network import Network
 

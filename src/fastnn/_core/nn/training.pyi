@@ -1,6 +1,6 @@
 from typing import NamedTuple
 
-from fastnn._arrays import Array, Floats
+from fastnn._common.arrays import Array, Floats
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.network import Network
 

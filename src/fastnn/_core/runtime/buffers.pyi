@@ -1,3 +1,3 @@
-from fastnn._arrays import Floats
+from fastnn._common.arrays import Floats
 
 def empty_floats(shape: tuple[int, ...]) -> Floats: ...

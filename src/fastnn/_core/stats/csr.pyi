@@ -1,4 +1,4 @@
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 
 def stored_sums(
     data: Array, indices: Array, indptr: Array, columns: int, weights: Array | None

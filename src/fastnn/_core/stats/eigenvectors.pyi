@@ -1,4 +1,4 @@
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 
 def largest_pairs(
     reflectors: Array, diagonal: Array, off_diagonal: Array, factors: Array, count: int

@@ -1,4 +1,4 @@
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 
 def rescale(
     X: Array,

@@ -1,3 +1,3 @@
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 
 def tridiagonal_form(matrix: Array) -> tuple[Array, Array, Array, Array]: ...

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastnn._arrays import Array, key_of
+from fastnn._common.arrays import Array, key_of
+from fastnn._common.losses import CustomLoss
+from fastnn._common.rows import pieces_of, take_rows
 from fastnn._core.nn.dataset import Dataset, copy_rows
 from fastnn._core.nn.standardize import standardized
 from fastnn._core.nn.training import plan_batches
 from fastnn._core.runtime.buffers import empty_floats
-from fastnn._losses import CustomLoss
-from fastnn._rows import pieces_of, take_rows
 from fastnn.mlp._data.inputs import InputFormat, count_chunk_rows, is_lazy
 from fastnn.mlp._data.schema import Targets
 from fastnn.mlp._settings import Settings

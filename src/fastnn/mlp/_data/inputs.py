@@ -8,10 +8,10 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array, get_tags, indexable
 
-from fastnn._arrays import Array, LazyRows, NotNumbersError, readable
+from fastnn._common.arrays import Array, LazyRows, NotNumbersError, readable
+from fastnn._common.estimator import Estimator, check_columns, check_structure
+from fastnn._common.rows import pieces_of, sample_of
 from fastnn._core.nn.training import BLOCK_ROWS
-from fastnn._estimator import Estimator, check_columns, check_structure
-from fastnn._rows import pieces_of, sample_of
 from fastnn.augment import Transform, check_images
 
 MOST_ENTRIES = 2**31 - 1  # of sparse rows read at one time, which the core numbers in 32 bits

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 from fastnn._core.nn.training import BLOCK_ROWS, Trainer
 from fastnn.mlp._data.feed import Chunk, Feed
 from fastnn.mlp._settings import DEFAULT_RATE, Settings

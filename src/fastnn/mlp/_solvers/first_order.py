@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 from fastnn._core.nn.standardize import is_finite
 from fastnn._core.nn.training import Optimizer, count_state_slots
 from fastnn.mlp._data.feed import Chunk, Feed

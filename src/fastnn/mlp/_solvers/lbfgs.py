@@ -8,9 +8,9 @@ import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 from sklearn.exceptions import ConvergenceWarning
 
-from fastnn._arrays import Array, require_memory
-from fastnn._blas import one_blas_thread
-from fastnn._warnings import warn
+from fastnn._common.arrays import Array, require_memory
+from fastnn._common.blas import one_blas_thread
+from fastnn._common.warnings import warn
 from fastnn.mlp._data.feed import Feed
 from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers.base import Solver

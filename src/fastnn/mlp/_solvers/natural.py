@@ -17,13 +17,13 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from fastnn._arrays import Array, Floats
-from fastnn._blas import blas_map, one_blas_thread
+from fastnn._common.arrays import Array, Floats
+from fastnn._common.blas import blas_map, one_blas_thread
+from fastnn._common.losses import Loss
 from fastnn._core.gemm.gemm import matmul
 from fastnn._core.nn import elementwise
 from fastnn._core.nn.kronecker import Preconditioner
 from fastnn._core.nn.training import BLOCK_ROWS, plan_batches
-from fastnn._losses import Loss
 from fastnn.mlp._data.feed import Chunk, Feed
 from fastnn.mlp._data.schema import Targets
 from fastnn.mlp._settings import Settings

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 from fastnn._core.nn.standardize import summary_with
 from fastnn._core.nn.training import Trainer
 from fastnn._core.runtime.shuffle import Bookmark, shuffle

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from fastnn._common.losses import Evaluation, NotFiniteError, Score
+from fastnn._common.progress import ProgressBar
+from fastnn._common.rules import real
+from fastnn._common.warnings import warn
 from fastnn._core.nn.network import Network
 from fastnn._core.nn.prediction import predict
 from fastnn._core.nn.standardize import is_finite
-from fastnn._losses import Evaluation, NotFiniteError, Score
-from fastnn._progress import ProgressBar
-from fastnn._rules import real
-from fastnn._warnings import warn
 from fastnn.mlp._data.feed import Feed
 from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers import LBFGS

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
+from fastnn._common.rules import NONE, Rule, integer, one_of, real
 from fastnn._core.runtime.shuffle import random_state_for
-from fastnn._rules import NONE, Rule, integer, one_of, real
 from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers import SOLVERS
 from fastnn.mlp._weights import Arrays

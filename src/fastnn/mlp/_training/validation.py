@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.model_selection import train_test_split
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
+from fastnn._common.losses import OVERFLOWED, Evaluation
+from fastnn._common.rows import pieces_of
 from fastnn._core.nn.network import Network
 from fastnn._core.nn.prediction import Overflow, predict
-from fastnn._losses import OVERFLOWED, Evaluation
-from fastnn._rows import pieces_of
 from fastnn.mlp._data.feed import Feed
 from fastnn.mlp._data.inputs import is_lazy
 from fastnn.mlp._data.schema import Targets

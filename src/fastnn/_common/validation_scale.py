@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._arrays import LazyRows
-from fastnn._rows import sample_of
+from fastnn._common.arrays import LazyRows
+from fastnn._common.rows import sample_of
 
 SAMPLE_VALUES = 1 << 18
 # In deviations of the training rows. Later rows of a trend lie some way off, and are welcome.

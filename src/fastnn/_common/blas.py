@@ -12,7 +12,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from fastnn._arrays import Array
+from fastnn._common.arrays import Array
 from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.runtime.restoring import Restoring
 from fastnn._core.runtime.team import kept_threads, max_threads

@@ -14,9 +14,9 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
-from fastnn._arrays import Array, NotNumbersError, is_clean, readable
-from fastnn._rules import Rule, parameter
-from fastnn._stored import defaults_of, stored, upgraded
+from fastnn._common.arrays import Array, NotNumbersError, is_clean, readable
+from fastnn._common.rules import Rule, parameter
+from fastnn._common.stored import defaults_of, stored, upgraded
 
 _FIT_FLOAT32 = {nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16, nw.Float32}
 _Kind = TypeVar("_Kind", bound=type["Estimator"])

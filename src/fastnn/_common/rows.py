@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastnn._arrays import Array, LazyRows, block_slices
+from fastnn._common.arrays import Array, LazyRows, block_slices
 
 NETWORK_VALUES = 2**22  # in a block of rows that a network gets, or in its outputs
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from fastnn._rules import SEED
+from fastnn._common.rules import SEED
 
 Array = NDArray[Any]
 Floats = NDArray[np.float32]

@@ -7,8 +7,8 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
-from fastnn._arrays import Array, is_clean, readable
-from fastnn._estimator import check_structure
+from fastnn._common.arrays import Array, is_clean, readable
+from fastnn._common.estimator import check_structure
 
 SMALL_LABELS = 1 << 16  # integer labels below this are counted, which is quicker than sorting
 

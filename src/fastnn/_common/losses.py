@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit, huber, softmax, xlogy
 from sklearn.metrics import d2_pinball_score
 
-from fastnn._arrays import Array, Floats
+from fastnn._common.arrays import Array, Floats
 from fastnn._core.nn.network import link_of
 from fastnn._core.nn.standardize import is_finite
 

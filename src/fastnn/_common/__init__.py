@@ -1,0 +1,1 @@
+"""What the estimators, the functions and the add-ons share."""
