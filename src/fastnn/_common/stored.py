@@ -4,7 +4,7 @@ import inspect
 from functools import cache
 from typing import Any
 
-FORMAT = 3
+FORMAT = 4
 
 
 def stored(attributes: dict[str, Any]) -> dict[str, Any]:

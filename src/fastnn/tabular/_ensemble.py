@@ -252,6 +252,8 @@ class Ensemble(MetaEstimatorMixin, Estimator):
 
     @staticmethod
     def _upgrade(state: dict[str, Any], version: int) -> None:
+        if version > 2:
+            return
         if "estimators_" in state:
             state["validation_loss_"] = state["baseline_loss_"] = None
         if "target_range_" in state:

@@ -241,7 +241,7 @@ class TableReader(Estimator):
 
     @staticmethod
     def _upgrade(state: dict[str, Any], version: int) -> None:
-        if "kinds_" in state:
+        if version <= 2 and "kinds_" in state:
             upgrade_format_2(state)
 
 

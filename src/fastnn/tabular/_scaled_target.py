@@ -10,6 +10,8 @@ class ScaledTargetRegressor(EnsembleRegressor):
 
     @staticmethod
     def _upgrade(state: dict[str, Any], version: int) -> None:
+        if version > 2:
+            return
         unfitted, fitted = state.pop("regressor"), state.pop("regressor_", None)
         state |= vars(fitted or unfitted) | vars(unfitted) | state
         if fitted:
