@@ -18,9 +18,9 @@ from fastnn._core.stats.eigenvectors import largest_pairs
 from fastnn._core.stats.moments import column_moments, uncorrelated_squares
 from fastnn._core.stats.rescaling import rescale
 from fastnn._core.stats.tridiagonal import tridiagonal_form
-from fastnn.preprocessing._lapack import eigenpairs
+from fastnn.preprocessing._blocks import kernels_for
+from fastnn.preprocessing._decomposition.eigen import eigenpairs
 from fastnn.preprocessing._moments import Moments, moments_of
-from fastnn.preprocessing._products import kernels_for
 
 rng = np.random.default_rng(0)
 always_sparse = patch("fastnn.preprocessing._moments.dense_if_small", lambda X: X)

@@ -13,7 +13,7 @@ from sklearn.datasets import load_breast_cancer, load_digits
 
 from fastnn import PCA, ZCA
 from fastnn._common import blas
-from fastnn.preprocessing import _decomposition, _iteration, _lapack
+from fastnn.preprocessing._decomposition import eigen, iteration, routes
 
 rng = np.random.default_rng(0)
 SOLVERS = ["auto", "full", "covariance_eigh", "arpack", "randomized"]
@@ -156,7 +156,7 @@ def test_constant_data(solver, shape):
 @pytest.mark.parametrize("iterate", [False, True])
 def test_solvers_agree_with_the_svd(solver, shape, iterate, monkeypatch):
     if iterate:
-        monkeypatch.setattr(_decomposition, "LARGEST_DIRECT_SIDE", 0)
+        monkeypatch.setattr(routes, "LARGEST_DIRECT_SIDE", 0)
     X = correlated(*shape)
     variances, axes = reference.principal_axes(X)
     pca = PCA(8, svd_solver=solver, random_state=0).fit(X)
@@ -168,7 +168,7 @@ def test_solvers_agree_with_the_svd(solver, shape, iterate, monkeypatch):
 
 @pytest.mark.parametrize("decay", [0, 5, 14])
 def test_iteration_keeps_the_promise(decay, monkeypatch):
-    monkeypatch.setattr(_decomposition, "LARGEST_DIRECT_SIDE", 0)
+    monkeypatch.setattr(routes, "LARGEST_DIRECT_SIDE", 0)
     X = correlated(500, 200, decay)
     pca = PCA(7, whiten=True)
     assert_whitens(pca, X, 7)
@@ -181,12 +181,12 @@ def only_iteration(monkeypatch):
     """As for data whose scatter matrix is too large to fall back on."""
 
     def iterate(*arguments):
-        spectrum = _iteration.iterate(*arguments)
+        spectrum = iteration.iterate(*arguments)
         assert spectrum is not None
         return spectrum
 
-    monkeypatch.setattr(_decomposition, "LARGEST_DIRECT_SIDE", 0)
-    monkeypatch.setattr(_decomposition, "iterate", iterate)
+    monkeypatch.setattr(routes, "LARGEST_DIRECT_SIDE", 0)
+    monkeypatch.setattr(routes, "iterate", iterate)
 
 
 @pytest.mark.parametrize("held", [np.asarray, sparse.csr_array])
@@ -255,7 +255,7 @@ def test_tied_entries_get_the_same_sign_from_each_solver():
 @pytest.mark.parametrize("offset", [0, 1.7e9])
 def test_sparse_input(density, shape, iterate, offset, monkeypatch):
     if iterate:
-        monkeypatch.setattr(_decomposition, "LARGEST_DIRECT_SIDE", 0)
+        monkeypatch.setattr(routes, "LARGEST_DIRECT_SIDE", 0)
     X = rng.random(shape) * (rng.random(shape) < density)
     X[:, 0] += offset
     pca = PCA(5, whiten=True)
@@ -267,7 +267,7 @@ def test_sparse_input(density, shape, iterate, offset, monkeypatch):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8, np.int64])
 def test_sparse_groups_of_equal_size(dtype, monkeypatch):
     """Their variances repeat, which Lanczos's method is apt to miss."""
-    monkeypatch.setattr(_decomposition, "LARGEST_DIRECT_SIDE", 0)
+    monkeypatch.setattr(routes, "LARGEST_DIRECT_SIDE", 0)
     X = np.eye(300, dtype=dtype).repeat(np.r_[[40] * 6, [30] * 6, rng.integers(1, 29, 288)], axis=0)
     pca = PCA(10, whiten=True)
     assert_whitens(pca, sparse.csr_array(X), 10)
@@ -383,14 +383,14 @@ def test_requests_beyond_memory_are_refused_at_once():
 
 @pytest.mark.parametrize("count", [None, 5])
 def test_the_route_for_large_matrices(count, monkeypatch):
-    monkeypatch.setattr(_lapack, "THREADED_SIDE", 0)
+    monkeypatch.setattr(eigen, "THREADED_SIDE", 0)
     assert_whitens(PCA(count, whiten=True), correlated(400, 130), count or 130)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("rank", [600, 598])
 def test_the_route_for_large_matrices_holds_three_of_them(rank, dtype, monkeypatch):
-    monkeypatch.setattr(_lapack, "THREADED_SIDE", 0)
+    monkeypatch.setattr(eigen, "THREADED_SIDE", 0)
     monkeypatch.setattr(blas, "WORKSPACE_VALUES", 0)
     X = np.random.default_rng(0).standard_normal((700, 600), dtype)
     X[:, rank:] = X[:, :1] * np.arange(600 - rank)  # a constant column and a duplicate
@@ -404,7 +404,7 @@ def test_the_route_for_large_matrices_holds_three_of_them(rank, dtype, monkeypat
 
 
 def test_the_route_for_large_matrices_leaves_the_scatter_for_the_next_batch(monkeypatch):
-    monkeypatch.setattr(_lapack, "THREADED_SIDE", 0)
+    monkeypatch.setattr(eigen, "THREADED_SIDE", 0)
     X = correlated(400, 130).astype(np.float64)
     in_batches = PCA().partial_fit(X[:200]).partial_fit(X[200:])
     assert_allclose(
@@ -415,23 +415,23 @@ def test_the_route_for_large_matrices_leaves_the_scatter_for_the_next_batch(monk
 @pytest.mark.parametrize("count", [1, 2, 5])
 @pytest.mark.parametrize("side", [0, 1200])
 def test_a_few_of_many_equal_variances(count, side, monkeypatch):
-    monkeypatch.setattr(_lapack, "THREADED_SIDE", side)
+    monkeypatch.setattr(eigen, "THREADED_SIDE", side)
     for size in range(40, 100, 3):
         centring = np.eye(size) - 1 / size
-        values, axes = _lapack.eigenpairs(centring, count)
+        values, axes = eigen.eigenpairs(centring, count)
         assert_allclose(values, np.ones(count))
         assert_allclose(axes @ centring @ axes.T, np.eye(count), atol=1e-10)
 
 
 def test_sizes_beyond_lapack_are_refused(monkeypatch):
-    monkeypatch.setattr(_lapack, "LARGEST_SIDE", 5)
+    monkeypatch.setattr(eigen, "LARGEST_SIDE", 5)
     for solver in "auto", "full":
         with pytest.raises(ValueError, match="32-bit"):
             PCA(svd_solver=solver).fit(correlated(9, 6))
 
 
 def test_a_lapack_failure_is_reported(monkeypatch):
-    monkeypatch.setattr(_lapack.lapack, "dgejsv", lambda *args, **options: (0, 0, 0, 0, 0, 3))
+    monkeypatch.setattr(eigen.lapack, "dgejsv", lambda *args, **options: (0, 0, 0, 0, 0, 3))
     with pytest.raises(np.linalg.LinAlgError, match="dgejsv failed with code 3"):
         PCA().fit(correlated(200, 4).astype(np.float64) * [1e20, 1, 1, 1])
 

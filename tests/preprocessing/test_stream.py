@@ -19,7 +19,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn import PCA
-from fastnn.preprocessing import _decomposition, _lapack
+from fastnn.preprocessing._decomposition import eigen, routes
 
 X = correlated(120, 24).astype(np.float64) + 1000
 FITTED = [name for name in vars(PCA(3).fit(X)) if name.endswith("_")]
@@ -46,8 +46,8 @@ def assert_same_fit(pca, expected):
 
 @pytest.fixture
 def decompositions(monkeypatch):
-    spy = Mock(wraps=_decomposition.of_merged)
-    monkeypatch.setattr(_decomposition, "of_merged", spy)
+    spy = Mock(wraps=routes.of_merged)
+    monkeypatch.setattr(routes, "of_merged", spy)
     return spy
 
 
@@ -161,7 +161,7 @@ def test_threads_share_one_decomposition(decompositions):
 
 
 def test_a_batch_may_arrive_during_a_decomposition(monkeypatch):
-    pca, reduce = PCA(3).partial_fit(X[:50]), _lapack.linalg.eigh
+    pca, reduce = PCA(3).partial_fit(X[:50]), eigen.linalg.eigh
 
     def reduce_then_add(*arguments, **options):
         result = reduce(*arguments, **options)
@@ -169,8 +169,8 @@ def test_a_batch_may_arrive_during_a_decomposition(monkeypatch):
             pca.partial_fit(X[50:])
         return result
 
-    monkeypatch.setattr(_lapack, "THREADED_SIDE", 0)
-    monkeypatch.setattr(_lapack.linalg, "eigh", reduce_then_add)
+    monkeypatch.setattr(eigen, "THREADED_SIDE", 0)
+    monkeypatch.setattr(eigen.linalg, "eigh", reduce_then_add)
     assert pca.n_components_ == 3
     assert_same_fit(pca, PCA(3).fit(X))
 
@@ -186,9 +186,9 @@ def test_iteration_keeps_the_promise(kind, monkeypatch):
         "constant": np.ones((300, 120)),
     }[kind]
     exact = PCA(6, svd_solver="full").fit(rows)
-    spy = Mock(wraps=_decomposition.iterate_on_scatter)
-    monkeypatch.setattr(_decomposition, "iterate_on_scatter", spy)
-    monkeypatch.setattr(_decomposition, "LARGEST_DIRECT_SIDE", 0)
+    spy = Mock(wraps=routes.iterate_on_scatter)
+    monkeypatch.setattr(routes, "iterate_on_scatter", spy)
+    monkeypatch.setattr(routes, "LARGEST_DIRECT_SIDE", 0)
     pca = streamed(PCA(6, whiten=True), rows, 25)
     assert_allclose(pca.explained_variance_, exact.explained_variance_, rtol=1e-3)
     assert_allclose(pca.noise_variance_, exact.noise_variance_, rtol=1e-3)

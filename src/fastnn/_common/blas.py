@@ -18,6 +18,7 @@ from fastnn._core.runtime.restoring import Restoring
 from fastnn._core.runtime.team import kept_threads, max_threads
 
 ROUND = 16  # items that a thread sums before an error or Ctrl-C can stop it
+THREADED_SIDE = 1200  # of a square matrix: from here on, work on it repays waking BLAS's threads
 WORKSPACE_VALUES = 5_000_000  # float64 working memory, over all threads
 
 _pools = cache(ThreadpoolController)

@@ -8,14 +8,13 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from fastnn._common.arrays import Array, block_slices, readable, require_memory
-from fastnn._common.blas import blas_map, one_blas_thread
+from fastnn._common.blas import THREADED_SIDE, blas_map, one_blas_thread
 from fastnn._common.estimator import in_configured_interface
 from fastnn._core.runtime.buffers import empty_floats
 from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.stats.csr import scale_entries
 from fastnn._core.stats.rescaling import rescale
-from fastnn.preprocessing import _products
-from fastnn.preprocessing._lapack import THREADED_SIDE
+from fastnn.preprocessing import _blocks
 from fastnn.preprocessing._moments import (
     INFINITY_MESSAGE,
     NAN_MESSAGE,
@@ -92,7 +91,7 @@ def _scale_sparse(X: Csr, scale: Array, dtype: DTypeLike, copy: bool) -> Csr:
         indices[part] = X.indices[part]
         return scale_entries(readable(X.data[part], "X"), indices[part], scale, out[part])
 
-    if not all(parallel_map(write, block_slices(X.nnz, _products.BLOCK_VALUES // 4))):
+    if not all(parallel_map(write, block_slices(X.nnz, _blocks.CACHE_VALUES // 4))):
         raise ValueError(INFINITY_MESSAGE) if np.isinf(X.data).any() else _overflow(dtype)
     if not copy and given.dtype.kind == "f" and given.data.flags.writeable:
         with np.errstate(over="ignore"):
@@ -111,12 +110,12 @@ def project(
     out = _empty((X.shape[0], len(form.shift)), dtype)
     work = X.shape[0] * form.matrix.size
     # Preparing the matrix for the kernel takes as long as a few rows do without it.
-    is_large = work > SMALL_WORK and X.shape[0] > 4 and not _products.is_very_sparse(X)
+    is_large = work > SMALL_WORK and X.shape[0] > 4 and not _blocks.is_very_sparse(X)
     with np.errstate(all="ignore"):
         if is_large and not needs_float64:
             if _project_by_kernel(X, form, out, keep_zeros):
                 return out
-            for rows in _products.cache_blocks(*X.shape):
+            for rows in _blocks.cache_blocks(*X.shape):
                 require_finite(X[rows])
         _project_by_blas(X, form, out)
     return out
@@ -144,25 +143,25 @@ def _project_by_kernel(X: Matrix, form: Affine, out: Array, keep_zeros: bool) ->
     if keep_zeros:
         bias = bias - np.einsum("i,ij->j", mean, matrix) * scale
     return all(
-        _products.kernels_for(out.dtype).project(
+        _blocks.kernels_for(out.dtype).project(
             block, None if keep_zeros else mean, weights, bias.astype(out.dtype), out[rows]
         )
-        for rows, block in _products.dense_blocks(X, len(scale))
+        for rows, block in _blocks.dense_blocks(X, len(scale))
     )
 
 
 def _project_by_blas(X: Matrix, form: Affine, out: Array) -> None:
     """Multiply in float64, one factor at a time."""
     assert form.matrix is not None
-    is_very_sparse = _products.is_very_sparse(X)
+    is_very_sparse = _blocks.is_very_sparse(X)
     matrix = np.ascontiguousarray(form.matrix) if is_very_sparse else form.matrix
 
     def write(rows: slice) -> None:
         if is_very_sparse:
-            block, rest = _products.nearly_centred(X[rows], form.offset)
+            block, rest = _blocks.nearly_centred(X[rows], form.offset)
             scores = block @ matrix - rest @ matrix
         else:
-            scores = _products.centred(X[rows], form.offset) @ matrix
+            scores = _blocks.centred(X[rows], form.offset) @ matrix
         if not scores.size:  # nothing would carry a NaN through
             require_finite(X[rows])
         scores *= form.scale
@@ -182,9 +181,9 @@ def _project_by_blas(X: Matrix, form: Affine, out: Array) -> None:
     if X.shape[0] * matrix.size <= SMALL_WORK:
         write(slice(None))
     elif is_very_sparse:
-        blas_map(write, _products.sparse_blocks(X, out.shape[1]), 4 * _products.BLOCK_VALUES)
+        blas_map(write, _blocks.sparse_blocks(X, out.shape[1]), 4 * _blocks.CACHE_VALUES)
     else:
-        blas_map(write, _products.cache_blocks(X.shape[0], width, least), 3 * width * least)
+        blas_map(write, _blocks.cache_blocks(X.shape[0], width, least), 3 * width * least)
 
 
 def require_finite(X: Matrix) -> None:

@@ -14,8 +14,8 @@ from fastnn._common.estimator import with_parameters
 from fastnn._common.rules import one_of, parameter
 from fastnn.preprocessing._affine import Affine, scale_columns
 from fastnn.preprocessing._base import Transformer
+from fastnn.preprocessing._blocks import cache_blocks
 from fastnn.preprocessing._moments import MEAN_MESSAGE, Matrix, Moments, moments_of
-from fastnn.preprocessing._products import cache_blocks
 
 
 @with_parameters

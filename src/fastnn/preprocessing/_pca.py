@@ -1,173 +1,41 @@
 """Principal component analysis."""
 
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import KW_ONLY, replace
 from functools import partial
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.special import gammaln
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 
-from fastnn._common.arrays import Array, require_memory, result_dtype
+from fastnn._common.arrays import Array, result_dtype
 from fastnn._common.estimator import with_parameters
 from fastnn._common.rules import BOOLEAN, NONE, RANDOM_STATE, integer, one_of, parameter, real
-from fastnn.preprocessing import _decomposition, _products, _spectrum
-from fastnn.preprocessing._affine import Affine, require_finite
-from fastnn.preprocessing._decomposition import (
-    Decomposition,
+from fastnn.preprocessing._affine import Affine
+from fastnn.preprocessing._decomposition import routes
+from fastnn.preprocessing._decomposition.base import Decomposition, fitted_attributes
+from fastnn.preprocessing._decomposition.iteration import IterationOptions
+from fastnn.preprocessing._decomposition.likelihood import Gaussian, likeliest_rank
+from fastnn.preprocessing._decomposition.routes import (
     complete_moments,
     request_for,
-    with_scatter,
+    require_problem_fits,
 )
-from fastnn.preprocessing._iteration import IterationOptions
+from fastnn.preprocessing._decomposition.spectrum import Request, Spectrum, of_data
+from fastnn.preprocessing._decomposition.stream import DeferredFit, Stream
 from fastnn.preprocessing._moments import Matrix, Moments, dense_if_small
-from fastnn.preprocessing._spectrum import Request, Spectrum
 
 SPARSE_SOLVERS = ("auto", "arpack", "covariance_eigh")
 COMPONENTS = NONE | integer(0) | real(0, 1, "()") | one_of("mle")
 # After `partial_fit`, these attributes are computed when the first of them is read.
 DEFERRED = {"components_", "explained_variance_", "explained_variance_ratio_", "singular_values_"}
 DEFERRED |= {"n_components_", "noise_variance_", "_needs_float64", "_keeps_zeros"}
-
-
-class Gaussian(NamedTuple):
-    """The probabilistic model behind PCA (Tipping and Bishop, 1999)."""
-
-    mean: Array
-    axes: Array  # orthonormal rows
-    variances: Array  # along them
-    noise: float  # the variance in every other direction
-
-    def matrix(self, power: int) -> Array:
-        """Return the covariance to the power 1 or -1. A singular one gets its pseudo-inverse."""
-        require_memory(8.0 * len(self.mean) ** 2, f"A matrix for {len(self.mean):,} features")
-        values = np.append(self.variances, self.noise)
-        np.power(values, power, out=values, where=values > 0)
-        matrix = (self.axes.T * (values[:-1] - values[-1])) @ self.axes
-        matrix.flat[:: len(matrix) + 1] += values[-1]
-        return matrix
-
-    def log_density(self, X: Matrix) -> Array:
-        """A singular model has a density on its subspace, and gives -inf to rows off it."""
-        axes, variances = self.axes[self.variances > 0], self.variances[self.variances > 0]
-        others = len(self.mean) - len(axes)
-        constant = np.log(2 * np.pi * variances).sum()
-        if self.noise > 0:
-            constant += others * np.log(2 * np.pi * self.noise)
-        resolution = np.finfo(X.dtype).eps if X.dtype.kind == "f" else 0
-        slack = float(max(resolution, 1e-6)) ** 2 * 100
-        distances = np.empty(X.shape[0])
-        for rows in _products.cache_blocks(*X.shape):
-            require_finite(X[rows])
-            block = _products.centred(X[rows], self.mean)
-            scores = block @ axes.T
-            distances[rows] = np.square(scores) @ (1 / variances)
-            if others:
-                block -= scores @ axes
-                beside = np.einsum("ij,ij->i", block, block)
-                if self.noise > 0:
-                    distances[rows] += beside / self.noise
-                else:
-                    size = np.square(scores).sum(axis=1) + variances.sum() + self.mean @ self.mean
-                    distances[rows] += np.where(beside > slack * size, np.inf, 0)
-        return -(distances + constant) / 2
-
-
-def likeliest_rank(variances: Array, rows: int) -> int:
-    """Return the rank in [1, width) with the most evidence, by Minka (2000), equation 30."""
-    width, nonzero = len(variances), int(np.count_nonzero(variances))
-    if nonzero < width or width == 1:
-        return max(nonzero, 1)  # a model that leaves no noise has unbounded evidence
-    variances = variances / variances[0]
-    ranks = np.arange(1, width)
-    logs = np.log(variances)
-    noises = np.cumsum(variances[::-1])[::-1][1:] / (width - ranks)
-    halves = (width - ranks + 1) / 2
-    prior = np.cumsum(gammaln(halves) - halves * np.log(np.pi) - np.log(2))
-    fit = -rows / 2 * (np.cumsum(logs)[:-1] + (width - ranks) * np.log(noises))
-    freedom = width * ranks - ranks * (ranks + 1) / 2
-    curvature = np.empty(width - 1)
-    gaps = 0.0  # over the pairs whose first member is kept
-
-    def log_gaps(larger: Array, smaller: Array) -> Array:
-        return np.log(np.maximum(larger - smaller, 1e-16 * larger))
-
-    for last, noise in enumerate(noises):
-        kept = slice(last + 1)
-        gaps += log_gaps(variances[last], variances[last + 1 :]).sum()
-        gaps += (log_gaps(variances[:last], variances[last]) - logs[:last] - logs[last]).sum()
-        to_noise = log_gaps(variances[kept], noise) - logs[kept] - np.log(noise)
-        curvature[last] = gaps + (width - last - 1) * to_noise.sum()
-    evidence = prior + fit + (freedom + ranks) / 2 * np.log(2 * np.pi / rows) - curvature / 2
-    return int(ranks[evidence.argmax()])
-
-
-class Stream(NamedTuple):
-    """The rows that `partial_fit` has seen, kept so that a call costs what its batch does.
-
-    An update of the scatter matrix passes over all of it, however few the rows. So small batches
-    wait until they are worth a pass, and the matrix is decomposed only when a result is read.
-    Adding rows gives a new stream, so a call that fails has nothing to undo.
-    """
-
-    moments: Moments | None = None  # of all rows, without a scatter matrix
-    summed: Moments | None = None  # of the rows that no longer wait, with their scatter matrix
-    waiting: tuple[Array, ...] = ()  # copies of the other batches
-
-    def plus(self, X: Matrix) -> "Stream":
-        """Check a batch, and return the stream that includes it."""
-        rows, width = X.shape
-        _products.require_square_fits(width, "features")
-        batch = complete_moments(X)
-        stream = self._replace(moments=_merged(self.moments, batch))
-        most_waiting = width // 2  # they take at most half the memory of the scatter matrix
-        if rows > most_waiting:
-            batch = replace(batch, scatter=_products.scatter_of(X, batch))
-            return stream._replace(summed=_merged(self.summed, batch))
-        stream = stream._replace(waiting=(*self.waiting, np.array(_products.dense(X))))
-        return stream.flushed() if sum(map(len, stream.waiting)) > most_waiting else stream
-
-    def flushed(self) -> "Stream":
-        """Return the same stream with all of its rows in the scatter matrix."""
-        if not self.waiting:
-            return self
-        return Stream(self.moments, _merged(self.summed, with_scatter(np.vstack(self.waiting))))
-
-    def total(self) -> Moments:
-        """Return the moments of all rows, with their scatter matrix."""
-        summed = self.flushed().summed
-        assert self.moments and summed
-        return replace(self.moments, scatter=summed.scatter)
-
-
-def _merged(earlier: Moments | None, later: Moments) -> Moments:
-    return earlier.merge(later) if earlier else later
-
-
-class DeferredFit:
-    """A stream and its fitted attributes, which the first thread to ask computes for all."""
-
-    def __init__(self, stream: Stream, request: Request, options: IterationOptions | None) -> None:
-        self.stream, self._request, self._options = stream, request, options
-        self._attributes: dict[str, Any] = {}
-        self._lock = threading.Lock()
-
-    def attributes(self) -> dict[str, Any]:
-        with self._lock:
-            if not self._attributes:
-                self.stream = self.stream.flushed()
-                request = replace(self._request, moments=self.stream.total())
-                spectrum = _decomposition.of_merged(request, self._options)
-                self._attributes = _fitted_attributes(spectrum, request.moments)
-            return self._attributes
 
 
 class CannotResumeError(ValueError, AttributeError):
@@ -253,12 +121,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             wanted = self._wanted(rows.shape[0], rows.shape[1], sparse.issparse(rows))
             rows = dense_if_small(rows)
             options = self._iteration_options(min(rows.shape), wanted)
-            _decomposition.require_problem_fits(rows.shape, wanted, options)
+            require_problem_fits(rows.shape, wanted, options)
             request = request_for(complete_moments(rows), wanted, self.whiten)
             if self.svd_solver == "full":
-                spectrum = _spectrum.of_data(rows, request)
+                spectrum = of_data(rows, request)
             else:
-                spectrum = _decomposition.of_rows(rows, request, options)
+                spectrum = routes.of_rows(rows, request, options)
             self._set_axes(spectrum, request.moments, rows)
         return self
 
@@ -279,7 +147,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             wanted = self._wanted(moments.rows, width, more_to_come=True)
             request = request_for(moments, wanted, self.whiten)
             options = self._iteration_options(width, wanted) if self.svd_solver == "auto" else None
-            self._deferred = DeferredFit(stream, request, options)
+            self._deferred = DeferredFit(stream, partial(_fit_stream, request, options))
             self.mean_, self.n_samples_ = moments.mean.copy(), moments.rows
             self._fits_float32 = moments.fits_float32
             for name in (*DEFERRED, "_seen"):
@@ -351,7 +219,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
     def _iteration_options(self, side: int, wanted: object) -> IterationOptions | None:
         """Return None unless iterating pays, as for a few axes of a matrix with two long sides."""
         are_few = isinstance(wanted, int) and 0 < wanted < side // 5 - int(self.n_oversamples)
-        is_large = side > _decomposition.LARGEST_DIRECT_SIDE
+        is_large = side > routes.LARGEST_DIRECT_SIDE
         if self.svd_solver in ("full", "covariance_eigh") or not (are_few and is_large):
             return None
         seed = 0 if self.svd_solver == "auto" and self.random_state is None else self.random_state
@@ -365,7 +233,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
 
     def _set_fitted(self, moments: Moments) -> None:
         request = request_for(moments, self._wanted(moments.rows, len(moments.mean)), self.whiten)
-        self._set_axes(_decomposition.of_merged(request), moments)
+        self._set_axes(routes.of_merged(request), moments)
 
     def _set_axes(self, spectrum: Spectrum, moments: Moments, rows: Matrix | None = None) -> None:
         self.__dict__.update(_fitted_attributes(spectrum, moments, rows))
@@ -430,7 +298,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
 def _fitted_attributes(
     spectrum: Spectrum, moments: Moments, rows: Matrix | None = None
 ) -> dict[str, Any]:
-    shared = _decomposition.fitted_attributes(spectrum, moments, rows)
+    shared = fitted_attributes(spectrum, moments, rows)
     freedom = max(moments.rows - 1, 1)
     squares = shared["explained_variance_"] * freedom
     left_out = min(moments.rows, len(moments.mean)) - spectrum.wanted
@@ -439,6 +307,13 @@ def _fitted_attributes(
         "explained_variance_ratio_": squares / (squares.sum() + spectrum.rest or 1),
         "noise_variance_": spectrum.rest / freedom / left_out if left_out > 0 else 0.0,
     }
+
+
+def _fit_stream(
+    request: Request, options: IterationOptions | None, moments: Moments
+) -> dict[str, Any]:
+    spectrum = routes.of_merged(replace(request, moments=moments), options)
+    return _fitted_attributes(spectrum, moments)
 
 
 def _fewest_explaining(fraction: float, variances: Array) -> int:

@@ -9,11 +9,17 @@ from sklearn.base import OneToOneFeatureMixin
 from fastnn._common.arrays import Array, require_memory
 from fastnn._common.estimator import with_parameters
 from fastnn._common.rules import parameter, real
-from fastnn.preprocessing import _decomposition
 from fastnn.preprocessing._affine import Affine
-from fastnn.preprocessing._decomposition import Decomposition
+from fastnn.preprocessing._decomposition.base import Decomposition, fitted_attributes
+from fastnn.preprocessing._decomposition.routes import (
+    complete_moments,
+    of_merged,
+    of_rows,
+    request_for,
+    require_problem_fits,
+)
+from fastnn.preprocessing._decomposition.spectrum import Request, Spectrum
 from fastnn.preprocessing._moments import Matrix, Moments
-from fastnn.preprocessing._spectrum import Request, Spectrum
 
 
 @with_parameters
@@ -51,9 +57,9 @@ class ZCA(OneToOneFeatureMixin, Decomposition):
         """Learn the whitening of X. `y` is ignored."""
         with self._fitting():
             rows = self._rows(X, reset=True)
-            _decomposition.require_problem_fits(rows.shape, min(rows.shape))
-            request = _request(_decomposition.complete_moments(rows))
-            self._set_axes(_decomposition.of_rows(rows, request), request.moments, rows)
+            require_problem_fits(rows.shape, min(rows.shape))
+            request = _request(complete_moments(rows))
+            self._set_axes(of_rows(rows, request), request.moments, rows)
         return self
 
     def inverse_transform(self, X: ArrayLike) -> Array:
@@ -70,11 +76,11 @@ class ZCA(OneToOneFeatureMixin, Decomposition):
         return root.T @ root
 
     def _set_fitted(self, moments: Moments) -> None:
-        self._set_axes(_decomposition.of_merged(_request(moments)), moments)
+        self._set_axes(of_merged(_request(moments)), moments)
 
     def _set_axes(self, spectrum: Spectrum, moments: Moments, rows: Matrix | None = None) -> None:
         with_variance = spectrum._replace(wanted=len(spectrum.axes))
-        self.__dict__.update(_decomposition.fitted_attributes(with_variance, moments, rows))
+        self.__dict__.update(fitted_attributes(with_variance, moments, rows))
 
     def _affine(self) -> Affine:
         mean, axes, variances = self._axes()
@@ -82,4 +88,4 @@ class ZCA(OneToOneFeatureMixin, Decomposition):
 
 
 def _request(moments: Moments) -> Request:
-    return _decomposition.request_for(moments, min(moments.rows, len(moments.mean)), whiten=True)
+    return request_for(moments, min(moments.rows, len(moments.mean)), whiten=True)

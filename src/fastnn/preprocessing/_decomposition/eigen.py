@@ -5,11 +5,10 @@ from scipy import linalg
 from scipy.linalg import lapack
 
 from fastnn._common.arrays import Array
-from fastnn._common.blas import one_blas_thread
+from fastnn._common.blas import THREADED_SIDE, one_blas_thread
 from fastnn._core.stats.eigenvectors import largest_pairs
 from fastnn._core.stats.tridiagonal import tridiagonal_form
 
-THREADED_SIDE = 1200  # from here on, a decomposition repays waking BLAS's threads
 LARGEST_SIDE = 23_000  # workspaces of 4 * side ** 2 values must be counted in 32 bits
 
 

@@ -17,10 +17,11 @@ from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from fastnn._common.arrays import Array
 from fastnn._common.blas import blas_map, fits_each_thread, one_blas_thread
-from fastnn.preprocessing import _products
-from fastnn.preprocessing._lapack import eigenpairs
+from fastnn.preprocessing._blocks import cache_blocks, is_very_sparse
+from fastnn.preprocessing._decomposition.eigen import eigenpairs
+from fastnn.preprocessing._decomposition.products import scatter_times, sparse_scatter_product
+from fastnn.preprocessing._decomposition.spectrum import RESOLVED, Request, Spectrum
 from fastnn.preprocessing._moments import Matrix
-from fastnn.preprocessing._spectrum import RESOLVED, Request, Spectrum
 
 ACCURACY = 1e-3  # of each variance, relative
 GAP_SHARE = 0.03  # of the gap below an eigenvalue, that its residual may reach
@@ -52,17 +53,17 @@ def iterate(
     """
     assert isinstance(request.wanted, int)
     moments, width = request.moments, X.shape[1]
-    times: Product = partial(_products.scatter_times, X, moments.mean)
+    times: Product = partial(scatter_times, X, moments.mean)
     in_float32 = None
-    if is_very_sparse := _products.is_very_sparse(X):
-        times = _products.sparse_scatter_product(X, moments)
+    if is_sparse := is_very_sparse(X):
+        times = sparse_scatter_product(X, moments)
     elif allow_float32 and options.tolerance >= ACCURACY:
-        in_float32 = partial(_products.scatter_times, X, moments.mean, dtype=np.float32)
+        in_float32 = partial(scatter_times, X, moments.mean, dtype=np.float32)
     count, n_oversamples = request.wanted, options.n_oversamples
 
     def next_pairs(known: Array, missing: int, rest: float) -> Pairs | None:
         deflated = _deflated(times, known)
-        if is_very_sparse:
+        if is_sparse:
             found = _lanczos(deflated, width, missing, rest, options)
         else:
             start = options.random_state.standard_normal((width, missing + n_oversamples))
@@ -77,7 +78,7 @@ def iterate(
             return values, vectors
         return _polished(deflated, vectors[:, values > SET_ASIDE * values[0]])
 
-    with one_blas_thread(is_very_sparse or fits_each_thread(4 * width * (count + n_oversamples))):
+    with one_blas_thread(is_sparse or fits_each_thread(4 * width * (count + n_oversamples))):
         squares, vectors = np.zeros(0), np.zeros((width, 0))
         for _ in range(MAX_STAGES):
             spectrum = request.select(squares, vectors.T, moments.squares)
@@ -98,7 +99,7 @@ def iterate_on_scatter(request: Request, options: IterationOptions) -> Spectrum 
     """Iterate on the scatter matrix. Its rounding errors are too large to set axes aside."""
     scatter, count = request.moments.scatter, request.wanted
     assert scatter is not None and isinstance(count, int)
-    blocks = _products.cache_blocks(*scatter.shape)
+    blocks = cache_blocks(*scatter.shape)
 
     def times(vectors: Array) -> Array:
         return np.vstack(blas_map(lambda rows: scatter[rows] @ vectors, blocks, 0))

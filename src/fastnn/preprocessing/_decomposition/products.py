@@ -1,74 +1,31 @@
 """Matrix products of centred data, block by block, so that the data is never copied whole."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import reduce
 from math import ceil
 from operator import iadd
-from types import ModuleType
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy import sparse
 
-from fastnn._common.arrays import Array, block_slices, readable, require_memory
+from fastnn._common.arrays import Array, block_slices, require_memory
 from fastnn._common.blas import blas_map, blas_sum
 from fastnn._core.runtime.team import max_threads
-from fastnn._core.stats import products, products64
 from fastnn._core.stats.csr import scatter_times_vector
-from fastnn._core.stats.rescaling import rescale
-from fastnn.preprocessing._lapack import require_32_bit_sizes
+from fastnn.preprocessing._blocks import (
+    cache_blocks,
+    centred,
+    dense,
+    dense_blocks,
+    is_very_sparse,
+    kernels_for,
+    nearly_centred,
+    sparse_blocks,
+)
+from fastnn.preprocessing._decomposition.eigen import require_32_bit_sizes
 from fastnn.preprocessing._moments import Csr, Matrix, Moments, without_duplicates
 
-BLOCK_VALUES = 2**18  # in a block that stays in the L2 cache
-BLOCK_WORK = 25 * 10**9  # multiplications in one call of a kernel, which Ctrl-C cannot stop
 NARROW = 96  # up to this many columns, finding the zeros costs as much as skipping them saves
-SPARSE_DENSITY = 0.02  # below it, sparse products beat dense ones on expanded blocks
-
-
-def cache_blocks(count: int, width: int, least: int = 1) -> list[slice]:
-    """Split `count` rows of `width` values into blocks that stay in cache."""
-    values = min(BLOCK_VALUES, max(2**16, 8 * width**2))
-    return block_slices(count, max(least, values // max(width, 1)))
-
-
-def sparse_blocks(X: Csr, width: int) -> list[slice]:
-    """Split rows so that their entries, and `width` more values for each, fill a few megabytes."""
-    return block_slices(X.shape[0], 2 * BLOCK_VALUES // (width + X.nnz // X.shape[0] + 1))
-
-
-def dense(X: Matrix) -> Array:
-    return readable(X.toarray(), "X") if sparse.issparse(X) else X
-
-
-def is_very_sparse(X: Matrix) -> bool:
-    return sparse.issparse(X) and X.nnz < SPARSE_DENSITY * X.shape[0] * X.shape[1]
-
-
-def centred(X: Matrix, mean: Array, dtype: DTypeLike = np.float64) -> Array:
-    out = np.empty(X.shape, dtype)
-    # The caller shares out the blocks among the threads.
-    rescale(dense(X), out, mean, np.ones(len(mean)), np.zeros(len(mean)), threaded=False)
-    return out
-
-
-def nearly_centred(X: Csr, mean: Array) -> tuple[Csr, Array]:
-    """Return a float64 sparse matrix, and the part of the mean still to subtract from it.
-
-    Only a full column can have a mean far above its spread, and it costs nothing to centre.
-    """
-    X = X.astype(np.float64)
-    X.sum_duplicates()
-    is_full = np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
-    if is_full.any():
-        X.data -= np.where(is_full, mean, 0)[X.indices]
-    return X, np.where(is_full, 0, mean)
-
-
-def dense_blocks(X: Matrix, results: int) -> Iterator[tuple[slice, Array]]:
-    """Yield blocks for a product with `results` columns, small enough for Ctrl-C to act soon."""
-    values = 16 * BLOCK_VALUES if sparse.issparse(X) else BLOCK_WORK // (results + 100)
-    for rows in block_slices(X.shape[0], max(48, values // X.shape[1])):
-        yield rows, dense(X[rows])
 
 
 def require_square_fits(side: int, items: str) -> None:
@@ -87,10 +44,6 @@ def keeps_zeros(X: Matrix, moments: Moments) -> bool:
         return False
     sample = dense(X[:: X.shape[0] // 16 + 1])
     return bool(np.count_nonzero(sample) < 0.7 * sample.size)
-
-
-def kernels_for(dtype: DTypeLike) -> ModuleType:
-    return products if dtype == np.float32 else products64
 
 
 def _dense_scatter(X: Matrix, moments: Moments, dtype: DTypeLike) -> Array:

@@ -16,7 +16,14 @@ from scipy.linalg import lapack
 from fastnn._common.arrays import Array, require_memory
 from fastnn._common.blas import one_blas_thread
 from fastnn._core.stats.moments import uncorrelated_squares
-from fastnn.preprocessing import _lapack, _products
+from fastnn.preprocessing._blocks import cache_blocks, centred
+from fastnn.preprocessing._decomposition.eigen import (
+    eigenpairs,
+    graded_singular_pairs,
+    require_32_bit_sizes,
+    singular_pairs,
+)
+from fastnn.preprocessing._decomposition.products import gram_of, left_product
 from fastnn.preprocessing._moments import Matrix, Moments
 
 RESOLVED = 1e-10  # of the largest eigenvalue or singular value: LAPACK gives 5 digits above it
@@ -100,7 +107,7 @@ def of_scatter(scatter: Array, request: Request, approximate: bool = False) -> S
     moments = request.moments
     varies = moments.squares > 0
     most = min(moments.rows - 1, len(scatter))
-    squares, axes = _lapack.eigenpairs(scatter, request.fixed_count)
+    squares, axes = eigenpairs(scatter, request.fixed_count)
     if len(squares) < len(scatter):
         diagonal = _with_constant_columns(scatter.diagonal()[None], varies)[0]
         spectrum = request.select(squares, _with_constant_columns(axes, varies), diagonal)
@@ -109,14 +116,14 @@ def of_scatter(scatter: Array, request: Request, approximate: bool = False) -> S
         if approximate:
             return request.nothing()
         del spectrum, axes
-        squares, axes = _lapack.eigenpairs(scatter)
+        squares, axes = eigenpairs(scatter)
     rank = min(most, int(np.count_nonzero(squares > RESOLVED * squares[0])))
     if rank < most and not approximate:
         lengths = np.sqrt(moments.squares[varies])
         with one_blas_thread():
             scaled_rank = lapack.dpstrf(_scaled(scatter, lengths).T, tol=NULL, overwrite_a=True)[2]
         if scaled_rank > rank:
-            squares, axes = _in_units(*_lapack.eigenpairs(_scaled(scatter, lengths)), lengths)
+            squares, axes = _in_units(*eigenpairs(_scaled(scatter, lengths)), lengths)
             rank = min(most, len(squares))
     axes = _with_constant_columns(axes[:rank], varies)
     return request.select(squares[:rank], axes)
@@ -135,10 +142,10 @@ def _in_units(scaled_squares: Array, scaled_axes: Array, lengths: Array) -> tupl
     # Null directions close to the weakest real one mix with it, so they are dropped only later.
     rank = np.count_nonzero(scaled_squares > np.clip(1e-4 * weakest, 1e-4 * null, null))
     factor = np.sqrt(scaled_squares[:rank, None]) * scaled_axes[:rank]
-    values, axes = _lapack.singular_pairs(factor * lengths)
+    values, axes = singular_pairs(factor * lengths)
     if values[-1] < RESOLVED * values[0]:
         factor, pivots = _pivoted_r_factor(factor, lengths, min(1e-3 * weakest**0.5, 3e-7))
-        values, axes = _lapack.graded_singular_pairs(factor * lengths, pivots)
+        values, axes = graded_singular_pairs(factor * lengths, pivots)
     is_real = values**2 > null * uncorrelated_squares(axes, lengths**2)
     return values[is_real] ** 2, axes[is_real]
 
@@ -166,8 +173,8 @@ def of_gram(X: Matrix, request: Request) -> Spectrum | None:
     """Decompose XXᵀ, the smaller matrix of wide data. None if a wanted variance is unresolved."""
     mean = request.moments.mean
     X = X.tocsc() if sparse.issparse(X) else X
-    gram = _products.gram_of(X, mean)
-    squares, weights = _lapack.eigenpairs(gram, request.fixed_count)
+    gram = gram_of(X, mean)
+    squares, weights = eigenpairs(gram, request.fixed_count)
     squares = squares[: len(gram) - 1]  # centring leaves the last direction empty
     wanted = request.count(squares)
     count = min(wanted, len(squares))
@@ -175,7 +182,7 @@ def of_gram(X: Matrix, request: Request) -> Spectrum | None:
         return None
     weights = weights[:count] / np.sqrt(squares[:count, None])
     del gram
-    axes = _products.left_product(X, mean, weights)
+    axes = left_product(X, mean, weights)
     diagonal = None if count == X.shape[0] - 1 else request.moments.squares
     spectrum = replace(request, wanted=wanted).select(squares[:count], axes, diagonal)
     return spectrum if len(spectrum.axes) == count else None
@@ -186,21 +193,21 @@ def of_data(X: Matrix, request: Request) -> Spectrum:
     moments = request.moments
     rows, width = X.shape
     require_memory(6 * 8.0 * min(rows, width) * width, f"The SVD of {rows:,} × {width:,} values")
-    _lapack.require_32_bit_sizes(min(rows, width), width)
+    require_32_bit_sizes(min(rows, width), width)
     varies = moments.squares > 0
     most = min(rows - 1, int(varies.sum()))
     if most == 0:
         return request.nothing()
-    factor = _products.centred(X, moments.mean) if rows <= width else _r_factor(X, moments.mean)
+    factor = centred(X, moments.mean) if rows <= width else _r_factor(X, moments.mean)
     if not varies.all():
         factor = factor[:, varies]
-    values, axes = _lapack.singular_pairs(factor)
+    values, axes = singular_pairs(factor)
     squares = values**2
     if values[most - 1] <= RESOLVED * values[0]:
         del axes
         lengths = np.sqrt(moments.squares[varies])
         factor /= lengths
-        values, axes = _lapack.singular_pairs(factor)
+        values, axes = singular_pairs(factor)
         squares, axes = _in_units(values**2, axes, lengths)
     return request.select(squares[:most], _with_constant_columns(axes[:most], varies))
 
@@ -210,7 +217,7 @@ def _r_factor(X: Array, mean: Array) -> Array:
     width = X.shape[1]
     triangle = np.zeros((width, width), order="F")
     with one_blas_thread(width < 256):
-        for rows in _products.cache_blocks(len(X), width, least=min(4 * width, 2048)):
-            block = _products.centred(X[rows], mean)
+        for rows in cache_blocks(len(X), width, least=min(4 * width, 2048)):
+            block = centred(X[rows], mean)
             triangle, *_ = lapack.dtpqrt(0, min(width, 32), triangle, block, overwrite_a=True)
     return triangle

@@ -1,0 +1,110 @@
+"""What PCA and ZCA share: their fitted attributes, and whitening."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastnn._common.arrays import Array, result_dtype
+from fastnn._common.blas import one_blas_thread
+from fastnn.preprocessing._affine import Affine, project
+from fastnn.preprocessing._base import Transformer
+from fastnn.preprocessing._decomposition.products import keeps_zeros
+from fastnn.preprocessing._decomposition.routes import has_float32_range
+from fastnn.preprocessing._decomposition.spectrum import Spectrum, least_share
+from fastnn.preprocessing._moments import Matrix, Moments
+
+# A score loses digits where its columns cancel. `least_share` measures how much is left.
+FLOAT32_SHARE = 1e-5  # with less left, `transform` multiplies in float64
+UNCENTRED_SHARE = 1e-2  # with more left even of uncentred X, it need not centre X first
+
+
+class Decomposition(Transformer):
+    eps: float
+
+    def transform(self, X: ArrayLike) -> Array:
+        """Return the transformed rows of X."""
+        form = self._affine()
+        rows = self._rows_for(form, X)
+        keep_zeros = getattr(self, "_keeps_zeros", False)  # by subtracting the mean afterwards
+        return project(rows, form, result_dtype(rows), needs_float64(self), keep_zeros)
+
+    def _inverse(self, X: ArrayLike, form: Affine) -> Array:
+        rows = self._transformed_rows(X, len(form.offset))
+        return project(rows, form, self._inverse_dtype(rows), needs_float64(self))
+
+    def _axes(self) -> tuple[Array, Array, Array]:
+        """Return the mean, the components and their variances, checked against each other."""
+        mean = self._fitted("mean_", vars(self).get("n_features_in_"))
+        axes = self._fitted("components_", None, len(mean))
+        return mean, axes, self._fitted("explained_variance_", len(axes))
+
+    def _deviations(self, variances: Array) -> Array:
+        """Return what whitening divides by, with 0 for a direction that it sends to 0."""
+        if not variances.min(initial=0) >= 0:
+            raise ValueError("explained_variance_ holds NaN or a negative value. Fit again.")
+        return np.sqrt(variances + float(self.eps) * (variances > 0) if self.eps else variances)
+
+    def _whitening_scale(self, variances: Array) -> Array:
+        deviations = self._deviations(variances)
+        return np.divide(1, deviations, out=deviations, where=deviations > 0)
+
+
+def needs_float64(model: Decomposition) -> bool:
+    """Whether float32 products are too coarse. They may be, if the arrays were set by hand."""
+    return getattr(model, "_needs_float64", True)
+
+
+def fitted_attributes(
+    spectrum: Spectrum, moments: Moments, rows: Matrix | None = None
+) -> dict[str, Any]:
+    """Return the attributes that PCA and ZCA both have, by name."""
+    variances = np.zeros(spectrum.wanted)
+    variances[: len(spectrum.axes)] = spectrum.squares / max(moments.rows - 1, 1)
+    share = least_share(spectrum, moments.squares)
+    exceeds_float32 = share < FLOAT32_SHARE or not has_float32_range(moments)
+    skips_centring = False
+    if not exceeds_float32 and share > 16 * FLOAT32_SHARE:
+        raw_squares = moments.squares + moments.rows * moments.mean**2
+        skips_centring = least_share(spectrum, raw_squares) > UNCENTRED_SHARE or (
+            rows is not None and keeps_zeros(rows, moments)
+        )
+    return {
+        "mean_": moments.mean.copy(),
+        "n_samples_": moments.rows,
+        "n_components_": spectrum.wanted,
+        "components_": _components(spectrum.axes, spectrum.wanted, moments),
+        "explained_variance_": variances,
+        "_fits_float32": moments.fits_float32,
+        "_needs_float64": exceeds_float32,
+        "_keeps_zeros": skips_centring,
+    }
+
+
+def _components(axes: Array, count: int, moments: Moments) -> Array:
+    """Add orthonormal directions without variance, the same ones whichever solver ran."""
+    full, known = np.empty((count, axes.shape[1])), len(axes)
+    _copy_signed(axes, full[:known])
+    if known < count:
+        constant = np.flatnonzero(moments.squares == 0)[: count - known]
+        full[known:] = 0
+        full[np.arange(known, known + len(constant)), constant] = 1
+        known += len(constant)
+    if known < count:
+        spare = np.random.default_rng(0).standard_normal((count - known, axes.shape[1])).T
+        with one_blas_thread(spare.size < 1_000_000):
+            for _ in range(2):  # the second round removes the rounding errors of the first
+                spare = np.linalg.qr(spare - full[:known].T @ (full[:known] @ spare))[0]
+        _copy_signed(spare.T, full[known:])
+    return full
+
+
+def _copy_signed(axes: Array, out: Array) -> None:
+    """Make each axis's largest entry positive. Of two that tie within rounding, the first wins."""
+    high, low = axes.max(axis=1), -axes.min(axis=1)
+    np.multiply(axes, np.copysign(1, high - low)[:, None], out=out)
+    for row in (np.abs(high - low) < 1e-11 * high).nonzero()[0]:
+        peak = max(high[row], low[row])
+        first = np.argmax(np.abs(out[row]) > peak * (1 - 1e-11))
+        out[row] *= np.sign(out[row, first])
+        out[row, first] = peak
