@@ -18,7 +18,8 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "leaky_relu": lambda z: z.op("Max", z * 0.01),
     "logistic": lambda z: z.op("Sigmoid"),
     "tanh": lambda z: z.op("Tanh"),
-    "silu": lambda z: z * z.op("Sigmoid"),
+    # ONNX Runtime fuses the first form into a kernel that up to version 1.30 lacks float64.
+    "silu": lambda z: z * z.op("Sigmoid") if z.dtype == np.float32 else z / ((-z).op("Exp") + 1),
     "gelu": lambda z: z * (erf(z / math.sqrt(2)) + 1) * 0.5,  # an operator only from opset 20
     "exp": lambda z: z.op("Exp"),
 }
