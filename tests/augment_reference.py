@@ -8,6 +8,15 @@ BORDERS = ["constant", "reflect", "edge"]
 SCIPY_MODES = {"constant": "grid-constant", "reflect": "mirror", "edge": "nearest"}
 
 
+def with_clear_layout(shape):
+    """A stack's shape, changed where it would be taken for one photo or for channels first."""
+    if len(shape) == 3 and shape[2] <= 4:
+        return (*shape, 1)
+    if len(shape) == 4 and shape[3] > 4:
+        return (shape[0], max(shape[1], 5), *shape[2:])
+    return shape
+
+
 def random_images(shape, dtype, seed=0):
     rng = np.random.default_rng(seed)
     if np.dtype(dtype) == np.uint8:

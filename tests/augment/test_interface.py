@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import GridSearchCV
 
+from fastnn import PCA, MLPClassifier
 from fastnn._core.image import augment as core
 from fastnn.augment import (
     ColorJitter,
@@ -84,6 +85,39 @@ def test_lists_memory_maps_and_empty_stacks(tmp_path):
 def test_wrong_images_are_named(entry, images, message):
     with pytest.raises(ValueError, match=message):
         entry(images)
+
+
+MISTAKEN_LAYOUTS = [
+    ((6, 3, 32, 32), r"np\.moveaxis\(images, 1, -1\)"),
+    ((6, 1, 28, 28), r"np\.moveaxis\(images, 1, -1\)"),
+    ((20, 30, 3), r"image\[None\]"),
+    ((20, 30, 4), r"image\[None\]"),
+]
+
+
+@pytest.mark.parametrize("entry", [*MOVES, *CHANGES, EVERYTHING, ENTRIES[-1]])
+@pytest.mark.parametrize(("shape", "remedy"), MISTAKEN_LAYOUTS)
+def test_channels_first_and_one_photo_are_refused_with_the_remedy(entry, shape, remedy):
+    with pytest.raises(ValueError, match=remedy):
+        entry(random_images(shape, np.uint8))
+
+
+@pytest.mark.parametrize("transform", MOVES)
+@pytest.mark.parametrize("preprocess", [None, PCA(2)])
+@pytest.mark.parametrize(("shape", "remedy"), MISTAKEN_LAYOUTS)
+def test_a_network_refuses_to_augment_those_too(transform, preprocess, shape, remedy):
+    model = MLPClassifier(augment=transform, preprocess=preprocess)
+    with pytest.raises(ValueError, match=remedy):
+        model.fit(random_images(shape, np.uint8), np.arange(shape[0]) % 2)
+    assert not hasattr(model, "coefs_")
+
+
+def test_the_remedies_flip_left_and_right():
+    flip = Flip(p=1)
+    batch, photo = random_images((6, 3, 8, 9), np.uint8), random_images((8, 9, 3), np.uint8)
+    assert_array_equal(np.moveaxis(flip(np.moveaxis(batch, 1, -1)), -1, 1), batch[..., ::-1])
+    assert_array_equal(flip(photo[None])[0], photo[:, ::-1])
+    assert_array_equal(flip(photo[..., None])[..., 0], photo[..., ::-1])
 
 
 @pytest.mark.parametrize("value", [np.nan, -np.nan, np.inf, -1e-30, np.nextafter(np.float32(1), 2)])

@@ -5,7 +5,7 @@ from itertools import pairwise
 import augment_reference as twin
 import numpy as np
 import pytest
-from augment_reference import BORDERS, assert_matches, random_images, unit
+from augment_reference import BORDERS, assert_matches, random_images, unit, with_clear_layout
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib.colors import rgb_to_hsv
@@ -34,7 +34,8 @@ borders = st.sampled_from(BORDERS)
 def stacks(draw, channels=((), (1,), (2,), (3,), (4,), (7,), (19,))):
     shape = (2, draw(st.integers(1, 40)), draw(st.integers(1, 70)))
     dtype = draw(st.sampled_from([np.uint8, np.float32]))
-    return random_images(shape + draw(st.sampled_from(channels)), dtype, draw(st.integers(0, 99)))
+    shape = with_clear_layout(shape + draw(st.sampled_from(channels)))
+    return random_images(shape, dtype, draw(st.integers(0, 99)))
 
 
 @quick
@@ -130,7 +131,7 @@ def test_every_small_size_and_nothing_outside(dtype, channels):
     last_steps = [Zoom(), Flip(p=1), ColorJitter(), Shift(x=1, y=1), GaussianNoise()]
     for width in range(1, 71):
         for height in {1, 2, 16, width % 20 + 1}:
-            images = random_images((1, height, width, *channels), dtype)
+            images = random_images(with_clear_layout((1, height, width, *channels)), dtype)
             assert_array_equal(Flip(p=1)(images), images[:, :, ::-1])
             assert_matches(GaussianBlur(0.6)(images), twin.blur(unit(images), 0.6, "reflect"))
             pair = images.repeat(2, axis=0)

@@ -113,7 +113,7 @@ def initializers(case):
 def some_images(case, channels=((), (1,), (2,), (3,), (4,))):
     shape = (case.size(1, 3), case.size(1, 20), case.size(1, 40), *case.pick(*channels))
     dtype = case.pick("u1", "u1", "f4", "f4", "f8", "f2")
-    return twins.random_images(shape, dtype, case.rng)
+    return twins.random_images(twins.with_clear_layout(shape), dtype, case.rng)
 
 
 def assert_image(result, expected):

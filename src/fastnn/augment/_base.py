@@ -17,6 +17,7 @@ Amount = float | tuple[float, float]
 Shape = tuple[int, ...]  # of one image
 
 CHANCE = real(0, 1, "[]")
+FEW_CHANNELS = 4  # an axis this short, beside a longer one, is taken for channels
 _SHARED_ENTRIES = {  # of the transforms' docstrings
     "border": 'border : {"constant", "reflect", "edge"}\n'
     '    What lies outside the image, as in `numpy.pad`. "constant" is black.\n',
@@ -61,6 +62,20 @@ def as_stack(images: ArrayLike) -> Array:
     return readable(array, "images")
 
 
+def check_layout(shape: Shape) -> None:
+    """Refuse images whose channels stand where their height or their width should."""
+    if len(shape) == 3 and shape[0] <= FEW_CHANNELS < shape[2]:
+        raise ValueError(
+            f"Each image has shape {shape}, so its channels seem to come first, as in PyTorch. "
+            "They must come last: pass np.moveaxis(images, 1, -1)."
+        )
+    if len(shape) == 2 and shape[1] <= FEW_CHANNELS < shape[0]:
+        raise ValueError(
+            f"Each image has shape {shape}, so the stack seems to be one photo. For one image, "
+            "pass image[None]. For grey images that are so narrow, pass images[..., None]."
+        )
+
+
 def refuse_range(images: Array) -> NoReturn:
     low, high = images.min(), images.max()
     if np.isnan(low):
@@ -72,7 +87,7 @@ def refuse_range(images: Array) -> NoReturn:
 
 
 def check_images(images: ArrayLike) -> Array:
-    """Return `images` as an array if it is a stack that transforms take, or raise a ValueError.
+    """Return `images` as an array if it has a stack's axes, dtype and range, or raise a ValueError.
 
     An aligned array in native byte order is not copied.
 
@@ -123,11 +138,13 @@ class Transform:
         fresh ones, and a NumPy Generator advances.
         """
         stack = as_stack(images)
+        check_layout(stack.shape[1:])
         plan = self._plan(stack.shape[1:])
         return run(plan, stack, key_of(seed, type(self).__name__), check=True)
 
     def _draw(self, images: Array, key: int, rows: Array | None = None) -> Array:
         """Augment ``images[rows]``, already checked. A draw depends on `key` and the row."""
+        check_layout(images.shape[1:])  # not in `_centre`, so that any stored model can predict
         return run(self._plan(images.shape[1:]), images, key, rows)
 
     def _centre(self, images: Array) -> Array:

@@ -7,7 +7,17 @@ from numpy.typing import ArrayLike
 
 from fastnn._common.arrays import Array
 from fastnn._common.rules import Rule, integer, one_of, parameter, real
-from fastnn.augment._base import CHANCE, Amount, Shape, Step, Transform, amount, check_images, run
+from fastnn.augment._base import (
+    CHANCE,
+    Amount,
+    Shape,
+    Step,
+    Transform,
+    amount,
+    check_images,
+    check_layout,
+    run,
+)
 
 BORDER = one_of("constant", "reflect", "edge")
 MOST_PIXELS = 2**31 - 1
@@ -96,6 +106,7 @@ class RandomCrop(Transform):
         top = (-padding, shape[0] + padding - height)
         left = (-padding, shape[1] + padding - width)
         if min(top[1], left[1]) < -padding:
+            check_layout(shape)  # the likelier mistake
             raise ValueError(
                 f"A crop of {height} x {width} is larger than images of {shape[0]} x {shape[1]} "
                 f"with a padding of {padding}."
@@ -164,6 +175,7 @@ def pyramid(images: ArrayLike, levels: int) -> list[Array]:
     """
     whole(1, 32).check(levels, "levels", "pyramid")
     stack = check_images(images)
+    check_layout(stack.shape[1:])
     result = [stack if stack.dtype in (np.uint8, np.float32) else run([], stack)]
     while len(result) < levels:
         size = tuple((length + 1) // 2 for length in result[-1].shape[1:3])
