@@ -116,6 +116,18 @@ def test_blocks_that_overlap_on_two_threads_restore_the_limits(other, blas_limit
     assert blas_limits() == {2}
 
 
+@pytest.mark.parametrize("limited", [blas.one_blas_thread, lambda: blas.own_threads(1)])
+def test_a_worker_limits_blas_after_a_bare_limit_on_the_main_thread(limited, blas_limits):
+    def work():
+        with limited():
+            return blas_limits()
+
+    threadpool_limits(2, "blas")
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(work).result() == {1}
+    assert blas_limits() == {2}
+
+
 def test_table_fits_on_threads_restore_the_limits(blas_limits):
     X = np.random.default_rng(0).normal(size=(60, 6)) @ np.triu(np.ones((6, 6)))
     models = [tabular_pipeline("regressor", max_iter=2) for _ in range(4)]

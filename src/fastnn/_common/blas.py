@@ -10,7 +10,7 @@ from functools import cache, partial, reduce
 from operator import iadd
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 from fastnn._common.arrays import Array
 from fastnn._core.runtime.parallel_map import parallel_map
@@ -48,17 +48,20 @@ def _one_thread_each(pools: ThreadpoolController, team: int) -> Restoring:
     def change() -> None:
         kept_threads.set(team)
         for pool, _ in before:
-            pool.set_num_threads(1)
+            _set_limit(pool, 1)
 
     def undo() -> None:
         kept_threads.set(team_before)
-        # threadpoolctl reserves OpenBLAS for the thread that last set its limit, until that thread
-        # leaves a `limit` block. This empty one releases it.
-        with pools.select().limit():
-            for pool, count in before:
-                pool.set_num_threads(count)
+        for pool, count in before:
+            _set_limit(pool, count)
 
     return Restoring(change, undo)
+
+
+def _set_limit(pool: LibController, count: int) -> None:
+    # In threadpoolctl 3.8, the public method reserves OpenBLAS for the first thread that calls it,
+    # and ignores the others. The method beneath it neither makes nor heeds that reservation.
+    getattr(pool, "_real_set_num_threads", pool.set_num_threads)(count)
 
 
 def fits_each_thread(workspace: int) -> bool:
