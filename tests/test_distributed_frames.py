@@ -1,5 +1,10 @@
 """Frames on Dask keep their column names, their values, and each row's target and weight."""
 
+import os
+import subprocess
+import sys
+
+import dask
 import dask.dataframe as dd
 import narwhals as nw
 import numpy as np
@@ -91,12 +96,67 @@ def test_separate_runs_of_a_shuffle_are_refused_until_it_is_persisted():
         X = frame[["a", "b"]]
         return [(X.values, frame.y.values), (X, frame.y.compute()), (X.compute(), frame.y)]
 
-    for X, y in separate_inputs(reordered("merge")):
+    lazy = reordered("shuffle")
+    half_persisted = [(lazy[["a"]].persist(), lazy.y), (lazy[["a"]], lazy.y.persist())]
+    for X, y in separate_inputs(reordered("merge")) + half_persisted:
         with pytest.raises(ValueError, match="persist"):
             distributed.fit(mlp(MLPRegressor), X, y)
     frame = reordered("merge").persist()
     for X, y in separate_inputs(frame):
         assert distributed.fit(mlp(MLPRegressor), X, y).loss_ < 0.05
+
+
+@pytest.mark.parametrize("held", [lambda values: values.persist(), lambda values: values.compute()])
+def test_inputs_that_were_persisted_apart_need_indexes_in_the_same_order(held):
+    first, second = reordered("unseeded").persist(), reordered("unseeded").persist()
+    X = first[["a"]].persist()
+    with pytest.raises(ValueError, match="same labels in different orders"):
+        distributed.fit(mlp(MLPRegressor), X, held(second.y))
+    with pytest.raises(ValueError, match="same labels in different orders"):
+        distributed.fit(mlp(MLPRegressor), X, held(first.y), sample_weight=held(second.w))
+    other_partitions = first.y.repartition(npartitions=3)
+    other_labels = first.y.reset_index(drop=True)
+    for y in first.y, other_partitions, other_labels:
+        assert distributed.fit(mlp(MLPRegressor), X, held(y)).loss_ < 0.05
+
+
+@pytest.mark.parametrize("held", [pd.DataFrame, as_dask, pl.from_pandas, pa.table])
+@pytest.mark.parametrize("labels", [["01", "02"], [10**18, 10**18 + 1]])
+def test_a_frame_of_one_column_keeps_its_labels(labels, held):
+    X = np.random.default_rng(0).normal(size=(600, 2))
+    y = pd.DataFrame({"y": np.where(X[:, 0] > 0, *labels)}).convert_dtypes()
+    model = distributed.fit(mlp(), in_blocks(X), held(y))
+    assert model.classes_.tolist() == labels
+    assert model.predict([[3, 0], [-3, 0]]).tolist() == labels
+
+
+@pytest.mark.skipif(dask.__version__ < "2026", reason="needs Dask's array expressions")
+def test_query_planning_changes_no_result():
+    """Dask reads that setting once, at import."""
+    script = """
+import dask.array as da, dask.dataframe as dd, numpy as np, pandas as pd
+from sklearn.pipeline import make_pipeline
+from fastnn import PCA, MLPClassifier, StandardScaler, distributed
+
+values = np.random.default_rng(0).normal(size=(900, 4))
+X, frame = da.from_array(values, (300, 2)), dd.from_pandas(pd.DataFrame(values), 3)
+mlp = MLPClassifier(16, preprocess=PCA(), learning_rate_init=0.01, max_iter=5, random_state=0)
+model = distributed.fit(make_pipeline(StandardScaler(), mlp), X, X[:, 0] > 0)
+print((distributed.predict(model, X) == (X[:, 0] > 0)).mean().compute() > 0.9)
+print(distributed.predict_proba(model, X).compute().std())
+print(distributed.fit(PCA(), X).explained_variance_)
+distributed.fit(model, frame, frame[0] > 0, sample_weight=X[:, 1] ** 2)
+print(distributed.predict_proba(model, frame).compute().std())
+"""
+    planned, plain = (
+        subprocess.check_output(
+            [sys.executable, "-c", script],
+            env=os.environ | {"DASK_ARRAY__QUERY_PLANNING": setting},
+            text=True,
+        )
+        for setting in ("True", "False")
+    )
+    assert planned == plain and planned.startswith("True")
 
 
 @pytest.mark.parametrize("later", [[1.5, 2.75], pd.array([1.5, 2.75], "Float64")])

@@ -13,8 +13,15 @@ from fastnn._common.estimator import check_parameters, fitting
 from fastnn._common.pipelines import steps_of
 from fastnn._common.rules import NONE, integer
 from fastnn.distributed import _local_sgd
-from fastnn.distributed._inputs import aligned, apply_to_frame, is_frame, named_columns, rows_of
-from fastnn.distributed._tasks import apply_to_block, as_block, da, merged, on_one_thread
+from fastnn.distributed._inputs import (
+    aligned,
+    apply_to_frame,
+    as_graph,
+    is_frame,
+    named_columns,
+    rows_of,
+)
+from fastnn.distributed._tasks import apply_to_block, as_block, merged, on_one_thread
 from fastnn.mlp._protocol import SOLVERS, BaseMLP, InputFormat
 from fastnn.preprocessing._moments import Moments
 from fastnn.preprocessing._protocol import Transformer, block_moments, fit_merged
@@ -68,7 +75,7 @@ def fit(
     if steps and isinstance(steps[-1], BaseMLP):
         rows, y, weights = aligned(X, y, sample_weight)
     elif sample_weight is None:
-        rows = rows_of(X)
+        rows = as_graph(rows_of(X))
     else:
         raise ValueError("On Dask, sample_weight is for an MLP, and the estimator has none.")
     with ExitStack() as undo:  # a new scaler must not feed the old network
@@ -177,13 +184,10 @@ def _blockwise(function: Any, X: Any) -> Any:
     # A row of zeros shows the result's shape and type, and any mistake, with no block computed.
     row = np.zeros((1, *X.shape[1:]), X.dtype)
     empty = as_block(function(sparse.csr_array(row) if sparse.issparse(X._meta) else row))[:0]
-    axes = tuple(range(X.ndim, X.ndim + empty.ndim - 1))
-    return da.blockwise(
+    return X.map_blocks(
         partial(apply_to_block, function, empty),
-        (0, *axes),
-        X,
-        tuple(range(X.ndim)),
-        new_axes=dict(zip(axes, empty.shape[1:], strict=True)),
-        concatenate=True,
+        drop_axis=list(range(1, X.ndim)),
+        new_axis=list(range(1, empty.ndim)),
+        chunks=(X.chunks[0], *empty.shape[1:]),
         meta=empty,
     )

@@ -14,11 +14,10 @@ from sklearn.base import BaseEstimator, clone
 from fastnn._common.arrays import Array
 from fastnn._common.estimator import as_frame, check_columns, numbers_in
 from fastnn._common.pipelines import steps_of
-from fastnn.distributed._tasks import DaskArray, apply_to_block, as_block, da, dask
+from fastnn.distributed._row_order import check_row_order
+from fastnn.distributed._tasks import DaskArray, apply_to_block, as_block, da, dask, is_dask_frame
 
-BLOCK_VALUES = 1 << 22  # in each block of a frame that is in memory
-# The tasks that begin Dask's shuffles and joins, whose rows arrive in another order at each run.
-SHUFFLE_TASKS = ("shuffle-partition", "shuffle-transfer", "hash-join-transfer")
+PARTITION_VALUES = 1 << 22  # in each partition that a frame in memory is cut into
 
 
 def is_frame(X: object) -> bool:
@@ -27,10 +26,22 @@ def is_frame(X: object) -> bool:
 
 def rows_of(X: Any, optimize: bool = True) -> DaskArray:
     """Return X as a Dask array, each of whose blocks holds whole rows."""
-    X = _as_array(X, optimize) if is_frame(X) else da.asarray(X)
+    if is_frame(X):
+        X = _as_array(X, optimize)
+    elif not isinstance(X, dask.array.Array):
+        X = da.asarray(X)
     if X.ndim < 2 or any(math.isnan(size) for size in X.shape[1:]):
         raise ValueError(f"X must have rows of a known width, got shape {X.shape}.")
-    return X.rechunk(dict.fromkeys(range(1, X.ndim), -1), method="tasks")
+    whole_rows = dict.fromkeys(range(1, X.ndim), -1)
+    return X.rechunk(whole_rows, method="tasks")
+
+
+def as_graph(array: Any) -> DaskArray:
+    """Return a Dask array as a plain graph, if `array.query-planning` made it an expression."""
+    if isinstance(array, DaskArray):
+        return array
+    name, *_ = next(dask.core.flatten(array.__dask_keys__()))
+    return DaskArray(array.__dask_graph__(), name, array.chunks, meta=array._meta)
 
 
 def aligned(X: Any, y: Any, weights: Any) -> tuple[DaskArray, DaskArray | None, DaskArray | None]:
@@ -39,29 +50,24 @@ def aligned(X: Any, y: Any, weights: Any) -> tuple[DaskArray, DaskArray | None, 
     They stay in one unoptimised graph. Dask's optimiser would repeat a shuffle or a join for each
     of them, and each repetition would give the rows in another order.
     """
-    given = [values for values in (X, y, weights) if values is not None]
-    if not all(map(_is_dask_frame, given)) and len(set(map(_shuffles, given))) > 1:
-        raise ValueError(
-            "X, y or sample_weight comes from a Dask shuffle or join that the others do not share, "
-            "so their rows would not match. Pass columns of one Dask frame, or persist it first."
-        )
-    X = rows_of(X, optimize=False)
-    X = _with_known_blocks(X) if math.isnan(X.shape[0]) else X
+    check_row_order([values for values in (X, y, weights) if values is not None])
+    X = as_graph(rows_of(X, optimize=False))
+    if math.isnan(X.shape[0]):
+        X = _with_known_blocks(X)
     return X, _chunked_like(X, y, "y"), _chunked_like(X, weights, "sample_weight")
-
-
-def _shuffles(values: Any) -> frozenset:
-    graph = values.__dask_graph__() if dask.is_dask_collection(values) else ()
-    return frozenset(key for key in graph if dask.utils.key_split(key) in SHUFFLE_TASKS)
 
 
 def _chunked_like(X: DaskArray, values: Any, name: str) -> DaskArray | None:
     if values is None:
         return None
-    if not dask.is_dask_collection(values):
+    if is_frame(values) and len(values.columns) == 1:  # it may hold labels, which are no numbers
+        values = values.iloc[:, 0] if is_dask_frame(values) else _in_memory(values)[:, 0]
+    if is_dask_frame(values):
+        values = _with_known_blocks(_as_array(values, optimize=False))
+    elif not dask.is_dask_collection(values):
         values = da.from_array(np.asarray(_block_values(values)), chunks=-1)
     elif values.ndim:
-        values = _with_known_blocks(_as_array(values, False) if _is_dask_frame(values) else values)
+        values = _with_known_blocks(as_graph(values))
     if values.shape[:1] != X.shape[:1]:
         raise ValueError(f"X has {X.shape[0]} rows, but {name} has shape {values.shape}.")
     return values.rechunk((X.chunks[0], *values.shape[1:]), method="tasks")
@@ -70,16 +76,13 @@ def _chunked_like(X: DaskArray, values: Any, name: str) -> DaskArray | None:
 def _with_known_blocks(array: DaskArray) -> DaskArray:
     """Read the blocks' lengths and dtypes. Dask's own dtype is often a guess from the first."""
     describe = dask.delayed(lambda block: (block.shape[0], block.dtype))
-    blocks = array.to_delayed().reshape(array.numblocks[0], -1)[:, 0]
-    found = dask.compute(*map(describe, blocks))
-    dtype = np.result_type(*[dtype for rows, dtype in found if rows] or [array.dtype])
-    chunks = (tuple(rows for rows, _ in found), *array.chunks[1:])
+    first_blocks = array.to_delayed().reshape(array.numblocks[0], -1)[:, 0]  # of each row of blocks
+    found = dask.compute(*map(describe, first_blocks))
+    lengths = tuple(length for length, _ in found)
+    dtypes = [dtype for length, dtype in found if length]
+    dtype = np.result_type(*dtypes) if dtypes else array.dtype
     cast = partial(dask.array.chunk.astype, astype_dtype=dtype, copy=False)
-    return array.map_blocks(cast, chunks=chunks, meta=cast(array._meta))
-
-
-def _is_dask_frame(values: object) -> bool:
-    return hasattr(values, "to_dask_array")  # or a series
+    return array.map_blocks(cast, chunks=(lengths, *array.chunks[1:]), meta=cast(array._meta))
 
 
 def _in_memory(X: object) -> nw.DataFrame:
@@ -104,7 +107,7 @@ def _block_values(part: Any) -> Any:
 
 def apply_to_frame(function: Callable[[Any], Any], frame: Any) -> DaskArray:
     """Return a lazy array of the function's results, where it gets each block as a frame."""
-    if _is_dask_frame(frame):
+    if is_dask_frame(frame):
         first_row = frame.head(1, npartitions=-1)
     else:
         first_row = _in_memory(frame).head(1).to_native()
@@ -114,11 +117,11 @@ def apply_to_frame(function: Callable[[Any], Any], frame: Any) -> DaskArray:
 
 def _map_parts(function: Callable[[Any], Any], frame: Any, empty: Any, optimize: bool) -> DaskArray:
     """Stack the function's results for a frame's partitions. `empty` shows their type."""
-    if _is_dask_frame(frame):
+    if is_dask_frame(frame):
         parts = [(part, np.nan) for part in frame.to_delayed(optimize_graph=optimize)]
     else:
         frame = _in_memory(frame)
-        step = BLOCK_VALUES // frame.shape[1] + 1
+        step = PARTITION_VALUES // frame.shape[1] + 1
         slices = [frame[top : top + step] for top in range(0, max(1, len(frame)), step)]
         parts = [(dask.delayed(part.to_native(), traverse=False), len(part)) for part in slices]
     apply = dask.delayed(function)
@@ -133,7 +136,7 @@ def named_columns(first_step: BaseEstimator, X: Any) -> Iterator[None]:
     if not is_frame(X):
         yield
         return
-    header = X._meta if _is_dask_frame(X) else X
+    header = X._meta if is_dask_frame(X) else X
     if getattr(first_step, "warm_start", False) and hasattr(first_step, "n_features_in_"):
         check_columns(first_step, header, reset=False)
     probe = clone(first_step)

@@ -12,7 +12,9 @@ from fastnn._common.blas import own_threads
 from fastnn._common.extras import require
 
 dask = require("dask", "dask")
-da = require("dask.array", "dask")
+# Arrays that are plain graphs. With `array.query-planning`, those of `dask.array` are expressions,
+# which cannot be taken apart into blocks.
+da = require("dask.array.core", "dask")
 distributed = require("distributed", "dask")
 
 FAN_IN = 4  # parts that one task merges
@@ -21,6 +23,10 @@ if TYPE_CHECKING:
     from dask.array import Array as DaskArray
 else:
     DaskArray = da.Array
+
+
+def is_dask_frame(values: object) -> bool:
+    return hasattr(values, "to_dask_array")  # or a series
 
 
 def on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
