@@ -106,13 +106,14 @@ test-windows: $(VENV)/has-base
 build-macos: $(VENV)/has-base
 	.ci/macos $(BIN)/python
 
-# The usual build, run on the lowest version of each dependency that pyproject.toml allows.
+# The usual build, run on the lowest version that pyproject.toml allows of each dependency, of each
+# extra that users install, and of what the tests need.
 test-oldest: build
 	$(PYTHON) -m venv build/oldest
 	$(BIN)/python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
-	    print(*(floor.replace('>=', '==') for floor in p['dependencies']), \
-	          *p['optional-dependencies']['test'], sep='\n')" > build/oldest/requirements.txt
-	build/oldest/bin/pip install -q -r build/oldest/requirements.txt
+	    extras = map(p['optional-dependencies'].get, ['dask', 'onnx', 'skl2onnx', 'plot', 'test']); \
+	    print(*sum(extras, p['dependencies']), sep='\n')" | sed 's/>=/==/' > build/oldest/floors.txt
+	build/oldest/bin/pip install -q -r build/oldest/floors.txt
 	build/oldest/bin/pytest -q $(TESTS)
 
 # An sdist, and from it a wheel for this Python that carries its own OpenMP library. Linux only.
