@@ -12,8 +12,8 @@ from fastnn._common.arrays import Array
 from fastnn._common.extras import require
 from fastnn.distributed._tasks import dask, is_dask_frame
 
-# The tasks that begin Dask's shuffles and joins.
-SHUFFLE_TASKS = ("shuffle-partition", "shuffle-transfer", "hash-join-transfer")
+# A task of each of Dask's shuffles and joins, whose key is the same wherever that step is shared.
+SHUFFLE_TASKS = ("diskshuffle", "shuffle-transfer", "hash-join-transfer")
 REMEDY = "Pass columns of one Dask frame, or persist that whole frame first."
 
 
