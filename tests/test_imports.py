@@ -9,7 +9,7 @@ PACKAGE = Path(__file__).parents[1] / "src" / "fastnn"
 LAYERS = [  # each may import those before it. A module of _common goes by its own name.
     {"rules", "stored", "extras", "warnings", "progress"},
     {"arrays"},
-    {"_core", "rows"},
+    {"_core", "frames", "rows"},
     {"ops", "init", "augment", "blas", "config", "losses", "validation_scale"},
     {"estimator", "pipelines"},
     {"preprocessing", "labels"},

@@ -21,7 +21,7 @@ SPANS = [n and timedelta(seconds=n) for n in NUMBERS]
 
 @pytest.fixture(autouse=True, params=[0, 100], ids=["many rows", "few rows"])
 def few_rows(request, monkeypatch):
-    monkeypatch.setattr("fastnn.tabular._columns.FEW_ROWS", request.param)
+    monkeypatch.setattr("fastnn.tabular._columns.MOST_ROWS_AS_LISTS", request.param)
 
 
 def as_read(values):

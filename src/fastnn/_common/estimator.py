@@ -7,18 +7,17 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
-from fastnn._common.arrays import Array, NotNumbersError, is_clean, readable
+from fastnn._common.arrays import is_clean, readable
+from fastnn._common.frames import as_frame, numbers_in, quick_numbers
 from fastnn._common.rules import Rule, parameter
 from fastnn._common.stored import defaults_of, stored, upgraded
 
-_FIT_FLOAT32 = {nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16, nw.Float32}
 _Kind = TypeVar("_Kind", bound=type["Estimator"])
 
 
@@ -65,13 +64,13 @@ class Estimator(BaseEstimator):
                 self.n_features_in_ = X.shape[1]
             if X.shape[1] == self.__dict__.get("n_features_in_"):
                 return X
-        elif not reset and is_clean(values := _quick_numbers(X)):
+        elif not reset and is_clean(values := quick_numbers(X)):
             names = X.columns
             names = names if isinstance(names, list) else np.asarray(names).tolist()
             if names == list(getattr(self, "feature_names_in_", ())):
                 return values
         options = {"accept_sparse": accept_sparse and "csr", "ensure_all_finite": False}
-        if (frame := as_frame(X)) is not None:
+        if (frame := as_frame(X, _known_columns(self, reset))) is not None:
             X = numbers_in(frame)
             check_columns(self, frame, reset=reset)
             return X if is_clean(X) else check_array(X, estimator=self, **options)
@@ -107,11 +106,15 @@ def check_parameters(estimator: Estimator) -> None:
 
 def check_columns(estimator: BaseEstimator, X: Any, *, reset: bool) -> None:
     """Record the number and names of X's columns, or compare them with the record."""
-    if (frame := as_frame(X)) is not None:
+    if (frame := as_frame(X, _known_columns(estimator, reset))) is not None:
         # scikit-learn before 1.9 reads names by the interchange protocol, which libraries dropped.
         X = frame  # a new wrapper, so the user's frame is not changed
         X.__dataframe__ = partial(SimpleNamespace, column_names=frame.columns.copy)
     validate_data(estimator, X, reset=reset, skip_check_array=True)
+
+
+def _known_columns(estimator: BaseEstimator, reset: bool) -> Any:
+    return () if reset else getattr(estimator, "feature_names_in_", ())
 
 
 def in_configured_interface(X: Any) -> Any:
@@ -129,38 +132,3 @@ def check_structure(X: Any) -> None:
             raise ValueError("The indptr of a sparse matrix must not decrease.")
     elif X.format == "coo":
         type(X)((X.data, X.coords), shape=X.shape)
-
-
-def as_frame(X: Any) -> nw.DataFrame | None:
-    """Wrap a data frame in memory, from any library that narwhals knows. Otherwise return None."""
-    native = nw.to_native(X, pass_through=True)  # the user's wrapper may be of another version
-    if type(native).__name__ == "RecordBatch":  # Arrow's, which narwhals reads only as a table
-        return nw.from_arrow(native, backend="pyarrow")
-    return nw.from_native(native) if nw.dependencies.is_into_dataframe(native) else None
-
-
-def numbers_in(frame: nw.DataFrame) -> Array | sparse.coo_matrix:
-    """Return a frame's values as real numbers, with NaN for those that are missing."""
-    if is_clean(values := _quick_numbers(native := frame.to_native())):
-        return values
-    schema = frame.schema
-    kinds = {type(dtype) for dtype in schema.values()}
-    if all(kind.is_numeric() or kind is nw.Boolean for kind in kinds):
-        return np.asarray(frame, np.float32 if kinds <= _FIT_FLOAT32 else np.float64)
-    for name, dtype in schema.items():
-        if dtype.is_temporal() or dtype.is_nested():  # polars would make numbers of these
-            raise NotNumbersError(f"X must hold real numbers, but its column {name!r} is {dtype}.")
-    return native.sparse.to_coo() if hasattr(native, "sparse") else readable(native, "X")
-
-
-def _quick_numbers(X: Any) -> Any:
-    """Return the values of the commonest frames, or None. Through narwhals a row is far slower."""
-    kind = type(X).__module__.partition(".")[0], type(X).__name__
-    if kind == ("pandas", "DataFrame") and (dtypes := set(X.dtypes.tolist())):
-        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
-            return X.to_numpy(np.result_type(*dtypes))
-    elif kind == ("polars", "DataFrame"):
-        types: set[Any] = set(map(type, X.dtypes))  # polars is slow to hash the dtypes themselves
-        are_numbers = (each.is_numeric() or each.__name__ == "Boolean" for each in types)
-        return X.to_numpy() if all(are_numbers) else None
-    return None

@@ -12,7 +12,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from fastnn._common.arrays import Array
-from fastnn._common.estimator import as_frame, check_columns, numbers_in
+from fastnn._common.estimator import check_columns
+from fastnn._common.frames import as_frame, numbers_in
 from fastnn._common.pipelines import steps_of
 from fastnn.distributed._row_order import check_row_order
 from fastnn.distributed._tasks import DaskArray, apply_to_block, as_block, da, dask, is_dask_frame

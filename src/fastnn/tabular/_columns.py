@@ -1,6 +1,6 @@
 """The columns of a data frame or an array. Narwhals reads pandas, polars and Arrow alike."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
@@ -16,9 +16,11 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from fastnn._common.arrays import Array
-from fastnn.tabular._text import SCALARS, label, tidy
+from fastnn._common.frames import as_series, is_plain_number, native_frame, values_in
+from fastnn.tabular._text import SCALARS, is_missing, label, tidy
 
-FEW_ROWS = 32  # up to here, converting a whole frame costs less than taking its columns out
+MOST_ROWS_AS_LISTS = 32  # Converting such a frame whole costs less than taking its columns out.
+MOST_ROWS_IN_A_DICT = 3200  # Up to here, a dict finds distinct texts sooner than polars or Arrow.
 _PLAIN = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32, np.bool_}
 
 
@@ -49,11 +51,16 @@ class Column:
         return np.bincount(self.rows, minlength=len(self.values))
 
     def check_scalars(self) -> None:
-        """Refuse lists, dicts and other objects, unless the dtype makes them categories."""
-        kinds = () if self.is_categorical or self.is_temporal else set(map(type, self.values))
-        strange = {kind for kind in kinds if not issubclass(kind, SCALARS)}
-        for value in self.values if strange else ():
-            if type(value) in strange and (hasattr(value, "__len__") or tidy(value) is not None):
+        """Refuse lists, dicts and other objects. A categorical dtype may hold any with a hash."""
+        if self.is_temporal:
+            return
+        allowed: Any = Hashable if self.is_categorical else SCALARS
+        strange = {kind for kind in set(map(type, self.values)) if not issubclass(kind, allowed)}
+        if not strange:
+            return
+        for value in self.values:
+            # None and pandas' NA are of strange types too.
+            if type(value) in strange and (hasattr(value, "__len__") or not is_missing(value)):
                 raise TypeError(
                     f"Column {self.name!r} holds a {type(value).__name__}, {value!r:.50}. Each "
                     "value of the argument must be a string, a number, a boolean or a date. "
@@ -126,49 +133,65 @@ class NamedFrame(Frame):
     def __init__(self, X: Any, by_value: bool) -> None:
         super().__init__(X)
         is_pandas = nw.dependencies.is_pandas_dataframe(X)
-        self.repeats = is_pandas and not X.columns.is_unique
-        self.labels: list[Any] = np.asarray(X.columns).tolist() if is_pandas else self.frame.columns
+        self.repeats_a_label = is_pandas and not X.columns.is_unique
+        self.labels: list[Any] = _labels_of(X) if is_pandas else self.frame.columns
         self.lists: list[Any] = []  # the columns of a frame of few rows, as Python objects
-        if by_value and self.n_rows <= FEW_ROWS and not nw.dependencies.is_pyarrow_table(X):
-            rows = X.to_numpy(object).tolist() if is_pandas else self.frame.rows()
-            self.lists = list(zip(*rows, strict=True))
+        is_short = self.n_rows <= MOST_ROWS_AS_LISTS
+        if by_value and is_short and not nw.dependencies.is_pyarrow_table(X):
+            with suppress(NotImplementedError):  # pandas cannot convert all of Arrow's types
+                rows = X.to_numpy(object).tolist() if is_pandas else self.frame.rows()
+                self.lists = list(zip(*rows, strict=True))
 
     @cached_property
     def frame(self) -> nw.DataFrame[Any]:
         """Narwhals refuses a repeated label, so then the columns go by their positions."""
-        X = self.X.set_axis(range(self.n_columns), axis=1) if self.repeats else self.X
+        X = self.X.set_axis(range(self.n_columns), axis=1) if self.repeats_a_label else self.X
         return nw.from_native(X, eager_only=True)
+
+    @cached_property
+    def dtypes(self) -> list[Any]:
+        return self.frame.schema.dtypes()
 
     def are_numbers(self) -> Array:
         if self.lists:
             return np.array([_PLAIN.issuperset(map(type, values)) for values in self.lists])
         found = np.zeros(self.n_columns, bool)
-        for i, (name, dtype) in enumerate(self.frame.schema.items()):
-            found[i] = dtype.is_numeric() or isinstance(dtype, nw.Boolean)
-            if not found[i] and isinstance(dtype, nw.Object | nw.Unknown):  # or sparse, in pandas
-                found[i] = _are_numbers(self.frame.get_column(name).to_numpy())
+        for i, dtype in enumerate(self.dtypes):
+            if isinstance(dtype, nw.Object | nw.Unknown):  # pandas' sparse columns are unknown
+                found[i] = _are_numbers(values_in(self._series(i)))
+            else:
+                found[i] = dtype.is_numeric() or isinstance(dtype, nw.Boolean)
         return found
 
     def numbers(self, positions: Array) -> Array:
-        if self.lists or not len(positions):
-            columns = [self.lists[i] for i in positions.tolist()]
-            return np.array(columns, np.float64).reshape(-1, self.n_rows).T
-        if self.frame.implementation.is_polars():  # NumPy lacks its decimals and 128-bit integers.
-            return self.take(positions).cast(float).to_numpy()
-        return np.asarray(_take(self.frame, positions), np.float64)
+        places = positions.tolist()
+        if self.lists:
+            columns = [self.lists[i] for i in places]
+        elif places and all(is_plain_number(self.dtypes[i]) for i in places):
+            return np.asarray(_take(self.frame, positions), np.float64)
+        else:
+            columns = [values_in(self._series(i)) for i in places]
+        return np.array(columns, np.float64).reshape(-1, self.n_rows).T
 
     def column(self, i: int) -> Column:
         if self.lists and str in map(type, self.lists[i]):
             return Column(self.labels[i], list(self.lists[i]))
-        name: Any = i if self.repeats else self.labels[i]
-        return _from_series(self.labels[i], self.frame.get_column(name))
+        return _from_series(self.labels[i], self._series(i))
 
     def take(self, positions: Array) -> Any:
         return _take(self.frame, positions).to_native()
 
+    def _series(self, i: int) -> nw.Series[Any]:
+        name: Any = i if self.repeats_a_label else self.labels[i]
+        return self.frame.get_column(name)
 
-def frame_of(X: Any, by_value: bool = False) -> Frame:
-    """Check that X is a table in memory. `by_value` saves time where the dtypes do not matter."""
+
+def frame_of(X: Any, known: Collection[str] = (), *, by_value: bool = False) -> Frame:
+    """Check that X is a table in memory.
+
+    `known` are the columns that a model was fitted on, for `native_frame`. `by_value` saves time
+    where the dtypes do not matter.
+    """
     if sparse.issparse(X):
         raise TypeError("X is sparse, not a table. Give it to MLPClassifier or MLPRegressor.")
     is_lazy = hasattr(type(X), "collect") or hasattr(type(X), "to_dask_array")
@@ -179,14 +202,19 @@ def frame_of(X: Any, by_value: bool = False) -> Frame:
             f"{type(X).__name__}. Load or collect it first. Rows that are dicts go in "
             "pd.DataFrame(rows)."
         )
-    if hasattr(type(X), "from_struct_array") and not nw.dependencies.is_pyarrow_table(X):
-        X = nw.from_arrow(X, backend="pyarrow").to_native()  # a record batch
-    if not nw.dependencies.is_into_dataframe(X):
+    native = native_frame(X, known)
+    if native is None:
         X = X if isinstance(X, np.ndarray) else np.asarray(X, object)
         return Frame(check_array(X, dtype=None, ensure_all_finite=False, input_name="X"))
-    if 0 in X.shape:
-        raise ValueError(f"X has shape {X.shape}, but needs at least one row and one column.")
-    return NamedFrame(X, by_value)
+    if 0 in native.shape:
+        raise ValueError(f"X has shape {native.shape}, but needs at least one row and one column.")
+    return NamedFrame(native, by_value)
+
+
+def _labels_of(X: Any) -> list[Any]:
+    """Return a pandas frame's labels. NumPy is quicker, but would make integers of datetimes."""
+    labels = np.asarray(X.columns)
+    return list(X.columns) if labels.dtype.kind in "Mm" else labels.tolist()
 
 
 def _take(table: Any, positions: Array) -> Any:
@@ -219,25 +247,40 @@ def _distinct(items: list[Any]) -> tuple[list[Any], Array | EllipsisType]:
 
 
 def _from_series(name: Hashable, series: nw.Series[Any]) -> Column:
+    is_categorical = isinstance(series.dtype, nw.Categorical | nw.Enum)
+    series = as_series(series)
+    if not is_categorical and (column := _temporal_column(name, series)):
+        return column
+    return Column(name, *_distinct_in(series), is_categorical)
+
+
+def _temporal_column(name: Hashable, series: nw.Series[Any]) -> Column | None:
+    """Return a column of dates, durations or periods, or None for any other."""
     native, dtype = series.to_native(), series.dtype
-    is_pandas = series.implementation.is_pandas()  # Narwhals lacks its periods and `factorize`.
+    is_pandas = series.implementation.is_pandas()
     if isinstance(dtype, nw.Date | nw.Datetime | nw.Duration):
-        zone = getattr(dtype, "time_zone", None)
-        zone = zone and (native.dt.tz if is_pandas else _zone_named(zone))
+        zone = None
+        if zone_name := getattr(dtype, "time_zone", None):
+            zone = native.dt.tz if is_pandas else _zone_named(zone_name)
         return _from_array(name, series.to_numpy(), zone)
-    if is_pandas and hasattr(native.dtype, "freq"):
+    if is_pandas and hasattr(native.dtype, "freq"):  # Narwhals has no periods.
         return _from_array(name, native.dt.to_timestamp().to_numpy())
-    is_categorical = isinstance(dtype, nw.Categorical | nw.Enum)
+    return None
+
+
+def _distinct_in(series: nw.Series[Any]) -> tuple[list[Any], Array | EllipsisType]:
+    """Return what `_distinct` does, in the quickest way that the series' library has."""
+    is_text = isinstance(series.dtype, nw.String | nw.Categorical | nw.Enum)
     with suppress(TypeError, NotImplementedError):  # as for lists, and Arrow's string views
-        if is_pandas:
-            rows, distinct = native.array.factorize(use_na_sentinel=False)
-            return Column(name, np.asarray(distinct.astype(object)).tolist(), rows, is_categorical)
-        # For a shorter column, a dict is quicker.
-        if len(series) > 100 * FEW_ROWS and (is_categorical or dtype == nw.String):
-            values = (texts := series.cast(nw.String)).unique().to_list()
+        if series.implementation.is_pandas():
+            rows, distinct = series.to_native().array.factorize(use_na_sentinel=False)
+            return np.asarray(distinct.astype(object)).tolist(), rows
+        if is_text and len(series) > MOST_ROWS_IN_A_DICT:
+            texts = series.cast(nw.String)
+            values = texts.unique().to_list()
             rows = texts.replace_strict(values, range(len(values)), return_dtype=nw.Int32)
-            return Column(name, values, rows.to_numpy(), is_categorical)
-    return Column(name, *_distinct(series.to_list()), is_categorical)
+            return values, rows.to_numpy()
+    return _distinct(series.to_list())
 
 
 def _zone_named(name: str) -> tzinfo | None:

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils import assert_all_finite
 
 from fastnn._common.arrays import Array, check_weights, readable
+from fastnn._common.frames import decoded_targets
 from fastnn._common.labels import check_targets, find_classes
 from fastnn._common.warnings import warn
 from fastnn.tabular._columns import frame_of
@@ -47,7 +48,7 @@ def read_classes(y: Any, owner: object, name: str = "y") -> tuple[Array, Array]:
 def read_numbers(y: Any, owner: object, name: str = "y") -> Array:
     """Return finite float64 targets, of shape (rows, targets)."""
     _refuse_missing(y, name)
-    if y is not None and (values := np.asarray(y)).ndim:
+    if y is not None and (values := np.asarray(decoded_targets(y))).ndim:
         y = values.ravel() if values.shape[1:] == (1,) else values
         try:
             y = y.astype(np.float64) if y.dtype.kind in "OUS" else y
@@ -62,7 +63,8 @@ def read_numbers(y: Any, owner: object, name: str = "y") -> Array:
 
 
 def _refuse_missing(y: Any, argument: str) -> None:
-    values = np.asarray(y, None if hasattr(y, "shape") else object)  # a list's NaN must stay one
+    dtype = None if hasattr(y, "shape") else object  # a list's NaN must stay one
+    values = np.asarray(decoded_targets(y), dtype)
     for j, column in enumerate(np.atleast_2d(values.T) if values.ndim in (1, 2) else ()):
         suspects = column if column.dtype == object else column[column != column]
         if any(not isinstance(each, TEXT) and is_missing(each) for each in suspects):
