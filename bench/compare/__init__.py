@@ -23,6 +23,6 @@ SECTIONS = (
     "tabular",
     "tabular_size",
     "sweep",
-    "scaling",
-    "scale_out",
+    "resources",
+    "hogwild_and_dask",
 )
