@@ -19,7 +19,8 @@ export PYTHONPATH := $(CURDIR)/src
 .NOTPARALLEL:  # pip does not share an environment
 
 demo: build-native
-	$(BIN)/python examples/digits.py
+	@echo "Training"
+	@$(BIN)/python examples/digits.py
 
 # The main tests of each part, on this CPU's variant. TESTS picks others.
 test-quick: build-native $(VENV)/has-test
@@ -126,11 +127,13 @@ wheel: $(VENV)/has-wheel
 
 # In place, and only what changed. pip would compile everything again for each edit and extra.
 build: $(VENV)/has-base
-	$(BIN)/python setup.py -q build_ext --inplace
+	@echo "Compiling what has changed, for each instruction set. At first this takes a few minutes"
+	@$(BIN)/python setup.py -q build_ext --inplace
 
 # The same, for only the variant that this CPU uses.
 build-native: $(VENV)/has-base
-	FASTNN_BUILD_ONLY=native $(BIN)/python setup.py -q build_ext --inplace
+	@echo "Compiling what has changed, for this CPU. At first this takes about a minute"
+	@FASTNN_BUILD_ONLY=native $(BIN)/python setup.py -q build_ext --inplace
 
 # $(call install,EXPRESSION) installs the requirements that EXPRESSION picks from pyproject.toml.
 install = $(BIN)/python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb')); \
@@ -138,8 +141,8 @@ install = $(BIN)/python -c "import tomllib; p = tomllib.load(open('pyproject.tom
           $(BIN)/python -m pip install -q --disable-pip-version-check -r $@.txt && touch $@
 
 $(VENV)/has-base: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	@echo "Installing the dependencies"
+	@echo "Installing the dependencies into $(VENV)"
+	@$(PYTHON) -m venv $(VENV)
 	@$(BIN)/python -c "import pathlib, sysconfig; \
 	    pathlib.Path(sysconfig.get_path('purelib'), 'fastnn.pth').write_text('$(CURDIR)/src')"
 	@$(call install,p['build-system']['requires'] + p['project']['dependencies'])

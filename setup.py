@@ -115,6 +115,7 @@ def translated(source: str) -> list[str]:
             build_dir="build/sanitize/cython" if SANITIZE else "build/cython",
             include_path=["src"],
             compiler_directives=DIRECTIVES,
+            quiet=True,  # or it prints two lines for each file
         )
     return module.sources
 
