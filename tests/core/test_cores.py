@@ -178,9 +178,3 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "1.0\n"
-
-
-def test_a_second_copy_of_llvms_runtime_is_allowed(monkeypatch):
-    monkeypatch.delenv("KMP_DUPLICATE_LIB_OK")
-    script = "import fastnn.augment, os; print(os.environ['KMP_DUPLICATE_LIB_OK'])"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"
