@@ -1,6 +1,7 @@
 """The MLPs beside scikit-learn's, and inside its tools."""
 
 import inspect
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from scipy import sparse
 from sklearn import neural_network
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastnn
@@ -96,12 +98,13 @@ def test_signature_starts_with_scikit_learns(name):
 
 
 def expected_failures(model):
-    """test_weighting.py checks the same equivalence at float32's tolerance."""
-    reason = (
-        "mini-batch statistics and dropout masks count rows, not weights"
-        if model.batch_norm
-        else "compares at a relative tolerance of 1e-7, and training is float32"
-    )
+    """test_weighting.py checks that a weight is a repeated row over fewer steps of L-BFGS."""
+    if model.batch_norm:
+        reason = "mini-batch statistics and dropout masks count rows, not weights"
+    elif model.solver == "lbfgs":
+        reason = "L-BFGS magnifies float32's rounding, which depends on the order of the rows"
+    else:
+        return {}
     kinds = ("dense", "sparse")
     return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in kinds}
 
@@ -115,7 +118,11 @@ def expected_failures(model):
     ],
     expected_failed_checks=expected_failures,
 )
-def test_estimator_checks(estimator, check):
+def test_estimator_checks(estimator, check, monkeypatch):
+    if "sample_weight_equivalence" in check.func.__name__:
+        # Its own tolerance of 1e-7 is float32's rounding, which Adam would meet only by luck.
+        is_close = partial(estimator_checks.assert_allclose_dense_sparse, rtol=2e-6)
+        monkeypatch.setattr(estimator_checks, "assert_allclose_dense_sparse", is_close)
     check(estimator)
 
 
