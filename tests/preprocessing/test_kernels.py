@@ -15,8 +15,9 @@ from fastnn._common.blas import one_blas_thread
 from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.stats.csr import scale_entries, scatter_times_vector, stored_sums
 from fastnn._core.stats.eigenvectors import largest_pairs
+from fastnn._core.stats.extremes import column_extremes
 from fastnn._core.stats.moments import column_moments, uncorrelated_squares
-from fastnn._core.stats.rescaling import rescale
+from fastnn._core.stats.rescaling import rescale, whitening_factors
 from fastnn._core.stats.tridiagonal import tridiagonal_form
 from fastnn.preprocessing._blocks import kernels_for
 from fastnn.preprocessing._decomposition.eigen import eigenpairs
@@ -42,13 +43,14 @@ def test_every_small_shape(dtype, order):
     for width in range(1, 71):
         offset, scale, shift = rng.standard_normal((3, width))
         weights = rng.standard_normal((width, 71 - width), dtype)
-        bias = rng.standard_normal(71 - width, dtype)
+        gain, bias = rng.uniform(-1, 1, (2, 71 - width))
         for rows in range(1, 21):
             X = fenced(rng.standard_normal((rows, width)).astype(dtype), order)
             exact, deviations = X.astype(np.float64), X - offset
             mean = exact.mean(axis=0)
             expected = [[rows] * width, mean, exact.var(axis=0) * rows, X.min(0), X.max(0)]
             assert np.abs(column_moments(X) - expected).max() < 1e-12
+            assert np.array_equal(column_extremes(X)[:2], expected[3:])
             assert np.abs(uncorrelated_squares(exact, scale) - exact**2 @ scale).max() < 1e-12
 
             room = np.full((rows + 2, width), 7, dtype)
@@ -56,10 +58,11 @@ def test_every_small_shape(dtype, order):
             assert np.abs(room[1:-1] - (deviations * scale + shift)).max() < 1e-5
             assert (room[[0, -1]] == 7).all()
 
-            room = np.full((rows + 2, len(bias)), 7, dtype)
-            assert kernels.project(X, offset, weights, bias, room[1:-1])
-            assert np.abs(room[1:-1] - (deviations @ weights + bias)).max() < 800 * eps
-            assert (room[[0, -1]] == 7).all()
+            for matrix in weights, np.asfortranarray(weights):
+                room = np.full((rows + 2, len(bias)), 7, dtype)
+                assert kernels.project(X, room[1:-1], offset, matrix, gain, bias)
+                assert np.abs(room[1:-1] - (deviations @ weights * gain + bias)).max() < 800 * eps
+                assert (room[[0, -1]] == 7).all()
 
             scatter = kernels.scatter(X, offset)
             assert np.abs(scatter - deviations.T @ deviations).max() < 8000 * eps
@@ -77,17 +80,101 @@ def test_each_path_of_a_product_gives_the_same_bits(dtype, width, rows):
     X, weights = np.split(rng.standard_normal((rows + width, width), dtype), [rows])
     kernels, zeros = kernels_for(dtype), np.zeros(width)
     expected, scatter = np.empty_like(X), kernels.scatter(X, zeros, np.arange(width))
-    assert kernels.project(X, None, weights, weights[0], expected)
-    assert_allclose(expected, X @ weights + weights[0], atol=1e-4)
+    gain, bias = rng.uniform(-1, 1, (2, width))
+    assert kernels.project(X, expected, None, weights, gain, bias)
+    assert_allclose(expected, X @ weights * gain + bias, atol=1e-4)
     assert_allclose(scatter, X.T @ X, rtol=1e-5, atol=1e-3)
     for threads, same in (1, X), (3, X), (2, np.asfortranarray(X)), (2, X[::-1].copy()[::-1]):
         out = np.empty_like(X)
         with threadpool_limits(threads, "openmp"):
-            assert kernels.project(same, zeros, weights, weights[0], out)
+            assert kernels.project(same, out, zeros, weights, gain, bias)
             assert_array_equal(kernels.scatter(same, zeros), scatter)
         assert_array_equal(out, expected)
     X[-1, -1] = np.nan
-    assert not kernels.project(X, zeros, weights, weights[0], out)
+    assert not kernels.project(X, out, zeros, weights, gain, bias)
+
+
+@pytest.mark.parametrize(("dtype", "stored"), [("f4", "f4"), ("f8", "f4"), ("f8", "f8")])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    ("rows", "width", "count"), [(1, 700, 203), (5, 1001, 2), (47, 130, 131), (150, 90, 37)]
+)
+def test_a_matrix_is_read_where_it_lies(dtype, stored, order, rows, width, count):
+    X, mean = rng.standard_normal((rows, width), dtype), rng.standard_normal(width)
+    matrix = np.asarray(rng.standard_normal((width, count)), stored, order)
+    gain, bias = rng.uniform(-1, 1, (2, count))
+    project, results = kernels_for(X.dtype).project, np.empty((3, rows, count), dtype)
+    for threads, out in enumerate(results, 1):
+        with threadpool_limits(threads, "openmp"):
+            assert project(X, out, mean, matrix, gain, bias)
+        assert_array_equal(out, results[0])
+    assert_allclose(out, (X - mean) @ matrix * gain + bias, atol=2000 * np.finfo(dtype).eps)
+    X[-1, -1] = np.inf
+    assert not project(X, out, mean, matrix, gain, bias)
+
+
+TABLES = {
+    "rows": st.integers(1, 700),
+    "width": st.integers(1, 140) | st.integers(1020, 1030),
+    "dtype": st.sampled_from(["f2", "f4", "f8"]),
+    "layout": st.sampled_from([np.asarray, np.asfortranarray, lambda X: fenced(X, "C")]),
+    "odd": st.sampled_from([0, 5, np.nan, np.inf, -np.inf]),
+    "threads": st.integers(1, 3),
+}
+
+
+@settings(max_examples=100)
+@given(**TABLES, missing=st.sampled_from([0, 0.9]))
+def test_extremes(rows, width, dtype, layout, odd, threads, missing):
+    rng = np.random.default_rng(rows)
+    X = rng.standard_normal((rows, width)).astype(dtype)
+    X[rng.random(X.shape) < missing] = np.nan
+    X.flat[rng.integers(X.size)] = odd
+    with threadpool_limits(threads, "openmp"):
+        low, high, has_infinity = column_extremes(layout(X))
+    assert_array_equal(low, np.fmin.reduce(X).astype(np.float64))
+    assert_array_equal(high, np.fmax.reduce(X).astype(np.float64))
+    assert has_infinity == np.isinf(odd)
+
+
+@settings(max_examples=150)
+@given(**TABLES, reach=st.sampled_from([0, 0.1, np.inf]), first_scale=st.sampled_from([0, 1]))
+def test_one_odd_value_anywhere_is_rescaled_with_care(
+    rows, width, dtype, layout, odd, threads, reach, first_scale
+):
+    rng = np.random.default_rng(rows)
+    X = rng.uniform(-1, 1, (rows, width)).astype(dtype)
+    X[rng.integers(rows), rng.choice([0, rng.integers(width)])] = odd
+    offset, scale, shift = rng.uniform(-1, 1, (3, width))
+    scale[0] = first_scale
+    out = np.empty(X.shape, np.result_type(dtype, "f4"))
+    with threadpool_limits(threads, "openmp"):
+        was_infinite, _ = rescale(layout(X), out, offset, scale, shift, (-3, 3, reach))
+    assert was_infinite == np.isinf(odd)
+    if not was_infinite:
+        expected = (X - offset) * scale + shift
+        clipped = expected.clip(-3, 3)
+        expected = np.where(abs(clipped - expected) <= reach, clipped, expected)
+        assert_allclose(out, expected, rtol=0, atol=8 * np.finfo(out.dtype).eps)
+
+
+@pytest.mark.parametrize("rows", [1, 200])
+def test_a_result_overflows_only_if_it_rounds_to_infinity(rows):
+    X, out = np.zeros((rows, 16)), np.empty((rows, 16), np.float32)
+    zeros, ones, limit = np.zeros(16), np.ones(16), 2.0**128 - 2.0**103
+    for value in limit, np.nextafter(limit, 0):
+        X[0, 3] = value
+        assert rescale(X, out, zeros, ones, zeros) == (False, value == limit)
+        assert np.isinf(out).any() == (value == limit)
+
+
+def test_whitening_factors():
+    variances = np.array([15.0, 0, 3])
+    assert_array_equal(whitening_factors(variances, 1, inverse=False), [0.25, 0, 0.5])
+    assert_array_equal(whitening_factors(variances, 1, inverse=True), [4, 0, 2])
+    for wrong in -variances, variances * np.nan:
+        with pytest.raises(ValueError, match="NaN or a negative"):
+            whitening_factors(wrong, 1, inverse=False)
 
 
 @settings(max_examples=80)
@@ -134,7 +221,7 @@ def test_threads_and_layout_change_no_bit(shape, dtype):
 
     def results(X):
         out = np.empty((len(X), 9), dtype)
-        kernels.project(X, None, weights, np.zeros(9, dtype), out)
+        kernels.project(X, out, None, weights, np.ones(9), np.zeros(9))
         return column_moments(X), kernels.scatter(X[:, :200], mean[order], order), out
 
     with threadpool_limits(1):
@@ -202,7 +289,7 @@ def test_close_eigenvalues_get_orthogonal_vectors(gap, first, repeats):
 
 def test_the_core_checks_its_arguments():
     X, three, floats = np.ones((2, 3)), np.ones(3), np.ones(3, np.float32)
-    indptr = np.array([0, 3], np.int64)
+    indptr, out = np.array([0, 3], np.int64), np.empty((2, 3), np.float32)
     for call in [
         lambda: column_moments(X, three),
         lambda: rescale(X, np.empty((2, 2)), three, three, three),
@@ -215,9 +302,10 @@ def test_the_core_checks_its_arguments():
         lambda: kernels_for(np.float32).scatter(X, np.ones(2)),
         lambda: kernels_for(np.float32).scatter(X, three, np.array([0, 1, 3], np.intp)),
         lambda: kernels_for(np.float32).scatter(X, three, np.array([0, 1, 1], np.intp)),
-        lambda: kernels_for(np.float32).project(
-            X, three, floats, floats, np.empty((2, 3), np.float32)
-        ),
+        lambda: kernels_for(np.float32).project(X, out, three, floats, three, three),
+        lambda: kernels_for(np.float32).project(X, out, three, np.eye(3), three, three),
+        lambda: kernels_for(np.float64).project(X, X, three, np.eye(6)[::2, ::2], three, three),
+        lambda: kernels_for(np.float64).project(X, X, three, np.eye(3), three[1:], three),
         lambda: scale_entries(three, np.array([0, 1, 3]), three, np.empty(3)),
         lambda: stored_sums(three, np.array([0, 1, 3]), indptr, 3, None),
         lambda: stored_sums(three, np.array([0, 1, 2]), indptr + 1, 3, None),

@@ -400,7 +400,7 @@ def test_the_route_for_large_matrices_holds_three_of_them(rank, dtype, monkeypat
     pca.fit(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 3.5 * pca.components_.nbytes
+    assert peak < 3.5 * 8 * pca.components_.size
 
 
 def test_the_route_for_large_matrices_leaves_the_scatter_for_the_next_batch(monkeypatch):

@@ -15,7 +15,9 @@ Array = NDArray[Any]
 Floats = NDArray[np.float32]
 Seed = int | np.random.Generator | None
 
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _CORE_DTYPES = frozenset(map(np.dtype, "?bhilqBHILQefd"))  # in this machine's byte order
+_RESULT_DTYPES = {dtype: np.promote_types(dtype, FLOAT32) for dtype in _CORE_DTYPES}
 
 
 class NotNumbersError(ValueError, TypeError):
@@ -65,7 +67,9 @@ def readable(values: ArrayLike, name: str) -> Array:
 
 def result_dtype(X: Any) -> np.dtype:
     """Return float32 if it holds every value of X's dtype, else float64."""
-    return np.dtype(np.float32 if np.can_cast(X.dtype, np.float32) else np.float64)
+    if X.dtype in _RESULT_DTYPES:  # NumPy's own test would slow the transform of a row
+        return _RESULT_DTYPES[X.dtype]
+    return FLOAT32 if np.can_cast(X.dtype, FLOAT32) else FLOAT64
 
 
 def block_slices(count: int, most: int) -> list[slice]:

@@ -5,26 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy import sparse
 
-from fastnn._common.arrays import Array, block_slices, readable, require_memory
-from fastnn._common.blas import THREADED_SIDE, blas_map, one_blas_thread
+from fastnn._common.arrays import FLOAT32, Array, block_slices, readable, require_memory
 from fastnn._common.estimator import in_configured_interface
 from fastnn._core.runtime.buffers import empty_floats
 from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.stats.csr import scale_entries
 from fastnn._core.stats.rescaling import rescale
-from fastnn.preprocessing import _blocks
-from fastnn.preprocessing._moments import (
-    INFINITY_MESSAGE,
-    NAN_MESSAGE,
-    Csr,
-    Matrix,
-    dense_if_small,
-    without_duplicates,
-)
+from fastnn.preprocessing._blocks import CACHE_VALUES
+from fastnn.preprocessing._moments import INFINITY_MESSAGE, Csr, Matrix, without_duplicates
 
-SMALL_WORK = 1_000_000  # multiplications; fewer are quickest in one NumPy product
+FLOAT32_EPS = float(np.finfo(np.float32).eps)
 
 
 class Affine(NamedTuple):
@@ -41,17 +32,16 @@ class Affine(NamedTuple):
     rotation: Array | None = None
     bounds: tuple[float, float, float] = (0, 0, 0)  # low, high, reach
 
-    def for_dtype(self, dtype: DTypeLike) -> "Affine":
-        """Return the form whose results stay within the bounds once rounded to `dtype`."""
-        if self.bounds[2] and dtype == np.float32:
-            return self._replace(bounds=_float32_bounds(*self.bounds))
-        return self
+    def bounds_for(self, dtype: DTypeLike) -> tuple[float, float, float]:
+        """Return bounds that results still keep once they are rounded to `dtype`."""
+        low, high, reach = self.bounds
+        return _float32_bounds(low, high, reach) if reach and dtype == FLOAT32 else self.bounds
 
 
 @lru_cache(maxsize=64)
 def _float32_bounds(low: float, high: float, reach: float) -> tuple[float, float, float]:
     """Round the bounds inwards to float32 if possible, and widen the reach to one rounding."""
-    reach = max(reach, 2**-23 * max(abs(low), abs(high)))
+    reach = max(reach, FLOAT32_EPS * max(abs(low), abs(high)))
     with np.errstate(over="ignore"):
         ends = np.array([low, high], np.float32)
     is_outside = [float(ends[0]) < low, float(ends[1]) > high]
@@ -59,28 +49,39 @@ def _float32_bounds(low: float, high: float, reach: float) -> tuple[float, float
     return (first, last, reach) if low <= first <= last <= high else (low, high, reach)
 
 
-def _empty(shape: tuple[int, int], dtype: DTypeLike) -> Array:
-    require_memory(shape[0] * shape[1] * np.dtype(dtype).itemsize, "The result")
-    return empty_floats(shape) if dtype == np.float32 else np.empty(shape, dtype)
+@lru_cache(maxsize=32)
+def filled(value: float, count: int) -> Array:
+    """Return a read-only vector. A new one would cost a good part of a row's transform."""
+    vector = np.full(count, value, np.float64)
+    vector.flags.writeable = False
+    return vector
 
 
-def _overflow(dtype: DTypeLike) -> ValueError:
+def empty_result(shape: tuple[int, int], dtype: np.dtype) -> Array:
+    require_memory(shape[0] * shape[1] * dtype.itemsize, "The result")
+    return empty_floats(shape) if dtype == FLOAT32 else np.empty(shape, dtype)
+
+
+def overflow_error(dtype: DTypeLike) -> ValueError:
     return ValueError(f"The result overflows {np.dtype(dtype)}: X holds values that are too large.")
 
 
-def scale_columns(X: Matrix, form: Affine, dtype: DTypeLike, copy: bool = True) -> Matrix:
+def scale_columns(X: Matrix, form: Affine, dtype: np.dtype, copy: bool = True) -> Matrix:
     """Apply a form that has no matrix. Without `copy`, a writable float X is updated too."""
-    if sparse.issparse(X):
+    if not isinstance(X, np.ndarray):
         return in_configured_interface(_scale_sparse(X, form.scale, dtype, copy))
     updates_x = not copy and X.dtype.kind == "f" and X.flags.writeable
-    out = X if updates_x and X.dtype == dtype and X.flags.c_contiguous else _empty(X.shape, dtype)
-    bounds = form.for_dtype(dtype).bounds
+    returns_x = updates_x and X.dtype == dtype
+    out = X if returns_x and X.flags.c_contiguous else empty_result(X.shape, dtype)
+    bounds = form.bounds_for(dtype)
     was_infinite, is_infinite = rescale(X, out, form.offset, form.scale, form.shift, bounds)
-    if was_infinite or is_infinite:
-        raise ValueError(INFINITY_MESSAGE) if was_infinite else _overflow(dtype)
+    if was_infinite:
+        raise ValueError(INFINITY_MESSAGE)
+    if is_infinite:
+        raise overflow_error(dtype)
     if updates_x and out is not X:
         X[...] = out
-    return X if updates_x and X.dtype == dtype else out
+    return X if returns_x else out
 
 
 def _scale_sparse(X: Csr, scale: Array, dtype: DTypeLike, copy: bool) -> Csr:
@@ -91,102 +92,11 @@ def _scale_sparse(X: Csr, scale: Array, dtype: DTypeLike, copy: bool) -> Csr:
         indices[part] = X.indices[part]
         return scale_entries(readable(X.data[part], "X"), indices[part], scale, out[part])
 
-    if not all(parallel_map(write, block_slices(X.nnz, _blocks.CACHE_VALUES // 4))):
-        raise ValueError(INFINITY_MESSAGE) if np.isinf(X.data).any() else _overflow(dtype)
+    if not all(parallel_map(write, block_slices(X.nnz, CACHE_VALUES // 4))):
+        raise ValueError(INFINITY_MESSAGE) if np.isinf(X.data).any() else overflow_error(dtype)
     if not copy and given.dtype.kind == "f" and given.data.flags.writeable:
         with np.errstate(over="ignore"):
             given.data[: given.nnz] *= scale.take(given.indices[: given.nnz])
         if given.dtype == dtype:
             return given
     return type(X)((out, indices, X.indptr.copy()), shape=X.shape)
-
-
-def project(
-    X: Matrix, form: Affine, dtype: DTypeLike, needs_float64: bool, keep_zeros: bool = False
-) -> Array:
-    """Apply a form that has a matrix. NaN and infinity, read or produced, are errors."""
-    assert form.matrix is not None
-    X = dense_if_small(X)
-    out = _empty((X.shape[0], len(form.shift)), dtype)
-    work = X.shape[0] * form.matrix.size
-    # Preparing the matrix for the kernel takes as long as a few rows do without it.
-    is_large = work > SMALL_WORK and X.shape[0] > 4 and not _blocks.is_very_sparse(X)
-    with np.errstate(all="ignore"):
-        if is_large and not needs_float64:
-            if _project_by_kernel(X, form, out, keep_zeros):
-                return out
-            for rows in _blocks.cache_blocks(*X.shape):
-                require_finite(X[rows])
-        _project_by_blas(X, form, out)
-    return out
-
-
-def _project_by_kernel(X: Matrix, form: Affine, out: Array, keep_zeros: bool) -> bool:
-    """Multiply in the dtype of `out`, and return whether every result is finite."""
-    matrix, scale, rotation = form.matrix, form.scale, form.rotation
-    assert matrix is not None
-    if rotation is not None and X.shape[0] > 4 * len(matrix) and 2 * len(scale) > len(matrix):
-        with one_blas_thread(len(matrix) < THREADED_SIDE):
-            matrix, scale = (matrix * scale) @ rotation, np.ones(len(matrix))
-        rotation = None
-    elif rotation is not None:
-        zeros = np.zeros(len(scale))
-        scores = _empty((X.shape[0], len(scale)), out.dtype)
-        there = Affine(form.offset, scale, zeros, matrix)
-        back = Affine(zeros, np.ones(len(form.shift)), form.shift, rotation)
-        return _project_by_kernel(X, there, scores, keep_zeros) and _project_by_kernel(
-            scores, back, out, False
-        )
-    weights, zeros = _empty(matrix.shape, out.dtype), np.zeros(len(scale))
-    rescale(matrix, weights, zeros, scale, zeros)
-    mean, bias = form.offset, form.shift
-    if keep_zeros:
-        bias = bias - np.einsum("i,ij->j", mean, matrix) * scale
-    return all(
-        _blocks.kernels_for(out.dtype).project(
-            block, None if keep_zeros else mean, weights, bias.astype(out.dtype), out[rows]
-        )
-        for rows, block in _blocks.dense_blocks(X, len(scale))
-    )
-
-
-def _project_by_blas(X: Matrix, form: Affine, out: Array) -> None:
-    """Multiply in float64, one factor at a time."""
-    assert form.matrix is not None
-    is_very_sparse = _blocks.is_very_sparse(X)
-    matrix = np.ascontiguousarray(form.matrix) if is_very_sparse else form.matrix
-
-    def write(rows: slice) -> None:
-        if is_very_sparse:
-            block, rest = _blocks.nearly_centred(X[rows], form.offset)
-            scores = block @ matrix - rest @ matrix
-        else:
-            scores = _blocks.centred(X[rows], form.offset) @ matrix
-        if not scores.size:  # nothing would carry a NaN through
-            require_finite(X[rows])
-        scores *= form.scale
-        if form.rotation is not None:
-            scores = scores @ form.rotation
-        scores += form.shift
-        out[rows] = scores
-        if not np.isfinite(out[rows]).all():
-            require_finite(X[rows])
-            if all(np.isfinite(part).all() for part in form if isinstance(part, np.ndarray)):
-                raise _overflow(out.dtype)
-            raise ValueError(
-                "The fitted arrays hold NaN, infinity or a negative variance. Fit again."
-            )
-
-    width, least = max(matrix.shape), min(matrix.shape) // 4 + 1
-    if X.shape[0] * matrix.size <= SMALL_WORK:
-        write(slice(None))
-    elif is_very_sparse:
-        blas_map(write, _blocks.sparse_blocks(X, out.shape[1]), 4 * _blocks.CACHE_VALUES)
-    else:
-        blas_map(write, _blocks.cache_blocks(X.shape[0], width, least), 3 * width * least)
-
-
-def require_finite(X: Matrix) -> None:
-    values = X.data if sparse.issparse(X) else X
-    if not np.isfinite(values).all():
-        raise ValueError(NAN_MESSAGE if np.isnan(values).any() else INFINITY_MESSAGE)

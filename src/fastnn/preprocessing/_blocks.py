@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from fastnn._common.arrays import Array, block_slices, readable
+from fastnn._common.arrays import FLOAT32, Array, block_slices, readable
 from fastnn._core.stats import products, products64
 from fastnn._core.stats.rescaling import rescale
 from fastnn.preprocessing._moments import Csr, Matrix
@@ -64,4 +64,4 @@ def dense_blocks(X: Matrix, results: int) -> Iterator[tuple[slice, Array]]:
 
 
 def kernels_for(dtype: DTypeLike) -> ModuleType:
-    return products if dtype == np.float32 else products64
+    return products if dtype == FLOAT32 else products64

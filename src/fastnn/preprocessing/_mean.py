@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from fastnn._common.arrays import Array, readable, result_dtype
 from fastnn._common.estimator import with_parameters
 from fastnn._common.rules import one_of, parameter
-from fastnn.preprocessing._affine import Affine, scale_columns
+from fastnn.preprocessing._affine import Affine, filled, scale_columns
 from fastnn.preprocessing._base import Transformer
 from fastnn.preprocessing._blocks import cache_blocks
 from fastnn.preprocessing._moments import MEAN_MESSAGE, Matrix, Moments, moments_of
@@ -115,7 +115,7 @@ class MeanSubtractor(OneToOneFeatureMixin, Transformer):
             )
         offset = np.empty(seen if is_flattened else item_shape)
         offset[...] = mean
-        return Affine(offset.ravel(), np.ones(offset.size), np.zeros(offset.size))
+        return Affine(offset.ravel(), filled(1, offset.size), filled(0, offset.size))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

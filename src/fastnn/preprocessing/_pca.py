@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.metaestimators import available_if
 
-from fastnn._common.arrays import Array, result_dtype
+from fastnn._common.arrays import FLOAT32, Array, is_clean, result_dtype
 from fastnn._common.estimator import with_parameters
 from fastnn._common.rules import BOOLEAN, NONE, RANDOM_STATE, integer, one_of, parameter, real
-from fastnn.preprocessing._affine import Affine
+from fastnn.preprocessing._affine import Affine, filled
+from fastnn.preprocessing._blocks import kernels_for
 from fastnn.preprocessing._decomposition import routes
 from fastnn.preprocessing._decomposition.base import Decomposition, fitted_attributes
 from fastnn.preprocessing._decomposition.iteration import IterationOptions
@@ -30,12 +30,39 @@ from fastnn.preprocessing._decomposition.routes import (
 from fastnn.preprocessing._decomposition.spectrum import Request, Spectrum, of_data
 from fastnn.preprocessing._decomposition.stream import DeferredFit, Stream
 from fastnn.preprocessing._moments import Matrix, Moments, dense_if_small
+from fastnn.preprocessing._projection import MOST_IN_PLACE
 
 SPARSE_SOLVERS = ("auto", "arpack", "covariance_eigh")
 COMPONENTS = NONE | integer(0) | real(0, 1, "()") | one_of("mle")
-# After `partial_fit`, these attributes are computed when the first of them is read.
-DEFERRED = {"components_", "explained_variance_", "explained_variance_ratio_", "singular_values_"}
-DEFERRED |= {"n_components_", "noise_variance_", "_needs_float64", "_keeps_zeros"}
+
+
+# These two are descriptors, since a `__getattr__` would slow the transform of a row.
+
+
+class Deferred:
+    """A fitted attribute that, after `partial_fit`, is computed when the first of them is read."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, pca: "PCA | None", owner: type) -> Any:
+        if pca is None:
+            return self
+        if "_deferred" not in vars(pca):
+            raise AttributeError(f"{owner.__name__!r} object has no attribute {self._name!r}")
+        return pca._deferred.attributes()[self._name]
+
+
+class HiddenAfterFit:
+    """Like scikit-learn's `available_if`, but its error says why the method is missing."""
+
+    def __init__(self, method: Callable[..., "PCA"]) -> None:
+        self._method = method
+
+    def __get__(self, pca: "PCA | None", owner: type) -> Any:
+        if pca is not None:
+            pca._require_resumable()
+        return self._method.__get__(pca, owner)
 
 
 class CannotResumeError(ValueError, AttributeError):
@@ -109,6 +136,15 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
     random_state: int | np.random.RandomState | None = parameter(RANDOM_STATE, default=None)
     eps: float = parameter(real(0), default=0.0)
 
+    components_ = Deferred()
+    explained_variance_ = Deferred()
+    explained_variance_ratio_ = Deferred()
+    singular_values_ = Deferred()
+    n_components_ = Deferred()
+    noise_variance_ = Deferred()
+    _needs_float64 = Deferred()
+    _keeps_zeros = Deferred()
+
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Find the principal axes of X, dense or sparse. `y` is ignored."""
         with self._fitting():
@@ -130,7 +166,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             self._set_axes(spectrum, request.moments, rows)
         return self
 
-    @available_if(lambda pca: pca._has_stream() or "components_" not in vars(pca))
+    @HiddenAfterFit
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
         """Add the rows of X to those seen so far, with the result of one `fit` on them all.
 
@@ -138,6 +174,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         is read, so a call costs what its batch does. `fit` keeps no such matrix, so this method
         cannot follow it. `y` is ignored.
         """
+        self._require_resumable()
         with self._fitting():
             rows = self._rows(X, reset=not self._has_stream())
             stream = self._stream().plus(rows)
@@ -154,12 +191,43 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
                 self.__dict__.pop(name, None)
         return self
 
+    def transform(self, X: ArrayLike) -> Array:
+        """Return the scores of X."""
+        scores = self._quick_scores(X)
+        return self._transform(X) if scores is None else scores
+
+    def _quick_scores(self, X: Any) -> Array | None:
+        """Return the scores of a few plain rows, or None if anything needs a closer look.
+
+        The checks of `_transform` take longer than a row's product, so here the core makes them.
+        """
+        if not is_clean(X) or len(X) > MOST_IN_PLACE or "feature_names_in_" in self.__dict__:
+            return None
+        try:
+            matrix, dtype = self.components_.T, result_dtype(X)
+            width, count = matrix.shape
+            if width != self.n_features_in_ or self.mean_ is None:
+                return None
+            if dtype == FLOAT32 and (matrix.dtype != FLOAT32 or self._needs_float64):
+                return None
+            variances = self.explained_variance_
+            scale = self._whitening_scale(variances) if self.whiten else filled(1, count)
+            scores = np.empty((len(X), count), dtype)
+            project = kernels_for(dtype).project
+            is_finite = project(X, scores, self.mean_, matrix, scale, filled(0, count))
+        except (AttributeError, TypeError, ValueError):
+            return None
+        return scores if is_finite else None
+
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Return the rows that have these scores."""
         mean, axes, variances = self._axes()
+        zeros = filled(0, len(axes))
         if self.whiten:
-            axes = axes * self._deviations(variances)[:, None]
-        return self._inverse(X, Affine(np.zeros(len(axes)), np.ones(len(mean)), mean, axes))
+            form = Affine(zeros, self._deviations(variances), mean, rotation=axes)
+        else:
+            form = Affine(zeros, filled(1, len(mean)), mean, axes)
+        return self._inverse(X, form)
 
     def get_covariance(self) -> Array:
         """Return the covariance matrix of the probabilistic PCA model."""
@@ -181,6 +249,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
 
     def _gaussian(self) -> Gaussian:
         mean, axes, variances = self._axes()
+        axes = axes.astype(np.float64, copy=False)
         noise = float(self._fitted("noise_variance_"))
         return Gaussian(mean, axes, np.maximum(variances - noise, 0) + noise, noise)
 
@@ -258,18 +327,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
                 return Stream(replace(seen, scatter=None), seen)
         raise ValueError("The statistics that partial_fit stored are damaged. Fit again.")
 
-    def __getattr__(self, name: str) -> Any:
-        if name in DEFERRED and "_deferred" in vars(self):
-            return self._deferred.attributes()[name]
-        if name == "partial_fit":  # `available_if` has hidden it, and does not say why
+    def _require_resumable(self) -> None:
+        if "components_" in vars(self) and not self._has_stream():
             raise CannotResumeError(
                 "partial_fit cannot follow fit, which keeps no scatter matrix. "
                 "Start from an unfitted PCA, and use partial_fit for every batch."
             )
-        return object.__getattribute__(self, name)  # which raises the usual error
-
-    def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *(DEFERRED if "_deferred" in vars(self) else ())})
 
     def __getstate__(self) -> dict[str, Any]:
         """A stored or copied model has its fitted arrays, and none of the training rows."""
@@ -282,8 +345,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
 
     def _affine(self) -> Affine:
         mean, axes, variances = self._axes()
-        scale = self._whitening_scale(variances) if self.whiten else np.ones(len(axes))
-        return Affine(mean, scale, np.zeros(len(axes)), axes.T)
+        scale = self._whitening_scale(variances) if self.whiten else filled(1, len(axes))
+        return Affine(mean, scale, filled(0, len(axes)), axes.T)
 
     @property
     def _n_features_out(self) -> int:
@@ -293,6 +356,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self.svd_solver in SPARSE_SOLVERS
         return tags
+
+
+DEFERRED = [name for name, member in vars(PCA).items() if isinstance(member, Deferred)]
 
 
 def _fitted_attributes(

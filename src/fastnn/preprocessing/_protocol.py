@@ -33,7 +33,8 @@ def affine_of(
     """
     if isinstance(transformer, MeanSubtractor):
         return transformer._affine(item_shape)
-    return transformer._affine().for_dtype(dtype)
+    form = transformer._affine()
+    return form._replace(bounds=form.bounds_for(dtype))
 
 
 def product_dtype(transformer: Transformer, dtype: DTypeLike = np.float32) -> np.dtype:

@@ -9,12 +9,25 @@ from scipy import sparse
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 
-from fastnn._common.arrays import Array, check_weights, result_dtype
+from fastnn._common.arrays import FLOAT32, Array, check_weights, result_dtype
 from fastnn._common.estimator import with_parameters
 from fastnn._common.rules import BOOLEAN, Rule, parameter, real
-from fastnn.preprocessing._affine import Affine, scale_columns
+from fastnn._core.stats.extremes import column_extremes
+from fastnn.preprocessing._affine import Affine, filled, scale_columns
 from fastnn.preprocessing._base import Transformer
-from fastnn.preprocessing._moments import EPS, MEAN_MESSAGE, Matrix, Moments, moments_of
+from fastnn.preprocessing._moments import (
+    EPS,
+    INFINITY_MESSAGE,
+    MEAN_MESSAGE,
+    Matrix,
+    Moments,
+    moments_of,
+)
+
+# How far float64's rounding errors go, relative to the values.
+CONSTANT_DEVIATION = 2 * EPS  # a column with no larger standard deviation counts as constant
+CONSTANT_RANGE = 4 * EPS  # so does one with no larger range
+ROUNDING_REACH = 8 * EPS  # a result no further outside `feature_range` moves onto its end
 
 RANGE = Rule(
     "a tuple of two finite numbers",
@@ -23,21 +36,6 @@ RANGE = Rule(
 
 
 class Scaler(OneToOneFeatureMixin, Transformer):
-    def _seen(self) -> Moments:
-        """Rebuild the moments of the rows seen so far from the fitted arrays."""
-        raise NotImplementedError
-
-    def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None, *, resume: bool) -> Self:
-        resume = resume and hasattr(self, "n_samples_seen_")
-        with self._fitting():
-            rows = self._rows(X, reset=not resume)
-            weights = check_weights(sample_weight, rows.shape[0], np.float64)
-            if not (resume or weights is None or weights.any()):
-                raise ValueError("Sample weights must contain at least one non-zero number.")
-            moments = moments_of(rows, weights)
-            self._set_fitted(self._seen().merge(moments) if resume else moments)
-        return self
-
     def _inverse(self, X: ArrayLike, copy: bool, accept_sparse: bool = False) -> Matrix:
         form = self._affine()
         rows = self._transformed_rows(X, len(form.scale), accept_sparse)
@@ -100,7 +98,7 @@ class StandardScaler(Scaler):
         self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Add the rows of X to those seen so far. `y` is ignored."""
-        return self._fit(X, sample_weight, resume=True)
+        return self._fit(X, sample_weight, resume=hasattr(self, "n_samples_seen_"))
 
     def transform(self, X: ArrayLike, copy: bool | None = None) -> Matrix:
         """Return X standardised. `copy` overrides the parameter."""
@@ -112,6 +110,16 @@ class StandardScaler(Scaler):
         """Return X in the original units."""
         self._refuse_to_centre(X)
         return self._inverse(X, self.copy if copy is None else copy, accept_sparse=True)
+
+    def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None, *, resume: bool) -> Self:
+        with self._fitting():
+            rows = self._rows(X, reset=not resume)
+            weights = check_weights(sample_weight, rows.shape[0], np.float64)
+            if weights is not None and not weights.any() and not resume:
+                raise ValueError("Sample weights must contain at least one non-zero number.")
+            moments = moments_of(rows, weights)
+            self._set_fitted(self._seen().merge(moments) if resume else moments)
+        return self
 
     def _rows(self, X: ArrayLike, *, reset: bool) -> Matrix:
         self._refuse_to_centre(X)
@@ -131,7 +139,7 @@ class StandardScaler(Scaler):
             moments.require_divisible_spread()
             self.var_ = moments.squares / np.where(count > 0, count, np.nan)
             deviation = np.sqrt(self.var_)
-            self.scale_ = np.where(deviation <= 2 * EPS * np.abs(mean), 1, deviation)
+            self.scale_ = np.where(deviation <= CONSTANT_DEVIATION * np.abs(mean), 1, deviation)
         elif self.with_mean and not np.isfinite(moments.mean).all():
             raise ValueError(MEAN_MESSAGE)
         is_whole = count.max() < 2**53 and not (count % 1).any()
@@ -140,6 +148,7 @@ class StandardScaler(Scaler):
         self._fits_float32 = moments.fits_float32
 
     def _seen(self) -> Moments:
+        """Rebuild the moments of the rows seen so far from the fitted arrays."""
         width = self.n_features_in_
         is_shared = np.ndim(self.n_samples_seen_) == 0
         count = np.zeros(width) + self._fitted("n_samples_seen_", *(() if is_shared else (width,)))
@@ -155,9 +164,9 @@ class StandardScaler(Scaler):
         width = vars(self).get("n_features_in_")  # unknown if the arrays were set by hand
         if width is None:
             width = len(self._fitted("mean_" if self.with_mean else "scale_", None))
-        zeros = np.zeros(width)
+        zeros, ones = filled(0, width), filled(1, width)
         offset = self._fitted("mean_", width) if self.with_mean else zeros
-        scale = np.reciprocal(self._fitted("scale_", width)) if self.with_std else zeros + 1
+        scale = np.reciprocal(self._fitted("scale_", width)) if self.with_std else ones
         return Affine(offset, scale, zeros)
 
     def __sklearn_tags__(self) -> Tags:
@@ -204,11 +213,11 @@ class MinMaxScaler(Scaler):
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Learn the extremes of each column of X. `y` is ignored."""
-        return self._fit(X, None, resume=False)
+        return self._fit(X, resume=False)
 
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
         """Add the rows of X to those seen so far. `y` is ignored."""
-        return self._fit(X, None, resume=True)
+        return self._fit(X, resume=hasattr(self, "n_samples_seen_"))
 
     def transform(self, X: ArrayLike) -> Array:
         """Return X scaled."""
@@ -220,41 +229,57 @@ class MinMaxScaler(Scaler):
         """Return X in the original units."""
         return self._inverse(X, self.copy)
 
+    def _fit(self, X: ArrayLike, *, resume: bool) -> Self:
+        with self._fitting():
+            rows = self._rows(X, reset=not resume)
+            data_min, data_max, has_infinity = column_extremes(rows)
+            if has_infinity:
+                raise ValueError(INFINITY_MESSAGE)
+            count, fits_float32 = len(rows), result_dtype(rows) == FLOAT32
+            if resume:
+                data_min = np.fmin(data_min, self._fitted("data_min_", len(data_min)))
+                data_max = np.fmax(data_max, self._fitted("data_max_", len(data_max)))
+                count += int(self._fitted("n_samples_seen_"))
+                fits_float32 = fits_float32 and self._fits_float32
+            self._set_extremes(data_min, data_max)
+            self.n_samples_seen_, self._fits_float32 = count, fits_float32
+        return self
+
     def _set_fitted(self, moments: Moments) -> None:
+        data_min, data_max = np.where(moments.count > 0, [moments.low, moments.high], np.nan)
+        self._set_extremes(data_min, data_max)
+        self.n_samples_seen_, self._fits_float32 = moments.rows, moments.fits_float32
+
+    def _set_extremes(self, data_min: Array, data_max: Array) -> None:
         low, high = map(float, self.feature_range)
         if low >= high:
             raise ValueError(
                 "Minimum of desired feature range must be smaller than maximum. "
                 f"Got {self.feature_range}."
             )
-        self.data_min_ = np.where(moments.count > 0, moments.low, np.nan)
-        self.data_max_ = np.where(moments.count > 0, moments.high, np.nan)
         with np.errstate(over="ignore", invalid="ignore"):
-            self.data_range_ = self.data_max_ - self.data_min_
-            is_constant = self.data_range_ <= 4 * EPS * np.minimum(np.abs(self.data_max_), 1)
-            self.scale_ = (high - low) / np.where(is_constant, 1, self.data_range_)
-            self.min_ = low - self.data_min_ * self.scale_
-        if np.isinf([self.data_range_, self.scale_, self.min_]).any():
+            data_range = data_max - data_min
+            is_constant = data_range <= CONSTANT_RANGE * np.minimum(np.abs(data_max), 1)
+            scale = (high - low) / np.where(is_constant, 1, data_range)
+            shift = low - data_min * scale
+        if np.isinf([data_range, scale, shift]).any():
             raise ValueError("The range of X, or its inverse, overflows float64. Scale X first.")
-        self.n_samples_seen_ = moments.rows
-        self._fits_float32 = moments.fits_float32
-
-    def _seen(self) -> Moments:
-        low = self._fitted("data_min_", self.n_features_in_)
-        high = self._fitted("data_max_", self.n_features_in_)
-        count, zeros = np.where(np.isnan(low), 0.0, 1.0), np.zeros(len(low))
-        rows = int(self._fitted("n_samples_seen_"))
-        return Moments(rows, EPS, self._fits_float32, count, zeros, zeros, low, high)
+        self.data_min_, self.data_max_, self.data_range_ = data_min, data_max, data_range
+        self.scale_, self.min_ = scale, shift
 
     def _affine(self) -> Affine:
         scale = self._fitted("scale_", vars(self).get("n_features_in_"))
-        shift = self._fitted("min_", len(scale))
+        width = len(scale)
+        offset, shift = filled(0, width), self._fitted("min_", width)
         low, high = map(float, self.feature_range)
-        offset = np.zeros(len(scale))
-        if hasattr(self, "data_min_"):
+        if "data_min_" in vars(self):
             # Subtracting data_min_ keeps more digits, so use min_ only where the user changed it.
-            data_min = self._fitted("data_min_", len(scale))
-            is_as_fitted = shift == low - data_min * scale
-            offset, shift = np.where(is_as_fitted, data_min, 0), np.where(is_as_fitted, low, shift)
-        reach = np.inf if self.clip else 8 * EPS * max(abs(low), abs(high))
+            data_min = self._fitted("data_min_", width)
+            fitted_shift = low - data_min * scale
+            if shift.tobytes() == fitted_shift.tobytes():
+                offset, shift = data_min, filled(low, width)
+            else:
+                offset = np.where(shift == fitted_shift, data_min, 0)
+                shift = np.where(shift == fitted_shift, low, shift)
+        reach = np.inf if self.clip else ROUNDING_REACH * max(abs(low), abs(high))
         return Affine(offset, scale, shift, bounds=(low, high, reach))

@@ -9,7 +9,7 @@ from sklearn.base import OneToOneFeatureMixin
 from fastnn._common.arrays import Array, require_memory
 from fastnn._common.estimator import with_parameters
 from fastnn._common.rules import parameter, real
-from fastnn.preprocessing._affine import Affine
+from fastnn.preprocessing._affine import Affine, filled
 from fastnn.preprocessing._decomposition.base import Decomposition, fitted_attributes
 from fastnn.preprocessing._decomposition.routes import (
     complete_moments,
@@ -62,10 +62,14 @@ class ZCA(OneToOneFeatureMixin, Decomposition):
             self._set_axes(of_rows(rows, request), request.moments, rows)
         return self
 
+    def transform(self, X: ArrayLike) -> Array:
+        """Return X whitened."""
+        return self._transform(X)
+
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Return the rows that whiten to X."""
         mean, axes, variances = self._axes()
-        form = Affine(np.zeros(len(mean)), self._deviations(variances), mean, axes.T, axes)
+        form = Affine(filled(0, len(mean)), self._deviations(variances), mean, axes.T, axes)
         return self._inverse(X, form)
 
     @property
@@ -84,7 +88,7 @@ class ZCA(OneToOneFeatureMixin, Decomposition):
 
     def _affine(self) -> Affine:
         mean, axes, variances = self._axes()
-        return Affine(mean, self._whitening_scale(variances), np.zeros(len(mean)), axes.T, axes)
+        return Affine(mean, self._whitening_scale(variances), filled(0, len(mean)), axes.T, axes)
 
 
 def _request(moments: Moments) -> Request:

@@ -1,7 +1,7 @@
 """PCA's products in float64."""
 
 from fastnn._core.gemm.gemm64 cimport (
-    Gemm, OutputTile, TileTarget, count_panels, gemm, gemm_of, scratch_bytes, write_out,
+    Gemm, OutputTile, TileTarget, count_panels, gemm, gemm_of, scratch_bytes,
 )
 
 include "centred_blocks.pxi"

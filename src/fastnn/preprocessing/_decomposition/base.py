@@ -7,23 +7,27 @@ from numpy.typing import ArrayLike
 
 from fastnn._common.arrays import Array, result_dtype
 from fastnn._common.blas import one_blas_thread
-from fastnn.preprocessing._affine import Affine, project
+from fastnn._core.runtime.buffers import empty_floats
+from fastnn._core.stats.rescaling import whitening_factors
+from fastnn.preprocessing._affine import Affine
 from fastnn.preprocessing._base import Transformer
 from fastnn.preprocessing._decomposition.products import keeps_zeros
 from fastnn.preprocessing._decomposition.routes import has_float32_range
 from fastnn.preprocessing._decomposition.spectrum import Spectrum, least_share
 from fastnn.preprocessing._moments import Matrix, Moments
+from fastnn.preprocessing._projection import project
 
 # A score loses digits where its columns cancel. `least_share` measures how much is left.
 FLOAT32_SHARE = 1e-5  # with less left, `transform` multiplies in float64
 UNCENTRED_SHARE = 1e-2  # with more left even of uncentred X, it need not centre X first
+# Rounding an axis leaks 1e-14 of its variance into other directions, which the likelihood sees.
+FLOAT32_SPAN = 1e10  # of the variances. Beyond it, the components stay float64
 
 
 class Decomposition(Transformer):
     eps: float
 
-    def transform(self, X: ArrayLike) -> Array:
-        """Return the transformed rows of X."""
+    def _transform(self, X: ArrayLike) -> Array:
         form = self._affine()
         rows = self._rows_for(form, X)
         keep_zeros = getattr(self, "_keeps_zeros", False)  # by subtracting the mean afterwards
@@ -36,18 +40,15 @@ class Decomposition(Transformer):
     def _axes(self) -> tuple[Array, Array, Array]:
         """Return the mean, the components and their variances, checked against each other."""
         mean = self._fitted("mean_", vars(self).get("n_features_in_"))
-        axes = self._fitted("components_", None, len(mean))
+        axes = self._fitted_matrix("components_", len(mean))
         return mean, axes, self._fitted("explained_variance_", len(axes))
 
     def _deviations(self, variances: Array) -> Array:
         """Return what whitening divides by, with 0 for a direction that it sends to 0."""
-        if not variances.min(initial=0) >= 0:
-            raise ValueError("explained_variance_ holds NaN or a negative value. Fit again.")
-        return np.sqrt(variances + float(self.eps) * (variances > 0) if self.eps else variances)
+        return whitening_factors(variances, self.eps, inverse=True)
 
     def _whitening_scale(self, variances: Array) -> Array:
-        deviations = self._deviations(variances)
-        return np.divide(1, deviations, out=deviations, where=deviations > 0)
+        return whitening_factors(variances, self.eps, inverse=False)
 
 
 def needs_float64(model: Decomposition) -> bool:
@@ -69,16 +70,32 @@ def fitted_attributes(
         skips_centring = least_share(spectrum, raw_squares) > UNCENTRED_SHARE or (
             rows is not None and keeps_zeros(rows, moments)
         )
+    components = _components(spectrum.axes, spectrum.wanted, moments)
+    if moments.fits_float32 and not exceeds_float32 and _span(spectrum) < FLOAT32_SPAN:
+        components = _as_float32(components)  # a row's transform takes as long as reading them
     return {
         "mean_": moments.mean.copy(),
         "n_samples_": moments.rows,
         "n_components_": spectrum.wanted,
-        "components_": _components(spectrum.axes, spectrum.wanted, moments),
+        "components_": components,
         "explained_variance_": variances,
         "_fits_float32": moments.fits_float32,
         "_needs_float64": exceeds_float32,
         "_keeps_zeros": skips_centring,
     }
+
+
+def _span(spectrum: Spectrum) -> float:
+    """Return the largest variance over the mean of those left out, or 1 if either is missing."""
+    if not (len(spectrum.squares) and spectrum.rest > 0):
+        return 1
+    return float(spectrum.squares[0]) / float(spectrum.rest) * spectrum.axes.shape[1]
+
+
+def _as_float32(components: Array) -> Array:
+    rounded = empty_floats(components.shape)
+    rounded[:] = components
+    return rounded
 
 
 def _components(axes: Array, count: int, moments: Moments) -> Array:

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import gammaln
 
 from fastnn._common.arrays import Array, require_memory
-from fastnn.preprocessing._affine import require_finite
 from fastnn.preprocessing._blocks import cache_blocks, centred
 from fastnn.preprocessing._moments import Matrix
+from fastnn.preprocessing._projection import require_finite
 
 
 class Gaussian(NamedTuple):

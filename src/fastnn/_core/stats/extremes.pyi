@@ -1,0 +1,3 @@
+from fastnn._common.arrays import Array
+
+def column_extremes(X: Array) -> tuple[Array, Array, bool]: ...

@@ -1,0 +1,125 @@
+"""A few rows take other paths than many do. They give the same results, and keep no copy."""
+
+import copy
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import clone
+
+from fastnn import PCA, ZCA, MeanSubtractor, MinMaxScaler, StandardScaler
+from fastnn.preprocessing import _projection
+
+rng = np.random.default_rng(0)
+ROWS = rng.normal(3, np.linspace(1, 4, 37), (400, 37))
+COUNTS = [1, 2, 32, _projection.MOST_IN_PLACE, _projection.MOST_IN_PLACE + 1, len(ROWS)]
+DECOMPOSITIONS = [PCA(11), PCA(11, whiten=True, eps=0.1), ZCA()]
+SCALERS = [StandardScaler(), MinMaxScaler((-1, 2)), MeanSubtractor()]
+
+
+def by_hand(model, X):
+    """The documented transform, in float64, from the fitted arrays as they stand."""
+    if isinstance(model, MinMaxScaler):
+        return X * model.scale_ + model.min_
+    centred = X - model.mean_
+    if not hasattr(model, "components_"):
+        return centred / getattr(model, "scale_", 1)
+    scores = centred @ model.components_.T
+    if getattr(model, "whiten", True):
+        scores /= np.sqrt(model.explained_variance_ + model.eps)
+    return scores @ model.components_ if isinstance(model, ZCA) else scores
+
+
+@pytest.mark.parametrize("model", DECOMPOSITIONS + SCALERS, ids=repr)
+@pytest.mark.parametrize("fitted", ["f4", "f8"])
+@pytest.mark.parametrize("given", ["f4", "f8", "i2"])
+def test_an_edit_in_place_takes_effect(model, fitted, given):
+    model, X = clone(model).fit(ROWS.astype(fitted)), ROWS.astype(given)
+    tolerance = 1e-12 if given == "f8" else 1e-5
+    for name in "mean_", "scale_", "min_", "components_", "explained_variance_":
+        if hasattr(model, name):
+            getattr(model, name)[3] *= 1.5
+        for count in COUNTS:
+            expected = by_hand(model, X[:count])
+            assert_allclose(model.transform(X[:count]), expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("model", DECOMPOSITIONS, ids=repr)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_inverse_of_any_number_of_rows(model, dtype):
+    model = clone(model).fit(ROWS.astype(dtype))
+    scores = model.transform(ROWS.astype(dtype))
+    expected = (ROWS - model.mean_) @ model.components_.T @ model.components_ + model.mean_
+    for count in COUNTS:
+        back = model.inverse_transform(scores[:count])
+        assert_allclose(back, expected[:count], rtol=0, atol=200 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("model", DECOMPOSITIONS, ids=repr)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_row_copies_no_matrix(model, dtype):
+    X = rng.standard_normal((30, 40_000), dtype)
+    model = clone(model).fit(X)
+    if isinstance(model, PCA):
+        model.set_params(n_components=25).fit(X)
+    model.inverse_transform(model.transform(X[:1]))
+    tracemalloc.start()
+    model.inverse_transform(model.transform(X[:1]))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.75 * model.components_.nbytes
+
+
+@pytest.mark.parametrize("form", [np.asfortranarray, np.ndarray.tolist, lambda a: a.astype(">f8")])
+def test_replaced_arrays_may_have_any_form(form):
+    pca = PCA(11, whiten=True).fit(ROWS)
+    for name in "mean_", "components_", "explained_variance_":
+        edited = copy.copy(pca)
+        setattr(edited, name, form(getattr(pca, name)))
+        for count in COUNTS:
+            assert_allclose(edited.transform(ROWS[:count]), by_hand(pca, ROWS[:count]), atol=1e-12)
+
+
+def test_components_are_float32_only_where_that_is_accurate():
+    X = ROWS.astype(np.float32)
+    assert PCA(11).fit(X).components_.dtype == ZCA().fit(X).components_.dtype == np.float32
+    assert PCA(11).fit(ROWS).components_.dtype == np.float64
+    nearly_equal = X[:, :1] + 1e-4 * X
+    assert PCA(11).fit(nearly_equal).components_.dtype == np.float64
+
+
+@pytest.mark.parametrize("unit", [1, 1e3, 1e5, 1e7, 1e9])
+def test_the_likelihood_beside_columns_in_large_units(unit):
+    X = ROWS.astype(np.float32)
+    X[:, :2] *= unit
+    exact = X.astype(np.float64)
+    scores = PCA(3).fit(X).score_samples(exact)
+    assert_allclose(scores, PCA(3).fit(exact).score_samples(exact), rtol=0, atol=1e-2)
+
+
+@pytest.mark.parametrize("rows", [1, len(ROWS)])
+def test_a_sum_beyond_float32_is_no_error_if_the_result_fits(rows):
+    pca = PCA(1, whiten=True).fit(np.float32(1e3 * (ROWS[:, :1] + ROWS / 100)))
+    X = np.full((rows, 37), 3e38, np.float32)
+    assert_allclose(pca.transform(X), by_hand(pca, X), rtol=1e-6)
+    with pytest.raises(ValueError, match="overflows float32"):
+        pca.set_params(whiten=False).transform(X)
+
+
+def test_blocks_between_steps_change_no_bit(monkeypatch):
+    X = np.float32(ROWS[:, :1] + 1e-4 * ROWS)  # multiplied in float64, and rounded afterwards
+    zca = ZCA().fit(X)
+    expected = zca.transform(X)
+    monkeypatch.setattr(_projection, "TEMPORARY_VALUES", 1)
+    assert_array_equal(zca.transform(X), expected)
+    assert_allclose(expected, by_hand(zca, X), atol=1e-6)
+
+
+@pytest.mark.parametrize("density", [0.01, 0.3])
+def test_sparse_rows(density):
+    X = sparse.csr_array(rng.random((300, 200), "f4") * (rng.random((300, 200)) < density))
+    pca = PCA(7, whiten=True).fit(X)
+    for count in COUNTS:
+        assert_allclose(pca.transform(X[:count]), by_hand(pca, X[:count].toarray()), atol=1e-5)
