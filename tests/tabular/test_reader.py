@@ -12,8 +12,8 @@ import pytest
 from columns import DAYS, FLAGS, MOMENTS, WORDS, frame
 from numpy.testing import assert_array_equal
 
-from fastnn.tabular import TableEncoder
-from fastnn.tabular._reader import Table, TableReader, reader_of_format_1
+from fastnn.tabular import PiecewiseLinearEncoder, TableEncoder
+from fastnn.tabular._reader import Table, TableReader
 
 NUMBERS = [3, 1, None, 20, 1, 7]
 SPANS = [n and timedelta(seconds=n) for n in NUMBERS]
@@ -227,10 +227,13 @@ def test_format_1_reads_as_it_did():
         "kinds_": ["number as text", "date as text", "date", "category"],
         "n_features_in_": 4,
         "one_hot_": [["02", "North", "north"]],
+        "numbers_": PiecewiseLinearEncoder().fit(np.eye(9)),
     }
+    encoder = TableEncoder()
+    encoder.__setstate__(state | {"_format": 1, "_names": list(state)})
     tokyo = datetime(1970, 1, 1, 12, tzinfo=ZoneInfo("Asia/Tokyo"))
     rows = [["1,234", "03/25/2020", tokyo, " North"], [" 2.5", "1970-01-02 ", None, "north"]]
-    table = reader_of_format_1(state).read([*rows, ["90+", None, None, 2]])
+    table = encoder.reader_.read([*rows, ["90+", None, None, 2]])
     assert_array_equal(
         table.numbers[:, [0, 1, 8]], floats([None, 2.5, None], [None, 86400, None], [3, None, None])
     )

@@ -21,6 +21,7 @@ from fastnn.tabular._text import SCALARS, is_missing, label, tidy
 
 MOST_ROWS_AS_LISTS = 32  # Converting such a frame whole costs less than taking its columns out.
 MOST_ROWS_IN_A_DICT = 3200  # Up to here, a dict finds distinct texts sooner than polars or Arrow.
+FIRST_YEAR = 1950  # that two digits name, unless the training values say otherwise
 _PLAIN = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32, np.bool_}
 
 
@@ -73,14 +74,15 @@ class Spelling:
     """How a training column wrote its numbers or dates. It settles how later values are read."""
 
     has_strays: bool = False  # whether some values were not of the column's kind
-    is_of_format_2: bool = False  # Such a model goes on reading as it did when it was fitted.
     # Numbers:
     mark: str | None = None  # the decimal mark
     guessed: str | None = None  # "," or ".", if every value was like "1,234" or "1.234"
     units: tuple[str, ...] = ("",)  # the usual one first; "" is a bare number
+    twins: tuple[str, ...] = ()  # as "3.10", if it was common beside a commoner "3.1"
+    may_be_labels: bool = False  # whether there were so few values that no text is refused
     # Dates:
     orders: dict[str, str] = field(default_factory=dict)  # by separator, as {"/": "dmy"}
-    first_year: int = 1950  # of the hundred that two digits name
+    first_year: int = FIRST_YEAR  # of the hundred that two digits name
     short_months: bool = False  # whether "Jan-20" is a month of 2020
     zone: str | None = None  # the time zone's name
     offsets: tuple[float, ...] = ()  # seconds east of UTC, if the zone has no name
@@ -94,11 +96,11 @@ class Parsed:
     spelling: Spelling
     strays: list[int]  # the positions of the values that are something else
     foreign: list[int]  # the strays that are no mere words, but of another type or unit
-    notes: dict[int, str]  # what a value says beside its number: a bound, or a second unit
+    notes: dict[int, str]  # what a value says beside its number: a bound, second unit or twin
     doubt: str  # why the reading is ambiguous, if it is
 
     def words(self, column: Column) -> dict[int, str]:
-        """Return the bounds, second units and strays, by the positions of their values."""
+        """Return the notes and the strays, by the positions of their values."""
         return self.notes | {i: label(column.cells[i]) for i in self.strays}
 
 

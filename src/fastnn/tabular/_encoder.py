@@ -19,8 +19,9 @@ from fastnn._common.pipelines import steps_of
 from fastnn._common.rules import BOOLEAN, NONE, Rule, integer, one_of, parameter
 from fastnn.tabular._category_encoder import FEW_CATEGORIES, CategoryEncoder
 from fastnn.tabular._held_out import HeldOut, hold_out
+from fastnn.tabular._old_formats import upgrade_encoder
 from fastnn.tabular._piecewise import PiecewiseLinearEncoder
-from fastnn.tabular._reader import Table, TableReader, reader_of_format_1
+from fastnn.tabular._reader import Table, TableReader
 from fastnn.tabular._relevance import is_code, means_predict, relevant_columns, standard_targets
 from fastnn.tabular._targets import read_classes, read_numbers, weighted
 from fastnn.tabular._whitening import Whitener
@@ -356,15 +357,7 @@ class TableEncoder(TransformerMixin, Estimator):
 
     @staticmethod
     def _upgrade(state: dict[str, Any], version: int) -> None:
-        if version > 1 or "kinds_" not in state:
-            return
-        reader = state["reader_"] = reader_of_format_1(state)
-        n_numbers = len(reader.number_columns_)
-        categories = CategoryEncoder().set_outputs([np.ones(len(x), bool) for x in reader.labels_])
-        width = state["numbers_"].transform(np.zeros((1, n_numbers))).shape[1] if n_numbers else 0
-        state["kept_numbers_"], state["categories_"] = np.arange(n_numbers), categories
-        state["whitener_"], state["whole_numbers_"] = None, {}
-        state["n_features_out_"] = width + categories.n_outputs_
+        upgrade_encoder(state, version, TableReader())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

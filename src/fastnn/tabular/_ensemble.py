@@ -33,6 +33,7 @@ from fastnn._core.runtime.team import max_threads
 from fastnn.mlp import MLPClassifier, MLPRegressor
 from fastnn.mlp._protocol import loss_of
 from fastnn.tabular._held_out import HeldOut, hold_out
+from fastnn.tabular._old_formats import upgrade_ensemble
 from fastnn.tabular._selection import Judge, Trial
 from fastnn.tabular._targets import Targets, read_classes, read_numbers, warn_of_outliers, weighted
 from fastnn.tabular._whitening import moments
@@ -250,14 +251,7 @@ class Ensemble(MetaEstimatorMixin, Estimator):
             parts.append(finish(total / len(networks), block))
         return np.concatenate(parts)
 
-    @staticmethod
-    def _upgrade(state: dict[str, Any], version: int) -> None:
-        if version > 2:
-            return
-        if "estimators_" in state:
-            state["validation_loss_"] = state["baseline_loss_"] = None
-        if "target_range_" in state:
-            state["center_"], state["scale_"] = np.zeros(1), np.ones(1)
+    _upgrade = staticmethod(upgrade_ensemble)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

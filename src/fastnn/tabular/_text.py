@@ -71,8 +71,16 @@ def label(value: Any) -> str:
     return str(value)
 
 
+def fold_case(text: str) -> str:
+    """Return a key that is equal for "North." and "north"."""
+    return text.casefold().removesuffix(".") or text
+
+
 def fold(text: str) -> str:
-    """Return a key that is equal for "North." and "north", or for "02" and "2.0"."""
+    """Return a wider key, which is also equal for "02" and "2.0", or "yes" and "True".
+
+    That of every word for a gap is MISSING.
+    """
     text = text.casefold()
     if text.isdecimal():  # too long for a float, perhaps
         return text.lstrip("0") or "0"
@@ -89,38 +97,65 @@ def learn_categories(
 ) -> tuple[list[str], dict[str, int]]:
     """Learn from a column's distinct values, their tidy forms, and how many rows have each.
 
-    Return the sorted labels, and the code of each spelling and `fold` key.
+    Return the sorted labels, and the code of each text that `code_of` may look up. A common
+    spelling is a label of its own. A rare one joins a label that differs from it only in case
+    or, failing that, the commonest spelling of its `fold`.
     """
-    spellings = [cell if type(cell) is str else label(cell) for cell in cells]
-    keys, rows, typed = list(map(fold, spellings)), Counter[str](), {}
-    by_key = dict.fromkeys(keys, 0)
-    for key, count in zip(keys, counts.tolist(), strict=True):
-        by_key[key] += count
-    for value, spelling, key, count in zip(values, spellings, keys, counts.tolist(), strict=True):
-        if by_key[key] >= min_frequency:  # This skips nearly all of a column of IDs.
-            rows[spelling] += count
-            typed[value if type(value) is str else spelling] = spelling
+    rows, spelling_of = _count_spellings(values, cells, counts.tolist(), min_frequency)
+    by_case: dict[str, str] = {}
+    by_fold: dict[str, str] = {}
+    by_spelling: dict[str, str] = {}
+    totals = Counter[str]()
+    for spelling in commonest_first(rows):
+        commonest = by_fold.setdefault(fold(spelling), spelling)
+        if rows[spelling] >= OWN_CATEGORY:
+            name = spelling
+            by_case.setdefault(fold_case(spelling), name)
+        else:
+            name = by_case.get(fold_case(spelling), commonest)
+        by_spelling[spelling] = name
+        totals[name] += rows[spelling]
 
-    usual: dict[str, str] = {}  # the commonest spelling of each key
-    label_of, totals = {}, Counter[str]()
-    for spelling in _commonest_first(rows):
-        first = usual.setdefault(fold(spelling), spelling)
-        label_of[spelling] = spelling if rows[spelling] >= OWN_CATEGORY else first
-        totals[label_of[spelling]] += rows[spelling]
-
-    labels = sorted([n for n in _commonest_first(totals) if totals[n] >= min_frequency][:limit])
+    frequent = [name for name in commonest_first(totals) if totals[name] >= min_frequency]
+    labels = sorted(frequent[:limit])
     positions = {name: code for code, name in enumerate(labels)}
-    names = usual | {value: label_of[spelling] for value, spelling in typed.items()} | label_of
+    by_value = {value: by_spelling[spelling] for value, spelling in spelling_of.items()}
+    names = by_fold | by_case | by_value | by_spelling  # The more exact key wins.
     return labels, {text: positions[name] for text, name in names.items() if name in positions}
 
 
+def _count_spellings(
+    values: list[Any], cells: list[Any], counts: list[int], min_frequency: int
+) -> tuple[dict[str, int], dict[str, str]]:
+    """Return the rows of each tidy spelling, and the spelling of each text as it was typed."""
+    spellings = [cell if type(cell) is str else label(cell) for cell in cells]
+    keys = list(map(fold, spellings))
+    key_rows = dict.fromkeys(keys, 0)
+    for key, count in zip(keys, counts, strict=True):
+        key_rows[key] += count
+    rows, spelling_of = Counter[str](), {}
+    for value, spelling, key, count in zip(values, spellings, keys, counts, strict=True):
+        if key_rows[key] >= min_frequency:  # This skips nearly all of a column of IDs.
+            rows[spelling] += count
+            spelling_of[value if type(value) is str else spelling] = spelling
+    return rows, spelling_of
+
+
 def code_of(value: Any, codes: dict[str, int]) -> int:
-    """Return a value's code, in whatever type or spelling it comes, or -1."""
+    """Return a value's code, in whatever type or spelling it comes, or -1.
+
+    The nearest spelling wins, so "none" is the category "None" before it is a gap.
+    """
     if type(value) is str and value in codes:
         return codes[value]
     text = label(tidy(value))
-    return codes[text] if text in codes else codes.get(fold(text), -1)
+    if text in codes:
+        return codes[text]
+    if (key := fold_case(text)) in codes:
+        return codes[key]
+    return codes.get(fold(text), -1)
 
 
-def _commonest_first(counts: dict[str, int]) -> list[str]:
-    return sorted(sorted(counts), key=counts.__getitem__, reverse=True)  # ties stay in order
+def commonest_first(counts: dict[str, int]) -> list[str]:
+    """Return the texts, with ties in alphabetical order."""
+    return sorted(sorted(counts), key=counts.__getitem__, reverse=True)
