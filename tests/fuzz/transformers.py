@@ -17,7 +17,7 @@ def refuse_parameter(case, model, *data):
 
 
 def scalers(case):
-    X = case.numbers(case.size(2, 140), case.size(), digits=30)
+    X = case.numbers(case.size(2, 400), case.size(1, 140), digits=30)
     if X.dtype.kind == "f" and case.chance(0.3):
         X[1:][case.rng.random(X[1:].shape) < 0.2] = np.nan
     exact, held = X.astype(float), case.held
@@ -25,7 +25,8 @@ def scalers(case):
     if case.chance(0.15) and X.dtype in ("f4", "f8", "i4"):
         model, held = StandardScaler(with_mean=False), case.csr
     else:
-        model = case.pick(StandardScaler(), MinMaxScaler((-1, 1)), MeanSubtractor())
+        min_max = MinMaxScaler(case.pick((0, 1), (-1, 1)), clip=case.chance())
+        model = case.pick(StandardScaler(), min_max, MeanSubtractor())
     if hasattr(model, "partial_fit") and case.chance():
         for part in np.split(X, [case.size(1, len(X) - 1)]):
             case.valid(model.partial_fit, held(part))
@@ -35,12 +36,13 @@ def scalers(case):
         deviations = np.sqrt(squares / np.isfinite(exact).sum(axis=0))
         expected = (exact - mean * model.with_mean) / np.where(squares > 0, deviations, 1)
     elif isinstance(model, MinMaxScaler):
-        expected = (exact - low) / np.where(high > low, high - low, 1) * 2 - 1
+        start, stop = model.feature_range
+        expected = (exact - low) / np.where(high > low, high - low, 1) * (stop - start) + start
     else:
         expected = exact - mean
     size = np.nanmax(abs(expected), axis=0) + 1e-9 * abs(mean) * isinstance(model, MeanSubtractor)
     for _ in range(4):
-        count = case.size(1, len(X))
+        count = case.pick(case.size(1, len(X)), len(X))
         result = case.valid(model.transform, held(X[:count]))
         back = case.valid(model.inverse_transform, result)
         if sparse.issparse(result):
@@ -66,7 +68,7 @@ def image_means(case):
 
 
 def decompositions(case):
-    X = case.numbers(case.size(2), case.size(1, 40), digits=25)
+    X = case.numbers(case.size(2, 200), case.size(1, 40), digits=25)
     solver = case.pick("auto", "auto", "full", "covariance_eigh", "arpack", "randomized")
     count, exact, held = case.size(1, min(X.shape)), X.astype(float), case.held
     model = PCA(count, whiten=case.chance(), svd_solver=solver, random_state=0)
@@ -94,8 +96,10 @@ def decompositions(case):
         projected = (scores * (variances > 0)) @ axes
         scores = scores / np.sqrt(np.where(variances > 0, variances, np.inf))
     expected = scores @ axes if isinstance(model, ZCA) else scores
+    if case.chance(0.3):
+        model.components_ = np.asfortranarray(axes)
     for _ in range(4):
-        count = case.size(1, len(X))
+        count = case.pick(case.size(1, len(X)), len(X))
         result = case.valid(model.transform, held(X[:count]))
         assert_close(result, expected[:count], 1e-5 * abs(expected).max(initial=0) + 1e-44)
         back = case.valid(model.inverse_transform, case.held(result))

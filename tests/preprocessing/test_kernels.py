@@ -15,10 +15,11 @@ from fastnn._common.blas import one_blas_thread
 from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.stats.csr import scale_entries, scatter_times_vector, stored_sums
 from fastnn._core.stats.eigenvectors import largest_pairs
-from fastnn._core.stats.extremes import column_extremes
+from fastnn._core.stats.extremes import column_extremes, range_map
 from fastnn._core.stats.moments import column_moments, uncorrelated_squares
 from fastnn._core.stats.rescaling import rescale, whitening_factors
 from fastnn._core.stats.tridiagonal import tridiagonal_form
+from fastnn._core.stats.unit_range import divide_by_ranges
 from fastnn.preprocessing._blocks import kernels_for
 from fastnn.preprocessing._decomposition.eigen import eigenpairs
 from fastnn.preprocessing._moments import Moments, moments_of
@@ -158,6 +159,27 @@ def test_one_odd_value_anywhere_is_rescaled_with_care(
         assert_allclose(out, expected, rtol=0, atol=8 * np.finfo(out.dtype).eps)
 
 
+@settings(max_examples=100)
+@given(**TABLES | {"dtype": st.sampled_from(["f2", "f4"])}, reach=st.sampled_from([1e-7, np.inf]))
+def test_dividing_by_ranges(rows, width, dtype, layout, odd, threads, reach):
+    rng = np.random.default_rng(rows)
+    X = rng.standard_normal((rows, width)).astype(dtype)
+    low, high, _ = column_extremes(X)
+    ranges, scale, shift = range_map(low, high, 0, 1)
+    assert_array_equal(scale, 1 / np.where(high > low, high - low, 1))
+    assert_array_equal(shift, -low * scale)
+    X.flat[rng.integers(X.size)] = odd
+    out, bounds, zeros = np.empty(X.shape, np.float32), (0, 1, reach), np.zeros(width)
+    with threadpool_limits(threads, "openmp"):
+        infinities = divide_by_ranges(layout(X), out, low, scale, zeros, bounds, ranges)
+    assert infinities == (np.isinf(odd), np.isinf(odd) and reach < np.inf)
+    expected = (X - low) * scale
+    assert_allclose(out, expected.clip(0, 1) if reach == np.inf else expected, rtol=2e-7)
+    assert (out[(high == X) & (high > low)] == 1).all()
+    for form in (low + 1e-13, scale, zeros), (low, scale * 1.1, zeros), (low, scale, zeros + 1):
+        assert divide_by_ranges(X, out, *form, bounds, ranges) is None
+
+
 @pytest.mark.parametrize("rows", [1, 200])
 def test_a_result_overflows_only_if_it_rounds_to_infinity(rows):
     X, out = np.zeros((rows, 16)), np.empty((rows, 16), np.float32)
@@ -295,6 +317,8 @@ def test_the_core_checks_its_arguments():
         lambda: rescale(X, np.empty((2, 2)), three, three, three),
         lambda: rescale(X, np.empty((2, 3)), three, three, None),
         lambda: rescale(X, np.empty((2, 3)), floats, three, three),
+        lambda: range_map(three, floats, 0, 1),
+        lambda: divide_by_ranges(out, out, three, three, three, (0, 1, 0), three[1:]),
         lambda: tridiagonal_form(X),
         lambda: largest_pairs(*tridiagonal_form(np.eye(3)), 4),
         lambda: largest_pairs(X, three, three[1:], three[1:], 1),

@@ -88,7 +88,19 @@ def test_float64_stays_in_range_and_no_more_than_rounding_is_taken_back(ends):
     assert scaler.transform([X.max(axis=0) + 1e-11]).min() > ends[1]
 
 
+@quick
+@given(any_finite_floats)
+def test_float32_extremes_land_on_0_and_1(X):
+    scaler = MinMaxScaler()
+    scaled = scaler.fit_transform(X)
+    varies = scaler.data_range_ > 1e-15
+    assert not scaled.min(axis=0).any()
+    assert (scaled.max(axis=0)[varies] == 1).all()
+
+
 def test_overflow_is_an_error():
+    with pytest.raises(ValueError, match="overflows float32"):
+        MinMaxScaler().fit(np.float32([[0], [1e-10]])).transform(np.float32([[1e30]]))
     with pytest.raises(ValueError, match="overflows float32"):
         MeanSubtractor().fit_transform(np.array([[3e38], [3e38], [-3e38]], np.float32))
     with pytest.raises(ValueError, match="overflows float32"):

@@ -16,7 +16,7 @@ rng = np.random.default_rng(0)
 ROWS = rng.normal(3, np.linspace(1, 4, 37), (400, 37))
 COUNTS = [1, 2, 32, _projection.MOST_IN_PLACE, _projection.MOST_IN_PLACE + 1, len(ROWS)]
 DECOMPOSITIONS = [PCA(11), PCA(11, whiten=True, eps=0.1), ZCA()]
-SCALERS = [StandardScaler(), MinMaxScaler((-1, 2)), MeanSubtractor()]
+SCALERS = [StandardScaler(), MinMaxScaler(), MinMaxScaler((-1, 2)), MeanSubtractor()]
 
 
 def by_hand(model, X):

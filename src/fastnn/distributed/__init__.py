@@ -23,8 +23,7 @@ from fastnn.distributed._inputs import (
 )
 from fastnn.distributed._tasks import apply_to_block, as_block, merged, on_one_thread
 from fastnn.mlp._protocol import SOLVERS, BaseMLP, InputFormat
-from fastnn.preprocessing._moments import Moments
-from fastnn.preprocessing._protocol import Transformer, block_moments, fit_merged
+from fastnn.preprocessing._protocol import Moments, Transformer, block_moments, fit_merged
 
 __all__ = ["fit", "predict", "predict_proba", "transform"]
 

@@ -12,6 +12,7 @@ from fastnn._core.runtime.buffers import empty_floats
 from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.stats.csr import scale_entries
 from fastnn._core.stats.rescaling import rescale
+from fastnn._core.stats.unit_range import divide_by_ranges
 from fastnn.preprocessing._blocks import CACHE_VALUES
 from fastnn.preprocessing._moments import INFINITY_MESSAGE, Csr, Matrix, without_duplicates
 
@@ -66,15 +67,21 @@ def overflow_error(dtype: DTypeLike) -> ValueError:
     return ValueError(f"The result overflows {np.dtype(dtype)}: X holds values that are too large.")
 
 
-def scale_columns(X: Matrix, form: Affine, dtype: np.dtype, copy: bool = True) -> Matrix:
-    """Apply a form that has no matrix. Without `copy`, a writable float X is updated too."""
+def scale_columns(
+    X: Matrix, form: Affine, dtype: np.dtype, copy: bool = True, ranges: Array | None = None
+) -> Matrix:
+    """Apply a form that has no matrix. Without `copy`, a writable float X is updated too.
+
+    `ranges` are what the scale may be the inverse of. float32 rows can then be divided by them.
+    """
     if not isinstance(X, np.ndarray):
         return in_configured_interface(_scale_sparse(X, form.scale, dtype, copy))
     updates_x = not copy and X.dtype.kind == "f" and X.flags.writeable
     returns_x = updates_x and X.dtype == dtype
     out = X if returns_x and X.flags.c_contiguous else empty_result(X.shape, dtype)
-    bounds = form.bounds_for(dtype)
-    was_infinite, is_infinite = rescale(X, out, form.offset, form.scale, form.shift, bounds)
+    arguments = X, out, form.offset, form.scale, form.shift, form.bounds_for(dtype)
+    infinities = None if ranges is None else divide_by_ranges(*arguments, ranges)
+    was_infinite, is_infinite = infinities or rescale(*arguments)
     if was_infinite:
         raise ValueError(INFINITY_MESSAGE)
     if is_infinite:

@@ -1,7 +1,7 @@
 """Statistics of a block of rows, as a value that merges with those of other blocks."""
 
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from math import ceil
 from typing import Any, TypeAlias
 
@@ -17,6 +17,14 @@ Csr: TypeAlias = sparse.csr_array | sparse.csr_matrix  # whose structure has bee
 Matrix = Any  # a `Csr`, or a 2-D array that the core can read; mypy cannot tell them apart
 
 EPS = float(np.finfo(np.float64).eps)
+LARGEST = float(np.finfo(np.float64).max)
+LEAST_DEVIATION = 1e-150  # the square of a smaller one loses digits, or underflows
+SMALL_SPARSE_VALUES = 2**16  # in a sparse matrix that is made dense
+# Sparse rows are summed in parts that depend on X alone, so threads change no result.
+MOST_PARTS = 8
+PART_ENTRIES = 2**17  # at least
+PART_ENTRIES_PER_COLUMN = 100  # at least, since each part's moments have to be merged
+
 INFINITY_MESSAGE = "Input X contains infinity."
 MEAN_MESSAGE = "The mean of X overflows float64. Scale X down first."
 NAN_MESSAGE = "Input X contains NaN. Impute or drop the missing values first."
@@ -49,12 +57,14 @@ class Moments:
                 scatter = np.outer(spread, spread)
                 scatter += self.scatter
                 scatter += other.scatter
+        # Stepping from the heavier block's mean loses the fewest digits.
+        mean = np.where(share > 0.5, other.mean - step * (1 - share), self.mean + step * share)
         return Moments(
             self.rows + other.rows,
             max(self.resolution, other.resolution),
             self.fits_float32 and other.fits_float32,
             count,
-            np.where(share > 0.5, other.mean - step * (1 - share), self.mean + step * share),
+            mean,
             squares,
             np.fmin(self.low, other.low),
             np.fmax(self.high, other.high),
@@ -62,35 +72,49 @@ class Moments:
         )
 
     def require_finite_squares(self) -> None:
-        if not self.squares.max() < np.finfo(np.float64).max / len(self.squares):
+        if not self.squares.max() < LARGEST / len(self.squares):
             raise ValueError("The variance of X overflows float64. Scale X down first.")
 
     def require_divisible_spread(self) -> None:
         """Refuse a column that varies, but whose squared deviations underflow."""
-        if self.fits_float32 or (self.squares > 1e-300 * self.count).all():
+        if self.fits_float32:
             return
-        is_narrow = (self.low < self.high) & (self.high < self.low + 1e-150)
-        if (is_narrow & (self.squares <= 1e-300 * self.count)).any():
+        underflows = self.squares <= LEAST_DEVIATION**2 * self.count
+        if not underflows.any():
+            return
+        is_narrow = (self.low < self.high) & (self.high < self.low + LEAST_DEVIATION)
+        if (is_narrow & underflows).any():
             raise ValueError("The variance of X underflows float64. Scale X up first.")
 
 
 def moments_of(X: Matrix, weights: Array | None = None) -> Moments:
     """Return the column moments of a readable 2-D array or a checked CSR matrix."""
-    resolution = max(float(np.finfo(X.dtype).eps), EPS) if X.dtype.kind == "f" else EPS
-    precision = resolution, bool(np.can_cast(X.dtype, np.float32))
+    precision = _precision_of(X.dtype)
     X = dense_if_small(X)
-    if sparse.issparse(X):
+    if isinstance(X, np.ndarray):
+        moments = Moments(len(X), *precision, *column_moments(X, weights))
+    else:
         X = without_duplicates(X)
-        # The parts depend on X alone, so the result is bit-identical at any thread count.
-        parts = 2 ** int(np.log2(np.clip(X.nnz / max(2**17, 100 * X.shape[1]), 1, 8)))
-        blocks = block_slices(X.shape[0], ceil(X.shape[0] / parts))
+        blocks = block_slices(X.shape[0], ceil(X.shape[0] / _count_parts(X)))
         of_rows = partial(_sparse_moments, X, weights, precision)
         moments = reduce(Moments.merge, parallel_map(of_rows, blocks))
-    else:
-        moments = Moments(len(X), *precision, *column_moments(X, weights))
     if moments.low.min() == -np.inf or moments.high.max() == np.inf:
         raise ValueError(INFINITY_MESSAGE)
     return moments
+
+
+@cache
+def _precision_of(dtype: np.dtype) -> tuple[float, bool]:
+    """Return the `resolution` and `fits_float32` of moments of this dtype."""
+    resolution = max(float(np.finfo(dtype).eps), EPS) if dtype.kind == "f" else EPS
+    return resolution, bool(np.can_cast(dtype, np.float32))
+
+
+def _count_parts(X: Csr) -> int:
+    """Return a power of two, which most teams share evenly."""
+    least_entries = max(PART_ENTRIES, PART_ENTRIES_PER_COLUMN * X.shape[1])
+    most = min(max(X.nnz // least_entries, 1), MOST_PARTS)
+    return 2 ** int(np.log2(most))
 
 
 def without_duplicates(X: Csr) -> Csr:
@@ -103,7 +127,7 @@ def without_duplicates(X: Csr) -> Csr:
 
 def dense_if_small(X: Matrix) -> Matrix:
     """Make a small sparse matrix dense, to avoid the fixed cost of each sparse operation."""
-    is_small = type(X) is not np.ndarray and X.shape[0] * X.shape[1] <= 2**16
+    is_small = type(X) is not np.ndarray and X.shape[0] * X.shape[1] <= SMALL_SPARSE_VALUES
     return readable(X.toarray(), "X") if is_small else X
 
 
@@ -126,7 +150,8 @@ def _sparse_moments(
         stored = Moments(stop - start, *precision, count, pivot + step, squares, low, high)
         rows = stop - start if weights is None else np.count_nonzero(weights)
         weight = rows if weights is None else weights.sum()
-        unstored = np.where(entries < rows, np.maximum(weight - count - nan_weight, 0), 0)
-        zero = np.zeros(X.shape[1])
-        edge = np.where(unstored > 0, 0, np.inf)
-        return stored.merge(Moments(0, *precision, unstored, zero, zero, edge, -edge))
+        has_zeros = entries < rows  # exact, whereas the weights' sums are rounded
+        zero_count = np.where(has_zeros, np.maximum(weight - count - nan_weight, 0), 0)
+        zeros = np.zeros(X.shape[1])
+        zero_low = np.where(zero_count > 0, 0, np.inf)
+        return stored.merge(Moments(0, *precision, zero_count, zeros, zeros, zero_low, -zero_low))

@@ -19,7 +19,18 @@ from fastnn.preprocessing._base import Transformer
 from fastnn.preprocessing._decomposition.base import Decomposition, needs_float64
 from fastnn.preprocessing._decomposition.routes import with_scatter
 from fastnn.preprocessing._mean import MeanSubtractor, moments_of_items
-from fastnn.preprocessing._moments import Moments
+from fastnn.preprocessing._moments import Moments, moments_of
+
+__all__ = [
+    "Affine",
+    "Moments",
+    "Transformer",
+    "affine_of",
+    "block_moments",
+    "fit_merged",
+    "moments_of",
+    "product_dtype",
+]
 
 
 def affine_of(

@@ -1,7 +1,7 @@
 """Scalers that treat each column by itself."""
 
 from dataclasses import KW_ONLY
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from fastnn._common.arrays import FLOAT32, Array, check_weights, result_dtype
 from fastnn._common.estimator import with_parameters
 from fastnn._common.rules import BOOLEAN, Rule, parameter, real
-from fastnn._core.stats.extremes import column_extremes
+from fastnn._core.stats.extremes import column_extremes, range_map
 from fastnn.preprocessing._affine import Affine, filled, scale_columns
 from fastnn.preprocessing._base import Transformer
 from fastnn.preprocessing._moments import (
@@ -26,8 +26,9 @@ from fastnn.preprocessing._moments import (
 
 # How far float64's rounding errors go, relative to the values.
 CONSTANT_DEVIATION = 2 * EPS  # a column with no larger standard deviation counts as constant
-CONSTANT_RANGE = 4 * EPS  # so does one with no larger range
 ROUNDING_REACH = 8 * EPS  # a result no further outside `feature_range` moves onto its end
+
+LARGEST_EXACT_COUNT = 2.0**53  # in float64
 
 RANGE = Rule(
     "a tuple of two finite numbers",
@@ -130,21 +131,22 @@ class StandardScaler(Scaler):
             raise ValueError("Cannot center sparse matrices: pass `with_mean=False` instead.")
 
     def _set_fitted(self, moments: Moments) -> None:
-        count = moments.count
-        mean = np.where(count > 0, moments.mean, np.nan)
+        count, mean = moments.count, moments.mean.copy()
+        least, most = count.min(), count.max()
+        self.n_samples_seen_ = _as_counts(least if least == most else count)
+        if least == 0:
+            count = np.where(count > 0, count, np.nan)
+            mean[np.isnan(count)] = np.nan
         self.mean_ = mean if self.with_mean or self.with_std else None
         self.var_ = self.scale_ = None
         if self.with_std:
             moments.require_finite_squares()
             moments.require_divisible_spread()
-            self.var_ = moments.squares / np.where(count > 0, count, np.nan)
-            deviation = np.sqrt(self.var_)
-            self.scale_ = np.where(deviation <= CONSTANT_DEVIATION * np.abs(mean), 1, deviation)
+            self.var_ = moments.squares / count
+            self.scale_ = np.sqrt(self.var_)
+            self.scale_[self.scale_ <= CONSTANT_DEVIATION * np.abs(mean)] = 1
         elif self.with_mean and not np.isfinite(moments.mean).all():
             raise ValueError(MEAN_MESSAGE)
-        is_whole = count.max() < 2**53 and not (count % 1).any()
-        count = count.astype(np.int64 if is_whole else np.float64)
-        self.n_samples_seen_ = count[0] if count.min() == count.max() else count
         self._fits_float32 = moments.fits_float32
 
     def _seen(self) -> Moments:
@@ -175,12 +177,18 @@ class StandardScaler(Scaler):
         return tags
 
 
+def _as_counts(weights: Any) -> Any:
+    """Return sums of weights, a NumPy number or an array, as integers if they are whole."""
+    are_whole = (weights < LARGEST_EXACT_COUNT) & (weights % 1 == 0)
+    return weights.astype(np.int64 if are_whole.all() else np.float64)
+
+
 @with_parameters
 class MinMaxScaler(Scaler):
     """Map each feature's range in the training data onto `feature_range`.
 
     The training data never lands outside the range, not even by rounding. NaN is skipped in `fit`
-    and kept in `transform`.
+    and kept in `transform`. A float32 result is within 2e-7 (relative) of the exact one.
 
     Parameters
     ----------
@@ -223,7 +231,8 @@ class MinMaxScaler(Scaler):
         """Return X scaled."""
         form = self._affine()
         rows = self._rows_for(form, X)
-        return scale_columns(rows, form, result_dtype(rows), self.copy)
+        ranges = self._fitted("data_range_", rows.shape[1]) if "data_range_" in vars(self) else None
+        return scale_columns(rows, form, result_dtype(rows), self.copy, ranges)
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Return X in the original units."""
@@ -257,15 +266,8 @@ class MinMaxScaler(Scaler):
                 "Minimum of desired feature range must be smaller than maximum. "
                 f"Got {self.feature_range}."
             )
-        with np.errstate(over="ignore", invalid="ignore"):
-            data_range = data_max - data_min
-            is_constant = data_range <= CONSTANT_RANGE * np.minimum(np.abs(data_max), 1)
-            scale = (high - low) / np.where(is_constant, 1, data_range)
-            shift = low - data_min * scale
-        if np.isinf([data_range, scale, shift]).any():
-            raise ValueError("The range of X, or its inverse, overflows float64. Scale X first.")
-        self.data_min_, self.data_max_, self.data_range_ = data_min, data_max, data_range
-        self.scale_, self.min_ = scale, shift
+        self.data_min_, self.data_max_ = data_min, data_max
+        self.data_range_, self.scale_, self.min_ = range_map(data_min, data_max, low, high)
 
     def _affine(self) -> Affine:
         scale = self._fitted("scale_", vars(self).get("n_features_in_"))

@@ -1,3 +1,6 @@
 from fastnn._common.arrays import Array
 
 def column_extremes(X: Array) -> tuple[Array, Array, bool]: ...
+def range_map(
+    data_min: Array, data_max: Array, low: float, high: float
+) -> tuple[Array, Array, Array]: ...

@@ -1,17 +1,21 @@
-"""The least and greatest value of each column, at the speed of reading X."""
+"""The least and greatest value of each column, and the map from that range onto another."""
 
 cimport numpy as cnp
 from cython cimport floating
-from libc.math cimport INFINITY, NAN
+from libc.float cimport DBL_EPSILON
+from libc.math cimport INFINITY, NAN, fabs
 
 from fastnn._core.arrays.blocks cimport BUFFER_VALUES, next_tile, view
 from fastnn._core.arrays.strided cimport StridedArray, Window, fits_float, strided_array
-from fastnn._core.runtime.buffers cimport aligned_empty
+from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.simd cimport LANES, round_up
 from fastnn._core.runtime.team cimport Span, Team, run, share, team_size
 from fastnn._core.stats.tiling cimport BAND, Tiling, count_long_rows, tiling_of
 
 cnp.import_array()
+
+# A column whose range is no larger, relative to its values or to 1, counts as constant.
+cdef double CONSTANT_RANGE = 4 * DBL_EPSILON
 
 cdef enum:
     LINE_FLOATS = 16  # in a cache line
@@ -106,6 +110,10 @@ cdef bint merge(
     return is_infinite
 
 
+cdef cnp.ndarray empty_vector(cnp.npy_intp count):
+    return cnp.PyArray_EMPTY(1, &count, cnp.NPY_DOUBLE, 0)
+
+
 def column_extremes(cnp.ndarray X not None):
     """Return the lows and the highs in float64, and whether X holds an infinity.
 
@@ -119,12 +127,39 @@ def column_extremes(cnp.ndarray X not None):
     cdef int threads = team_size(microseconds)
     cdef int typenum = cnp.NPY_FLOAT if fits_float(&job.x) else cnp.NPY_DOUBLE
     cdef cnp.ndarray table = aligned_empty((threads, 2, job.stride), typenum)
-    cdef cnp.npy_intp columns = job.x.columns
-    cdef cnp.ndarray lows = cnp.PyArray_EMPTY(1, &columns, cnp.NPY_DOUBLE, 0)
-    cdef cnp.ndarray highs = cnp.PyArray_EMPTY(1, &columns, cnp.NPY_DOUBLE, 0)
+    cdef cnp.ndarray lows = empty_vector(job.x.columns)
+    cdef cnp.ndarray highs = empty_vector(job.x.columns)
     job.table = table.data
     with nogil:
         run(extremes_task, &job, threads, microseconds)
     if fits_float(&job.x):
         return lows, highs, merge(&job, <float*>job.table, <double*>lows.data, <double*>highs.data)
     return lows, highs, merge(&job, <double*>job.table, <double*>lows.data, <double*>highs.data)
+
+
+def range_map(data_min, data_max, double low, double high):
+    """Return each column's range, and the scale and shift that take it onto [low, high].
+
+    In NumPy these few operations would take longer than finding the extremes of 100,000 values.
+    """
+    cdef Py_ssize_t j, count = len(data_min), overflows = 0
+    cdef const double* least = <double*>checked_data(data_min, cnp.NPY_DOUBLE, count, "data_min")
+    cdef const double* most = <double*>checked_data(data_max, cnp.NPY_DOUBLE, count, "data_max")
+    cdef cnp.ndarray ranges = empty_vector(count)
+    cdef cnp.ndarray scales = empty_vector(count)
+    cdef cnp.ndarray shifts = empty_vector(count)
+    cdef double* range_out = <double*>ranges.data
+    cdef double* scale_out = <double*>scales.data
+    cdef double* shift_out = <double*>shifts.data
+    cdef double width, scale, shift
+    cdef bint is_constant
+    for j in range(count):
+        width = most[j] - least[j]
+        is_constant = width <= CONSTANT_RANGE * min(fabs(most[j]), 1.0)
+        scale = (high - low) / (1.0 if is_constant else width)
+        shift = low - least[j] * scale
+        overflows += (width == INFINITY) | (scale == INFINITY) | (fabs(shift) == INFINITY)
+        range_out[j], scale_out[j], shift_out[j] = width, scale, shift
+    if overflows:
+        raise ValueError("The range of X, or its inverse, overflows float64. Scale X first.")
+    return ranges, scales, shifts
