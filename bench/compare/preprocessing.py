@@ -25,6 +25,11 @@ INPUTS = {
     "400×4096": lambda: correlated(400, 4096),
 }
 
+SCALER_INPUTS = INPUTS | {  # nothing was tuned on the last four
+    f"{rows}×{columns}": partial(correlated, rows, columns)
+    for rows, columns in [(20_000, 54), (9001, 13), (2500, 301), (70_000, 29), (130, 1531)]
+}
+
 
 @cache
 def true_variances(case: str) -> np.ndarray:
@@ -85,7 +90,7 @@ def scaling(name: str, dtype: type, case: str) -> Row:
         assert scaled.dtype == dtype
         assert_allclose(scaled[some], expected, rtol=tolerance, atol=tolerance)
 
-    X = INPUTS[case]().astype(dtype, copy=False)
+    X = SCALER_INPUTS[case]().astype(dtype, copy=False)
     ours, theirs = getattr(fastnn, name)(), getattr(preprocessing, name)()
     peers = {"scikit-learn": partial(theirs.fit_transform, X)} | array_peers.transformers(name, X)
     row = race(partial(ours.fit_transform, X), peers, check)
@@ -124,8 +129,6 @@ STREAMS = [
 JOBS = {
     "PCA whitening, all components": partial(whitening, None),
     "PCA whitening, 50 components": partial(whitening, 50),
-    "StandardScaler": partial(scaling, "StandardScaler"),
-    "MinMaxScaler": partial(scaling, "MinMaxScaler"),
 }
 TABLES = {
     title + suffix: {case: partial(job, dtype, case) for case in INPUTS}
@@ -135,4 +138,9 @@ TABLES = {
     "PCA in batches": {
         "{} of {}×{}, {} components".format(*case): partial(stream, *case) for case in STREAMS
     }
+}
+TABLES |= {
+    name + suffix: {case: partial(scaling, name, dtype, case) for case in SCALER_INPUTS}
+    for suffix, dtype in [("", np.float32), (", float64", np.float64)]
+    for name in ("StandardScaler", "MinMaxScaler")
 }
