@@ -13,8 +13,8 @@ from fastnn import PCA, ZCA, MeanSubtractor, MinMaxScaler, StandardScaler
 from fastnn.preprocessing import _projection
 
 rng = np.random.default_rng(0)
-ROWS = rng.normal(3, np.linspace(1, 4, 37), (400, 37))
-COUNTS = [1, 2, 32, _projection.MOST_IN_PLACE, _projection.MOST_IN_PLACE + 1, len(ROWS)]
+ROWS = rng.normal(3, np.linspace(1, 4, 37), (1000, 37))
+COUNTS = [1, 2, 32, _projection.MOST_IN_PLACE + 1, len(ROWS)]
 DECOMPOSITIONS = [PCA(11), PCA(11, whiten=True, eps=0.1), ZCA()]
 SCALERS = [StandardScaler(), MinMaxScaler(), MinMaxScaler((-1, 2)), MeanSubtractor()]
 
@@ -99,7 +99,7 @@ def test_the_likelihood_beside_columns_in_large_units(unit):
     assert_allclose(scores, PCA(3).fit(exact).score_samples(exact), rtol=0, atol=1e-2)
 
 
-@pytest.mark.parametrize("rows", [1, len(ROWS)])
+@pytest.mark.parametrize("rows", [1, 10_000])
 def test_a_sum_beyond_float32_is_no_error_if_the_result_fits(rows):
     pca = PCA(1, whiten=True).fit(np.float32(1e3 * (ROWS[:, :1] + ROWS / 100)))
     X = np.full((rows, 37), 3e38, np.float32)
@@ -119,7 +119,7 @@ def test_blocks_between_steps_change_no_bit(monkeypatch):
 
 @pytest.mark.parametrize("density", [0.01, 0.3])
 def test_sparse_rows(density):
-    X = sparse.csr_array(rng.random((300, 200), "f4") * (rng.random((300, 200)) < density))
+    X = sparse.csr_array(rng.random((1000, 200), "f4") * (rng.random((1000, 200)) < density))
     pca = PCA(7, whiten=True).fit(X)
     for count in COUNTS:
         assert_allclose(pca.transform(X[:count]), by_hand(pca, X[:count].toarray()), atol=1e-5)

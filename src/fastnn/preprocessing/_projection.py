@@ -17,7 +17,10 @@ from fastnn.preprocessing import _blocks
 from fastnn.preprocessing._affine import Affine, empty_result, filled, overflow_error
 from fastnn.preprocessing._moments import INFINITY_MESSAGE, NAN_MESSAGE, Csr, Matrix
 
-MOST_IN_PLACE = 96  # rows that are multiplied by the fitted arrays where they lie
+MOST_IN_PLACE = 128  # rows that are multiplied by the fitted arrays where they lie
+MOST_MADE_DENSE = 24  # the same for sparse rows
+SMALL_WORK = 1_000_000  # multiplications, which take no longer than preparing for many rows does
+SUM_WORK = 64  # the cost of finishing a dot product, in multiplications
 TEMPORARY_VALUES = 2**21  # in rows that are made dense, or that pass from one step to the next
 LEAST_BLOCK_ROWS = 288  # fewer would not repay a pass over the matrix
 JOINING_ROWS = 4  # for each feature. With more, two matrices are multiplied with each other first
@@ -46,7 +49,7 @@ def project(
         _require_finite_rows(X)
         out[:] = form.shift
         return out
-    if rows <= MOST_IN_PLACE and (isinstance(X, np.ndarray) or rows * width <= TEMPORARY_VALUES):
+    if _are_few(X, out.shape[1]):
         is_finite = _project_few(X, form, out, product_dtype)
     elif _blocks.is_very_sparse(X):
         is_finite = _project_sparse(X, form, out)
@@ -60,6 +63,15 @@ def project(
     if all(np.isfinite(part).all() for part in form if isinstance(part, np.ndarray)):
         raise overflow_error(dtype)
     raise ValueError("The fitted arrays hold NaN, infinity or a negative variance. Fit again.")
+
+
+def _are_few(X: Matrix, results: int) -> bool:
+    rows, width = X.shape
+    if rows * (width + SUM_WORK) * results <= SMALL_WORK:
+        return True
+    if isinstance(X, np.ndarray):
+        return rows <= MOST_IN_PLACE
+    return rows <= MOST_MADE_DENSE and rows * width <= TEMPORARY_VALUES
 
 
 def _steps_of(form: Affine) -> list[Step]:
@@ -104,7 +116,7 @@ def _project_few(X: Matrix, form: Affine, out: Array, dtype: np.dtype) -> bool:
 
 def _project_many(X: Matrix, form: Affine, out: Array, dtype: np.dtype, keep_zeros: bool) -> bool:
     with np.errstate(all="ignore"):
-        steps = _steps_of(_joined(form, X.shape[0]) if dtype == out.dtype else form)
+        steps = _steps_of(_joined(form, X.shape[0], dtype) if dtype == out.dtype else form)
         if keep_zeros:
             steps[0] = _without_offset(steps[0])
     steps = [_laid_out(step, dtype) for step in steps]
@@ -114,13 +126,13 @@ def _project_many(X: Matrix, form: Affine, out: Array, dtype: np.dtype, keep_zer
     )
 
 
-def _joined(form: Affine, rows: int) -> Affine:
+def _joined(form: Affine, rows: int, dtype: np.dtype) -> Affine:
     """Return the form with one matrix in place of two factors, where that saves time."""
     if form.rotation is None:
         return form
     width, rank = len(form.offset), len(form.scale)
     if form.matrix is None:
-        matrix = form.scale[:, None] * form.rotation
+        matrix = np.multiply(form.scale[:, None], form.rotation, dtype=dtype)
     elif rows > JOINING_ROWS * width and 2 * rank > width:
         with one_blas_thread(width < THREADED_SIDE):
             matrix = (form.matrix * form.scale) @ form.rotation
