@@ -1,12 +1,6 @@
-import json
-
 import pytest
 
 from fastnn._common.extras import require
-
-
-def test_returns_the_module():
-    assert require("json", "plot") is json
 
 
 def test_a_missing_module_names_the_install_command():

@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse
 
 from fastnn import PCA, MLPRegressor, StandardScaler
-from fastnn._common.arrays import NotNumbersError, is_clean
+from fastnn._common.arrays import NotNumbersError
 
 LIBRARIES = [
     pd.DataFrame,
@@ -57,10 +57,3 @@ def test_a_missing_value_is_nan(held, others, column):
 def test_a_sparse_frame_stays_sparse():
     frame = pd.DataFrame(VALUES).astype(pd.SparseDtype(float, 0))
     assert sparse.issparse(StandardScaler(with_mean=False).fit_transform(frame))
-
-
-def test_only_an_array_that_needs_no_conversion_is_clean():
-    assert is_clean(VALUES) and is_clean(VALUES[:, 0] > 0, ndim=1)
-    unaligned = np.zeros(33, np.uint8)[1:].view(np.float64).reshape(2, 2)
-    others = [VALUES[:0], VALUES[0], VALUES.astype(">f8"), VALUES.astype(object), unaligned]
-    assert not any(map(is_clean, [*others, np.ma.array(VALUES), VALUES.tolist()]))

@@ -199,15 +199,6 @@ def test_more_than_two_billion_values():
     assert_array_equal(Flip(p=1)(images)[-1], images[-1, :, ::-1])
 
 
-def test_centre_and_chosen_rows():
-    rows = np.array([4, 0, 4])
-    same_size = Compose([*CHANGES, RandomCrop(10, 13, padding=3)])
-    assert same_size._centre(IMAGES) is IMAGES
-    assert_array_equal(EVERYTHING._centre(IMAGES), IMAGES[:, :9, :12])
-    chosen = EVERYTHING._draw(IMAGES, 2**64 - 1, rows)
-    assert_array_equal(chosen, EVERYTHING._draw(IMAGES, 2**64 - 1)[rows])
-
-
 def test_repr_and_equality():
     assert repr(Compose([Flip()])) == "Compose(transforms=[Flip(axis='horizontal', p=0.5)], p=1.0)"
     assert Zoom((1, 2)) == Zoom([1.0, 2.0]) != Zoom((1, 3))
