@@ -12,7 +12,14 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.pipeline import Pipeline
 
 from fastnn._common.pipelines import steps_of
-from fastnn.export import _composites, _networks, _skl2onnx, _tables, _transformers  # noqa: F401
+from fastnn.export import (  # noqa: F401
+    _composites,
+    _networks,
+    _skl2onnx,
+    _tables,
+    _transformed_target,
+    _transformers,
+)
 from fastnn.export._check import check_agreement
 from fastnn.export._graph import Graph, StepError, blaming, convert_step
 from fastnn.export._inputs import Columns, whole_input

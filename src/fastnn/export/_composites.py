@@ -1,15 +1,13 @@
-"""scikit-learn's containers: Pipelines, column choices, searches, votes, thresholds and targets.
+"""scikit-learn's containers: Pipelines, column choices, searches, votes and thresholds.
 
 skl2onnx's own converters for these can lose the order of columns, a column, or the threshold.
 """
 
-import math
 from typing import Any
 
 import numpy as np
-from sklearn import preprocessing
 from sklearn.base import BaseEstimator
-from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import VotingClassifier, VotingRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import (
@@ -22,21 +20,12 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from fastnn._common.pipelines import parts_of, steps_of
-from fastnn.export._graph import Tensor, concat, convert, convert_step, erf, where
+from fastnn.export._graph import Tensor, concat, convert, convert_step
 from fastnn.export._inputs import Columns, Input, floats_of
 from fastnn.export._networks import most_probable
 from fastnn.export._transformers import FUNCTIONS
-from fastnn.preprocessing._protocol import Transformer
 from fastnn.tabular import TableEncoder
 from fastnn.tabular._columns import frame_of
-
-_AFFINE = (
-    Transformer,
-    preprocessing.MaxAbsScaler,
-    preprocessing.MinMaxScaler,
-    preprocessing.RobustScaler,
-    preprocessing.StandardScaler,
-)
 
 
 def takes_columns(model: BaseEstimator, rows: Any) -> bool:
@@ -114,7 +103,8 @@ def _positions(picked: Any, names: list[str], width: int) -> list[int]:
 def _side_by_side(
     model: BaseEstimator, branches: list[tuple[str, BaseEstimator, Input]]
 ) -> list[Tensor]:
-    results, weights = [], model.transformer_weights or {}
+    weights = model.transformer_weights or {}
+    results = []
     for name, part, x in branches:
         if part != "drop":
             result = floats_of(x if part == "passthrough" else convert_step(name, part, x)[-1])
@@ -133,8 +123,9 @@ def _voting_classifier(model: VotingClassifier, x: Input) -> list[Tensor]:
     if model.voting == "soft":
         shares = _vote(model, [probabilities for _, probabilities in voters])
     else:
-        shape, classes = x.graph.constant([-1, 1]), np.arange(len(model.classes_))
-        votes = [labels.op("Reshape", shape).op("Equal", classes) for labels, *_ in voters]
+        one_column = x.graph.constant([-1, 1])
+        classes = np.arange(len(model.classes_))
+        votes = [labels.op("Reshape", one_column).op("Equal", classes) for labels, *_ in voters]
         shares = _vote(model, [vote.astype(np.float64) for vote in votes])
     return [most_probable(shares, model.classes_), shares]
 
@@ -169,62 +160,3 @@ def _threshold(
     score = passes.astype(np.float32) - 0.5
     scores = concat([-score, score] if positive else [score, -score])
     return [most_probable(scores, inner.classes_), probabilities]
-
-
-@convert.register
-def _transformed_target(model: TransformedTargetRegressor, x: Any) -> list[Tensor]:
-    (y,) = convert_step("regressor", model.regressor_, x)
-    result = y.astype(np.float64)
-    for _, step in reversed(steps_of(model.transformer_)):
-        result = _inverse(step, result)
-    return [result.astype(y.dtype)]
-
-
-def _inverse(step: Any, z: Tensor) -> Tensor:
-    if isinstance(step, _AFFINE):
-        width = z.shape[0] or step.n_features_in_
-        far = 2.0**40  # so that the slopes keep their digits beside a large offset
-        offset = np.asarray(step.inverse_transform(np.zeros((1, width))))
-        slopes = (np.asarray(step.inverse_transform(far * np.eye(width))) - offset) / far
-        return z @ slopes + offset[0]
-    if isinstance(step, preprocessing.PowerTransformer):
-        return _inverse_power(step, z)
-    if isinstance(step, preprocessing.QuantileTransformer):
-        return _inverse_quantiles(step, z)
-    is_function = isinstance(step, FunctionTransformer)
-    if is_function and step.inverse_func in FUNCTIONS and not step.inv_kw_args:
-        return FUNCTIONS[step.inverse_func](z)
-    raise ValueError(f"There is no converter for the inverse of {step!r}.")
-
-
-def _inverse_power(step: Any, z: Tensor) -> Tensor:
-    def root(z: Tensor, power: float) -> Tensor:
-        """The inverse of (yᵖ - 1) / p."""
-        return ((z * power + 1).op("Log") / power if abs(power) > 1e-12 else z).op("Exp")
-
-    if step.standardize:  # its scaler is private, so two of its inverses give the line
-        plain = preprocessing.PowerTransformer(step.method, standardize=False)
-        plain.lambdas_, plain.n_features_in_ = step.lambdas_, step.n_features_in_
-        probes = np.outer([0, 1e-2], np.ones(step.n_features_in_))
-        mean, beside = np.asarray(plain.transform(np.asarray(step.inverse_transform(probes))))
-        z = z * ((beside - mean) / 1e-2) + mean
-    columns = []
-    for j, power in enumerate(step.lambdas_):
-        part = z.take([j])
-        if step.method == "box-cox":
-            columns.append(root(part, power))
-        else:
-            below = -root(-part, 2 - power) + 1
-            columns.append(where(part.op("Less", 0), below, root(part, power) - 1))
-    return concat(columns)
-
-
-def _inverse_quantiles(step: Any, z: Tensor) -> Tensor:
-    """np.interp, as a sum of ramps."""
-    if step.output_distribution == "normal":
-        z = (erf(z / math.sqrt(2)) + 1) / 2
-    levels, columns = step.references_, []
-    for j, values in enumerate(step.quantiles_.T):
-        ramps = ((z.take([j]) - levels[:-1]) / np.diff(levels)).clip(0, 1)
-        columns.append(ramps @ np.diff(values)[:, None] + values[0])
-    return concat(columns)

@@ -40,7 +40,8 @@ class Graph:
         return Tensor(self, name, example.dtype, example.shape[1:])
 
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> "Tensor":
-        array, name = np.asarray(values, dtype), self.new_name()
+        array = np.asarray(values, dtype)
+        name = self.new_name()
         self.constants.append(self.onnx.numpy_helper.from_array(array, name))
         return Tensor(self, name, array.dtype, array.shape[1:])
 
@@ -68,7 +69,8 @@ class Graph:
         for name, x in outputs.items():
             while name in self.examples:  # a column has that name
                 name += "_"
-            results.append(info(self.node("Identity", [x.name], name), x.dtype, x.shape))
+            self.node("Identity", [x.name], name)
+            results.append(info(name, x.dtype, x.shape))
         graph = helper.make_graph(self.nodes, "fastnn", inputs, results, self.constants)
         domains = sorted({"", *(node.domain for node in self.nodes)})
         opsets = [helper.make_opsetid(domain, OPSETS.get(domain, 1)) for domain in domains]
@@ -97,9 +99,8 @@ class Tensor:
         operands = [self, *map(self.like, others)]
         name = self.graph.node(kind, [x.name for x in operands], **attributes)
         shape = max([x.shape for x in operands], key=lambda s: (len(s), s != (1,)))
-        return Tensor(
-            self.graph, name, np.dtype(bool if kind in _COMPARISONS else self.dtype), shape
-        )
+        dtype = np.dtype(bool if kind in _COMPARISONS else self.dtype)
+        return Tensor(self.graph, name, dtype, shape)
 
     def like(self, other: Any) -> "Tensor":
         """Return a Tensor as it is, and anything else as a constant of this dtype."""
@@ -131,10 +132,11 @@ class Tensor:
 
     def lookup(self, table: dict[Any, int], default: int) -> "Tensor":
         """Replace strings or int64 values by their codes in the table."""
+        keys = "keys_strings" if self.dtype == object else "keys_int64s"
         codes = self.op(
             "LabelEncoder",
             domain="ai.onnx.ml",
-            **{"keys_strings" if self.dtype == object else "keys_int64s": list(table)},
+            **{keys: list(table)},
             values_int64s=list(table.values()),
             default_int64=default,
         )

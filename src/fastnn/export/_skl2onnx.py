@@ -27,9 +27,12 @@ def _by_skl2onnx(model: BaseEstimator, x: Input) -> list[Tensor]:
     parts = parts_of(model)
     if any(isinstance(part, CalibratedClassifierCV) and part.method != "sigmoid" for part in parts):
         raise ValueError("skl2onnx follows only method='sigmoid' exactly.")
-    x = concat(x.tensors()) if isinstance(x, Columns) else x
-    x = x.shaped(getattr(model, "n_features_in_", None)) if x.shape == (None,) else x
-    x = x if x.dtype.kind in "fO" else x.astype(np.float64)
+    if isinstance(x, Columns):
+        x = concat(x.tensors())
+    if x.shape == (None,):
+        x = x.shaped(getattr(model, "n_features_in_", None))
+    if x.dtype.kind not in "fO":
+        x = x.astype(np.float64)
     # scikit-learn's trees round their input to float32. In float64, skl2onnx imitates that wrongly,
     # and never returns from a split on missing values.
     if any("tree_" in vars(part) for part in parts):
@@ -68,9 +71,8 @@ def _converted(model: BaseEstimator, x: Tensor) -> Any:
 
 def _output(graph: Graph, info: Any) -> Tensor:
     if info.type.HasField("sequence_type"):
-        return Tensor(
-            graph, info.name, None, (info.type.sequence_type.elem_type.tensor_type.elem_type,)
-        )
+        element_type = info.type.sequence_type.elem_type.tensor_type.elem_type
+        return Tensor(graph, info.name, None, (element_type,))
     kind = info.type.tensor_type
     shape = tuple(size.dim_value or None for size in kind.shape.dim[1:])
     x = Tensor(graph, info.name, graph.dtype_of(kind.elem_type), shape)
@@ -103,12 +105,12 @@ def _tensor_type(x: Tensor) -> Any:
 
 def _ours(model: BaseEstimator, inputs: list[Any], prefix: str = "") -> list[Tensor]:
     """The outputs of one of our estimators, in a graph of their own."""
-    graph, (variable,) = Graph(prefix), inputs
+    graph = Graph(prefix)
+    (variable,) = inputs
     dtype = graph.dtype_of(variable.type.to_onnx_type().tensor_type.elem_type)
     shape = tuple(variable.type.shape[1:]) or (None,)  # skl2onnx may not know the width yet
-    return convert_step(
-        type(model).__name__, model, Tensor(graph, variable.full_name, dtype, shape)
-    )
+    x = Tensor(graph, variable.full_name, dtype, shape)
+    return convert_step(type(model).__name__, model, x)
 
 
 def _parse(scope: Any, model: Any, inputs: list[Any], custom_parsers: Any = None) -> list[Any]:
@@ -128,9 +130,8 @@ def _set_types(operator: Any) -> None:
 
 
 def _write(scope: Any, operator: Any, container: Any) -> None:
-    results = _ours(
-        operator.raw_operator, operator.inputs, scope.get_unique_variable_name("fastnn")
-    )
+    prefix = scope.get_unique_variable_name("fastnn")
+    results = _ours(operator.raw_operator, operator.inputs, prefix)
     graph = results[0].graph
     for output, x in zip(operator.outputs, results, strict=True):
         graph.node("Identity", [x.name], output.full_name)

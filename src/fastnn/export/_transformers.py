@@ -16,6 +16,9 @@ from fastnn.preprocessing import MeanSubtractor
 from fastnn.preprocessing._protocol import Transformer, affine_of, product_dtype
 from fastnn.tabular._text import is_missing
 
+# Values that no encoder has seen, with which to ask what it makes of a new category.
+NEW_TEXT = "\0"
+NEW_NUMBER = -1.5e300
 FUNCTIONS: dict[Any, Callable[[Tensor], Tensor]] = {
     None: lambda x: x,
     np.exp: lambda x: x.op("Exp"),
@@ -31,15 +34,18 @@ FUNCTIONS: dict[Any, Callable[[Tensor], Tensor]] = {
 def _transformer(model: Transformer, x: Input) -> list[Tensor]:
     """Like the transformer itself, this centres in float64."""
     x = floats_of(x)
-    dtype, keeps_shape = x.dtype, isinstance(model, MeanSubtractor) and None not in x.shape
+    dtype = x.dtype
+    keeps_shape = isinstance(model, MeanSubtractor) and None not in x.shape
     shape = x.shape if keeps_shape else None
     form = affine_of(model, shape, dtype)
     offset = form.offset.reshape(shape or -1)
     x = (x.astype(np.float64) - offset).shaped(*offset.shape)
     if form.matrix is not None:
-        factors = [form.matrix * form.scale, *([] if form.rotation is None else [form.rotation])]
-        if len(factors) == 2 and 2 * len(form.scale) > len(form.matrix):
-            factors = [factors[0] @ factors[1]]
+        factors = [form.matrix * form.scale]
+        if form.rotation is not None:
+            factors.append(form.rotation)
+            if 2 * len(form.scale) > len(form.matrix):  # one square product is then the cheaper
+                factors = [factors[0] @ factors[1]]
         x = x.astype(product_dtype(model, dtype))
         for factor in factors:
             x = x @ factor
@@ -71,9 +77,11 @@ def _binarizer(model: Binarizer, x: Input) -> list[Tensor]:
 
 @convert.register
 def _normalizer(model: Normalizer, x: Input) -> list[Tensor]:
-    x, kind = floats_of(x), {"l1": "ReduceL1", "l2": "ReduceL2", "max": "ReduceMax"}[model.norm]
+    x = floats_of(x)
+    kind = {"l1": "ReduceL1", "l2": "ReduceL2", "max": "ReduceMax"}[model.norm]
     norms = x.op("Abs").op(kind, x.graph.constant([1])).shaped(1)
-    return [x / where(norms.op("Less", 10 * np.finfo(x.dtype).eps), 1, norms)]
+    is_zero = norms.op("Less", 10 * np.finfo(x.dtype).eps)  # scikit-learn's test
+    return [x / where(is_zero, 1, norms)]
 
 
 # skl2onnx's converters for the next three take neither missing text nor float64.
@@ -86,12 +94,14 @@ def _imputer(model: SimpleImputer, x: Any) -> list[Tensor]:
         missing = x.lookup({text_of(model.missing_values): 1}, 0).astype(bool)
         fills = list(map(text_of, model.statistics_))
     else:
-        x, gap = floats_of(x), model.missing_values
+        x = floats_of(x)
+        gap = model.missing_values
         missing = x.op("IsNaN") if is_missing(gap) else x.op("Equal", gap)
         fills = model.statistics_
     kept = [j for j, fill in enumerate(model.statistics_) if fill == fill]  # not the empty ones
     parts = [where(missing, fills, x).take(kept)]
-    if model.add_indicator and len(flagged := model.indicator_.features_):
+    flagged = model.indicator_.features_ if model.add_indicator else []
+    if len(flagged):
         parts.append(missing.astype(np.float32).take(flagged))
     return [concat(parts)]
 
@@ -100,7 +110,9 @@ def _imputer(model: SimpleImputer, x: Any) -> list[Tensor]:
 def _ordinal(model: OrdinalEncoder, x: Any) -> list[Tensor]:
     parts = []
     for j, (codes, outputs) in enumerate(_encodings(model, x)):
-        values = np.append(np.nan if model.handle_unknown == "error" else [], outputs[:, j])
+        values = outputs[:, j]
+        if model.handle_unknown == "error":
+            values = np.append(np.nan, values)
         parts.append(codes.graph.constant(values, np.float64).op("Gather", codes).shaped(1))
     return [concat(parts)]
 
@@ -109,15 +121,25 @@ def _ordinal(model: OrdinalEncoder, x: Any) -> list[Tensor]:
 def _one_hot(model: OneHotEncoder, x: Any) -> list[Tensor]:
     parts, start = [], 0
     for j, (codes, outputs) in enumerate(_encodings(model, x)):
-        rare = getattr(model, "infrequent_categories_", {j: None})[j]
-        drops = model.drop_idx_ is not None and model.drop_idx_[j] is not None
-        width = len(model.categories_[j]) - (0 if rare is None else len(rare) - 1) - drops
-        places = sparse.csr_array(outputs)[:, start : start + width] @ np.arange(1, width + 1)
-        places = np.append([0] * (model.handle_unknown == "error"), places)
-        place = codes.graph.constant(places, np.int64).op("Gather", codes)
-        parts.append(place.op("Equal", np.arange(1, width + 1)).shaped(width).astype(np.float64))
+        width = _one_hot_width(model, j)
+        numbers = np.arange(1, width + 1)  # of the outputs, so that 0 stands for none of them
+        hot_by_code = sparse.csr_array(outputs)[:, start : start + width] @ numbers
+        if model.handle_unknown == "error":
+            hot_by_code = np.append(0, hot_by_code)
+        hot = codes.graph.constant(hot_by_code, np.int64).op("Gather", codes)
+        parts.append(hot.op("Equal", numbers).shaped(width).astype(np.float64))
         start += width
     return [concat(parts)]
+
+
+def _one_hot_width(model: OneHotEncoder, column: int) -> int:
+    width = len(model.categories_[column])
+    rare = getattr(model, "infrequent_categories_", {column: None})[column]
+    if rare is not None:  # they share one output
+        width -= len(rare) - 1
+    if model.drop_idx_ is not None and model.drop_idx_[column] is not None:
+        width -= 1
+    return width
 
 
 def _encodings(model: Any, x: Any) -> Iterator[tuple[Tensor, Any]]:
@@ -127,17 +149,21 @@ def _encodings(model: Any, x: Any) -> Iterator[tuple[Tensor, Any]]:
     """
     for j, categories in enumerate(model.categories_):
         column = x.take([j])
-        (column,) = column.tensors() if isinstance(column, Columns) else [column]
+        if isinstance(column, Columns):
+            (column,) = column.tensors()
         if column.dtype == object:
-            new: Any = "\0"
+            new: Any = NEW_TEXT
             codes = column.lookup({text_of(c): i for i, c in enumerate(categories, 1)}, 0)
         else:
-            new, codes = -1.5e300, _codes_of_numbers(floats_of(column), categories)
+            new = NEW_NUMBER
+            codes = _codes_of_numbers(floats_of(column), categories)
         probes = np.array([[each[0] for each in model.categories_]], object)
         probes = probes.repeat(1 + len(categories), axis=0)
         probes[:, j] = [new, *categories]
+        if model.handle_unknown == "error":
+            probes = probes[1:]
         with warnings.catch_warnings(action="ignore"):  # of the new category, and of no names
-            outputs = model.transform(probes[int(model.handle_unknown == "error") :])
+            outputs = model.transform(probes)
         yield codes, outputs if sparse.issparse(outputs) else np.asarray(outputs)
 
 
