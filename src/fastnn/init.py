@@ -11,6 +11,8 @@ from fastnn._common.rules import SEED, integer, real
 
 __all__ = ["gaussian", "he", "lecun", "sparse", "xavier"]
 
+_LARGEST = 1e36  # of a mean or a deviation, so that no draw overflows float32
+
 
 def gaussian(
     fan_in: int, fan_out: int, *, mean: float = 0.0, std: float = 0.01, seed: Seed = None
@@ -23,8 +25,8 @@ def gaussian(
     0.01
     """
     rng = _generator(fan_in, fan_out, seed, "gaussian")
-    real(-1e36, 1e36).check(mean, "mean", "gaussian")
-    real(0, 1e36).check(std, "std", "gaussian")
+    real(-_LARGEST, _LARGEST).check(mean, "mean", "gaussian")
+    real(0, _LARGEST).check(std, "std", "gaussian")
     return rng.standard_normal((fan_in, fan_out), np.float32) * float(std) + float(mean)
 
 

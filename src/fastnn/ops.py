@@ -97,7 +97,8 @@ def batch_norm_forward(
         raise ValueError(f"x must have rows and features, got shape {x.shape}.")
     if training and x.size == x.shape[-1]:
         raise ValueError("BatchNorm cannot train on one row of x, which has no variance.")
-    gamma, beta = floats(gamma, "gamma", x, -1).copy(), floats(beta, "beta", x, -1)
+    gamma = floats(gamma, "gamma", x, -1).copy()  # the cache keeps it
+    beta = floats(beta, "beta", x, -1)
     written = {} if out is None else {"out": writable(out, "out", x)}
     if running_mean is None or running_var is None:
         if not training or running_mean is not running_var:
@@ -140,7 +141,9 @@ def batch_norm_backward(
         out = empty_floats(x.shape)
     else:
         written = {"out": writable(out, "out", x)}
-        x, dy = apart_from(written, x), dy if dy is out else apart_from(written, dy)
+        x = apart_from(written, x)
+        if dy is not out:  # the kernel can work in place
+            dy = apart_from(written, dy)
     dgamma, dbeta = normalize.backward(x, gamma, statistics, training, dy, out)
     return out, dgamma, dbeta
 
@@ -286,7 +289,9 @@ def adam_step(
 def _drop(x: Floats, cache: DropoutCache, out: Floats | None) -> Floats:
     if out is None:
         out = empty_floats(x.shape)
-    elif writable(out, "out", x) is not x:
-        x = apart_from({"out": out}, x)
+    else:
+        writable(out, "out", x)
+        if out is not x:  # the kernel can work in place
+            x = apart_from({"out": out}, x)
     elementwise.dropout(x, out, cache.p, cache.key)
     return out

@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 
 __all__ = ["augmentations", "components", "explained_variance", "learning_curve"]
 
+_FEW_POINTS = 30  # a curve of fewer gets a dot on each
+_ROUNDING = 1e-12  # by which a total of shares may fall short of its fraction
+_SHEET_INCHES = 7  # the longer side of a sheet of images
+
 
 def learning_curve(model: BaseEstimator, *, ax: "Axes | None" = None) -> "Axes":
     """Plot each epoch's training and validation loss, with the rate on a second axis.
@@ -39,9 +43,11 @@ def learning_curve(model: BaseEstimator, *, ax: "Axes | None" = None) -> "Axes":
     mlp = _part_with(model, ["loss_curve_"], "an MLP fitted with a mini-batch solver")
     ax = _axes(ax)
     epochs = np.arange(1, len(mlp.loss_curve_) + 1)
-    marker = "." if len(epochs) < 30 else None
+    marker = _marker(len(epochs))
     lines = ax.plot(epochs, mlp.loss_curve_, marker=marker, label="Training")
-    if validation := getattr(mlp, "validation_loss_curve_", [])[-len(epochs) :]:
+    # After a warm start, the validation curve and `best_epoch_` may cover only the last fit.
+    validation = getattr(mlp, "validation_loss_curve_", [])[-len(epochs) :]
+    if validation:
         lines += ax.plot(epochs[-len(validation) :], validation, marker=marker, label="Validation")
     if getattr(mlp, "best_epoch_", None):
         kept = len(epochs) - mlp.n_iter_ + mlp.best_epoch_
@@ -77,15 +83,18 @@ def explained_variance(
     '21 components: 90.3%'
     """
     (NONE | real(0, 1, "(]")).check(fraction, "fraction", "explained_variance")
-    shares = _part_with(model, ["explained_variance_ratio_"], "a fitted PCA")
-    shares = np.asarray(shares.explained_variance_ratio_)
-    totals, counts = np.cumsum(shares), np.arange(1, len(shares) + 1)
-    cut = len(shares) if fraction is None else int(np.searchsorted(totals, fraction - 1e-12)) + 1
+    pca = _part_with(model, ["explained_variance_ratio_"], "a fitted PCA")
+    shares = np.asarray(pca.explained_variance_ratio_)
+    totals = np.cumsum(shares)
+    counts = np.arange(1, len(shares) + 1)
+    cut = len(shares)
+    if fraction is not None:
+        cut = int(np.searchsorted(totals, fraction - _ROUNDING)) + 1
     if not 0 < cut <= len(shares):
         raise ValueError(f"The {len(shares)} components kept explain only {shares.sum():.1%}.")
     ax = _axes(ax)
     ax.stairs(shares, np.arange(len(shares) + 1) + 0.5, fill=True, alpha=0.5, label="Each")
-    ax.plot(counts, totals, marker="." if len(counts) < 30 else None, label="Running total")
+    ax.plot(counts, totals, marker=_marker(len(counts)), label="Running total")
     label = f"{cut} component{'s' * (cut > 1)}: {totals[cut - 1]:.1%}"
     ax.plot([0, cut, cut], [totals[cut - 1], totals[cut - 1], 0], "k:", label=label)
     ax.set(xlabel="Components", ylabel="Explained variance", xlim=(0, None), ylim=(0, 1.02))
@@ -126,18 +135,17 @@ def components(
     rows = part.components_ if hasattr(part, "components_") else np.transpose(part.coefs_[0])
     rows = np.asarray(rows[:count], float)
     if image_shape is None:
-        mlp = _parts(model)[-1]
-        image_shape = (math.isqrt(rows.shape[1]),) * 2
-        if isinstance(mlp, BaseMLP) and (inputs := input_format(mlp)).image_shape:
-            image_shape = inputs.centred(np.zeros((1, *inputs.image_shape), np.uint8)).shape[1:]
+        side = math.isqrt(rows.shape[1])
+        image_shape = _cropped_shape(_parts(model)[-1]) or (side, side)
     if len(image_shape) not in (2, 3) or math.prod(image_shape) != rows.shape[1]:
         raise ValueError(
             f"Components of {rows.shape[1]} values are not images of shape {tuple(image_shape)}. "
             "Pass image_shape."
         )
     peaks = np.abs(rows).max(axis=1, keepdims=True)
-    tiles = (0.5 + rows / np.where(peaks > 0, 2 * peaks, 1)).reshape(-1, *image_shape)
-    columns = min(len(tiles), math.ceil(math.sqrt(2 * len(tiles))))
+    shades = 0.5 + rows / np.where(peaks > 0, 2 * peaks, 1)  # from 0 to 1
+    tiles = shades.reshape(-1, *image_shape)
+    columns = min(len(tiles), math.ceil(math.sqrt(2 * len(tiles))))  # twice as wide as high
     return _show(tiles, columns, "RdBu_r", ax)
 
 
@@ -181,6 +189,21 @@ def augmentations(
     return _show(tiles, 1 + draws, "gray", ax)
 
 
+def _marker(n_points: int) -> str | None:
+    return "." if n_points < _FEW_POINTS else None
+
+
+def _cropped_shape(model: BaseEstimator) -> tuple[int, ...] | None:
+    """The shape of an image after any crop, if this is an MLP that was fitted on images."""
+    if not isinstance(model, BaseMLP):
+        return None
+    inputs = input_format(model)
+    if not inputs.image_shape:
+        return None
+    blank = np.zeros((1, *inputs.image_shape), np.uint8)
+    return inputs.centred(blank).shape[1:]
+
+
 def _parts(model: BaseEstimator) -> list[BaseEstimator]:
     """The estimators inside a model, in the order that data meets them."""
     parts = []
@@ -209,13 +232,15 @@ def _show(tiles: Sequence[Array] | Array, columns: int, colours: str, ax: "Axes 
         raise ValueError("To be shown, images need pixels, and 1, 3 or 4 channels.")
     largest = np.max([tile.shape[:2] for tile in tiles], axis=0)
     gap = max(1, largest.max() // 16)
-    cell, channels = largest + gap, tiles[0].shape[2:]
+    cell = largest + gap  # this and `size` are (height, width)
     size = cell * (math.ceil(len(tiles) / columns), columns) - gap
-    sheet = np.full((*size, *channels), np.nan if channels in ((), (1,)) else 1.0)
+    channels = tiles[0].shape[2:]
+    background = np.nan if channels in ((), (1,)) else 1.0  # clear, or white
+    sheet = np.full((*size, *channels), background)
     for place, tile in enumerate(tiles):
         top, left = cell * divmod(place, columns) + (largest - tile.shape[:2]) // 2
         sheet[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
-    ax = _axes(ax, tuple(0.2 + 7 * size[::-1] / size.max()))
+    ax = _axes(ax, tuple(0.2 + _SHEET_INCHES * size[::-1] / size.max()))
     ax.imshow(sheet, cmap=colours, vmin=0, vmax=1, interpolation="nearest")
     ax.set_axis_off()
     return ax

@@ -16,6 +16,7 @@ Floats = NDArray[np.float32]
 Seed = int | np.random.Generator | None
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+SMALL_JOB_BYTES = 2**28  # a job that needs less soon fails by itself, if memory is short
 _CORE_DTYPES = frozenset(map(np.dtype, "?bhilqBHILQefd"))  # in this machine's byte order
 _RESULT_DTYPES = {dtype: np.promote_types(dtype, FLOAT32) for dtype in _CORE_DTYPES}
 
@@ -74,7 +75,7 @@ def result_dtype(X: Any) -> np.dtype:
 
 def block_slices(count: int, most: int) -> list[slice]:
     """Split `count` items evenly into the fewest slices of at most `most` items, or of one."""
-    blocks = -(-count // max(most, 1))
+    blocks = -(-count // max(most, 1))  # rounded up
     return [slice(count * i // blocks, count * (i + 1) // blocks) for i in range(blocks)]
 
 
@@ -110,7 +111,7 @@ def key_of(seed: Seed, owner: str) -> int:
 
 def require_memory(n_bytes: float, purpose: str) -> None:
     """Raise MemoryError now if the system would refuse this much in one piece."""
-    if n_bytes < 2**28:  # a job this small soon fails by itself
+    if n_bytes < SMALL_JOB_BYTES:
         return
     try:
         np.empty(int(n_bytes), np.uint8)  # reserves addresses and touches no page

@@ -17,7 +17,7 @@ from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.runtime.restoring import Restoring
 from fastnn._core.runtime.team import kept_threads, max_threads
 
-ROUND = 16  # items that a thread sums before an error or Ctrl-C can stop it
+ITEMS_PER_TURN = 16  # items that a thread sums before an error or Ctrl-C can stop it
 THREADED_SIDE = 1200  # of a square matrix: from here on, work on it repays waking BLAS's threads
 WORKSPACE_VALUES = 5_000_000  # float64 working memory, over all threads
 
@@ -42,7 +42,8 @@ def own_threads(count: int) -> AbstractContextManager[None]:
 def _one_thread_each(pools: ThreadpoolController, team: int) -> Restoring:
     # Most limits are the whole process's. One that is 1 already may be another Python thread's
     # doing, so it is left to that thread to restore. Blocks can then overlap without a lock.
-    before = [(pool, count) for pool in pools.lib_controllers if (count := pool.num_threads) > 1]
+    limits = [(pool, pool.num_threads) for pool in pools.lib_controllers]
+    before = [(pool, count) for pool, count in limits if count > 1]
     team_before = kept_threads.get()
 
     def change() -> None:
@@ -84,16 +85,16 @@ def blas_map(function: Callable[[Any], Any], items: Sequence, workspace: int) ->
 def blas_sum(function: Callable[[Any], Array], items: Sequence, workspace: int) -> Array:
     """Return the sum of the results, which must be new arrays. `workspace` counts two of them."""
     parts = min(max_threads(), len(items)) if fits_each_thread(workspace) else 1
-
     totals: list[Any] = [None] * parts
+    turn = ITEMS_PER_TURN * parts
 
     def add_to_part(part: int, start: int) -> None:
-        for item in items[start + part : start + ROUND * parts : parts]:
+        for item in items[start + part : start + turn : parts]:
             if totals[part] is None:
                 totals[part] = function(item)
             else:
                 totals[part] += function(item)
 
-    for start in range(0, len(items), ROUND * parts):
+    for start in range(0, len(items), turn):
         blas_map(partial(add_to_part, start=start), range(parts), workspace)
     return reduce(iadd, totals)

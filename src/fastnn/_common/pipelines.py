@@ -1,5 +1,7 @@
 """Finds the estimators inside Pipelines and other composite models."""
 
+from typing import Any
+
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
@@ -12,9 +14,10 @@ def steps_of(model: object, name: str = "") -> list[tuple[str, BaseEstimator]]:
     return [] if model is None or isinstance(model, str) else [(name, model)]
 
 
-def parts_of(value: object) -> list[BaseEstimator]:
+def parts_of(value: Any) -> list[BaseEstimator]:
     """Every estimator in a model, at any depth, with the model itself and unfitted templates."""
-    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object):
+    holds_objects = isinstance(value, np.ndarray) and value.dtype == object
+    if holds_objects or isinstance(value, list | tuple):
         return [part for item in value for part in parts_of(item)]
     # Calibration keeps its classifiers in objects that have only predict_proba.
     is_model = isinstance(value, BaseEstimator) or hasattr(value, "predict_proba")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from multiprocessing import current_process
 from typing import Any
 
-QUIET_SECONDS = 2
+QUIET_SECONDS = 2  # before progress="auto" shows a bar
 
 
 class ProgressBar:
@@ -14,12 +14,10 @@ class ProgressBar:
 
     def __init__(self, owner: Any, total: int, unit: str = "epoch") -> None:
         """`owner` has the parameters `progress` and `verbose`."""
-        self.progress, self.verbose, self.total, self.unit = (
-            owner.progress,
-            owner.verbose,
-            total,
-            unit,
-        )
+        self.progress = owner.progress
+        self.verbose = owner.verbose
+        self.total = total
+        self.unit = unit
         self.due = time.monotonic() + (QUIET_SECONDS if self.progress == "auto" else 0)
         self.done = 0
         self.bar: Any = None

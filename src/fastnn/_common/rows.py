@@ -33,7 +33,8 @@ def subset(X: Any, rows: Array) -> Any:
 def blocks_of(X: Any, n_outputs: int) -> Iterator[Any]:
     """Yield rows for a network, few enough that neither they nor their outputs take much memory."""
     is_lazy = isinstance(X, LazyRows)
-    blocks = block_slices(X.shape[0], NETWORK_VALUES // max(n_outputs, X.shape[1] * is_lazy, 1))
+    row_values = max(n_outputs, X.shape[1]) if is_lazy else n_outputs  # only lazy rows are made
+    blocks = block_slices(X.shape[0], NETWORK_VALUES // max(row_values, 1))
     if is_lazy:
         return (X.take(np.arange(rows.start, rows.stop)) for rows in blocks)
     return (X[rows] if len(blocks) > 1 else X for rows in blocks)

@@ -32,7 +32,9 @@ class Rule:
         )
 
     def check(self, value: object, name: str, owner: str) -> None:
-        if not ((type(value) is float and self.least <= value <= self.most) or self.accepts(value)):
+        if type(value) is float and self.least <= value <= self.most:
+            return
+        if not self.accepts(value):
             raise InvalidParameterError(
                 f"The {name!r} parameter of {owner} must be {self.wanted}. Got {value!r} instead."
             )
@@ -61,10 +63,8 @@ def real(low: float = -math.inf, high: float = math.inf, ends: str = "[)") -> Ru
             and (value <= high if ends[1] == "]" else value < high)
         )
 
-    least, most = (
-        end if accepts(end) else math.nextafter(end, inward)
-        for end, inward in ((low, high), (high, low))
-    )
+    least = low if accepts(low) else math.nextafter(low, high)
+    most = high if accepts(high) else math.nextafter(high, low)
     return Rule(f"a finite number in {ends[0]}{low}, {high}{ends[1]}", accepts, least, most)
 
 

@@ -174,10 +174,12 @@ class Transform:
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters named as in `get_params`. If one is refused, none changes."""
-        vars(self).update(vars(self._with(params)))
+        changed = self._with(params)
+        vars(self).update(vars(changed))
         return self
 
     def _with(self, params: dict[str, Any]) -> Self:
+        """Return a checked copy with these parameters."""
         if unknown := [name for name in params if name not in self._rules]:
             raise ValueError(
                 f"{type(self).__name__} has no parameter {unknown[0]!r}. "
@@ -227,21 +229,28 @@ class Compose(Transform):
 
     def _steps(self, shape: Shape) -> list[Step]:
         plan: list[Step] = []
+        channels = shape[2:]
         for transform in self.transforms:
-            plan += transform._plan((*plan[-1].shape[:2], *shape[2:]) if plan else shape)
-        return plan if self.p == 1 else [Step("group", shape, self.p, members=len(plan)), *plan]
+            size = plan[-1].shape[:2] if plan else shape[:2]  # a crop changes it
+            plan += transform._plan((*size, *channels))
+        if self.p == 1:
+            return plan
+        return [Step("group", shape, self.p, members=len(plan)), *plan]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters by name; if `deep`, also those of the parts, such as ``0__p``."""
         params = super().get_params()
-        for place, part in enumerate(self.transforms if deep else ()):
-            params |= {f"{place}__{name}": value for name, value in part.get_params().items()}
+        if deep:
+            for place, part in enumerate(self.transforms):
+                params |= {f"{place}__{name}": value for name, value in part.get_params().items()}
         return params
 
     def _with(self, params: dict[str, Any]) -> Self:
         own = {name: value for name, value in params.items() if "__" not in name}
-        parts = {str(place): part for place, part in enumerate(super()._with(own).transforms)}
-        for name in sorted(params.keys() - own.keys(), key=lambda name: name.count("__")):
+        transforms = super()._with(own).transforms
+        parts = {str(place): part for place, part in enumerate(transforms)}
+        nested = params.keys() - own.keys()
+        for name in sorted(nested, key=lambda name: name.count("__")):  # a part before its parts
             place, _, rest = name.partition("__")
             if place not in parts:
                 raise ValueError(f"Compose has {len(parts)} parts, and so no parameter {name!r}.")

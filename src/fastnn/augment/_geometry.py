@@ -21,6 +21,7 @@ from fastnn.augment._base import (
 
 BORDER = one_of("constant", "reflect", "edge")
 MOST_PIXELS = 2**31 - 1
+MOST_LEVELS = 32  # of a pyramid: enough to halve the longest side to one pixel
 
 
 def whole(low: int, high: int = MOST_PIXELS) -> Rule:
@@ -50,8 +51,12 @@ class Shift(Transform):
 
     def _steps(self, shape: Shape) -> list[Step]:
         # The core takes the corner of the window, which moves the opposite way.
-        top, left = (-np.asarray(pixels, float).ravel()[::-1] for pixels in (self.y, self.x))
-        return [Step("move", shape, self.p, top, left, self.border)]
+        return [Step("move", shape, self.p, _negated(self.y), _negated(self.x), self.border)]
+
+
+def _negated(pixels: ArrayLike) -> Array:
+    """Turn the range (low, high) into (-high, -low)."""
+    return -np.asarray(pixels, float).ravel()[::-1]
 
 
 @dataclass(eq=False)
@@ -103,14 +108,14 @@ class RandomCrop(Transform):
 
     def _steps(self, shape: Shape) -> list[Step]:
         height, width, padding = int(self.height), int(self.width), int(self.padding)
-        top = (-padding, shape[0] + padding - height)
-        left = (-padding, shape[1] + padding - width)
-        if min(top[1], left[1]) < -padding:
+        if height > shape[0] + 2 * padding or width > shape[1] + 2 * padding:
             check_layout(shape)  # the likelier mistake
             raise ValueError(
                 f"A crop of {height} x {width} is larger than images of {shape[0]} x {shape[1]} "
                 f"with a padding of {padding}."
             )
+        top = (-padding, shape[0] + padding - height)
+        left = (-padding, shape[1] + padding - width)
         return [Step("move", (height, width), self.p, top, left, self.border)]
 
 
@@ -173,10 +178,12 @@ def pyramid(images: ArrayLike, levels: int) -> list[Array]:
     >>> [level.shape for level in pyramid(np.zeros((5, 28, 20)), 4)]
     [(5, 28, 20), (5, 14, 10), (5, 7, 5), (5, 4, 3)]
     """
-    whole(1, 32).check(levels, "levels", "pyramid")
+    whole(1, MOST_LEVELS).check(levels, "levels", "pyramid")
     stack = check_images(images)
     check_layout(stack.shape[1:])
-    result = [stack if stack.dtype in (np.uint8, np.float32) else run([], stack)]
+    if stack.dtype not in (np.uint8, np.float32):
+        stack = run([], stack)  # an empty plan only converts
+    result = [stack]
     while len(result) < levels:
         size = tuple((length + 1) // 2 for length in result[-1].shape[1:3])
         result.append(run([Step("halve", size, 1, border="reflect")], result[-1]))

@@ -3,7 +3,7 @@
 import copy
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -141,18 +141,21 @@ def _check_step(estimator: Any) -> None:
             f"got {estimator!r}."
         )
     check_parameters(estimator)
-    needs_all = [
-        name for name in ("batch_size", "svd_solver") if getattr(estimator, name, 0) == "full"
-    ]
+    for name in ("batch_size", "svd_solver"):
+        if getattr(estimator, name, None) == "full":
+            _refuse_whole_data(estimator, name)
     if isinstance(estimator, BaseMLP):
-        needs_all += ["solver"] * (not SOLVERS[estimator.solver].takes_batches)
+        if not SOLVERS[estimator.solver].takes_batches:
+            _refuse_whole_data(estimator, "solver")
         if estimator.preprocess is not None:
             _checked_steps(estimator.preprocess)
-    for name in needs_all:
-        raise ValueError(
-            f"{name}={getattr(estimator, name)!r} needs all rows at once, and distributed.fit has "
-            "X in blocks."
-        )
+
+
+def _refuse_whole_data(estimator: Any, name: str) -> NoReturn:
+    raise ValueError(
+        f"{name}={getattr(estimator, name)!r} needs all rows at once, and distributed.fit has "
+        "X in blocks."
+    )
 
 
 def _fit_transformer(transformer: Transformer, X: Any) -> None:
@@ -169,7 +172,9 @@ def _moments(transformer: Transformer, block: Any) -> Moments | None:
 
 
 def _merge(first: Moments | None, second: Moments | None) -> Moments | None:
-    return first.merge(second) if first and second else first or second
+    if first is None or second is None:
+        return first or second
+    return first.merge(second)
 
 
 def _fit_preprocess(inputs: InputFormat, X: Any) -> None:
@@ -182,7 +187,8 @@ def _blockwise(function: Any, X: Any) -> Any:
     X = rows_of(X)
     # A row of zeros shows the result's shape and type, and any mistake, with no block computed.
     row = np.zeros((1, *X.shape[1:]), X.dtype)
-    empty = as_block(function(sparse.csr_array(row) if sparse.issparse(X._meta) else row))[:0]
+    result = function(sparse.csr_array(row) if sparse.issparse(X._meta) else row)
+    empty = as_block(result)[:0]
     return X.map_blocks(
         partial(apply_to_block, function, empty),
         drop_axis=list(range(1, X.ndim)),

@@ -96,7 +96,7 @@ def _as_array(frame: Any, optimize: bool) -> DaskArray:
     """Each block keeps the dtype that its own values have."""
     width = (len(frame.columns),) if is_frame(frame) else ()
     empty = np.empty((0, *width), np.float32)
-    return _map_parts(_block_values, frame, empty, optimize)
+    return _map_partitions(_block_values, frame, empty, optimize)
 
 
 def _block_values(part: Any) -> Any:
@@ -112,23 +112,31 @@ def apply_to_frame(function: Callable[[Any], Any], frame: Any) -> DaskArray:
         first_row = frame.head(1, npartitions=-1)
     else:
         first_row = _in_memory(frame).head(1).to_native()
-    empty = as_block(function(copy.deepcopy(first_row)))[:0]
-    return _map_parts(partial(apply_to_block, function, empty), frame, empty, optimize=True)
+    result = function(copy.deepcopy(first_row))
+    empty = as_block(result)[:0]
+    return _map_partitions(partial(apply_to_block, function, empty), frame, empty, optimize=True)
 
 
-def _map_parts(function: Callable[[Any], Any], frame: Any, empty: Any, optimize: bool) -> DaskArray:
+def _map_partitions(
+    function: Callable[[Any], Any], frame: Any, empty: Any, optimize: bool
+) -> DaskArray:
     """Stack the function's results for a frame's partitions. `empty` shows their type."""
-    if is_dask_frame(frame):
-        parts = [(part, np.nan) for part in frame.to_delayed(optimize_graph=optimize)]
-    else:
-        frame = _in_memory(frame)
-        step = PARTITION_VALUES // frame.shape[1] + 1
-        slices = [frame[top : top + step] for top in range(0, max(1, len(frame)), step)]
-        parts = [(dask.delayed(part.to_native(), traverse=False), len(part)) for part in slices]
     apply = dask.delayed(function)
-    return da.concatenate(
-        [da.from_delayed(apply(part), (n, *empty.shape[1:]), meta=empty) for part, n in parts]
-    )
+    blocks = [
+        da.from_delayed(apply(partition), (n_rows, *empty.shape[1:]), meta=empty)
+        for partition, n_rows in _partitions(frame, optimize)
+    ]
+    return da.concatenate(blocks)
+
+
+def _partitions(frame: Any, optimize: bool) -> list[tuple[Any, float]]:
+    """Return each lazy partition with its number of rows, which is NaN if it is unknown."""
+    if is_dask_frame(frame):
+        return [(part, np.nan) for part in frame.to_delayed(optimize_graph=optimize)]
+    frame = _in_memory(frame)
+    step = PARTITION_VALUES // frame.shape[1] + 1
+    parts = [frame[top : top + step] for top in range(0, max(1, len(frame)), step)]
+    return [(dask.delayed(part.to_native(), traverse=False), len(part)) for part in parts]
 
 
 @contextmanager

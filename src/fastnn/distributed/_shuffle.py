@@ -18,6 +18,7 @@ from scipy import sparse
 from fastnn.distributed._tasks import DaskArray, blocks_of, dask
 
 BRANCHES = 24  # the most pieces that one stage cuts a block into
+ROUNDING = 1e-9  # of a root or a logarithm, which must not raise a whole number to the next
 
 Piece = list[Any]  # for some rows: their shard numbers, X, y, and the sample weights or None
 Ranges = list[tuple[int, int]]  # of shard numbers
@@ -39,20 +40,25 @@ class ShardLayout(NamedTuple):
     def pieces(self, X: DaskArray, y: DaskArray | None, weights: DaskArray | None) -> list[list]:
         """Return the lazy pieces of each shard, for Dask arrays with the same chunks of rows."""
         ranges = _branches(0, self.shards + self.held_shards)
-        edges = list(pairwise(accumulate(filter(None, X.chunks[0]), initial=0)))
+        lengths = [length for length in X.chunks[0] if length]
+        edges = list(pairwise(accumulate(lengths, initial=0)))
         columns = [[None] * len(edges) if a is None else blocks_of(a) for a in (X, y, weights)]
         cut = dask.delayed(partial(self._cut_block, ranges))
-        return _route([cut(*block) for block in zip(edges, *columns, strict=True)], ranges)
+        cuts = [cut(*block) for block in zip(edges, *columns, strict=True)]
+        return _route(cuts, ranges)
 
     def _cut_block(self, ranges: Ranges, edges: tuple[int, int], *columns: Any) -> list[Piece]:
         """Choose the shard of each row of a block, and cut it for the first stage."""
         start, stop = edges
-        held = np.arange(start * self.n_held // self.n_rows, stop * self.n_held // self.n_rows)
-        first = start - start * self.n_held // self.n_rows
-        trained = np.arange(first, first + stop - start - len(held))
+        # The block's places among all held rows, and among all training rows.
+        held_start = start * self.n_held // self.n_rows
+        held_stop = stop * self.n_held // self.n_rows
+        held = np.arange(held_start, held_stop)
+        trained = np.arange(start - held_start, stop - held_stop)
         numbers = np.append(trained % self.shards, self.shards + held % max(1, self.held_shards))
         np.random.default_rng([self.seed, start]).shuffle(numbers)
-        return _cut(ranges, [numbers, *(c.tocsr() if sparse.issparse(c) else c for c in columns)])
+        indexable = [column.tocsr() if sparse.issparse(column) else column for column in columns]
+        return _cut(ranges, [numbers, *indexable])
 
 
 def shard_of(*pieces: Piece) -> list:
@@ -63,8 +69,8 @@ def shard_of(*pieces: Piece) -> list:
 def _branches(first: int, stop: int) -> Ranges:
     """Split a range of shards into even parts, so as to reach single shards in few stages."""
     count = stop - first
-    stages = max(1, math.ceil(math.log(count, BRANCHES) - 1e-9))
-    branches = math.ceil(count ** (1 / stages) - 1e-9)
+    stages = max(1, math.ceil(math.log(count, BRANCHES) - ROUNDING))
+    branches = math.ceil(count ** (1 / stages) - ROUNDING)
     return list(pairwise(first + count * i // branches for i in range(branches + 1)))
 
 
@@ -77,7 +83,8 @@ def _route(cuts: list, ranges: Ranges) -> list[list]:
         if high - low == 1:
             shards.append(pieces)
             continue
-        finer, size = _branches(low, high), len(ranges)  # `size` pieces add up to about a block
+        finer = _branches(low, high)
+        size = len(ranges)  # so many pieces add up to about a block
         cut_again = dask.delayed(partial(_cut, finer))
         recut = [cut_again(*pieces[i : i + size]) for i in range(0, len(pieces), size)]
         shards += _route(recut, finer)
@@ -97,8 +104,8 @@ def _joined(parts: Sequence[Piece]) -> Piece:
     def stacked(blocks: tuple) -> Any:
         if len(blocks) == 1 or blocks[0] is None:
             return blocks[0]
-        return (
-            sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
-        )
+        if sparse.issparse(blocks[0]):
+            return sparse.vstack(blocks, "csr")
+        return np.concatenate(blocks)
 
     return [stacked(blocks) for blocks in zip(*parts, strict=True)]

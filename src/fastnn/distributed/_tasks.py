@@ -37,7 +37,9 @@ def on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def apply_to_block(function: Callable[[Any], Any], empty: Any, block: Any) -> Any:
     """Return the function's result for a block, or `empty` if the block has no rows."""
-    return as_block(on_one_thread(function, protected(block))) if block.shape[0] else empty
+    if not block.shape[0]:
+        return empty
+    return as_block(on_one_thread(function, protected(block)))
 
 
 def as_block(result: Any) -> Any:
