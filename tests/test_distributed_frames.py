@@ -130,6 +130,28 @@ def test_a_frame_of_one_column_keeps_its_labels(labels, held):
     assert model.predict([[3, 0], [-3, 0]]).tolist() == labels
 
 
+@pytest.mark.parametrize(
+    "held",
+    [
+        lambda labels: labels,
+        lambda labels: pa.table({"y": labels}),
+        lambda labels: as_dask(pd.Series(pd.arrays.ArrowExtensionArray(labels))),
+    ],
+)
+def test_a_null_in_an_arrow_dictionary_is_no_label(held):
+    labels = pa.array(["a", "b", None] * 100).dictionary_encode()
+    with pytest.raises(ValueError, match="missing value"):
+        distributed.fit(mlp(), in_blocks(np.ones((300, 2))), held(labels))
+
+
+def test_an_index_that_arrow_stored_is_neither_a_feature_nor_a_target():
+    frame = pd.DataFrame({"a": np.linspace(-1, 1, 600)}).sample(frac=1, random_state=0)
+    X, y = pa.table(frame), pa.table(frame.gt(0).astype(str))
+    model = distributed.fit(mlp(), X, y)
+    assert X.num_columns == y.num_columns == 2 and model.feature_names_in_.tolist() == ["a"]
+    assert np.mean(distributed.predict(model, X).compute() == y["a"].to_numpy()) > 0.9
+
+
 @pytest.mark.skipif(dask.__version__ < "2026", reason="needs Dask's array expressions")
 def test_query_planning_changes_no_result():
     """Dask reads that setting once, at import."""

@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, clone
 
 from fastnn._common.arrays import Array
 from fastnn._common.estimator import check_columns
-from fastnn._common.frames import as_frame, numbers_in
+from fastnn._common.frames import as_frame, decoded, numbers_in, values_in
 from fastnn._common.pipelines import steps_of
 from fastnn.distributed._row_order import check_row_order
 from fastnn.distributed._tasks import DaskArray, apply_to_block, as_block, da, dask, is_dask_frame
@@ -61,7 +61,7 @@ def aligned(X: Any, y: Any, weights: Any) -> tuple[DaskArray, DaskArray | None, 
 def _chunked_like(X: DaskArray, values: Any, name: str) -> DaskArray | None:
     if values is None:
         return None
-    if is_frame(values) and len(values.columns) == 1:  # it may hold labels, which are no numbers
+    if is_frame(values) and _width_of(values) == 1:  # it may hold labels, which are no numbers
         values = values.iloc[:, 0] if is_dask_frame(values) else _in_memory(values)[:, 0]
     if is_dask_frame(values):
         values = _with_known_blocks(_as_array(values, optimize=False))
@@ -92,9 +92,14 @@ def _in_memory(X: object) -> nw.DataFrame:
     return frame
 
 
+def _width_of(frame: Any) -> int:
+    """Not counting an index that an Arrow table holds as a column."""
+    return len(frame.columns if is_dask_frame(frame) else _in_memory(frame).columns)
+
+
 def _as_array(frame: Any, optimize: bool) -> DaskArray:
     """Each block keeps the dtype that its own values have."""
-    width = (len(frame.columns),) if is_frame(frame) else ()
+    width = (_width_of(frame),) if is_frame(frame) else ()
     empty = np.empty((0, *width), np.float32)
     return _map_partitions(_block_values, frame, empty, optimize)
 
@@ -102,8 +107,8 @@ def _as_array(frame: Any, optimize: bool) -> DaskArray:
 def _block_values(part: Any) -> Any:
     if (frame := as_frame(part)) is not None:
         return numbers_in(frame)
-    series = nw.from_native(part, series_only=True, pass_through=True)
-    return series.to_numpy() if isinstance(series, nw.Series) else part
+    part = decoded(nw.to_native(part, pass_through=True))
+    return values_in(part) if nw.dependencies.is_into_series(part) else part
 
 
 def apply_to_frame(function: Callable[[Any], Any], frame: Any) -> DaskArray:
