@@ -15,8 +15,8 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
+from bench.compare.public_tables import DOZEN, FRESH, TUNING, UNSEEN, WHOLE, Table, load, split
 from bench.compare.report import duration
-from bench.compare.tables import DOZEN, FRESH, TUNING, UNSEEN, WHOLE, Table, load, split
 from bench.compare.timing import OURS, Row
 from fastnn import tabular_pipeline
 

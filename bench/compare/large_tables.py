@@ -15,7 +15,7 @@ from lightgbm import LGBMRegressor
 from threadpoolctl import threadpool_limits
 
 from bench.compare.report import duration
-from bench.compare.tabular import PEERS, Result, evaluate
+from bench.compare.table_accuracy import PEERS, Result, evaluate
 from bench.compare.timing import OURS, Row, race
 from fastnn import tabular_pipeline
 
