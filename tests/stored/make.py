@@ -87,13 +87,9 @@ def models():
 
     days = np.datetime64("2020-01-01", "s") + np.arange(24) * np.timedelta64(17, "D")
     table = {"size": np.where(X[:, 0] > 2, X[:, 0], np.nan), "word": labels, "day": days}
-    for task, prefix, y in (
-        ("classifier", "model__", labels),
-        ("regressor", "model__regressor__", numbers[:, 0]),
-    ):
-        options = {"n_networks": 2, "estimator__hidden_layer_sizes": (3, 2)}
+    for task, y in (("classifier", labels), ("regressor", numbers[:, 0])):
         model = fastnn.tabular_pipeline(task, random_state=0)
-        model.set_params(**{prefix + name: value for name, value in options.items()})
+        model.set_params(model__n_networks=2, model__estimator__hidden_layer_sizes=(3, 2))
         yield f"tabular_{task}", model.fit(pd.DataFrame(table), y), table, y
 
 

@@ -201,8 +201,7 @@ def test_a_weights_unit_and_a_weightless_target_change_nothing():
     X = np.random.default_rng(0).normal(size=(200, 2))
     weights = np.arange(200) % 3
     model = tabular_pipeline("regressor").set_params(**QUICK_RECIPE)
-    model.set_params(model__regressor__estimator__random_state=3)  # the longer spelling
+    model.set_params(model__estimator__random_state=3)
     want = model.fit(X, X[:, 0], weights).predict(X)
     model.fit(X, np.where(weights, X[:, 0], -1e20), weights * 2.0**-20)
     np.testing.assert_array_equal(model.predict(X), want)
-    assert model[1].regressor_.estimators_ is model[1].estimators_

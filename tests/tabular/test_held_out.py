@@ -13,12 +13,12 @@ from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.inspection import partial_dependence
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GroupKFold, TimeSeriesSplit
+from sklearn.model_selection import GroupKFold, LeavePOut, TimeSeriesSplit
 from sklearn.multioutput import MultiOutputClassifier
 
 from fastnn import tabular_pipeline
 from fastnn.tabular import TableEncoder
-from fastnn.tabular._held_out import hold_out
+from fastnn.tabular._held_out import Splitter
 from fastnn.tabular._targets import weighted
 
 
@@ -34,7 +34,7 @@ def normal(rows, columns, seed=0):
 
 
 def folds_of(X, y, cv=None):
-    return hold_out(X, weighted(y), np.random.default_rng(0), None, cv, [X]).folds
+    return Splitter(X, weighted(y), np.random.default_rng(0), cv=cv).split([X]).folds
 
 
 @pytest.mark.parametrize("copies", [1, 2, 4])
@@ -86,6 +86,10 @@ def test_patients_with_ten_rows_each(cv):
         (GroupKFold(), None, "'groups'"),
         ("time", None, "Expected.*cv"),
         ([([], [0])], None, "no rows to train on"),
+        ([([0], [20])], None, "does not fit the 20 rows"),
+        ([([True], [False])], None, "does not fit the 20 rows"),
+        (LeavePOut(5), None, "more than 1000 splits"),
+        (None, np.eye(20), "one label for each row"),
     ],
 )
 def test_bad_groups_or_splits(cv, groups, cause):

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from fastnn import MLPClassifier, MLPRegressor, tabular_pipeline
 from fastnn._common.stored import FORMAT
 from fastnn.mlp._training import loop
-from fastnn.tabular import EnsembleClassifier, EnsembleRegressor, _ensemble
+from fastnn.tabular import EnsembleClassifier, EnsembleRegressor, _candidates
 
 TASKS = ("classifier", "regressor")
 QUICK = {"hidden_layer_sizes": 16, "learning_rate": "cosine", "learning_rate_init": 0.03}
@@ -69,7 +69,7 @@ def test_large_tables_train_in_turn_to_the_same_bits(monkeypatch):
     X, y = problem("number")
     model = EnsembleRegressor(MLPRegressor(**QUICK), CANDIDATES, random_state=0)
     expected = model.fit(X, y).predict(X)
-    monkeypatch.setattr(_ensemble, "SIDE_BY_SIDE_INPUTS", 0)
+    monkeypatch.setattr(_candidates, "SIDE_BY_SIDE_INPUTS", 0)
     assert_array_equal(model.fit(X, y).predict(X), expected)
 
 

@@ -58,6 +58,8 @@ def decoded(column: Any) -> Any:
     if arrow is None:
         return column
     pyarrow = sys.modules["pyarrow"]
+    if isinstance(column, pyarrow.Array):  # which narwhals does not take
+        column = arrow
     if pyarrow.types.is_dictionary(arrow.type):
         chunks = [chunk.dictionary_decode() for chunk in arrow.chunks]
         column = arrow = pyarrow.chunked_array(chunks, arrow.type.value_type)
@@ -85,6 +87,11 @@ def _arrow_behind(column: Any) -> Any:
     if isinstance(column, pyarrow.Array):
         return pyarrow.chunked_array([column])
     return column if isinstance(column, pyarrow.ChunkedArray) else None
+
+
+def is_column(values: Any) -> bool:
+    """Whether this is a series of pandas or polars, or an Arrow array."""
+    return nw.dependencies.is_into_series(values) or _arrow_behind(values) is not None
 
 
 def as_series(column: Any) -> nw.Series:

@@ -30,7 +30,7 @@ def subset(X: Any, rows: Array) -> Any:
     return X[rows]
 
 
-def blocks_of(X: Any, n_outputs: int) -> Iterator[Any]:
+def network_blocks(X: Any, n_outputs: int) -> Iterator[Any]:
     """Yield rows for a network, few enough that neither they nor their outputs take much memory."""
     is_lazy = isinstance(X, LazyRows)
     row_values = max(n_outputs, X.shape[1]) if is_lazy else n_outputs  # only lazy rows are made

@@ -10,8 +10,8 @@ from fastnn.tabular._held_out import Split
 from fastnn.tabular._relevance import category_means, prior_rows
 
 FEW_CATEGORIES = 16  # A column with no more needs no target means.
-GAIN = 2  # multiplies the means, which are in standard deviations of the target
-FEW_ROWS = 10  # The average counts as this many rows of an unknown category.
+MEANS_SCALE = 2  # multiplies the means, which are in standard deviations of the target
+AVERAGE_ROWS = 10  # The average counts as this many rows of an unknown category.
 
 
 class CategoryEncoder(Estimator):
@@ -36,8 +36,10 @@ class CategoryEncoder(Estimator):
     def set_outputs(self, wanted: list[Array], counts: Any = ()) -> Self:
         """Give an output to each wanted code of each column, and no means to any."""
         self.counts_ = np.concatenate([np.zeros(0, np.intp), *counts])
-        self.zeros_ = np.cumsum([0, *(len(codes) + 1 for codes in wanted)])[:-1] + 1
-        entries = np.concatenate([np.zeros(0, bool), *(np.append(False, each) for each in wanted)])
+        columns = [np.append(False, codes) for codes in wanted]  # The code -1 gets no output.
+        starts = np.cumsum([0, *map(len, columns)])[:-1]
+        self.zeros_ = starts + 1
+        entries = np.concatenate([np.zeros(0, bool), *columns])
         self.n_outputs_ = int(entries.sum())
         self.outputs_ = np.where(entries, np.cumsum(entries) - 1, -1).astype(np.int32)
         self.mean_columns_ = np.zeros(0, np.intp)
@@ -55,12 +57,13 @@ class CategoryEncoder(Estimator):
         self.mean_columns_ = columns
         width = targets.shape[1] if len(columns) else 0
         means = np.zeros((1 + len(folds), len(self.outputs_), width), np.float32)
+        sources = [rows, *(train for train, _ in folds)]
         for j in columns:
-            groups = codes[:, j] + 1
+            groups, start = codes[:, j] + 1, self.zeros_[j] - 1
             prior = prior_rows(groups[rows], targets[rows])
-            for table, sources in zip(means, [rows, *(train for train, _ in folds)], strict=True):
-                found = category_means(groups, targets, sources, prior)
-                table[self.zeros_[j] - 1 :][: len(found)] = GAIN * found
+            for table, source in zip(means, sources, strict=True):
+                found = category_means(groups, targets, source, prior)
+                table[start : start + len(found)] = MEANS_SCALE * found
         self.means_ = means[0].copy()
         return means
 
@@ -72,11 +75,16 @@ class CategoryEncoder(Estimator):
         known category what it had, and zeros the mean. If many training rows were zeros, as rare
         categories are, the network has learnt what they mean, and m shrinks towards 0.
         """
-        columns = (np.split(table, self.zeros_ - 1)[1:] for table in (self.counts_, self.outputs_))
-        for counts, outputs in zip(*columns, strict=True):
+        weights, biases = network.coefs_[0].copy(), network.intercepts_[0].copy()
+        counts_by_column = np.split(self.counts_, self.zeros_ - 1)[1:]
+        outputs_by_column = np.split(self.outputs_, self.zeros_ - 1)[1:]
+        for counts, outputs in zip(counts_by_column, outputs_by_column, strict=True):
             known = outputs >= 0
             inputs = outputs[known] - self.n_outputs_  # The one-hot outputs come last.
-            shares = counts[known] / counts.sum() * FEW_ROWS / (FEW_ROWS + counts[~known].sum())
-            mean = np.einsum("i,ij->j", shares, network.coefs_[0][inputs])
-            network.coefs_[0][inputs] -= mean
-            network.intercepts_[0] += mean
+            n_zeros = counts[~known].sum()
+            shares = counts[known] / counts.sum() * AVERAGE_ROWS / (AVERAGE_ROWS + n_zeros)
+            mean = np.einsum("i,ij->j", shares, weights[inputs])
+            weights[inputs] -= mean
+            biases += mean
+        coefs, intercepts = [weights, *network.coefs_[1:]], [biases, *network.intercepts_[1:]]
+        network.coefs_, network.intercepts_ = coefs, intercepts

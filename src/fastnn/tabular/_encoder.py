@@ -1,24 +1,22 @@
-"""TableEncoder, and its notebook display: how it reads each column, and how well a model does."""
+"""TableEncoder, which turns the reader's numbers and codes into a network's input."""
 
-from collections import Counter
 from dataclasses import KW_ONLY
 from functools import partial
-from html import escape
 from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import TransformerMixin, clone
-from sklearn.utils import Tags, estimator_html_repr
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._common.arrays import Array, Floats, LazyRows, block_slices
 from fastnn._common.estimator import Estimator, in_configured_interface, with_parameters
-from fastnn._common.pipelines import steps_of
 from fastnn._common.rules import BOOLEAN, NONE, Rule, integer, one_of, parameter
 from fastnn.tabular._category_encoder import FEW_CATEGORIES, CategoryEncoder
-from fastnn.tabular._held_out import HeldOut, hold_out
+from fastnn.tabular._display import display
+from fastnn.tabular._held_out import HeldOut, Splitter
 from fastnn.tabular._old_formats import upgrade_encoder
 from fastnn.tabular._piecewise import PiecewiseLinearEncoder
 from fastnn.tabular._reader import Table, TableReader
@@ -26,39 +24,16 @@ from fastnn.tabular._relevance import is_code, means_predict, relevant_columns, 
 from fastnn.tabular._targets import read_classes, read_numbers, weighted
 from fastnn.tabular._whitening import Whitener
 
-MOST_COLUMNS = 200  # in the display
-CELL = 'style="text-align: left; padding: 2px 16px 2px 0"'
 WIDE = 128  # A table with more columns is not whitened, and may be screened.
 ROWS_FOR_A_COLUMN = 20  # With so many, the networks can find the useful columns themselves.
 CODE_REPEATS = 8  # how often, on average, a code must occur if there is no target to tell by
 MOST_MEANS = 8  # Only so many targets have their means in the encoding.
-BLOCK_VALUES = 2**19  # So many are encoded at a time, so that the parts stay in cache.
+VALUES_AT_A_TIME = 2**19  # So many are encoded together, so that the parts stay in cache.
 HELD_BYTES = 2**27  # An encoding up to this size is made once, and kept.
 SMALL_VALUES = 2**16  # So few are quicker to handle in an array than in a CSR matrix.
+# Rows are sparse if at most one value in so many is not zero. For long rows, memory decides.
+SPARSITY, LONG_ROW, SPARSITY_OF_LONG_ROWS = 16, 2048, 2
 TRANSFORMER = Rule("a transformer", lambda value: hasattr(value, "fit_transform"))
-
-
-def display(model: Any) -> str:
-    """Return HTML for a `TableEncoder` or its Pipeline. Before `fit`, show the usual diagram."""
-    steps = [step for _, step in steps_of(model)]
-    encoder, last = next((step for step in steps if hasattr(step, "reader_")), None), steps[-1]
-    if encoder is None:
-        return estimator_html_repr(model)
-    page = f"<p><b>{escape(' → '.join(type(step).__name__ for step in steps))}</b></p>"
-    if getattr(last, "validation_loss_", None) is not None:
-        page += f"<p>Held-out loss ({last.estimator.loss}): <b>{last.validation_loss_:.4g}</b>"
-        page += f", against {last.baseline_loss_:.4g} for the best constant.</p>"
-
-    kinds = encoder.kinds_
-    names = encoder.reader_.columns_ or range(len(kinds))
-    shown = sorted(range(len(kinds)), key=lambda i: kinds[i] == "unused")[:MOST_COLUMNS]
-    counts = ", ".join(f"{kind} ({count})" for kind, count in Counter(kinds).most_common())
-    counts += f". The first {len(shown)} are shown" * (len(shown) < len(kinds))
-    page += f'<p>Columns by kind: {counts}.</p><div style="max-height: 30em; overflow: auto">'
-    page += f"<table><tr><th {CELL}>Column</th><th {CELL}>Kind</th></tr>"
-    for i in shown:
-        page += f"<tr><td {CELL}>{escape(str(names[i]))}</td><td {CELL}>{kinds[i]}</td></tr>"
-    return page + "</table></div>"
 
 
 class TableValues(NamedTuple):
@@ -153,10 +128,10 @@ class TableEncoder(TransformerMixin, Estimator):
         """Return the encoded rows."""
         return in_configured_interface(self._encode(self._read(X)))
 
-    def fit_transform_lazily(self, X: Any, y: Array, split: Any) -> tuple[Any, HeldOut]:
-        """Fit for an ensemble, which has checked y, and holds out the rows ``split(table)``."""
+    def fit_transform_lazily(self, X: Any, y: Array, splitter: Splitter) -> tuple[Any, HeldOut]:
+        """Fit for an ensemble, which has checked y. Return the rows, and those held out."""
         self._check_parameters()
-        values, held = self._learn(X, y, split)
+        values, held = self._learn(X, y, splitter)
         return self._encode_lazily(values), held
 
     def transform_lazily(self, X: Any) -> Any:
@@ -166,20 +141,21 @@ class TableEncoder(TransformerMixin, Estimator):
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the numbers' outputs, the whitened block, the means and the rest."""
         check_is_fitted(self)
-        numbers, columns = self.reader_.names(input_features)
+        numbers, categories = self.reader_.names(input_features)
         numbers = [numbers[i] for i in self.kept_numbers_]
-        columns += [numbers[i] for i in self.whole_numbers_]
+        categories += [numbers[i] for i in self.whole_numbers_]
         names = list(self.numbers_.get_feature_names_out(numbers)) if numbers else []
-        names += [f"{name}_whitened" for name in numbers if self.whitener_]
-        targets = range(self.categories_.means_.shape[1])
-        names += [f"{columns[j]}_mean{k}" for j in self.categories_.mean_columns_ for k in targets]
-        labels = self.reader_.labels_ + [map(int, each) for each in self.whole_numbers_.values()]
-        entries = (
-            f"{name}_{label}"
-            for name, each in zip(columns, labels, strict=True)
-            for label in (None, *each)
-        )
-        return np.array([*names, *compress(entries, self.categories_.outputs_ >= 0)], object)
+        if self.whitener_:
+            names += [f"{name}_whitened" for name in numbers]
+        n_means = self.categories_.means_.shape[1]
+        for j in self.categories_.mean_columns_:
+            names += [f"{categories[j]}_mean{k}" for k in range(n_means)]
+        whole_labels = [map(int, values) for values in self.whole_numbers_.values()]
+        entries = []
+        for name, labels in zip(categories, self.reader_.labels_ + whole_labels, strict=True):
+            entries += [f"{name}_{label}" for label in (None, *labels)]  # None is the code -1.
+        names += compress(entries, self.categories_.outputs_ >= 0)
+        return np.array(names, object)
 
     @property
     def kinds_(self) -> list[str]:
@@ -202,16 +178,23 @@ class TableEncoder(TransformerMixin, Estimator):
             if self.target is None:
                 return self._learn(X, None, None)[0]
             y = read_classes(y, self)[1] if self.target == "classes" else read_numbers(y, self)
-            split = partial(hold_out, X, weighted(y), np.random.default_rng(0), None, None)
-            return self._learn(X, y, split)[0]
+            splitter = Splitter(X, weighted(y), np.random.default_rng(0))
+            return self._learn(X, y, splitter)[0]
 
-    def _learn(self, X: Any, y: Array | None, split: Any) -> tuple[TableValues, HeldOut]:
+    def _learn(
+        self, X: Any, y: Array | None, splitter: Splitter | None
+    ) -> tuple[TableValues, HeldOut]:
         most = None if self.target else self.max_categories  # Any category may get a mean.
         self.reader_ = TableReader(min_frequency=self.min_frequency, max_categories=most)
         table = self.reader_.fit_read(X)
-        every = np.arange(len(table.codes))
-        held = split(table) if split else HeldOut(every, every, [], [])
-        targets = np.zeros((len(table.codes), 0)) if y is None else standard_targets(y, held.rows)
+        n_rows = len(table.codes)
+        if splitter is None or y is None:
+            held = HeldOut(rows=np.arange(n_rows), groups=np.arange(n_rows), trials=[], folds=[])
+            targets = np.zeros((n_rows, 0))
+        else:
+            held = splitter.split(table)
+            targets = standard_targets(y, held.rows)
+
         table = self._screen(table, targets, held.rows)
         targets = targets[:, :MOST_MEANS]
         self._fit_numbers(self._kept(table.numbers), targets, held)
@@ -220,11 +203,14 @@ class TableEncoder(TransformerMixin, Estimator):
         counts = self._counts(codes, held)
         self.categories_ = CategoryEncoder().set_outputs(self._commonest(counts), counts)
         means = self.categories_.fit_means(codes, targets, held.rows, held.folds, mean_columns)
-        values = TableValues(numbers, codes, means, np.zeros(len(codes), np.intp))
-        for k, (_, test) in enumerate(held.folds, 1):
-            values.folds[test] = k
-        widths = [part.shape[1] for part in self._parts(values, slice(1))[0]]
-        self.n_features_out_ = sum(widths) + self.categories_.n_outputs_
+
+        folds = np.zeros(n_rows, np.intp)
+        for fold, (_, test) in enumerate(held.folds, 1):
+            folds[test] = fold
+        values = TableValues(numbers, codes, means, folds)
+        first_row, _ = self._parts(values, slice(1))
+        self.n_features_out_ = sum(part.shape[1] for part in first_row)
+        self.n_features_out_ += self.categories_.n_outputs_
         if not self.n_features_out_:
             raise ValueError("X has no column to learn from: no two groups share a category.")
         return values, held
@@ -233,13 +219,18 @@ class TableEncoder(TransformerMixin, Estimator):
         """Set `kept_numbers_`, and drop the useless columns if the table is very wide."""
         reader, n_numbers = self.reader_, table.numbers.shape[1]
         self.kept_numbers_ = np.arange(n_numbers)
+        # The column of X that each number, and then each category, comes from.
         sources = np.array(reader.number_columns_ + reader.category_columns_)
         if self.target is None or len(sources) <= max(WIDE, len(rows) / ROWS_FOR_A_COLUMN):
             return table
-        kept = relevant_columns(table.numbers[rows], list(table.codes[rows].T + 1), targets[rows])
-        columns = np.isin(np.arange(self.n_features_in_), sources[kept])
-        self.kept_numbers_ = np.flatnonzero(kept[:n_numbers][columns[sources[:n_numbers]]])
-        return reader.keep(table, columns, [np.ones(len(each), bool) for each in reader.labels_])
+        groups = list(table.codes[rows].T + 1)
+        is_relevant = relevant_columns(table.numbers[rows], groups, targets[rows])
+        columns = np.isin(np.arange(self.n_features_in_), sources[is_relevant])
+        # The reader goes on giving all four numbers of a date, even if only one is relevant.
+        is_still_read = columns[sources[:n_numbers]]
+        self.kept_numbers_ = np.flatnonzero(is_relevant[:n_numbers][is_still_read])
+        all_labels = [np.ones(len(labels), bool) for labels in reader.labels_]
+        return reader.keep(table, columns, all_labels)
 
     def _fit_numbers(self, numbers: Array, targets: Array, held: HeldOut) -> None:
         counted = numbers if len(held.rows) == len(numbers) else numbers[held.rows]
@@ -251,31 +242,26 @@ class TableEncoder(TransformerMixin, Estimator):
             self.numbers_ = encoder.fit(counted)
         whitens = self.whiten and 1 < numbers.shape[1] <= WIDE and len(counted) > 1
         self.whitener_ = Whitener().fit(counted) if whitens else None
-        self.whole_numbers_: dict[int, Array] = {}
-        for i, column in enumerate(counted.T if self.whole_numbers else ()):
-            known = column[np.isfinite(column)]
-            values = np.unique(known) if (known == np.rint(known)).all() else known[:0]
-            if len(values) > FEW_CATEGORIES + 1 and (
-                is_code(numbers[:, i], targets, held.rows, held.folds)
-                if targets.size
-                else len(values) <= len(known) / CODE_REPEATS
-            ):
-                self.whole_numbers_[i] = values
+        self.whole_numbers_ = _find_codes(numbers, targets, held) if self.whole_numbers else {}
 
     def _drop_labels(self, table: Table, targets: Array, held: HeldOut) -> tuple[Table, Array]:
         """Drop the labels that get neither an output nor a mean. Return the columns with means."""
-        reader, codes = self.reader_, self._numbers_and_codes(table)[1]
-        used, have_means = self._commonest(self._counts(codes, held)), []
+        reader, n_read = self.reader_, len(self.reader_.labels_)
+        _, codes = self._numbers_and_codes(table)
+        is_used = self._commonest(self._counts(codes, held))
         columns = np.array([kind != "category" for kind in reader.kinds_])
-        for j, labels in enumerate(used):
+        have_means = []  # for each category that is left
+        for j, labels in enumerate(is_used):
             is_large = self.target is not None and len(labels) > FEW_CATEGORIES
             has_means = is_large and means_predict(codes[:, j] + 1, targets, held.folds)
             # Without its codes, the reader would refuse the words in a column of numbers.
-            if has_means or j >= len(reader.labels_) or columns[reader.category_columns_[j]]:
+            is_also_number = j >= n_read or columns[reader.category_columns_[j]]
+            if has_means or is_also_number:
                 labels[:] = True
-            have_means += [has_means] * bool(labels.any())
-        columns[reader.category_columns_] = [each.any() for each in used[: len(reader.labels_)]]
-        return reader.keep(table, columns, used), np.flatnonzero(have_means)
+            if labels.any():
+                have_means.append(has_means)
+        columns[reader.category_columns_] = [labels.any() for labels in is_used[:n_read]]
+        return reader.keep(table, columns, is_used), np.flatnonzero(have_means)
 
     def _counts(self, codes: Array, held: HeldOut) -> list[Array]:
         """Return how many rows have each code of each column, from -1 on.
@@ -285,24 +271,30 @@ class TableEncoder(TransformerMixin, Estimator):
         groups, counts = held.groups[held.rows], []
         sizes = [*map(len, self.reader_.labels_), *map(len, self.whole_numbers_.values())]
         for j, size in enumerate(sizes):
-            column, one_group = codes[held.rows, j] + 1, np.full(size + 1, -1)
-            one_group[column] = groups
-            others = column[groups != one_group[column]]
-            counts.append(np.bincount(others, minlength=size + 1) + (one_group >= 0))
+            entries = codes[held.rows, j] + 1
+            one_group = np.full(size + 1, -1)  # of each entry, or -1 if no row has it
+            one_group[entries] = groups
+            in_other_groups = entries[groups != one_group[entries]]
+            counts.append(np.bincount(in_other_groups, minlength=size + 1) + (one_group >= 0))
         return counts
 
     def _commonest(self, counts: list[Array]) -> list[Array]:
         """Return which codes of each column get an output."""
-        counts = [each[1:] * (each[1:] >= self.min_frequency) for each in counts]
-        counts = [_largest(each, self.max_categories) for each in counts]
-        wanted = _largest(np.concatenate([[], *counts]), self.max_total_categories) > 0
-        return np.split(wanted, np.cumsum(list(map(len, counts)), dtype=np.intp))[:-1]
+        columns = []
+        for with_unknown in counts:
+            known = with_unknown[1:]
+            frequent = np.where(known >= self.min_frequency, known, 0)
+            columns.append(_largest(frequent, self.max_categories))
+        wanted = _largest(np.concatenate([[], *columns]), self.max_total_categories) > 0
+        ends = np.cumsum([len(column) for column in columns], dtype=np.intp)
+        return np.split(wanted, ends)[:-1]
 
     def _kept(self, numbers: Array) -> Array:
         kept = self.kept_numbers_
         return numbers if len(kept) == numbers.shape[1] else numbers[:, kept]
 
     def _numbers_and_codes(self, table: Table) -> tuple[Array, Array]:
+        """Return the kept numbers, and the codes of the categories and the whole numbers."""
         numbers, n_read = self._kept(table.numbers), table.codes.shape[1]
         codes = np.empty((len(numbers), n_read + len(self.whole_numbers_)), np.int32)
         codes[:, :n_read] = table.codes
@@ -315,36 +307,41 @@ class TableEncoder(TransformerMixin, Estimator):
         if "reader_" not in vars(self):
             check_is_fitted(self)
         numbers, codes = self._numbers_and_codes(self.reader_.read(X))
-        return TableValues(
-            numbers, codes, self.categories_.means_[None], np.zeros(len(codes), np.intp)
-        )
+        only_fold = np.zeros(len(codes), np.intp)
+        return TableValues(numbers, codes, self.categories_.means_[None], only_fold)
 
     def _parts(self, values: TableValues, rows: Any) -> tuple[list[Floats], Array]:
         """Return some rows' dense blocks, and their one-hot outputs."""
-        numbers, entries = values.numbers[rows], values.codes[rows] + self.categories_.zeros_
+        numbers = values.numbers[rows]
+        entries = values.codes[rows] + self.categories_.zeros_
         parts = [each.transform(numbers) for each in (self.numbers_, self.whitener_) if each]
         if values.means.size:
             wanted = entries[:, self.categories_.mean_columns_]
-            parts.append(values.means[values.folds[rows, None], wanted].reshape(len(entries), -1))
+            means = values.means[values.folds[rows, None], wanted]
+            parts.append(means.reshape(len(entries), -1))
         return parts, self.categories_.outputs_[entries]
 
     def _most_nonzeros(self) -> int:
-        return self.n_features_out_ - self.categories_.n_outputs_ + len(self.categories_.zeros_)
+        n_dense = self.n_features_out_ - self.categories_.n_outputs_
+        return n_dense + len(self.categories_.zeros_)  # and a 1 for each category
 
     def _is_sparse(self) -> bool:
         """Whether a row is nearly all zeros, or is long and takes less memory without them."""
         width = self.n_features_out_
-        return self._most_nonzeros() * (2 if width > 2048 else 16) < width
+        sparsity = SPARSITY_OF_LONG_ROWS if width > LONG_ROW else SPARSITY
+        return self._most_nonzeros() * sparsity < width
 
     def _encode(self, values: TableValues, rows: Any = None, *, dense: bool = False) -> Any:
-        n_rows, width = len(values.codes if rows is None else rows), self.n_features_out_
-        blocks = block_slices(n_rows, BLOCK_VALUES // self._most_nonzeros())
+        """Encode the rows at these positions, or all."""
+        n_rows = len(values.codes if rows is None else rows)
+        width = self.n_features_out_
+        blocks = block_slices(n_rows, VALUES_AT_A_TIME // self._most_nonzeros())
         parts = (self._parts(values, each if rows is None else rows[each]) for each in blocks)
         if self._is_sparse() and not dense:
-            return sparse.vstack([as_sparse(*each, width) for each in parts], "csr")
+            return sparse.vstack([_as_sparse(*each, width) for each in parts], "csr")
         out = np.empty((n_rows, width), np.float32)
         for block, each in zip(blocks, parts, strict=True):
-            write_dense(*each, out[block])
+            _write_dense(*each, out[block])
         return out
 
     def _encode_lazily(self, values: TableValues) -> Any:
@@ -367,6 +364,26 @@ class TableEncoder(TransformerMixin, Estimator):
         return tags
 
 
+def _find_codes(numbers: Array, targets: Array, held: HeldOut) -> dict[int, Array]:
+    """By its position, return the sorted values of each number that is a category too."""
+    found = {}
+    for i, column in enumerate(numbers.T):
+        known = column[held.rows]
+        known = known[np.isfinite(known)]
+        if (known != np.rint(known)).any():
+            continue
+        values = np.unique(known)
+        if len(values) <= FEW_CATEGORIES + 1:  # The bins give each of these an edge.
+            continue
+        if targets.size:
+            are_codes = is_code(column, targets, held.rows, held.folds)
+        else:
+            are_codes = len(known) >= CODE_REPEATS * len(values)
+        if are_codes:
+            found[i] = values
+    return found
+
+
 def _largest(counts: Array, most: int | None) -> Array:
     """Set all counts but the `most` largest to 0."""
     if most is not None:
@@ -374,7 +391,7 @@ def _largest(counts: Array, most: int | None) -> Array:
     return counts
 
 
-def write_dense(parts: list[Floats], outputs: Array, out: Floats) -> None:
+def _write_dense(parts: list[Floats], outputs: Array, out: Floats) -> None:
     """Write the parts side by side, and then a 1 at each of a row's `outputs` that is not -1."""
     start = 0
     for part in parts:
@@ -385,13 +402,14 @@ def write_dense(parts: list[Floats], outputs: Array, out: Floats) -> None:
     out[rows, start + outputs[rows, columns]] = 1
 
 
-def as_sparse(parts: list[Floats], outputs: Array, width: int) -> sparse.csr_matrix:
-    """Return what `write_dense` writes."""
+def _as_sparse(parts: list[Floats], outputs: Array, width: int) -> sparse.csr_matrix:
+    """Return what `_write_dense` writes."""
     values = np.hstack([*parts, outputs >= 0], dtype=np.float32)
     start = values.shape[1] - outputs.shape[1]
     columns = np.empty(values.shape, np.int32)
-    columns[:, :start], columns[:, start:] = np.arange(start), start + outputs
+    columns[:, :start] = np.arange(start)
+    columns[:, start:] = start + outputs
     places = np.flatnonzero(values != 0)
-    starts = places.searchsorted(np.arange(len(values) + 1) * values.shape[1])
-    entries = (values.take(places), columns.take(places), starts)
+    row_starts = places.searchsorted(np.arange(len(values) + 1) * values.shape[1])
+    entries = (values.take(places), columns.take(places), row_starts)
     return sparse.csr_matrix(entries, (len(values), width))

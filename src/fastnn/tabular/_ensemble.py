@@ -1,23 +1,22 @@
 """A few networks averaged, with their settings chosen on held-out rows."""
 
 import copy
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import KW_ONLY
-from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin, clone, is_classifier
+from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin, is_classifier
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._common.arrays import Array, LazyRows, result_dtype
 from fastnn._common.estimator import Estimator, check_parameters, with_parameters
-from fastnn._common.labels import class_weights, renumber
+from fastnn._common.frames import decoded_targets
+from fastnn._common.labels import check_targets, class_weights, renumber
 from fastnn._common.progress import ProgressBar
-from fastnn._common.rows import blocks_of, subset
+from fastnn._common.rows import network_blocks, subset
 from fastnn._common.rules import (
     BOOLEAN,
     RANDOM_STATE,
@@ -28,90 +27,30 @@ from fastnn._common.rules import (
     sequence_of,
 )
 from fastnn._common.validation_scale import check_validation_scale
-from fastnn._core.runtime.parallel_map import parallel_map
-from fastnn._core.runtime.team import max_threads
 from fastnn.mlp import MLPClassifier, MLPRegressor
 from fastnn.mlp._protocol import loss_of
-from fastnn.tabular._held_out import HeldOut, hold_out
+from fastnn.tabular._candidates import Candidate, CandidateTrainer, Job
+from fastnn.tabular._held_out import HeldOut, Splitter
 from fastnn.tabular._old_formats import upgrade_ensemble
 from fastnn.tabular._selection import Judge, Trial
-from fastnn.tabular._targets import Targets, read_classes, read_numbers, warn_of_outliers, weighted
+from fastnn.tabular._targets import (
+    WeightedTargets,
+    read_classes,
+    read_numbers,
+    warn_of_outliers,
+    weighted,
+)
 from fastnn.tabular._whitening import moments
 
-STEPS = 32  # An epoch has so many steps, unless the batch would be outside these sizes:
-SMALLEST_BATCH, LARGEST_BATCH = 16, 256
-MANY_ROWS = 2**16  # More rows get no more steps in all, down to one epoch.
-SIDE_BY_SIDE_INPUTS = 2**14  # A network with no more inputs trains on a thread of its own.
-
-Job = tuple[dict[str, Any], int, Array]  # a candidate, a seed, and the rows to train on
 ROWS_WITHOUT_REFIT = 100_000  # A trial then sees at least nine tenths of them.
-
 CANDIDATES = sequence_of(instance_of(dict))
 
 
-class Trainer:
-    """Trains clones of `estimator` on rows of X, and gives each one's loss to `advance`."""
+class Rows(NamedTuple):
+    """Encoded rows with their targets."""
 
-    def __init__(
-        self, estimator: Any, X: Any, targets: Targets, n_rows: int, advance: Callable
-    ) -> None:
-        self.estimator, self.X, self.targets, self.n_rows = estimator, X, targets, n_rows
-        self.advance, self.one_at_a_time = advance, threading.Lock()
-
-    def train(self, jobs: list[Job]) -> list[Any]:
-        """Small steps do not pay for a team's barriers, so small networks train side by side."""
-        each: Any = parallel_map if self.X.shape[1] <= SIDE_BY_SIDE_INPUTS else map
-        return list(each(self._train_one, jobs))
-
-    def in_turn(
-        self, candidates: list[dict[str, Any]], seeds: list[int], folds: Sequence[Array]
-    ) -> Iterator[list[Any]]:
-        """Yield each candidate's networks, one for each fold of training rows.
-
-        Spare threads train the next candidates ahead of need, which changes no result.
-        """
-        jobs = [
-            (candidate, seed + k, rows)
-            for candidate, seed in zip(candidates, seeds, strict=False)
-            for k, rows in enumerate(folds)
-        ]
-        step = len(folds) * max(max_threads() // len(folds), 1)
-        for start in range(0, len(jobs), step):
-            networks = self.train(jobs[start : start + step])
-            yield from (networks[i : i + len(folds)] for i in range(0, len(networks), len(folds)))
-
-    def _train_one(self, job: Job) -> Any:
-        candidate, seed, rows = job
-        network = _network_for(self.estimator, candidate, self.n_rows, seed)
-        y = self.targets.values
-        if is_classifier(network):  # The targets' weights include those of the classes.
-            network.class_weight = None
-            firsts = np.unique(y, return_index=True)[1]  # Each class needs an output, so a row.
-            rows = np.union1d(rows, np.delete(firsts, y[rows]))
-        y, weights = self.targets.take(rows)
-        if not isinstance(network.batch_size, str):
-            network.batch_size = min(network.batch_size, int(np.count_nonzero(weights)))
-        y = y.ravel() if y.size == len(y) else y
-        network.fit(subset(self.X, rows), y, weights if np.ptp(weights) else None)
-        with self.one_at_a_time:
-            self.advance(network.loss_)
-        return network
-
-
-def _network_for(estimator: Any, candidate: dict[str, Any], n_rows: int, seed: int) -> Any:
-    """Return an unfitted network, with batches and epochs that suit a table of so many rows."""
-    network = clone(estimator).set_params(**candidate, random_state=seed, progress=False)
-    check_parameters(network)
-    if isinstance(network.dropout, tuple | list):  # The rates are for the last layers.
-        n_layers, rates = np.size(network.hidden_layer_sizes), np.trim_zeros(network.dropout, "f")
-        network.dropout = (0,) * (n_layers - len(rates)) + tuple(rates) if n_layers else 0.0
-    if network.batch_size == "auto":
-        network.batch_size = min(max(n_rows // STEPS, SMALLEST_BATCH), LARGEST_BATCH)
-        if "max_iter" in candidate:
-            # Past the largest batch, the steps in all grow with the square root of the rows.
-            rows = (STEPS * network.batch_size * min(n_rows, MANY_ROWS)) ** 0.5
-            network.max_iter = max(round(network.max_iter * rows / n_rows), 1)
-    return network
+    X: Any
+    targets: WeightedTargets
 
 
 @with_parameters
@@ -128,23 +67,21 @@ class Ensemble(MetaEstimatorMixin, Estimator):
     random_state: Any = parameter(RANDOM_STATE, default=None)
 
     # Checks y or y_val, and returns it as the networks take it.
-    _targets: ClassVar[Callable[..., Targets]]
+    _targets: ClassVar[Callable[..., WeightedTargets]]
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. One that is set on `estimator` leaves the candidates, and so holds."""
         before = self.get_params()
         super().set_params(**params)
-        named = {key: value for key, value in params.items() if key.startswith("estimator__")}
+        changed = {key: value for key, value in params.items() if key.startswith("estimator__")}
         if "candidates" in params:  # which win, unless this call changes the same parameter
-            named = _changed(named, before)
+            changed = _changed(changed, before)
         elif isinstance(params.get("estimator"), MLPClassifier | MLPRegressor):
             defaults = type(self.estimator)().get_params()
-            named |= _changed(self.estimator.get_params(deep=False), defaults)
-        fixed = {key.removeprefix("estimator__") for key in named}
-        is_valid = CANDIDATES.accepts(self.candidates)
-        if is_valid and any(fixed & set(c) for c in self.candidates):
-            rest = [{key: c[key] for key in c if key not in fixed} for c in self.candidates]
-            self.candidates = list({repr(c): c for c in rest}.values())
+            changed |= _changed(self.estimator.get_params(deep=False), defaults)
+        if CANDIDATES.accepts(self.candidates):
+            fixed = {key.removeprefix("estimator__") for key in changed}
+            self.candidates = _without(fixed, self.candidates)
         return self
 
     def fit(
@@ -165,30 +102,48 @@ class Ensemble(MetaEstimatorMixin, Estimator):
             instance_of(kind).check(self.estimator, "estimator", type(self).__name__)
             check_parameters(self.estimator)
             seed = self.estimator.random_state if self.random_state is None else self.random_state
-            rng, targets = check_random_state(seed), self._targets(y, sample_weight)
+            rng = check_random_state(seed)
+            targets = self._targets(y, sample_weight)
             seeds = rng.randint(2**30, size=len(self.candidates) + 1 + self.n_networks).tolist()
-            split = partial(hold_out, X, targets, rng, groups, self.cv)
-            if encoder is not None:
-                X, held = encoder.fit_transform_lazily(X, targets.values, split)
-                X_val = None if X_val is None else encoder.transform_lazily(X_val)
-            X = self._rows(X, reset=True)
-            held = split([X]) if encoder is None else held
-            if X_val is None and y_val is None and sample_weight_val is None:
-                X_val, validation = X, targets
-            elif X_val is None or y_val is None:
-                raise ValueError("X_val and y_val must be given together, for a validation set.")
+            splitter = Splitter(X, targets, rng, groups=groups, cv=self.cv, y=self._y_for_cv(y))
+            if encoder is None:
+                X = self._rows(X, reset=True)
+                held = splitter.split([X])
             else:
-                X_val = self._rows(X_val, reset=False)
-                validation = self._targets(y_val, sample_weight_val, "y_val")
-                if X_val.shape[0] != (n_targets := len(validation.values)):
-                    raise ValueError(f"X_val has {X_val.shape[0]} rows, but y_val has {n_targets}.")
-                check_validation_scale(X, X_val, *(() if is_classifier(self) else (y, y_val)))
-                held = held._replace(trials=[(held.rows, np.flatnonzero(validation.weights))])
-            self._train(X, targets, X_val, validation, held, seeds)
+                X, held = encoder.fit_transform_lazily(X, targets.values, splitter)
+                X = self._rows(X, reset=True)
+
+            training = judged = Rows(X, targets)
+            if not (X_val is None and y_val is None and sample_weight_val is None):
+                judged = self._validation_rows(X_val, y_val, sample_weight_val, encoder)
+                targets_to_compare = () if is_classifier(self) else (y, y_val)
+                check_validation_scale(X, judged.X, *targets_to_compare)
+                held = held._replace(trials=[(held.rows, np.flatnonzero(judged.targets.weights))])
+            self._train(training, judged, held, seeds)
+
             for network in self.estimators_:
-                if encoder and network.preprocess is None:
+                if encoder is not None and network.preprocess is None:
                     encoder.categories_.center(network)
         return self
+
+    def _y_for_cv(self, y: Any) -> Array | None:
+        """A regressor's own targets are scaled, and a splitter may need counts as they are."""
+        if self.cv is None or is_classifier(self):
+            return None
+        numbers = read_numbers(y, self)
+        return numbers[:, 0] if numbers.shape[1] == 1 else numbers
+
+    def _validation_rows(self, X_val: Any, y_val: Any, weights: Any, encoder: Any) -> Rows:
+        if X_val is None or y_val is None:
+            raise ValueError("X_val and y_val must be given together, for a validation set.")
+        if encoder is not None:
+            X_val = encoder.transform_lazily(X_val)
+        X_val = self._rows(X_val, reset=False)
+        targets = self._targets(y_val, weights, "y_val")
+        n_rows, n_targets = X_val.shape[0], len(targets.values)
+        if n_rows != n_targets:
+            raise ValueError(f"X_val has {n_rows} rows, but y_val has {n_targets}.")
+        return Rows(X_val, targets)
 
     def _rows(self, X: Any, *, reset: bool) -> Any:
         if isinstance(X, LazyRows):
@@ -197,55 +152,71 @@ class Ensemble(MetaEstimatorMixin, Estimator):
         X = self._validate_rows(X, reset=reset, accept_sparse=True)
         return X if sparse.issparse(X) else np.ascontiguousarray(X)
 
-    def _train(
-        self, X: Any, targets: Targets, X_val: Any, validation: Targets, held: HeldOut, seeds: list
-    ) -> None:
-        """Set `estimators_`. Each trial trains on rows of X, and is judged on rows of `X_val`."""
+    def _train(self, training: Rows, judged: Rows, held: HeldOut, seeds: list[int]) -> None:
+        """Set `estimators_`. Each trial trains on some rows of `training`, and is `judged`."""
         candidates = list(self.candidates) or [{}]
-        tries = len(candidates) > 1 or self.cv is not None or validation is not targets
-        is_small = len(held.rows) < ROWS_WITHOUT_REFIT or self.cv is not None
-        refits = not (tries and held.trials) or (is_small if self.refit == "auto" else self.refit)
-        total = tries * len(held.trials) * len(candidates) + bool(refits) * self.n_networks
+        wants_trials = len(candidates) > 1 or self.cv is not None or judged is not training
+        tries = wants_trials and len(held.trials) > 0
+        refits = not tries or self._wants_refit(len(held.rows))
+        n_trials = len(held.trials) * len(candidates) if tries else 0
+        n_refits = self.n_networks if refits else 0
 
         self.choices_ = [i % len(candidates) for i in range(self.n_networks)]
         self.validation_errors_: Array | None = None
         self.validation_loss_: float | None = None
         self.baseline_loss_: float | None = None
-        with ProgressBar(self.estimator, total, "network") as advance:
-            trainer, trials = Trainer(self.estimator, X, targets, len(held.rows), advance), []
-            if tries and held.trials:
-                trains, tests = zip(*held.trials, strict=True)
-                loss = None if is_classifier(self) else loss_of(self.estimator)
-                judge = Judge(targets, validation.take(np.concatenate(tests)), loss)
-                inputs = [subset(X_val, test) for test in tests]
-                for networks in trainer.in_turn(candidates, seeds, trains):
-                    trials.append(judge.trial(networks, inputs))
-                    if self.ordered and judge.is_past_the_best(trials, self.n_networks):
-                        break
-                self._choose(judge, trials, vars(self)["scale_"] ** loss.degree if loss else 1)
+        with ProgressBar(self.estimator, n_trials + n_refits, "network") as advance:
+            trainer = CandidateTrainer(self.estimator, training.X, training.targets, advance)
+            trials = self._try(trainer, candidates, seeds, judged, held) if tries else []
             if refits:
-                jobs = [(candidates[i], seeds.pop(), held.rows) for i in self.choices_]
+                jobs = [Job(candidates[i], seeds.pop(), held.rows) for i in self.choices_]
                 self.estimators_ = trainer.train(jobs)
             else:  # A repeated pick needs a copy, as calibration changes it.
                 self.estimators_ = [copy.deepcopy(trials[i].network) for i in self.choices_]
-        for i, network in zip(self.choices_, self.estimators_, strict=True) if trials else ():
-            trials[i].calibrate(network)
+        if tries:
+            for i, network in zip(self.choices_, self.estimators_, strict=True):
+                trials[i].calibrate(network)
 
-    def _choose(self, judge: Judge, trials: list[Trial], units: Any) -> None:
-        """Set `choices_` and the losses, which `units` turn into those of the unscaled y."""
+    def _wants_refit(self, n_rows: int) -> bool:
+        if self.refit == "auto":
+            return n_rows < ROWS_WITHOUT_REFIT or self.cv is not None
+        return bool(self.refit)
+
+    def _try(
+        self,
+        trainer: CandidateTrainer,
+        candidates: list[Candidate],
+        seeds: list[int],
+        judged: Rows,
+        held: HeldOut,
+    ) -> list[Trial]:
+        """Try the candidates in turn, and set `choices_` and the held-out losses."""
+        trains, tests = zip(*held.trials, strict=True)
+        loss = None if is_classifier(self) else loss_of(self.estimator)
+        judge = Judge(trainer.targets, judged.targets.take(np.concatenate(tests)), loss)
+        inputs = [subset(judged.X, test) for test in tests]
+        trials = []
+        for networks in trainer.in_turn(candidates, seeds, trains):
+            trials.append(judge.trial(networks, inputs))
+            if self.ordered and judge.is_past_the_best(trials, self.n_networks):
+                break
+
         self.choices_ = judge.picks(trials, self.n_networks)
+        units = 1 if loss is None else vars(self)["scale_"] ** loss.degree  # of the unscaled y
         average = np.mean([trials[i].predictions for i in self.choices_], axis=0)
         self.validation_loss_ = judge.loss(average, units)
         self.baseline_loss_ = judge.loss(judge.baseline, units)
         errors = [judge.loss(trial.predictions, units) for trial in trials]
-        self.validation_errors_ = np.array(errors + [np.inf] * (len(self.candidates) - len(errors)))
+        not_tried = [np.inf] * (len(candidates) - len(trials))
+        self.validation_errors_ = np.array(errors + not_tried)
+        return trials
 
     def _averages(self, X: Any, method: str, finish: Callable[[Array, Any], Array]) -> Array:
         """Return `finish(the mean result of method, rows)`, computed a block of rows at a time."""
         if "estimators_" not in vars(self):
             check_is_fitted(self)
         networks, parts = self.estimators_, []
-        for block in blocks_of(self._rows(X, reset=False), networks[0].n_outputs_):
+        for block in network_blocks(self._rows(X, reset=False), networks[0].n_outputs_):
             # Starting from a float64 array widens the sum without a copy of each term.
             total: Any = sum((getattr(each, method)(block) for each in networks), np.zeros(1))
             parts.append(finish(total / len(networks), block))
@@ -262,6 +233,17 @@ class Ensemble(MetaEstimatorMixin, Estimator):
 
 def _changed(params: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in params.items() if repr(value) != repr(before.get(key))}
+
+
+def _without(names: set[str], candidates: Any) -> Any:
+    """Take these parameters out of the candidates, and keep one of any that are then equal."""
+    if not any(names & set(candidate) for candidate in candidates):
+        return candidates
+    distinct = {}
+    for candidate in candidates:
+        rest = {name: value for name, value in candidate.items() if name not in names}
+        distinct[repr(rest)] = rest
+    return list(distinct.values())
 
 
 class EnsembleClassifier(ClassifierMixin, Ensemble):
@@ -291,8 +273,9 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
         below 100,000 rows, and always with `cv`.
     cv : splitter, int, list of splits or None, default=None
         Which rows are held out, as in scikit-learn. Its splits are used from the last backwards,
-        until enough rows are held out. None takes fifths of the rows, and keeps a group, or the
-        copies of a row, on one side.
+        until enough rows are held out. More than ten folds, as of `LeaveOneGroupOut`, are joined
+        into five. None takes fifths of the rows, and keeps a group, or the copies of a row, on one
+        side.
     random_state : int, RandomState or None, default=None
         Seeds the folds and the networks.
 
@@ -324,19 +307,30 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
 
     def predict(self, X: Any) -> Array:
         """Return each row's most probable class."""
-        numbers = self._averages(X, "predict_proba", lambda *block: _rounded(*block).argmax(axis=1))
+        numbers = self._averages(X, "predict_proba", _most_probable)
         return self.classes_[numbers]
 
-    def _targets(self, y: Any, sample_weight: Any, name: str = "y") -> Targets:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy."""
+        return super().score(X, check_targets(y, self, numeric=False), sample_weight)
+
+    def _targets(self, y: Any, sample_weight: Any, name: str = "y") -> WeightedTargets:
         classes, numbers = read_classes(y, self, name)
-        weights, wanted = weighted(numbers, sample_weight).weights, self.estimator.class_weight
+        weights = weighted(numbers, sample_weight).weights
+        class_weight = self.estimator.class_weight
         if name == "y":
             if len(classes) == 1:
                 raise ValueError(f"y has only one class, {classes[0]}, and needs at least two.")
             self.classes_ = classes
-            self._class_weights: Any = class_weights(wanted, classes, numbers, weights)
+            self._class_weights: Any = class_weights(class_weight, classes, numbers, weights)
         numbers = renumber(numbers, classes, self.classes_)
-        return weighted(numbers, weights * (1 if wanted is None else self._class_weights[numbers]))
+        if class_weight is not None:
+            weights = weights * self._class_weights[numbers]
+        return weighted(numbers, weights)
+
+
+def _most_probable(probabilities: Array, X: Any) -> Array:
+    return _rounded(probabilities, X).argmax(axis=1)
 
 
 def _rounded(probabilities: Array, X: Any) -> Array:
@@ -377,21 +371,12 @@ class EnsembleRegressor(RegressorMixin, Ensemble):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² or, for quantiles, D² of the pinball loss."""
         if self.estimator.loss != "quantile":
-            return super().score(X, y, sample_weight)
+            return super().score(X, decoded_targets(y), sample_weight)
         loss, predicted = loss_of(self.estimator), self.predict(X)
         truth = loss.targets(read_numbers(y, self))
         return loss.score(truth, predicted.reshape(len(predicted), -1), sample_weight).value
 
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters. ``regressor__<name>`` is another spelling of ``<name>``."""
-        return super().set_params(**{k.removeprefix("regressor__"): v for k, v in params.items()})
-
-    @property
-    def regressor_(self) -> Self:
-        """The ensemble itself."""
-        return self
-
-    def _targets(self, y: Any, sample_weight: Any, name: str = "y") -> Targets:
+    def _targets(self, y: Any, sample_weight: Any, name: str = "y") -> WeightedTargets:
         values, weights = weighted(read_numbers(y, self, name), sample_weight)
         loss, rows = loss_of(self.estimator), np.flatnonzero(weights)
         if loss.is_custom:
@@ -407,4 +392,4 @@ class EnsembleRegressor(RegressorMixin, Ensemble):
             self._is_column = getattr(y, "shape", ())[1:] == (1,)
         elif values.shape[1] != len(self.scale_):
             raise ValueError(f"y_val must have the columns of y, but has shape {values.shape}.")
-        return Targets((values - self.center_) / self.scale_, weights)
+        return WeightedTargets((values - self.center_) / self.scale_, weights)

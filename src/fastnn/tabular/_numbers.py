@@ -145,7 +145,7 @@ def parse_numbers(column: Column, known: Spelling | None) -> Parsed:
     if not known:
         twins = _twins(column, numbers) if amounts else ()
         spelling = replace(spelling, units=_units_of(units), twins=twins)
-    notes = {}
+    notes: dict[int, str] = {}
     for unit, places in units.items():
         if not _accepts(spelling.units, unit):
             foreign += places

@@ -106,8 +106,11 @@ def _describe(column: Array, n_bins: int) -> tuple[float, float, Array]:
         return values[np.rint(np.arange(parts + 1) * (len(values) - 1) / parts).astype(np.intp)]
 
     least, lower, median, upper, greatest = quantiles(4)
-    edges = values[np.append(True, values[1:] > values[:-1])]
+    is_first_of_its_value = np.append(True, values[1:] > values[:-1])
+    edges = values[is_first_of_its_value]
     if len(edges) > n_bins + 1:
         edges = np.unique(quantiles(max(n_bins, 1)))
-    scale = upper - lower or (greatest - least) / 2
-    return median, scale, edges if len(edges) > 2 else edges[:1]
+    if len(edges) <= 2:  # One bin would say no more than the distance from the median.
+        edges = edges[:1]
+    scale = upper - lower if upper > lower else (greatest - least) / 2
+    return median, scale, edges

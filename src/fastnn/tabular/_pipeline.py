@@ -1,19 +1,25 @@
-"""The recipe."""
+"""`tabular_pipeline`, with its candidates and the Pipeline that it returns."""
 
+import time
 from typing import Any, Self
 
 from sklearn import get_config
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.metaestimators import available_if
 
 from fastnn._common.estimator import Estimator
+from fastnn._common.pipelines import steps_of
 from fastnn._common.rules import RANDOM_STATE, one_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
 from fastnn.mlp._protocol import with_callbacks
-from fastnn.tabular._encoder import TableEncoder, display
+from fastnn.tabular._display import display
+from fastnn.tabular._encoder import TableEncoder
 from fastnn.tabular._ensemble import Ensemble, EnsembleClassifier, EnsembleRegressor
 from fastnn.tabular._piecewise import PiecewiseLinearEncoder
 
+BINS = {"classifier": 16, "regressor": 64}  # for each number
+MOST_CATEGORIES = 2048  # that are one-hot encoded
 SHARED: dict[str, Any] = dict(
     hidden_layer_sizes=(64, 64), learning_rate="cosine", max_iter=40, beta_2=0.95, standardize=False
 )
@@ -78,18 +84,26 @@ class TablePipeline(Pipeline, Estimator):
         **params
             As for `Pipeline.fit`.
         """
-        steps, prefix = list(self.steps), f"{self.steps[-1][0]}__"
-        names = ("sample_weight", "groups", "X_val", "y_val", "sample_weight_val")
-        values = (sample_weight, groups, X_val, y_val, sample_weight_val)
-        ours = {n: params.pop(prefix + n, value) for n, value in zip(names, values, strict=True)}
+        options = {
+            "sample_weight": sample_weight,
+            "groups": groups,
+            "X_val": X_val,
+            "y_val": y_val,
+            "sample_weight_val": sample_weight_val,
+        }
+        prefix = f"{self.steps[-1][0]}__"
+        options = {name: params.pop(prefix + name, value) for name, value in options.items()}
+        options = {name: value for name, value in options.items() if value is not None}
+        is_routed = get_config()["enable_metadata_routing"]
+        steps = list(self.steps)
         states = [(step, vars(step).copy()) for _, step in steps if hasattr(step, "fit")]
         try:
-            if self._is_recipe() and not params:
-                return self._fit_recipe(X, y, ours)
-            if ours["X_val"] is not None or ours["y_val"] is not None:
-                raise ValueError("X_val needs tabular_pipeline's own steps, no memory or verbose.")
-            prefix = "" if get_config()["enable_metadata_routing"] else prefix
-            params |= {prefix + name: value for name, value in ours.items() if value is not None}
+            aliased = self._routed_to_last(params) if is_routed and params else {}
+            if self._is_recipe() and (is_routed or not params):
+                return self._fit_recipe(X, y, options | aliased)
+            self._refuse_what_needs_the_recipe(options | aliased)
+            prefix = "" if is_routed else prefix
+            params |= {prefix + name: value for name, value in options.items()}
             return super().fit(X, y, **params)
         except BaseException:  # A new encoder must not feed the old networks.
             self.steps = steps
@@ -113,16 +127,46 @@ class TablePipeline(Pipeline, Estimator):
         return self._call("score", X, y=y, sample_weight=sample_weight, **params)
 
     def _is_recipe(self) -> bool:
-        """Whether a plain `Pipeline` would do the same, but for the memory it takes."""
-        kinds = zip(self.steps, (TableEncoder, Ensemble), strict=False)
-        has_both = len(self.steps) == 2 and all(isinstance(step, kind) for (_, step), kind in kinds)
-        return has_both and not (self.memory or self.verbose)
+        """Whether the steps are an encoder and an ensemble, which can then work together."""
+        if len(self.steps) != 2 or self.memory:
+            return False
+        (_, first), (_, last) = self.steps
+        return isinstance(first, TableEncoder) and isinstance(last, Ensemble)
+
+    def _routed_to_last(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Return what metadata routing gives the last step, under the names that it knows."""
+        routed = process_routing(self, "fit", **params)
+        return dict(routed.get(self.steps[-1][0], {}).get("fit", {}))
+
+    def _refuse_what_needs_the_recipe(self, options: dict[str, Any]) -> None:
+        """In a plain Pipeline the encoder holds out rows of its own, and does not encode X_val.
+
+        Its means of the target would then give away the rows that the ensemble holds out.
+        """
+        refused: list[str] = [name for name in ("X_val", "y_val") if name in options]
+        steps = [step for _, step in steps_of(self)]
+        uses_targets = any(isinstance(step, TableEncoder) and step.target for step in steps)
+        if uses_targets and "groups" in options:
+            refused.append("groups")
+        if uses_targets and isinstance(steps[-1], Ensemble) and steps[-1].cv is not None:
+            refused.append("cv")
+        if refused:
+            raise ValueError(
+                f"{refused[0]} needs tabular_pipeline's own two steps, and no memory. Put further "
+                "steps before it, in an outer Pipeline."
+            )
 
     @with_callbacks
     def _fit_recipe(self, X: Any, y: Any, options: dict[str, Any]) -> Self:
-        if task := hasattr(self, "_skl_callbacks") and self._init_callback_context():
+        (_, encoder), (_, ensemble) = self.steps
+        task = self._init_callback_context() if hasattr(self, "_skl_callbacks") else None
+        if task:
             task.call_on_fit_task_begin(estimator=self, X=X, y=y)
-        self[1].fit(X, y, encoder=self[0], **options)
+        start = time.perf_counter()
+        ensemble.fit(X, y, encoder=encoder, **options)
+        if self.verbose:
+            names = " and ".join(self.named_steps)
+            print(f"[Pipeline] Processing {names}, total={time.perf_counter() - start:.1f}s")
         if task:
             task.call_on_fit_task_end(estimator=self, X=X, y=y, reconstruction_attributes={})
         return self
@@ -130,7 +174,8 @@ class TablePipeline(Pipeline, Estimator):
     def _call(self, method: str, X: Any, **params: Any) -> Any:
         if not self._is_recipe():
             return getattr(super(), method)(X, **params)
-        return getattr(self[1], method)(self[0].transform_lazily(X), **params)
+        (_, encoder), (_, ensemble) = self.steps
+        return getattr(ensemble, method)(encoder.transform_lazily(X), **params)
 
 
 def tabular_pipeline(
@@ -178,16 +223,18 @@ def tabular_pipeline(
         # Dropout before a ReLU shifts the mean prediction, so only the last layer has it.
         regressor = MLPRegressor(learning_rate_init=0.003, dropout=(0, 0.1), **SHARED)
         ensemble = EnsembleRegressor(regressor, list(map(dict, REGRESSORS)), n_networks=5)
-    network = {f"estimator__{name}": value for name, value in network.items()}
-    ensemble.set_params(ordered=True, cv=cv, random_state=random_state, **network)
+    for_networks = {f"estimator__{name}": value for name, value in network.items()}
+    ensemble.set_params(ordered=True, cv=cv, random_state=random_state, **for_networks)
+
+    target: str | None = "classes" if task == "classifier" else "numbers"
+    if network.get("loss") == "quantile":  # A column may set only the spread, and no mean.
+        target = None
     encoder = TableEncoder(
-        PiecewiseLinearEncoder(16 if task == "classifier" else 64),
-        max_categories=2048,
-        max_total_categories=2048,
+        PiecewiseLinearEncoder(BINS[task]),
+        max_categories=MOST_CATEGORIES,
+        max_total_categories=MOST_CATEGORIES,
         whole_numbers=True,
         whiten=True,
-        target="classes" if task == "classifier" else "numbers",
+        target=target,
     )
-    if network.get("estimator__loss") == "quantile":  # A column may set only the spread.
-        encoder.target = None
     return TablePipeline([("encoder", encoder), ("model", ensemble)])

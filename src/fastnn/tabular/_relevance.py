@@ -11,10 +11,13 @@ from fastnn.tabular._held_out import Split
 from fastnn.tabular._whitening import moments, standardized
 
 MOST_CLASSES = 8  # So many of the commonest classes stand for the target.
-TAIL = 0.005  # the share of a numeric target that is clipped at each end
-BINS = 8
-FALSE_DISCOVERIES = 0.05
-NOISE_DEVIATIONS = 4
+CLIPPED_SHARE = 0.005  # of a numeric target, at each end
+BINS = 8  # A number is screened as so many groups.
+FALSE_DISCOVERIES = 0.05  # the share of the kept columns that may be noise
+NOISE_DEVIATIONS = 4  # The dropped columns together may be so far above noise.
+LARGEST_FACTOR = 4  # of a product, in standard deviations
+LEAST_SQUARES = 1e-9  # within the groups, which keeps an F ratio finite
+LEAST_PRIOR = 1e-3  # rows
 MOST_PAIR_WORK = 2 * 10**11  # multiplications
 PAIR_BLOCK = 512  # columns
 CONVINCING = 2.5  # standard errors
@@ -30,10 +33,12 @@ def standard_targets(y: Array, rows: Array) -> Array:
     """
     if y.ndim == 1:
         counts = np.bincount(y[rows])
-        common = np.argsort(-counts, kind="stable")[: 1 if len(counts) == 2 else MOST_CLASSES]
+        n_indicators = 1 if len(counts) == 2 else MOST_CLASSES
+        common = np.argsort(-counts, kind="stable")[:n_indicators]
         values = y[rows, None] == common
     else:
-        values = y[rows].clip(*np.quantile(y[rows], [TAIL, 1 - TAIL], axis=0))
+        low, high = np.quantile(y[rows], [CLIPPED_SHARE, 1 - CLIPPED_SHARE], axis=0)
+        values = y[rows].clip(low, high)
     targets = np.zeros((len(y), values.shape[1]), order="F")
     targets[rows] = standardized(values, *moments(values))
     return targets
@@ -50,15 +55,17 @@ def variances(groups: Array, targets: Array) -> tuple[float, float, int]:
     counts, sums = group_sums(groups, targets)
     n_groups = int(np.count_nonzero(counts))
     explained = (sums**2 / np.maximum(counts, 1)).sum()
-    rest = max(np.square(targets).sum() - explained, 1e-9)
-    return explained / max(n_groups - 1, 1), rest / max(len(groups) - n_groups, 1), n_groups
+    rest = max(np.square(targets).sum() - explained, LEAST_SQUARES)
+    between = explained / max(n_groups - 1, 1)
+    within = rest / max(len(groups) - n_groups, 1)
+    return between, within, n_groups
 
 
 def prior_rows(groups: Array, targets: Array) -> float:
     """Empirical Bayes: the variance within categories, over that of their true means."""
     between, within, n_groups = variances(groups, targets)
     of_means = (between - within) * (n_groups - 1) / len(groups)
-    return max(within / of_means, 1e-3) if of_means > 0 else np.inf
+    return max(within / of_means, LEAST_PRIOR) if of_means > 0 else np.inf
 
 
 def category_means(groups: Array, targets: Array, rows: Array, prior: float) -> Array:
@@ -76,11 +83,12 @@ def means_predict(groups: Array, targets: Array, folds: list[Split]) -> bool:
     """
     evidence, n_held = np.zeros(groups.max() + 1), 0
     for train, test in folds:
-        predicted = category_means(groups, targets, train, 1)[groups[test]]
+        predicted = category_means(groups, targets, train, prior=1)[groups[test]]
         products = (predicted * targets[test]).mean(axis=1)
         evidence += np.bincount(groups[test], products, len(evidence))
         n_held += len(test)
-    return evidence.sum() > max(CONVINCING * np.hypot.reduce(evidence), NEGLIGIBLE * n_held)
+    standard_error = np.hypot.reduce(evidence)
+    return evidence.sum() > max(CONVINCING * standard_error, NEGLIGIBLE * n_held)
 
 
 def is_code(column: Array, targets: Array, rows: Array, folds: list[Split]) -> bool:
@@ -89,7 +97,7 @@ def is_code(column: Array, targets: Array, rows: Array, folds: list[Split]) -> b
     groups, rest = np.zeros(len(column), np.intp), np.zeros_like(targets)
     groups[known] = np.unique(column[known], return_inverse=True)[1]
     counts, sums = group_sums(groups[known] // NEIGHBOURS, np.c_[column, targets][known])
-    knots, *heights = (sums / counts).T
+    knots, *heights = (sums / counts).T  # of the curve: the mean number, and each mean target
     for k, height in enumerate(heights):
         rest[known, k] = targets[known, k] - np.interp(column[known], knots, height)
     return means_predict(groups, rest, folds)
@@ -101,7 +109,7 @@ def relevant_columns(numbers: Array, groups: list[Array], targets: Array) -> Arr
     Those with a significant effect stay. The others go only if all of them together are no
     better than noise, since many weak columns can add up to a strong signal.
     """
-    z = standardized(numbers, *moments(numbers)).clip(-4, 4)
+    z = standardized(numbers, *moments(numbers)).clip(-LARGEST_FACTOR, LARGEST_FACTOR)
     tests = [variances(each, targets) for each in chain(map(_bins, numbers.T), groups)]
     between, within, n_groups = np.transpose(tests)
     k = max(targets.shape[1] - 1, 1)  # The classes' indicators add up to 1.
@@ -119,8 +127,10 @@ def relevant_columns(numbers: Array, groups: list[Array], targets: Array) -> Arr
 def _bins(column: Array) -> Array:
     """Each value's quantile bin: for a value that fills several, the middle one. NaN comes last."""
     ordered = np.sort(column)
-    edges = np.append(ordered[np.arange(1, BINS) * ordered.searchsorted(np.nan) // BINS], np.inf)
-    return (edges.searchsorted(column) + edges.searchsorted(column, "right") + 1) // 2
+    n_known = ordered.searchsorted(np.nan)
+    edges = np.append(ordered[np.arange(1, BINS) * n_known // BINS], np.inf)
+    first, last = edges.searchsorted(column), edges.searchsorted(column, "right")
+    return (first + last + 1) // 2
 
 
 def _in_a_product(z: Array, targets: Array) -> Array:
@@ -129,8 +139,10 @@ def _in_a_product(z: Array, targets: Array) -> Array:
     For a target t, the score of columns i and j is Σ t zᵢ zⱼ / √Σ (t zᵢ zⱼ)², which noise makes
     standard normal at most.
     """
-    width, found = z.shape[1], np.zeros(z.shape[1], bool)
-    tried = targets.T[: MOST_PAIR_WORK // max(len(z) * width**2, 1)].astype(np.float32)
+    n_rows, width = z.shape
+    found = np.zeros(width, bool)
+    n_affordable = MOST_PAIR_WORK // max(n_rows * width**2, 1)
+    tried = targets.T[:n_affordable].astype(np.float32)
     limit = stats.norm.isf(FALSE_DISCOVERIES / max(len(tried) * width**2, 1))
     squares = np.square(z)
     with one_blas_thread():  # so that results do not depend on the thread count

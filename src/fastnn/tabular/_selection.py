@@ -15,12 +15,13 @@ from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
 from fastnn._common.arrays import Array
-from fastnn.tabular._targets import Targets
+from fastnn.tabular._targets import WeightedTargets
 
 LARGEST_GAIN = 2
 LEAST_PROBABILITY = 1e-4  # so that one row cannot decide
 TINY = 1e-37  # stands for 0 in a logarithm
-CLEARLY_WORSE = 1.01
+GAIN_TOLERANCE = 2e-3
+CLEARLY_WORSE = 1.01  # times the least held-out loss
 LUCK = 5  # On pure noise, the best of several candidates often has this much evidence.
 LEAST_TRUST = 0.1  # So much of the gain always stays, so that the predictions still rank the rows.
 
@@ -36,63 +37,68 @@ class Trial(NamedTuple):
 
     def calibrate(self, network: Any) -> None:
         """Fold it into the last layer, so that prediction and export need not know of it."""
-        biases = network.intercepts_[-1]
+        *coefs, last = network.coefs_
+        *intercepts, biases = network.intercepts_
         # Two classes share one output, which is the difference of their logits.
         offset = self.offset if len(self.offset) == len(biases) else np.diff(self.offset)
-        network.coefs_[-1] *= self.gain
-        biases[:] = self.gain * biases + offset
+        network.coefs_ = [*coefs, last * self.gain]
+        network.intercepts_ = [*intercepts, (self.gain * biases + offset).astype(biases.dtype)]
 
 
 class Judge:
     """Judges predictions for the `held` targets by a regression's `loss`, or else by log loss."""
 
-    def __init__(self, train: Targets, held: Targets, loss: Any) -> None:
-        self.kind, self.link = loss, loss.link if loss else "softmax"
-        self.y, self.weights = loss.targets(held.values) if loss else held.values, held.weights
+    def __init__(self, train: WeightedTargets, held: WeightedTargets, loss: Any) -> None:
+        self.regression_loss = loss
+        self.link = loss.link if loss else "softmax"
         self.levels = loss.value if loss and loss.name == "quantile" else None
+        self.y = loss.targets(held.values) if loss else held.values
+        self.weights = held.weights
         counted = train.take(np.flatnonzero(train.weights))
         self.range = counted.values.min(axis=0), counted.values.max(axis=0)  # of the predictions
         if loss is None:
-            constant = np.bincount(*train) / train.weights.sum()
+            constant = np.bincount(train.values, train.weights) / train.weights.sum()
         elif loss.resists_outliers:  # For Huber's loss the median is only near the best.
             levels = 0.5 if self.levels is None else self.levels
             constant = _quantiles(loss.targets(counted.values), levels, counted.weights)
         else:
-            constant = np.average(counted.values, 0, counted.weights)
+            constant = np.average(counted.values, axis=0, weights=counted.weights)
         self.constant = self._outputs(constant)
         self.baseline = self._predictions(np.tile(self.constant, (len(self.y), 1)))
 
     def loss(self, predictions: Array, units: Any = 1) -> float:
-        if self.kind is None:
+        if self.regression_loss is None:
             losses = -np.log(predictions.clip(LEAST_PROBABILITY))
         else:
-            losses = self.kind.held_out(self.y, predictions)
-        return float(np.mean(units * np.average(losses, 0, self.weights)))
+            losses = self.regression_loss.held_out(self.y, predictions)
+        return float(np.mean(units * np.average(losses, axis=0, weights=self.weights)))
 
     def trial(self, networks: list[Any], inputs: list[Any]) -> Trial:
         """Find the calibration with the least loss, from each fold's network and held-out rows."""
-        method = "predict" if self.kind else "predict_proba"
+        method = "predict" if self.regression_loss else "predict_proba"
         parts = [getattr(each, method)(X) for each, X in zip(networks, inputs, strict=True)]
         z = self._outputs(np.concatenate(parts, dtype=np.float64).reshape(len(self.y), -1))
 
-        def with_gain(gain: float) -> tuple[float, Array, Array]:
-            offset = (1 - gain) * self.constant
-            offset = offset + self._shift(gain * z + offset)
-            return gain, offset, self._predictions(gain * z + offset)
-
-        constant = self.loss(self.baseline)
+        baseline_loss = self.loss(self.baseline)
         n_rows = self.weights.sum() ** 2 / np.square(self.weights).sum()  # the effective number
-        # A gain of 0 costs as much as one more row, so that a few rows cannot move it far.
-        best = minimize_scalar(
-            lambda gain: self.loss(with_gain(gain)[2]) + constant / n_rows * (gain - 1) ** 2,
-            bounds=(0, LARGEST_GAIN),
-            options={"xatol": 2e-3},
-        )
+
+        def loss_with(gain: float) -> float:
+            return self.loss(self._predictions(gain * z + self._offset(z, gain)))
+
+        def cost_of(gain: float) -> float:
+            """A gain of 0 costs as much as one more row, so that a few rows cannot move it far."""
+            return loss_with(gain) + baseline_loss / n_rows * (gain - 1) ** 2
+
+        options = {"xatol": GAIN_TOLERANCE}
+        best_gain = float(minimize_scalar(cost_of, bounds=(0, LARGEST_GAIN), options=options).x)
         # The evidence against the constant is about χ²(1) on noise. Weak evidence shrinks the gain.
-        ratio = constant / max(self.loss(with_gain(best.x)[2]), TINY)
-        evidence = n_rows * (ratio - 1) * (1 if self.kind else 2 * constant)
-        gain = float(best.x) * max(1 - (LUCK / max(evidence, LUCK)) ** 2, LEAST_TRUST)
-        return Trial(*with_gain(gain), networks[0], self.loss(self._predictions(z)))
+        ratio = baseline_loss / max(loss_with(best_gain), TINY)
+        evidence = n_rows * (ratio - 1) * (1 if self.regression_loss else 2 * baseline_loss)
+        trust = max(1 - (LUCK / max(evidence, LUCK)) ** 2, LEAST_TRUST)
+        gain = best_gain * trust
+        offset = self._offset(z, gain)
+        predictions = self._predictions(gain * z + offset)
+        return Trial(gain, offset, predictions, networks[0], self.loss(self._predictions(z)))
 
     def picks(self, trials: list[Trial], count: int) -> list[int]:
         """Pick, one at a time and repeats allowed, the candidate that gives the best average."""
@@ -122,9 +128,14 @@ class Judge:
             return np.take_along_axis(softmax(z, axis=1), self.y[:, None], axis=1)
         return np.exp(z) if self.link == "exp" else z.clip(*self.range)
 
+    def _offset(self, z: Array, gain: float) -> Array:
+        offset = (1 - gain) * self.constant
+        return offset + self._shift(gain * z + offset)
+
     def _shift(self, z: Array) -> Any:
         if self.link == "exp":  # The targets' mean is 1, so each total gets one more average row.
-            wanted, found = (np.einsum("i,ik->k", self.weights, a) for a in (self.y, np.exp(z)))
+            wanted = np.einsum("i,ik->k", self.weights, self.y)
+            found = np.einsum("i,ik->k", self.weights, np.exp(z))
             return np.log((wanted.clip(0) + 1) / (found + 1))
         if self.levels is None:
             return 0

@@ -13,24 +13,25 @@ from fastnn.tabular._columns import frame_of
 from fastnn.tabular._text import TEXT, is_missing
 from fastnn.tabular._whitening import moments
 
-TAIL = 0.02  # the share of the targets at each end that may be outliers
+OUTLYING_SHARE = 0.02  # of the targets at each end may be outliers
 SWAMPED = 10  # Outliers that multiply the standard deviation by this much get a warning.
 
 
-class Targets(NamedTuple):
+class WeightedTargets(NamedTuple):
     values: Array  # (rows,) positions among the classes, or (rows, targets) numbers
     weights: Array
 
-    def take(self, rows: Array) -> "Targets":
-        return Targets(self.values[rows], self.weights[rows])
+    def take(self, rows: Array) -> "WeightedTargets":
+        return WeightedTargets(self.values[rows], self.weights[rows])
 
 
-def weighted(values: Array, sample_weight: Any = None) -> Targets:
+def weighted(values: Array, sample_weight: Any = None) -> WeightedTargets:
     """The weights get a mean of 1, so that their unit cannot matter."""
-    weights: Any = check_weights(1 if sample_weight is None else sample_weight, len(values), float)
+    given = 1 if sample_weight is None else sample_weight
+    weights: Any = check_weights(given, len(values), np.float64)
     if not weights.any():
         raise ValueError("Every row's weight is zero.")
-    return Targets(values, weights / weights[weights > 0].mean())
+    return WeightedTargets(values, weights / weights[weights > 0].mean())
 
 
 def read_classes(y: Any, owner: object, name: str = "y") -> tuple[Array, Array]:
@@ -48,7 +49,8 @@ def read_classes(y: Any, owner: object, name: str = "y") -> tuple[Array, Array]:
 def read_numbers(y: Any, owner: object, name: str = "y") -> Array:
     """Return finite float64 targets, of shape (rows, targets)."""
     _refuse_missing(y, name)
-    if y is not None and (values := np.asarray(decoded_targets(y))).ndim:
+    values = np.asarray(decoded_targets(y))
+    if values.ndim:  # `check_targets` refuses None and a lone number.
         y = values.ravel() if values.shape[1:] == (1,) else values
         try:
             y = y.astype(np.float64) if y.dtype.kind in "OUS" else y
@@ -63,9 +65,11 @@ def read_numbers(y: Any, owner: object, name: str = "y") -> Array:
 
 
 def _refuse_missing(y: Any, argument: str) -> None:
-    dtype = None if hasattr(y, "shape") else object  # a list's NaN must stay one
+    dtype = None if hasattr(y, "shape") else object  # A list's NaN must not become text.
     values = np.asarray(decoded_targets(y), dtype)
-    for j, column in enumerate(np.atleast_2d(values.T) if values.ndim in (1, 2) else ()):
+    if values.ndim not in (1, 2):
+        return
+    for j, column in enumerate(np.atleast_2d(values.T)):
         suspects = column if column.dtype == object else column[column != column]
         if any(not isinstance(each, TEXT) and is_missing(each) for each in suspects):
             labels = frame_of(y).labels if hasattr(y, "columns") else None
@@ -74,14 +78,19 @@ def _refuse_missing(y: Any, argument: str) -> None:
             raise ValueError(f"The target {name} has missing values (NaN, null). Drop those rows.")
 
 
-def warn_of_outliers(y: Array, names: Any) -> None:
+def warn_of_outliers(y: Array, row_names: Any) -> None:
     """Warn if a few targets hold nearly all the variance, as squared error then fits only them."""
-    bulk = y.clip(*np.quantile(y, [TAIL, 1 - TAIL], axis=0, method="nearest"))
-    for target in np.flatnonzero(moments(y)[1] > SWAMPED * moments(bulk)[1])[:1]:
-        median = np.median(y[:, target])
-        row = np.abs(y[:, target] - median).argmax()
-        warn(
-            f"The target in row {names[row]} is {y[row, target]:g}, and the median is {median:g}. "
-            "Such outliers swamp the squared error of all other rows. Correct them, or use "
-            "tabular_pipeline('regressor', loss='huber')."
-        )
+    low, high = np.quantile(y, [OUTLYING_SHARE, 1 - OUTLYING_SHARE], axis=0, method="nearest")
+    _, deviation = moments(y)
+    _, deviation_of_the_rest = moments(y.clip(low, high))
+    is_swamped = deviation > SWAMPED * deviation_of_the_rest
+    if not is_swamped.any():
+        return
+    target = y[:, is_swamped.argmax()]
+    median = np.median(target)
+    row = np.abs(target - median).argmax()
+    warn(
+        f"The target in row {row_names[row]} is {target[row]:g}, and the median is {median:g}. "
+        "Such outliers swamp the squared error of all other rows. Correct them, or use "
+        "tabular_pipeline('regressor', loss='huber')."
+    )
