@@ -1,4 +1,4 @@
-"""The one form that every fitted transform and its inverse take, and how it is applied."""
+"""The one form that every fitted transform and its inverse take, and the scaling of columns."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -13,10 +13,10 @@ from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.stats.csr import scale_entries
 from fastnn._core.stats.rescaling import rescale
 from fastnn._core.stats.unit_range import divide_by_ranges
-from fastnn.preprocessing._blocks import CACHE_VALUES
 from fastnn.preprocessing._moments import INFINITY_MESSAGE, Csr, Matrix, without_duplicates
 
 FLOAT32_EPS = float(np.finfo(np.float32).eps)
+SCALED_ENTRIES = 2**16  # of a sparse matrix, by one thread at a time
 
 
 class Affine(NamedTuple):
@@ -44,10 +44,14 @@ def _float32_bounds(low: float, high: float, reach: float) -> tuple[float, float
     """Round the bounds inwards to float32 if possible, and widen the reach to one rounding."""
     reach = max(reach, FLOAT32_EPS * max(abs(low), abs(high)))
     with np.errstate(over="ignore"):
-        ends = np.array([low, high], np.float32)
-    is_outside = [float(ends[0]) < low, float(ends[1]) > high]
-    first, last = np.where(is_outside, np.nextafter(ends, ends[::-1]), ends).tolist()
-    return (first, last, reach) if low <= first <= last <= high else (low, high, reach)
+        first, last = np.float32(low), np.float32(high)
+    if float(first) < low:
+        first = np.nextafter(first, np.float32(np.inf))
+    if float(last) > high:
+        last = np.nextafter(last, np.float32(-np.inf))
+    if first > last:  # no float32 lies between the bounds
+        return low, high, reach
+    return float(first), float(last), reach
 
 
 @lru_cache(maxsize=32)
@@ -63,8 +67,8 @@ def empty_result(shape: tuple[int, int], dtype: np.dtype) -> Array:
     return empty_floats(shape) if dtype == FLOAT32 else np.empty(shape, dtype)
 
 
-def overflow_error(dtype: DTypeLike) -> ValueError:
-    return ValueError(f"The result overflows {np.dtype(dtype)}: X holds values that are too large.")
+def overflow_error(dtype: np.dtype) -> ValueError:
+    return ValueError(f"The result overflows {dtype}: X holds values that are too large.")
 
 
 def scale_columns(
@@ -91,19 +95,20 @@ def scale_columns(
     return X if returns_x else out
 
 
-def _scale_sparse(X: Csr, scale: Array, dtype: DTypeLike, copy: bool) -> Csr:
-    given, X = X, without_duplicates(X)
-    out, indices = np.empty(X.nnz, dtype), np.empty(X.nnz, X.indices.dtype)
+def _scale_sparse(given: Csr, scale: Array, dtype: np.dtype, copy: bool) -> Csr:
+    X = without_duplicates(given)
+    data = np.empty(X.nnz, dtype)
+    indices = np.empty(X.nnz, X.indices.dtype)
 
     def write(part: slice) -> bool:
         indices[part] = X.indices[part]
-        return scale_entries(readable(X.data[part], "X"), indices[part], scale, out[part])
+        return scale_entries(readable(X.data[part], "X"), indices[part], scale, data[part])
 
-    if not all(parallel_map(write, block_slices(X.nnz, CACHE_VALUES // 4))):
+    if not all(parallel_map(write, block_slices(X.nnz, SCALED_ENTRIES))):
         raise ValueError(INFINITY_MESSAGE) if np.isinf(X.data).any() else overflow_error(dtype)
     if not copy and given.dtype.kind == "f" and given.data.flags.writeable:
         with np.errstate(over="ignore"):
             given.data[: given.nnz] *= scale.take(given.indices[: given.nnz])
         if given.dtype == dtype:
             return given
-    return type(X)((out, indices, X.indptr.copy()), shape=X.shape)
+    return type(X)((data, indices, X.indptr.copy()), shape=X.shape)

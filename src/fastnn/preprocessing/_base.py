@@ -23,6 +23,7 @@ class Transformer(TransformerMixin, Estimator):
         return self._validate_rows(X, reset=reset)
 
     def _set_fitted(self, moments: Moments) -> None:
+        """Set the fitted arrays for the rows that have these moments."""
         raise NotImplementedError
 
     def _affine(self) -> Affine:

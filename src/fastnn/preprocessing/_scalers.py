@@ -30,7 +30,7 @@ ROUNDING_REACH = 8 * EPS  # a result no further outside `feature_range` moves on
 
 LARGEST_EXACT_COUNT = 2.0**53  # in float64
 
-RANGE = Rule(
+FEATURE_RANGE = Rule(
     "a tuple of two finite numbers",
     lambda value: isinstance(value, tuple) and len(value) == 2 and all(map(real().accepts, value)),
 )
@@ -131,7 +131,8 @@ class StandardScaler(Scaler):
             raise ValueError("Cannot center sparse matrices: pass `with_mean=False` instead.")
 
     def _set_fitted(self, moments: Moments) -> None:
-        count, mean = moments.count, moments.mean.copy()
+        count = moments.count
+        mean = moments.mean.copy()
         least, most = count.min(), count.max()
         self.n_samples_seen_ = _as_counts(least if least == most else count)
         if least == 0:
@@ -153,13 +154,23 @@ class StandardScaler(Scaler):
         """Rebuild the moments of the rows seen so far from the fitted arrays."""
         width = self.n_features_in_
         is_shared = np.ndim(self.n_samples_seen_) == 0
-        count = np.zeros(width) + self._fitted("n_samples_seen_", *(() if is_shared else (width,)))
+        count_shape = () if is_shared else (width,)
+        count = np.full(width, self._fitted("n_samples_seen_", *count_shape))
         mean = variance = np.zeros(width)
         if self.with_mean or self.with_std:
             mean = np.where(count > 0, self._fitted("mean_", width), 0)
         if self.with_std:
             variance = np.where(count > 0, self._fitted("var_", width), 0)
-        return Moments(0, EPS, self._fits_float32, count, mean, variance * count, mean, mean)
+        return Moments(
+            rows=0,  # the scaler keeps neither this nor the extremes, and needs neither
+            resolution=EPS,
+            fits_float32=self._fits_float32,
+            count=count,
+            mean=mean,
+            squares=variance * count,
+            low=mean,
+            high=mean,
+        )
 
     def _affine(self) -> Affine:
         self._require_fitted()
@@ -214,7 +225,7 @@ class MinMaxScaler(Scaler):
     array([-1. , -0.5,  1. ])
     """
 
-    feature_range: tuple[float, float] = parameter(RANGE, default=(0, 1))
+    feature_range: tuple[float, float] = parameter(FEATURE_RANGE, default=(0, 1))
     _: KW_ONLY
     copy: bool = parameter(BOOLEAN, default=True)
     clip: bool = parameter(BOOLEAN, default=False)
@@ -244,7 +255,8 @@ class MinMaxScaler(Scaler):
             data_min, data_max, has_infinity = column_extremes(rows)
             if has_infinity:
                 raise ValueError(INFINITY_MESSAGE)
-            count, fits_float32 = len(rows), result_dtype(rows) == FLOAT32
+            count = len(rows)
+            fits_float32 = result_dtype(rows) == FLOAT32
             if resume:
                 data_min = np.fmin(data_min, self._fitted("data_min_", len(data_min)))
                 data_max = np.fmax(data_max, self._fitted("data_max_", len(data_max)))
@@ -272,13 +284,14 @@ class MinMaxScaler(Scaler):
     def _affine(self) -> Affine:
         scale = self._fitted("scale_", vars(self).get("n_features_in_"))
         width = len(scale)
-        offset, shift = filled(0, width), self._fitted("min_", width)
+        offset = filled(0, width)
+        shift = self._fitted("min_", width)
         low, high = map(float, self.feature_range)
         if "data_min_" in vars(self):
             # Subtracting data_min_ keeps more digits, so use min_ only where the user changed it.
             data_min = self._fitted("data_min_", width)
             fitted_shift = low - data_min * scale
-            if shift.tobytes() == fitted_shift.tobytes():
+            if shift.tobytes() == fitted_shift.tobytes():  # the quickest comparison
                 offset, shift = data_min, filled(low, width)
             else:
                 offset = np.where(shift == fitted_shift, data_min, 0)

@@ -143,7 +143,8 @@ cdef void add_window(
         rows = min(<Py_ssize_t>RUN_ROWS, window.rows - top)
         weights = job.weights + window.first + top if job.weights else NULL
         for group in range(ceil_div(window.columns, LANES)):
-            corner, columns = x + top * stride + group * LANES, window.columns - group * LANES
+            corner = x + top * stride + group * LANES
+            columns = window.columns - group * LANES
             # The hardware's prefetcher does not follow a walk down the columns.
             ahead = x + (top + RUN_ROWS) * stride + group * LANES * RUN_ROWS
             if columns >= LANES:
@@ -156,17 +157,18 @@ cdef void tally_parts(void* shared, Team* team) noexcept nogil:
     cdef MomentsJob* job = <MomentsJob*>shared
     cdef double buffer[BUFFER_VALUES]
     cdef Py_ssize_t strips = ceil_div(job.x.columns, job.strip_columns)
-    cdef Py_ssize_t left, columns, step, i, ticket = next_ticket(team)
+    cdef Py_ssize_t part, left, columns, step, i, ticket = next_ticket(team)
     cdef Span rows
     cdef Window window
     cdef Tally* tallies
     while ticket < job.parts * strips:
+        part = ticket // strips
         left = ticket % strips * job.strip_columns
         columns = min(job.strip_columns, job.x.columns - left)
-        tallies = job.tallies + ticket // strips * job.tallies_in_part + left // HALF
+        tallies = job.tallies + part * job.tallies_in_part + left // HALF
         for i in range(2 * ceil_div(columns, LANES)):
             clear(tallies + i)
-        rows = share(job.x.rows, ticket // strips, job.parts)
+        rows = share(job.x.rows, part, job.parts)
         step = max(1, BUFFER_VALUES // (columns * RUN_ROWS)) * RUN_ROWS
         while rows.start < rows.stop:
             window = Window(NULL, rows.start, min(step, rows.stop - rows.start), left, columns)
@@ -203,7 +205,8 @@ def column_moments(cnp.ndarray X not None, weights=None):
     launch(tally_parts, &job, 1e-4 * job.x.rows * (columns + LANES))
     with nogil:
         for i in range(ceil_div(columns, HALF)):
-            t, left = job.tallies + i, i * HALF
+            t = job.tallies + i
+            left = i * HALF
             for part in range(1, job.parts):
                 merge(t, t[part * job.tallies_in_part])
             move_origin(t, mean_of(t))
