@@ -54,7 +54,7 @@ def test_the_inverse_of_any_number_of_rows(model, dtype):
     expected = (ROWS - model.mean_) @ model.components_.T @ model.components_ + model.mean_
     for count in COUNTS:
         back = model.inverse_transform(scores[:count])
-        assert_allclose(back, expected[:count], rtol=0, atol=200 * np.finfo(dtype).eps)
+        assert_allclose(back, expected[:count], rtol=0, atol=50 * np.finfo(dtype).eps * ROWS.max())
 
 
 @pytest.mark.parametrize("model", DECOMPOSITIONS, ids=repr)
