@@ -21,6 +21,7 @@ SCENARIOS = {  # with their shares of a long run, in which the quick ones come m
     transformers.scalers: 30,
     transformers.image_means: 10,
     transformers.decompositions: 15,
+    transformers.pca_routes: 3,
     transformers.damaged_transformers: 15,
     precisions.products: 15,
     precisions.kronecker_products: 10,

@@ -2,6 +2,7 @@
 
 import numpy as np
 import reference_preprocessing as twins
+from pca_routes import ROUTES, taking
 from scipy import sparse
 
 from fastnn import PCA, ZCA, MeanSubtractor, MinMaxScaler, StandardScaler
@@ -107,6 +108,26 @@ def decompositions(case):
     case.invalid(model.transform, case.bad_table(exact))
     case.invalid(model.fit, case.pick(exact * np.nan, exact[:0], case.broken_sparse(X.shape)))
     refuse_parameter(case, model, X)
+
+
+def pca_routes(case):
+    """The routes for large data, on data that is just large enough for each of them."""
+    rows, width = case.random.randint(70, 700), case.random.randint(70, 220)
+    rows, width = case.pick((rows, width), (width, rows))
+    X = case.floats(rows, width) * np.arange(1, width + 1, dtype="f4") ** -case.pick(0, 0.5, 2)
+    X *= case.rng.random(X.shape) < case.pick(0.015, 0.4, 1, 1)
+    X = X.astype(case.pick("f4", "f4", "f8"))
+    count = case.pick(case.size(1, 12), case.size(1, 70))
+    model = PCA(count, whiten=True, n_oversamples=case.pick(1, 10))
+    with taking(case.pick(*ROUTES)):
+        white = case.valid(model.fit_transform, case.pick(case.held, case.csr)(X))
+        case.invalid(model.fit, X * np.nan)
+    true = twins.principal_axes(X)[0][:count]
+    kept = true > 1e-12 * true[0]
+    assert_close(model.explained_variance_[kept], true[kept], 1e-3 * true[kept])
+    assert_close(twins.covariance(white[:, kept]), np.eye(kept.sum()), 1e-3)
+    for row in case.rng.integers(rows, size=6):
+        assert_close(case.valid(model.transform, X[[row]])[0, kept], white[row, kept], 1e-2)
 
 
 def damaged_transformers(case):

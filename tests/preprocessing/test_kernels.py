@@ -13,12 +13,13 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastnn._common.blas import one_blas_thread
 from fastnn._core.runtime.parallel_map import parallel_map
-from fastnn._core.stats.csr import scale_entries, scatter_times_vector, stored_sums
-from fastnn._core.stats.eigenvectors import largest_pairs
+from fastnn._core.stats import products, tridiagonal
+from fastnn._core.stats.csr import scale_entries, scatter_times_vectors, stored_sums
+from fastnn._core.stats.eigenvectors import largest_pairs, orient
 from fastnn._core.stats.extremes import column_extremes, range_map
 from fastnn._core.stats.moments import column_moments, uncorrelated_squares
 from fastnn._core.stats.rescaling import rescale, whitening_factors
-from fastnn._core.stats.tridiagonal import tridiagonal_form
+from fastnn._core.stats.tridiagonal64 import tridiagonal_form
 from fastnn._core.stats.unit_range import divide_by_ranges
 from fastnn.preprocessing._blocks import kernels_for
 from fastnn.preprocessing._decomposition.eigen import eigenpairs
@@ -26,6 +27,18 @@ from fastnn.preprocessing._moments import Moments, moments_of
 
 rng = np.random.default_rng(0)
 always_sparse = patch("fastnn.preprocessing._moments.dense_if_small", lambda X: X)
+
+
+def summed(add, side, X, mean, *arguments):
+    sums = np.zeros((side, side))
+    add(X, mean, sums, *arguments)
+    products.mirror(sums)
+    return sums
+
+
+def scatter_by(kernels, X, mean, *columns):
+    add = kernels.add_scatter_with_zeros if columns else kernels.add_scatter
+    return summed(add, X.shape[1], X, mean, *columns)
 
 
 def table(moments):
@@ -65,11 +78,11 @@ def test_every_small_shape(dtype, order):
                 assert np.abs(room[1:-1] - (deviations @ weights * gain + bias)).max() < 800 * eps
                 assert (room[[0, -1]] == 7).all()
 
-            scatter = kernels.scatter(X, offset)
+            scatter = scatter_by(kernels, X, offset)
             assert np.abs(scatter - deviations.T @ deviations).max() < 8000 * eps
 
             columns = rng.permutation(width)
-            scatter = kernels.scatter(X, offset[columns], columns)
+            scatter = scatter_by(kernels, X, offset[columns], columns)
             expected = np.triu(exact[:, columns].T @ deviations[:, columns])
             assert np.abs(np.triu(scatter) - expected).max() < 8000 * eps
 
@@ -80,16 +93,18 @@ def test_every_small_shape(dtype, order):
 def test_each_path_of_a_product_gives_the_same_bits(dtype, width, rows):
     X, weights = np.split(rng.standard_normal((rows + width, width), dtype), [rows])
     kernels, zeros = kernels_for(dtype), np.zeros(width)
-    expected, scatter = np.empty_like(X), kernels.scatter(X, zeros, np.arange(width))
+    expected, scatter = np.empty_like(X), scatter_by(kernels, X, zeros, np.arange(width))
     gain, bias = rng.uniform(-1, 1, (2, width))
     assert kernels.project(X, expected, None, weights, gain, bias)
     assert_allclose(expected, X @ weights * gain + bias, atol=1e-4)
     assert_allclose(scatter, X.T @ X, rtol=1e-5, atol=1e-3)
+    # A wide product has blocks of its own, so its bits need not be those with zeros skipped.
+    dense_scatter = scatter if width <= 128 else scatter_by(kernels, X, zeros)
     for threads, same in (1, X), (3, X), (2, np.asfortranarray(X)), (2, X[::-1].copy()[::-1]):
         out = np.empty_like(X)
         with threadpool_limits(threads, "openmp"):
             assert kernels.project(same, out, zeros, weights, gain, bias)
-            assert_array_equal(kernels.scatter(same, zeros), scatter)
+            assert_array_equal(scatter_by(kernels, same, zeros), dense_scatter)
         assert_array_equal(out, expected)
     X[-1, -1] = np.nan
     assert not kernels.project(X, out, zeros, weights, gain, bias)
@@ -244,7 +259,7 @@ def test_threads_and_layout_change_no_bit(shape, dtype):
     def results(X):
         out = np.empty((len(X), 9), dtype)
         kernels.project(X, out, None, weights, np.ones(9), np.zeros(9))
-        return column_moments(X), kernels.scatter(X[:, :200], mean[order], order), out
+        return column_moments(X), scatter_by(kernels, X[:, :200], mean[order], order), out
 
     with threadpool_limits(1):
         expected = results(X)
@@ -271,6 +286,79 @@ def test_tridiagonal_form(size, kind):
     with threadpool_limits(3, "openmp"):
         for result, wanted in zip(tridiagonal_form(matrix), expected, strict=True):
             assert_array_equal(result, wanted)
+
+
+@pytest.mark.parametrize("size", [2, 3, 15, 16, 17, 33, 131, 250])
+@pytest.mark.parametrize("unit", [1e-250, 1, 1e250])
+def test_a_reduction_in_float32_has_an_orthogonal_basis(size, unit):
+    root = rng.standard_normal((size, size))
+    matrix = root @ root.T * unit
+    with threadpool_limits(1):
+        reflectors, diagonal, beside, factors = expected = tridiagonal.tridiagonal_form(matrix)
+    basis = block_diag(1, lapack.dorgqr(reflectors, factors)[0])
+    reduced = np.diag(diagonal) + np.diag(beside, 1) + np.diag(beside, -1)
+    assert_allclose(basis @ reduced @ basis.T, matrix, rtol=0, atol=3e-6 * matrix.max())
+    assert_allclose(basis @ basis.T, np.eye(size), atol=1e-13)
+    with threadpool_limits(3, "openmp"):
+        for result, wanted in zip(tridiagonal.tridiagonal_form(matrix), expected, strict=True):
+            assert_array_equal(result, wanted)
+
+
+@settings(max_examples=40)
+@given(
+    rows=st.integers(1, 40) | st.sampled_from([256, 257, 513, 1100]),
+    width=st.integers(1, 40) | st.integers(129, 230),
+    order=st.sampled_from("CF"),
+    dtype=st.sampled_from(["f4", "f8", "i2"]),
+)
+def test_symmetric_products(rows, width, order, dtype):
+    values = np.random.default_rng(rows).normal(300, 100, (rows, width))
+    X = fenced(values, order).astype(dtype, copy=False)
+    mean, kernels = values.mean(axis=0), kernels_for(np.result_type(dtype, "f4"))
+    centred = X - mean
+    cases = [(kernels.add_scatter, centred.T, 1e-6), (kernels.add_gram, centred, 1e-6)]
+    if kernels is products:
+        cases.append((products.add_rounded_scatter, centred.T, 1e-4))
+    for add, lines, tolerance in cases:
+        with threadpool_limits(1):
+            result = summed(add, len(lines), X, mean)
+        lengths = np.linalg.norm(lines, axis=1)
+        errors = np.abs(result - lines @ lines.T) / (np.outer(lengths, lengths) + 1e-6)
+        assert errors.max() < (2 * tolerance if kernels is products else 1e-13)
+        with threadpool_limits(3, "openmp"):
+            assert_array_equal(summed(add, len(lines), X, mean), result)
+
+
+def test_rounded_sums_do_not_overflow():
+    X = np.zeros((512, 6), np.float32)
+    X[:, 0], X[::2, 1], X[0, 2], X[:2, 3], X[:, 4] = 1e12, -3, 7, -1e-12, 1e-30
+    expected = X.astype(np.float64).T @ X
+    result = summed(products.add_rounded_scatter, 6, X, np.zeros(6))
+    assert_allclose(result[:4, :4], expected[:4, :4], rtol=5e-4)
+    assert not result[4:].any()
+
+
+@pytest.mark.parametrize("count", [1, 3, 16, 21])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sparse_scatter_times_vectors(count, dtype):
+    X = sparse.csr_array((rng.random((50, 30)) * (rng.random((50, 30)) < 0.1)).astype(dtype))
+    offset, vectors, baseline = rng.random(30), rng.random((30, count)), rng.random(count)
+    total, sums = scatter_times_vectors(
+        X.data, X.indices, X.indptr.astype(np.int64), offset, vectors, baseline
+    )
+    entries = np.where(X.toarray(), X.toarray() - offset, 0)
+    scores = entries @ vectors - baseline
+    assert_allclose(total, entries.T @ scores, atol=1e-12)
+    assert_allclose(sums, scores.sum(axis=0))
+
+
+@pytest.mark.parametrize("width", [1, 2, 7, 33])
+def test_orient(width):
+    vectors = rng.standard_normal((20, width))
+    oriented = vectors.copy()
+    signs = orient(oriented)
+    assert_array_equal(signs, np.sign(vectors[np.arange(20), np.abs(vectors).argmax(axis=1)]))
+    assert_array_equal(oriented, vectors * signs[:, None])
 
 
 def with_eigenvalues(values):
@@ -320,12 +408,15 @@ def test_the_core_checks_its_arguments():
         lambda: range_map(three, floats, 0, 1),
         lambda: divide_by_ranges(out, out, three, three, three, (0, 1, 0), three[1:]),
         lambda: tridiagonal_form(X),
+        lambda: products.add_gram(X, three, np.zeros((3, 3))),
+        lambda: products.add_rounded_scatter(X, three, np.zeros((3, 3), np.float32)),
+        lambda: products.mirror(X),
         lambda: largest_pairs(*tridiagonal_form(np.eye(3)), 4),
         lambda: largest_pairs(X, three, three[1:], three[1:], 1),
-        lambda: scatter_times_vector(three, np.array([0, 1, 3]), indptr, three, three, 0),
-        lambda: kernels_for(np.float32).scatter(X, np.ones(2)),
-        lambda: kernels_for(np.float32).scatter(X, three, np.array([0, 1, 3], np.intp)),
-        lambda: kernels_for(np.float32).scatter(X, three, np.array([0, 1, 1], np.intp)),
+        lambda: scatter_times_vectors(three, np.array([0, 1, 3]), indptr, three, np.eye(3), three),
+        lambda: scatter_by(products, X, np.ones(2)),
+        lambda: scatter_by(products, X, three, np.array([0, 1, 3], np.intp)),
+        lambda: scatter_by(products, X, three, np.array([0, 1, 1], np.intp)),
         lambda: kernels_for(np.float32).project(X, out, three, floats, three, three),
         lambda: kernels_for(np.float32).project(X, out, three, np.eye(3), three, three),
         lambda: kernels_for(np.float64).project(X, X, three, np.eye(6)[::2, ::2], three, three),

@@ -6,6 +6,7 @@ import reference_preprocessing as reference
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from pca_routes import ROUTES
 from reference_preprocessing import correlated, covariance
 from scipy import sparse, stats
 from sklearn import decomposition
@@ -18,6 +19,10 @@ from fastnn.preprocessing._decomposition import eigen, iteration, routes
 rng = np.random.default_rng(0)
 SOLVERS = ["auto", "full", "covariance_eigh", "arpack", "randomized"]
 exact_solvers = pytest.mark.parametrize("solver", ["auto", "full"])
+
+
+def plan_to_iterate(monkeypatch):
+    monkeypatch.setattr(routes, "plan_for_rows", ROUTES["over the data"]["plan_for_rows"])
 
 
 def assert_whitens(pca, X, rank):
@@ -156,7 +161,7 @@ def test_constant_data(solver, shape):
 @pytest.mark.parametrize("iterate", [False, True])
 def test_solvers_agree_with_the_svd(solver, shape, iterate, monkeypatch):
     if iterate:
-        monkeypatch.setattr(routes, "LARGEST_DIRECT_SIDE", 0)
+        plan_to_iterate(monkeypatch)
     X = correlated(*shape)
     variances, axes = reference.principal_axes(X)
     pca = PCA(8, svd_solver=solver, random_state=0).fit(X)
@@ -168,7 +173,7 @@ def test_solvers_agree_with_the_svd(solver, shape, iterate, monkeypatch):
 
 @pytest.mark.parametrize("decay", [0, 5, 14])
 def test_iteration_keeps_the_promise(decay, monkeypatch):
-    monkeypatch.setattr(routes, "LARGEST_DIRECT_SIDE", 0)
+    plan_to_iterate(monkeypatch)
     X = correlated(500, 200, decay)
     pca = PCA(7, whiten=True)
     assert_whitens(pca, X, 7)
@@ -185,7 +190,7 @@ def only_iteration(monkeypatch):
         assert spectrum is not None
         return spectrum
 
-    monkeypatch.setattr(routes, "LARGEST_DIRECT_SIDE", 0)
+    plan_to_iterate(monkeypatch)
     monkeypatch.setattr(routes, "iterate", iterate)
 
 
@@ -255,7 +260,7 @@ def test_tied_entries_get_the_same_sign_from_each_solver():
 @pytest.mark.parametrize("offset", [0, 1.7e9])
 def test_sparse_input(density, shape, iterate, offset, monkeypatch):
     if iterate:
-        monkeypatch.setattr(routes, "LARGEST_DIRECT_SIDE", 0)
+        plan_to_iterate(monkeypatch)
     X = rng.random(shape) * (rng.random(shape) < density)
     X[:, 0] += offset
     pca = PCA(5, whiten=True)
@@ -267,7 +272,7 @@ def test_sparse_input(density, shape, iterate, offset, monkeypatch):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8, np.int64])
 def test_sparse_groups_of_equal_size(dtype, monkeypatch):
     """Their variances repeat, which Lanczos's method is apt to miss."""
-    monkeypatch.setattr(routes, "LARGEST_DIRECT_SIDE", 0)
+    plan_to_iterate(monkeypatch)
     X = np.eye(300, dtype=dtype).repeat(np.r_[[40] * 6, [30] * 6, rng.integers(1, 29, 288)], axis=0)
     pca = PCA(10, whiten=True)
     assert_whitens(pca, sparse.csr_array(X), 10)
@@ -382,15 +387,16 @@ def test_requests_beyond_memory_are_refused_at_once():
 
 
 @pytest.mark.parametrize("count", [None, 5])
-def test_the_route_for_large_matrices(count, monkeypatch):
-    monkeypatch.setattr(eigen, "THREADED_SIDE", 0)
+def test_lapack_can_finish_the_eigenproblem(count, monkeypatch):
+    monkeypatch.setattr(eigen, "largest_pairs", lambda *arguments: None)
+    monkeypatch.setattr(eigen, "ROTATED_AT_ONCE", 50)
     assert_whitens(PCA(count, whiten=True), correlated(400, 130), count or 130)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("rank", [600, 598])
-def test_the_route_for_large_matrices_holds_three_of_them(rank, dtype, monkeypatch):
-    monkeypatch.setattr(eigen, "THREADED_SIDE", 0)
+def test_a_decomposition_holds_three_matrices(rank, dtype, monkeypatch):
+    monkeypatch.setattr(eigen, "ROTATED_AT_ONCE", 50)
     monkeypatch.setattr(blas, "WORKSPACE_VALUES", 0)
     X = np.random.default_rng(0).standard_normal((700, 600), dtype)
     X[:, rank:] = X[:, :1] * np.arange(600 - rank)  # a constant column and a duplicate
@@ -403,8 +409,7 @@ def test_the_route_for_large_matrices_holds_three_of_them(rank, dtype, monkeypat
     assert peak < 3.5 * 8 * pca.components_.size
 
 
-def test_the_route_for_large_matrices_leaves_the_scatter_for_the_next_batch(monkeypatch):
-    monkeypatch.setattr(eigen, "THREADED_SIDE", 0)
+def test_a_decomposition_leaves_the_scatter_for_the_next_batch():
     X = correlated(400, 130).astype(np.float64)
     in_batches = PCA().partial_fit(X[:200]).partial_fit(X[200:])
     assert_allclose(
@@ -413,9 +418,7 @@ def test_the_route_for_large_matrices_leaves_the_scatter_for_the_next_batch(monk
 
 
 @pytest.mark.parametrize("count", [1, 2, 5])
-@pytest.mark.parametrize("side", [0, 1200])
-def test_a_few_of_many_equal_variances(count, side, monkeypatch):
-    monkeypatch.setattr(eigen, "THREADED_SIDE", side)
+def test_a_few_of_many_equal_variances(count):
     for size in range(40, 100, 3):
         centring = np.eye(size) - 1 / size
         values, axes = eigen.eigenpairs(centring, count)

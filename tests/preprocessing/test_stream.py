@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from pca_routes import ROUTES
 from reference_preprocessing import correlated
 from scipy import sparse
 from sklearn.base import clone
@@ -19,7 +20,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn import PCA
-from fastnn.preprocessing._decomposition import eigen, routes
+from fastnn.preprocessing._decomposition import routes
 
 X = correlated(120, 24).astype(np.float64) + 1000
 FITTED = [name for name in vars(PCA(3).fit(X)) if name.endswith("_")]
@@ -161,7 +162,7 @@ def test_threads_share_one_decomposition(decompositions):
 
 
 def test_a_batch_may_arrive_during_a_decomposition(monkeypatch):
-    pca, reduce = PCA(3).partial_fit(X[:50]), eigen.linalg.eigh
+    pca, reduce = PCA(3).partial_fit(X[:50]), routes.eigenpairs
 
     def reduce_then_add(*arguments, **options):
         result = reduce(*arguments, **options)
@@ -169,8 +170,7 @@ def test_a_batch_may_arrive_during_a_decomposition(monkeypatch):
             pca.partial_fit(X[50:])
         return result
 
-    monkeypatch.setattr(eigen, "THREADED_SIDE", 0)
-    monkeypatch.setattr(eigen.linalg, "eigh", reduce_then_add)
+    monkeypatch.setattr(routes, "eigenpairs", reduce_then_add)
     assert pca.n_components_ == 3
     assert_same_fit(pca, PCA(3).fit(X))
 
@@ -186,9 +186,9 @@ def test_iteration_keeps_the_promise(kind, monkeypatch):
         "constant": np.ones((300, 120)),
     }[kind]
     exact = PCA(6, svd_solver="full").fit(rows)
-    spy = Mock(wraps=routes.iterate_on_scatter)
-    monkeypatch.setattr(routes, "iterate_on_scatter", spy)
-    monkeypatch.setattr(routes, "LARGEST_DIRECT_SIDE", 0)
+    spy = Mock(wraps=routes.Lanczos)
+    monkeypatch.setattr(routes, "Lanczos", spy)
+    monkeypatch.setattr(routes, "plan_for_scatter", ROUTES["over the matrix"]["plan_for_scatter"])
     pca = streamed(PCA(6, whiten=True), rows, 25)
     assert_allclose(pca.explained_variance_, exact.explained_variance_, rtol=1e-3)
     assert_allclose(pca.noise_variance_, exact.noise_variance_, rtol=1e-3)

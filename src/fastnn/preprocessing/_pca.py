@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 
 from fastnn._common.arrays import FLOAT32, Array, is_clean, result_dtype
 from fastnn._common.estimator import with_parameters
@@ -20,7 +20,7 @@ from fastnn.preprocessing._affine import Affine, filled
 from fastnn.preprocessing._blocks import kernels_for
 from fastnn.preprocessing._decomposition import routes
 from fastnn.preprocessing._decomposition.base import Decomposition, fitted_attributes
-from fastnn.preprocessing._decomposition.iteration import IterationOptions
+from fastnn.preprocessing._decomposition.lanczos import IterationOptions
 from fastnn.preprocessing._decomposition.likelihood import Gaussian, likeliest_rank
 from fastnn.preprocessing._decomposition.routes import (
     complete_moments,
@@ -33,6 +33,7 @@ from fastnn.preprocessing._moments import Matrix, Moments, dense_if_small
 from fastnn.preprocessing._projection import MOST_IN_PLACE
 
 SPARSE_SOLVERS = ("auto", "arpack", "covariance_eigh")
+KNOWN_SCORES_WORK = 4e6  # multiplications; fewer are not worth saving
 COMPONENTS = NONE | integer(0) | real(0, 1, "()") | one_of("mle")
 
 
@@ -147,6 +148,22 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Find the principal axes of X, dense or sparse. `y` is ignored."""
+        self._fit(X)
+        return self
+
+    def fit_transform(self, X: ArrayLike, y: object = None) -> Array:
+        """Find the principal axes of X, and return its scores. `y` is ignored."""
+        rows, spectrum = self._fit(X)
+        if spectrum.scores is None or rows.shape[0] * spectrum.axes.size < KNOWN_SCORES_WORK:
+            return self.transform(X)
+        # The decomposition of wide data has found the scores already, but for their sizes.
+        known = len(spectrum.axes)
+        factors = np.sqrt(spectrum.squares) * self._affine().scale[:known]
+        scores = np.zeros((rows.shape[0], spectrum.wanted), result_dtype(rows))
+        scores[:, :known] = spectrum.scores.T * factors
+        return scores
+
+    def _fit(self, X: ArrayLike) -> tuple[Matrix, Spectrum]:
         with self._fitting():
             if sparse.issparse(X) and self.svd_solver not in SPARSE_SOLVERS:
                 raise TypeError(
@@ -164,7 +181,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             else:
                 spectrum = routes.of_rows(rows, request, options)
             self._set_axes(spectrum, request.moments, rows)
-        return self
+        return rows, spectrum
 
     @HiddenAfterFit
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
@@ -286,13 +303,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         return int(asked)
 
     def _iteration_options(self, side: int, wanted: object) -> IterationOptions | None:
-        """Return None unless iterating pays, as for a few axes of a matrix with two long sides."""
-        are_few = isinstance(wanted, int) and 0 < wanted < side // 5 - int(self.n_oversamples)
-        is_large = side > routes.LARGEST_DIRECT_SIDE
-        if self.svd_solver in ("full", "covariance_eigh") or not (are_few and is_large):
-            return None
+        """Return None if the solver or the number of components rules an iteration out."""
         seed = 0 if self.svd_solver == "auto" and self.random_state is None else self.random_state
-        options = IterationOptions(int(self.n_oversamples), check_random_state(seed))
+        options = IterationOptions(int(self.n_oversamples), seed)
+        are_few = isinstance(wanted, int) and options.are_few(wanted, side)
+        if self.svd_solver in ("full", "covariance_eigh") or not are_few:
+            return None
         if self.svd_solver == "arpack":
             return options._replace(tolerance=self.tol or 1e-10)
         if self.svd_solver == "randomized":

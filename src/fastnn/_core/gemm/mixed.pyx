@@ -11,32 +11,14 @@ No line depends on another, so the result is the same however threads divide the
 """
 
 from fastnn._core.gemm.microkernels cimport Operand, PanelPass, corner_of
+from fastnn._core.gemm.pairs cimport add_pairs, has_vnni, pair_of
 from fastnn._core.gemm.tuning cimport TILE_ROWS
 from fastnn._core.runtime.simd cimport (
-    LANES, REGISTERS, as_bits, ceil_div, dot_pairs, from_bits, int_to_float, load, load_upto,
+    LANES, REGISTERS, as_bits, ceil_div, from_bits, int_to_float, load, load_upto,
     muladd, splat, splat_bits, store, transpose, transpose_square, umax, usplat, uvec, vec,
 )
 from fastnn._core.runtime.team cimport Span
 from fastnn._core.runtime.vmath cimport vabs
-
-# VNNI's vpdpwssd is `sums += dot_pairs(a, b)` in one instruction. The variants also run on CPUs
-# without it, so it is written in assembly and chosen at run time.
-cdef extern from *:
-    """
-    #if defined(__AVX512F__)
-    #define has_vnni() __builtin_cpu_supports("avx512vnni")
-    #define VNNI(s, a, b) __asm__("vpdpwssd %2, %1, %0" : "+v"(s) : "v"(a), "v"(b))
-    #elif defined(__AVX2__) && __GNUC__ >= 11
-    #define has_vnni() __builtin_cpu_supports("avxvnni")
-    #define VNNI(s, a, b) __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(s) : "x"(a), "x"(b))
-    #else
-    #define has_vnni() 0
-    #define VNNI(s, a, b)
-    #endif
-    PRIMITIVE uvec vnni_sum(uvec sums, uvec a, uvec b) { VNNI(sums, a, b); return sums; }
-    """
-    bint has_vnni() noexcept nogil
-    uvec vnni_sum(uvec sums, uvec a, uvec b) noexcept nogil
 
 cdef enum:
     LEVELS = 4095  # MIXED_DEPTH * LEVELS ** 2 < 2 ** 31
@@ -61,13 +43,6 @@ cdef inline vec store_scales(uvec largest, float* scales) noexcept nogil:
     cdef vec bound = from_bits(larger(largest, splat(1e-30)))
     store(scales, bound / splat(LEVELS))
     return splat(LEVELS) / bound
-
-
-cdef inline vec pair_of(vec low, vec high, vec inverse) noexcept nogil:
-    cdef vec rounder = splat(12582912)  # adding it leaves the nearest integer in the low bits
-    return from_bits(
-        as_bits(low * inverse + rounder) & usplat(0xFFFF) | as_bits(high * inverse + rounder) << 16
-    )
 
 
 cdef void round_along(
@@ -168,10 +143,7 @@ cdef inline void mixed_tile(
         for i in range(rows):
             factor = splat_bits(a + i * WORDS)
             for j in range(vectors):
-                if vnni:
-                    sums[i][j] = vnni_sum(sums[i][j], factor, weights[j])
-                else:
-                    sums[i][j] += dot_pairs(factor, weights[j])
+                sums[i][j] = add_pairs(sums[i][j], factor, weights[j], vnni)
         a, b = a + 1, b + p.b_stride
         if a == end:
             break

@@ -2,7 +2,7 @@
 # All arithmetic is in the including module's `real`, which must hold X's values.
 
 cimport numpy as cnp
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from fastnn._core.arrays.strided cimport (
     StridedArray, Window, has_plain_rows, read_reals, strided_array,
@@ -10,13 +10,13 @@ from fastnn._core.arrays.strided cimport (
 from fastnn._core.gemm.microkernels cimport Operand, PanelPass, corner_of, dense_tile
 from fastnn._core.gemm.packing cimport pack
 from fastnn._core.gemm.tuning cimport DEPTH, TILE_ROWS
-from fastnn._core.runtime.buffers cimport checked_data
+from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.machine cimport atomic_add
 from fastnn._core.runtime.simd cimport (
-    FLOAT64, LANES, ceil_div, load, load_transposed, load_upto, prefetch_bytes, real, round_up,
-    store, vec,
+    FLOAT64, LANES, REGISTERS, ceil_div, held, load, load_transposed, load_upto, muladd,
+    prefetch_bytes, real, round_up, splat, store, vec,
 )
-from fastnn._core.runtime.team cimport Span, Team, launch, next_ticket, share, span
+from fastnn._core.runtime.team cimport Span, Team, barrier, launch, next_ticket, share, span
 
 import numpy as np
 

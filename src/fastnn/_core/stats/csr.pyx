@@ -5,9 +5,10 @@ from cython cimport floating
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, int64_t
 
-from fastnn._core.arrays.blocks cimport BUFFER_VALUES
+from fastnn._core.arrays.blocks cimport BUFFER_VALUES, HALF
 from fastnn._core.arrays.strided cimport StridedArray, Window, read_floats, strided_array
 from fastnn._core.runtime.buffers cimport aligned_empty
+from fastnn._core.runtime.simd cimport ceil_div, dload_upto, dmuladd, dsplat, dstore_upto
 
 import numpy as np
 
@@ -92,30 +93,45 @@ def scale_entries(
     return infinities == 0
 
 
-def scatter_times_vector(
-    const floating[::1] data not None, const Index[::1] indices not None,
-    const int64_t[::1] indptr not None, const double[::1] offset,
-    const double[::1] vector not None, double baseline,
-):
-    """Return Aᵀs and the sum of s = A @ vector - baseline, where A is the entries less `offset`.
+cdef inline void add_multiple(
+    double* total, double factor, const double* values, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t group, j
+    for group in range(ceil_div(count, HALF)):
+        j = group * HALF
+        dstore_upto(total + j, dmuladd(
+            dsplat(factor), dload_upto(values + j, count - j), dload_upto(total + j, count - j)
+        ), count - j)
 
-    `offset` may be None, which saves two scattered reads for each entry.
+
+def scatter_times_vectors(
+    const floating[::1] data not None, const Index[::1] indices not None,
+    const int64_t[::1] indptr not None, const double[::1] offset not None,
+    const double[:, ::1] vectors not None, const double[::1] baseline not None,
+):
+    """Return AᵀS and the sum of S's rows, for S = A @ vectors - baseline.
+
+    A is the stored entries, each less its column's `offset`.
     """
-    cdef Py_ssize_t row, entry, column, width = vector.shape[0]
-    cdef double[::1] total = np.zeros(width)
-    cdef double score, scores = 0
-    cdef bint centres = offset is not None
-    require(indices.shape[0] == data.shape[0] and (not centres or offset.shape[0] == width))
+    cdef Py_ssize_t row, entry, column, j, width = vectors.shape[0], count = vectors.shape[1]
+    cdef double[:, ::1] total = np.zeros((width, count))
+    cdef double[::1] score = np.empty(count), scores = np.zeros(count)
+    cdef double value
+    require(indices.shape[0] == data.shape[0] and offset.shape[0] == width)
+    require(baseline.shape[0] == count > 0)
     with nogil:
         for row in range(indptr.shape[0] - 1):
             require(0 <= indptr[row] <= indptr[row + 1] <= data.shape[0])
-            score = -baseline
+            for j in range(count):
+                score[j] = -baseline[j]
             for entry in range(indptr[row], indptr[row + 1]):
                 column = indices[entry]
                 require(0 <= column < width)
-                score += (data[entry] - (offset[column] if centres else 0)) * vector[column]
+                value = data[entry] - offset[column]
+                add_multiple(&score[0], value, &vectors[column, 0], count)
             for entry in range(indptr[row], indptr[row + 1]):
                 column = indices[entry]
-                total[column] += (data[entry] - (offset[column] if centres else 0)) * score
-            scores += score
-    return total.base, scores
+                value = data[entry] - offset[column]
+                add_multiple(&total[column, 0], value, &score[0], count)
+            add_multiple(&scores[0], 1, &score[0], count)
+    return total.base, scores.base

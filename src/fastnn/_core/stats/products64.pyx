@@ -5,5 +5,6 @@ from fastnn._core.gemm.gemm64 cimport (
 )
 
 include "centred_blocks.pxi"
+include "symmetric.pxi"
 include "scatter.pxi"
 include "projection.pxi"

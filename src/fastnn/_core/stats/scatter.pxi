@@ -1,4 +1,5 @@
-# The scatter matrix XᵀX of centred data. Only the upper triangle is computed.
+# The scatter matrix XᵀX of centred data that is narrow, or has many zeros. The threads take parts
+# of the rows. symmetric.pxi has the product for all other data.
 
 cdef enum:
     SCATTER_ROWS = 256  # sums run over so many rows, and are then added up in float64
@@ -8,10 +9,9 @@ cdef enum:
 
 cdef struct ScatterJob:
     BlockReader reader
-    const Py_ssize_t* places  # each column's in the new order, if zeros are skipped; else NULL
+    const Py_ssize_t* places  # each column's in the new order, if zeros are skipped; NULL if narrow
     Py_ssize_t strip_rows  # of the upper triangle, computed together
     Py_ssize_t parts  # of the rows, each with its own sums; set by the shape alone
-    bint is_narrow
     double* sums
 
 
@@ -84,21 +84,18 @@ cdef void add_narrow_block(
     add_up(&target, &tile)
 
 
-cdef void add_block(
+cdef void add_block_with_zeros(
     const ScatterJob* job, Span rows, double* sums, int own_slice, int slices, char* scratch
 ) noexcept nogil:
     cdef const BlockReader* s = &job.reader
     cdef real* buffer = <real*>(scratch + work_bytes())
     cdef Py_ssize_t depth = rows.stop - rows.start
-    cdef Operand a, b = Operand(buffer, s.stride, 1), block = block_of(s, rows, buffer)
+    cdef Operand b = Operand(buffer, s.stride, 1)
+    # `a` keeps its zeros. It need not be centred, since b's columns sum to 0.
+    cdef Operand a = reordered(s[0], block_of(s, rows, buffer), depth, job.places, buffer)
     cdef Py_ssize_t strip, top, left, turn, width = s.x.columns
     cdef Gemm args
     cdef TileTarget target
-    if job.places:  # `a` need not be centred, since b's columns sum to 0
-        a = reordered(s[0], block, depth, job.places, buffer)
-    else:
-        centred(s[0], block, depth, buffer)
-        a = Operand(buffer, 1, s.stride)
     for strip in range(ceil_div(width, job.strip_rows)):
         top, turn = strip * job.strip_rows, strip % (2 * slices)
         left = top // LANES * LANES
@@ -106,8 +103,7 @@ cdef void add_block(
             continue
         args = gemm_of(corner_of(a, top, 0), corner_of(b, 0, left), depth, width - left)
         target.corner, target.stride = sums + top * width + left, width
-        args.skip_zeros = job.places != NULL
-        args.b_is_padded = not args.skip_zeros  # skipping reads b so often that packing it pays
+        args.skip_zeros = True
         args.epilogue, args.context = add_up, &target
         gemm(
             &args, span(0, min(job.strip_rows, width - top)),
@@ -123,57 +119,72 @@ cdef void scatter_task(void* shared, Team* team) noexcept nogil:
     cdef int slices = min(ceil_div(team.size, job.parts), ceil_div(s.x.columns, 2 * job.strip_rows))
     cdef double* sums
     cdef Span rows, block
-    if job.is_narrow or slices == 0:
+    if not job.places or slices == 0:
         slices = 1
     while ticket < job.parts * slices:
         part = ticket // slices
         rows, sums = share(s.x.rows, part, job.parts), job.sums + part * s.x.columns * s.x.columns
         while rows.start < rows.stop:
             block = span(rows.start, min(rows.stop, rows.start + SCATTER_ROWS))
-            if job.is_narrow:
-                add_narrow_block(s, block, sums, team.scratch)
+            if job.places:
+                add_block_with_zeros(job, block, sums, ticket % slices, slices, team.scratch)
             else:
-                add_block(job, block, sums, ticket % slices, slices, team.scratch)
+                add_narrow_block(s, block, sums, team.scratch)
             rows.start = block.stop
         ticket = next_ticket(team)
 
 
-def scatter(cnp.ndarray X not None, mean, columns=None):
-    """(X - mean)ᵀ(X - mean). Given an order, Aᵀ(A - mean) for A = X[:, columns], skipping zeros."""
+cdef Py_ssize_t count_parts(Py_ssize_t rows, Py_ssize_t width) noexcept:
+    """Double the parts while their sums are small, and each has rows enough to repay them."""
+    cdef Py_ssize_t parts = 1
+    while (
+        parts < MOST_PARTS
+        and 2.0 * parts * width * width <= PARTS_VALUES
+        and parts * (8 * width + SCATTER_ROWS) <= rows
+    ):
+        parts *= 2
+    return parts
+
+
+cdef add_in_parts(cnp.ndarray X, mean, cnp.ndarray sums, const Py_ssize_t* places):
     cdef ScatterJob job
     job.reader = reader_of(X)
     cdef Py_ssize_t i, j, part, rows = job.reader.x.rows, width = job.reader.x.columns
+    cdef double* total = writeable_square(sums, width)
     _mean = split_mean(&job.reader, mean)
+    job.places = places
     job.strip_rows = min(12 * ceil_div(width, 96), 48)  # a strip also covers half a square below
-    cdef double microseconds = <double>rows * width * (width + 48) / (8000 * LANES)
-    job.parts = 1
-    while (
-        job.parts < MOST_PARTS
-        and 2.0 * job.parts * width * width <= PARTS_VALUES
-        and job.parts * (8 * width + SCATTER_ROWS) <= rows
-    ):
-        job.parts *= 2
-    job.is_narrow = width <= NARROW and columns is None
-    job.places = NULL
-    if columns is not None:
-        places = np.argsort(columns)
-        job.places = <Py_ssize_t*>checked_data(places, cnp.NPY_INTP, width, "columns")
-        if (columns[places] != np.arange(width)).any():
-            raise ValueError("columns must name each of X's columns once.")
-    cdef Py_ssize_t lines = SCATTER_ROWS + (TRANSPOSED_STRIDE if job.places else 0)
-    cdef Py_ssize_t line_bytes = job.reader.stride * sizeof(real)
-    cdef cnp.ndarray parts = np.zeros((job.parts, width, width))
-    cdef cnp.ndarray total = parts[0] if job.parts == 1 else np.empty((width, width))
-    cdef double* out = <double*>total.data
+    job.parts = count_parts(rows, width)
+    cdef cnp.ndarray parts = sums if job.parts == 1 else np.zeros((job.parts, width, width))
     job.sums = <double*>parts.data
-    launch(scatter_task, &job, microseconds, work_bytes() + lines * line_bytes)
+    cdef Py_ssize_t lines = SCATTER_ROWS + (TRANSPOSED_STRIDE if places else 0)
+    cdef Py_ssize_t block_bytes = lines * job.reader.stride * sizeof(real)
+    launch(scatter_task, &job, product_microseconds(rows, width), work_bytes() + block_bytes)
+    if job.parts == 1:
+        return
     with nogil:
         for i in range(width):
-            for j in range(i, width):
-                out[i * width + j] = job.sums[i * width + j]
-            for part in range(1, job.parts):
+            for part in range(job.parts):
                 for j in range(i, width):
-                    out[i * width + j] += job.sums[(part * width + i) * width + j]
-            for j in range(i):
-                out[i * width + j] = out[j * width + i]
-    return total
+                    total[i * width + j] += job.sums[(part * width + i) * width + j]
+
+
+def add_scatter(cnp.ndarray X not None, mean, cnp.ndarray sums not None):
+    """Add AᵀA, for A = X - mean, to the upper triangle of the float64 `sums`.
+
+    Some of the lower triangle changes too, here and in the like functions. `mirror` repairs it.
+    """
+    if strided_array(X).columns <= NARROW:
+        add_in_parts(X, mean, sums, NULL)
+    else:
+        add_symmetric(X, mean, sums, False, Kernel(STEPS, pack_reals, multiply_reals))
+
+
+def add_scatter_with_zeros(cnp.ndarray X not None, mean, cnp.ndarray sums not None, columns):
+    """Add Aᵀ(A - mean), for A = X[:, columns], and skip the zeros of A."""
+    cdef Py_ssize_t width = strided_array(X).columns
+    places = np.argsort(columns)
+    cdef void* checked_places = checked_data(places, cnp.NPY_INTP, width, "columns")
+    if (columns[places] != np.arange(width)).any():
+        raise ValueError("columns must name each of X's columns once.")
+    add_in_parts(X, mean, sums, <Py_ssize_t*>checked_places)

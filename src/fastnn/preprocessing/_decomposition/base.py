@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from fastnn._common.arrays import Array, result_dtype
 from fastnn._common.blas import one_blas_thread
 from fastnn._core.runtime.buffers import empty_floats
+from fastnn._core.stats.eigenvectors import orient
 from fastnn._core.stats.rescaling import whitening_factors
 from fastnn.preprocessing._affine import Affine
 from fastnn.preprocessing._base import Transformer
@@ -60,6 +61,7 @@ def fitted_attributes(
     spectrum: Spectrum, moments: Moments, rows: Matrix | None = None
 ) -> dict[str, Any]:
     """Return the attributes that PCA and ZCA both have, by name."""
+    spectrum.orient()
     variances = np.zeros(spectrum.wanted)
     variances[: len(spectrum.axes)] = spectrum.squares / max(moments.rows - 1, 1)
     share = least_share(spectrum, moments.squares)
@@ -101,7 +103,7 @@ def _as_float32(components: Array) -> Array:
 def _components(axes: Array, count: int, moments: Moments) -> Array:
     """Add orthonormal directions without variance, the same ones whichever solver ran."""
     full, known = np.empty((count, axes.shape[1])), len(axes)
-    _copy_signed(axes, full[:known])
+    full[:known] = axes
     if known < count:
         constant = np.flatnonzero(moments.squares == 0)[: count - known]
         full[known:] = 0
@@ -112,16 +114,6 @@ def _components(axes: Array, count: int, moments: Moments) -> Array:
         with one_blas_thread(spare.size < 1_000_000):
             for _ in range(2):  # the second round removes the rounding errors of the first
                 spare = np.linalg.qr(spare - full[:known].T @ (full[:known] @ spare))[0]
-        _copy_signed(spare.T, full[known:])
+        full[known:] = spare.T
+        orient(full[known:])
     return full
-
-
-def _copy_signed(axes: Array, out: Array) -> None:
-    """Make each axis's largest entry positive. Of two that tie within rounding, the first wins."""
-    high, low = axes.max(axis=1), -axes.min(axis=1)
-    np.multiply(axes, np.copysign(1, high - low)[:, None], out=out)
-    for row in (np.abs(high - low) < 1e-11 * high).nonzero()[0]:
-        peak = max(high[row], low[row])
-        first = np.argmax(np.abs(out[row]) > peak * (1 - 1e-11))
-        out[row] *= np.sign(out[row, first])
-        out[row, first] = peak

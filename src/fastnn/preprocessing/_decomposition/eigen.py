@@ -1,15 +1,30 @@
-"""Eigenvalues and singular values through LAPACK, with its limits and failure codes checked."""
+"""Eigenvalues and singular values of a matrix in memory, with LAPACK's limits and codes checked."""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
-from fastnn._common.arrays import Array
+from fastnn._common.arrays import Array, block_slices
 from fastnn._common.blas import THREADED_SIDE, one_blas_thread
+from fastnn._core.gemm.gemm64 import matmul
+from fastnn._core.stats import tridiagonal, tridiagonal64
 from fastnn._core.stats.eigenvectors import largest_pairs
-from fastnn._core.stats.tridiagonal import tridiagonal_form
 
+RESOLVED = 1e-10  # of the largest eigenvalue or singular value: float64 gives 5 digits above it
 LARGEST_SIDE = 23_000  # workspaces of 4 * side ** 2 values must be counted in 32 bits
+TINY_SIDE = 16  # below it, one call of LAPACK is quickest
+ROTATED_AT_ONCE = 512  # eigenvectors; SciPy copies them twice
+# For a reduction in float32:
+FLOAT32_ERROR = 3e-5  # the most that it may add to a row of the whitened covariance
+FLOAT32_REST = 1e-3  # the least share of the trace that it resolves beside the pairs found
+PROBES = 4  # random vectors that measure its error
+
+
+class Pairs(NamedTuple):
+    values: Array  # largest first
+    vectors: Array  # one in each row
 
 
 def require_32_bit_sizes(rows: int, columns: int) -> None:
@@ -20,23 +35,74 @@ def require_32_bit_sizes(rows: int, columns: int) -> None:
         )
 
 
-def eigenpairs(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
-    """Return eigenvalues, largest first, and vectors in rows: at least the first `count`."""
-    size, count = len(matrix), min(count or len(matrix), len(matrix))
-    if size < 16:
+def eigenpairs(matrix: Array, count: int | None = None) -> Pairs:
+    """Return the largest pairs of a symmetric matrix: at least `count`, or all."""
+    size = len(matrix)
+    if size < TINY_SIDE:
         values, vectors = np.linalg.eigh(matrix)
-        return values[::-1], vectors.T[::-1]
-    if size < THREADED_SIDE:
-        found = largest_pairs(*tridiagonal_form(np.ascontiguousarray(matrix)), count)
-        if found and _orthogonalise(found[1]):
-            return found
-    # LAPACK finds a subset by bisection, which for more than a few is slower than finding all.
-    subset = (size - count, size - 1) if count <= size // 8 else None
-    with one_blas_thread(size < THREADED_SIDE):
-        values, vectors = linalg.eigh(matrix.T, subset_by_index=subset, check_finite=False)
-        if len(values) < count:  # bisection can miss an eigenvalue that repeats
-            values, vectors = linalg.eigh(matrix.T, check_finite=False)
-    return values[::-1][:count], vectors.T[::-1][:count]
+        return Pairs(values[::-1], vectors.T[::-1])
+    form = tridiagonal64.tridiagonal_form(np.ascontiguousarray(matrix))
+    return _pairs_of_form(form, min(count or size, size))
+
+
+def float32_eigenpairs(matrix: Array, count: int, is_gram: bool) -> Pairs | None:
+    """Reduce the matrix M in float32, which halves the memory read. None if that is too coarse.
+
+    For eigenvectors V in rows, the error is Λ^-½ V M Vᵀ Λ^-½ - I, the whitened covariance's. The
+    axes of a Gram matrix take one more product with the data, so there it is V M Vᵀ Λ^-1 - I.
+    """
+    values, vectors = _pairs_of_form(tridiagonal.tridiagonal_form(matrix), count)
+    trace = matrix.trace()
+    if values[-1] <= RESOLVED * values[0] or values.sum() > (1 - FLOAT32_REST) * trace:
+        return None
+    left = np.ones(count) if is_gram else values**-0.5
+    right = 1 / (left * values)
+    probes = probes_for(count)
+    images = right[:, None] * probes
+    for factor in vectors.T, matrix, vectors:
+        images = matmul(factor, images, skip_zeros=False)
+    errors = left[:, None] * images - probes
+    return Pairs(values, vectors) if np.abs(errors).max() < FLOAT32_ERROR else None
+
+
+def probes_for(count: int) -> Array:
+    """Return fixed random columns. A matrix times them shows about the length of each row."""
+    return np.random.default_rng(0).standard_normal((count, PROBES))
+
+
+def _pairs_of_form(form: tuple[Array, Array, Array, Array], count: int) -> Pairs:
+    """Finish from `tridiagonal_form`. LAPACK takes eigenvalues that our solver cannot part."""
+    found = largest_pairs(*form, count)
+    if found and _orthogonalise(found[1]):
+        return Pairs(*found)
+    del found
+    reflectors, diagonal, off_diagonal, factors = form
+    with one_blas_thread(len(diagonal) < THREADED_SIDE):
+        values, vectors = _tridiagonal_pairs(diagonal, off_diagonal, count)
+        workspace = 64 * (len(diagonal) + 65)
+        for some in block_slices(count, ROTATED_AT_ONCE):
+            rotated, _, info = lapack.dormqr(
+                "L", "N", reflectors, factors, vectors[1:, some], workspace
+            )
+            _require_success("dormqr", info)
+            vectors[1:, some] = rotated
+    return Pairs(values[::-1], vectors.T[::-1])
+
+
+def _tridiagonal_pairs(diagonal: Array, off_diagonal: Array, count: int) -> tuple[Array, Array]:
+    """Return rising eigenvalues, and their vectors in columns."""
+    size = len(diagonal)
+    largest = {"select": "i", "select_range": (size - count, size - 1)} if count < size else {}
+    try:
+        return linalg.eigh_tridiagonal(diagonal, off_diagonal, lapack_driver="stemr", **largest)
+    except linalg.LinAlgError:  # inverse iteration is slower, but copes with tight clusters
+        values, vectors = linalg.eigh_tridiagonal(diagonal, off_diagonal, lapack_driver="stebz")
+        return values[-count:], vectors[:, -count:]
+
+
+def _require_success(routine: str, info: int) -> None:
+    if info:
+        raise linalg.LinAlgError(f"LAPACK's {routine} failed with code {info}.")
 
 
 def _orthogonalise(rows: Array) -> bool:
@@ -74,6 +140,5 @@ def graded_singular_pairs(matrix: Array, pivots: Array) -> tuple[Array, Array]:
         values, vectors, _, work, _, info = lapack.dgejsv(
             matrix.T[order], joba=0, jobv=3, jobr=0, jobp=0
         )
-    if info:
-        raise linalg.LinAlgError(f"LAPACK's dgejsv failed with code {info}.")
+    _require_success("dgejsv", info)
     return values * (work[0] / work[1]), vectors[np.argsort(order)].T

@@ -1,17 +1,21 @@
-"""Matrix products of centred data, block by block, so that the data is never copied whole."""
+"""Matrix products of centred data, block by block, so that dense data is never copied whole."""
 
 from collections.abc import Callable
 from functools import reduce
+from itertools import pairwise
 from math import ceil
 from operator import iadd
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
 from fastnn._common.arrays import Array, block_slices, require_memory
 from fastnn._common.blas import blas_map, blas_sum
+from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.runtime.team import max_threads
-from fastnn._core.stats.csr import scatter_times_vector
+from fastnn._core.stats.csr import scatter_times_vectors
+from fastnn._core.stats.products import add_rounded_scatter, mirror
 from fastnn.preprocessing._blocks import (
     cache_blocks,
     centred,
@@ -26,6 +30,9 @@ from fastnn.preprocessing._decomposition.eigen import require_32_bit_sizes
 from fastnn.preprocessing._moments import Csr, Matrix, Moments, without_duplicates
 
 NARROW = 96  # up to this many columns, finding the zeros costs as much as skipping them saves
+SKIPPED_DENSITY = 0.7  # below this share of values that are not 0, skipping the zeros pays
+FAR_MEAN = 4  # standard deviations
+PART_ENTRIES = 10_000  # of a sparse matrix, that are worth a thread
 
 
 def require_square_fits(side: int, items: str) -> None:
@@ -35,7 +42,7 @@ def require_square_fits(side: int, items: str) -> None:
 
 def _is_far_from_zero(moments: Moments) -> Array:
     """Return which columns would lose digits if they were centred after a product."""
-    return moments.rows * moments.mean**2 > 16 * moments.squares
+    return moments.rows * moments.mean**2 > FAR_MEAN**2 * moments.squares
 
 
 def keeps_zeros(X: Matrix, moments: Moments) -> bool:
@@ -43,73 +50,105 @@ def keeps_zeros(X: Matrix, moments: Moments) -> bool:
     if _is_far_from_zero(moments).any():
         return False
     sample = dense(X[:: X.shape[0] // 16 + 1])
-    return bool(np.count_nonzero(sample) < 0.7 * sample.size)
+    return bool(np.count_nonzero(sample) < SKIPPED_DENSITY * sample.size)
 
 
-def _dense_scatter(X: Matrix, moments: Moments, dtype: DTypeLike) -> Array:
-    def total(*arguments: Array) -> Array:
-        blocks = dense_blocks(X, X.shape[1] // 2)
-        return reduce(iadd, (kernels_for(dtype).scatter(block, *arguments) for _, block in blocks))
-
+def scatter_of(X: Matrix, moments: Moments, dtype: DTypeLike = np.float64) -> Array:
+    """Return the centred data's XᵀX as float64. Products of dense blocks are taken in `dtype`."""
+    require_square_fits(X.shape[1], "features")
+    if is_very_sparse(X):
+        return _sparse_scatter(X, moments.mean)
+    kernels = kernels_for(dtype)
     if X.shape[1] <= NARROW or not keeps_zeros(X, moments):
-        return total(moments.mean)
+        return _summed(kernels.add_scatter, X, moments.mean)
     # A row of the upper triangle costs its length times its column's density, so the sparsest
     # columns get the longest rows.
-    order = np.count_nonzero(dense(X[:: X.shape[0] // 128 + 1]), axis=0).argsort(kind="stable")
+    sample = dense(X[:: X.shape[0] // 128 + 1])
+    order = np.count_nonzero(sample, axis=0).argsort(kind="stable")
+    ordered = _summed(kernels.add_scatter_with_zeros, X, moments.mean[order], order)
     places = order.argsort()
-    return total(moments.mean[order], order).take(places, axis=0).take(places, axis=1)
+    return ordered.take(places, axis=0).take(places, axis=1)
 
 
-def float32_scatter_of(X: Matrix, moments: Moments) -> tuple[Array, float]:
-    """Return the centred data's XᵀX from float32 products, and its likely relative error.
-
-    The error is estimated from the diagonal, whose exact values are known from the moments.
-    """
-    scatter = _dense_scatter(X, moments, np.float32)
-    varies = moments.squares > 0
-    errors = np.abs(scatter.diagonal()[varies] / moments.squares[varies] - 1)
-    typical = max(np.sqrt(np.mean(errors**2)), 1e-8)
-    return scatter, max(2 * errors.max(), (4 + np.sqrt(len(errors)) / 8) * typical)
+def rounded_scatter_of(X: Matrix, moments: Moments) -> Array:
+    """Return the XᵀX of the centred data, rounded to 16 bits."""
+    require_square_fits(X.shape[1], "features")
+    return _summed(add_rounded_scatter, X, moments.mean)
 
 
-def scatter_of(X: Matrix, moments: Moments) -> Array:
-    """Return the centred data's XᵀX in float64."""
+def _summed(add: Callable[..., None], X: Matrix, mean: Array, *arguments: Array) -> Array:
     width = X.shape[1]
-    require_square_fits(width, "features")
+    sums = np.zeros((width, width))
+    for _, block in dense_blocks(X, width // 2):
+        add(block, mean, sums, *arguments)
+    mirror(sums)
+    return sums
 
-    def of_sparse_block(rows: slice) -> Array:
-        block, rest = nearly_centred(X[rows], moments.mean)
+
+def _sparse_scatter(X: Csr, mean: Array) -> Array:
+    def of_block(rows: slice) -> Array:
+        block, rest = nearly_centred(X[rows], mean)
         cross = np.outer(rest * (block.shape[0] / 2) - np.ravel(block.sum(axis=0)), rest)
         scatter = (block.T @ block).toarray()
         scatter += cross
         scatter += cross.T
         return scatter
 
+    return blas_sum(of_block, sparse_blocks(X, 0), 3 * X.shape[1] ** 2)
+
+
+def gram_of(X: Matrix, mean: Array, dtype: DTypeLike) -> Array:
+    """Return the centred data's XXᵀ as float64. Products of dense blocks are taken in `dtype`."""
+    rows = X.shape[0]
+    require_square_fits(rows, "rows")
     if is_very_sparse(X):
-        return blas_sum(of_sparse_block, sparse_blocks(X, 0), 3 * width**2)
-    return _dense_scatter(X, moments, np.float64)
+        X, rest = nearly_centred(X, mean)
+        gram = (X @ X.T).toarray()
+        cross = X @ rest - np.square(rest).sum() / 2
+        gram -= cross
+        gram -= cross[:, None]
+        return gram
+    gram = np.zeros((rows, rows))
+    for columns, block in dense_blocks(_by_columns(X).T, rows // 2):
+        kernels_for(dtype).add_gram(block.T, mean[columns], gram)
+    mirror(gram)
+    return gram
 
 
-def gram_of(X: Matrix, mean: Array) -> Array:
-    """Return the centred data's XXᵀ in float64. A sparse X must be in CSC format."""
-    require_square_fits(X.shape[0], "rows")
-
-    def of_block(columns: slice) -> Array:
-        block = centred(X[:, columns], mean[columns])
-        return block @ block.T
-
-    return blas_sum(of_block, _column_blocks(X), 3 * X.shape[0] ** 2)
-
-
-def left_product(X: Matrix, mean: Array, weights: Array) -> Array:
-    """Return weights @ the centred data in float64. A sparse X must be in CSC format."""
+def left_product(X: Matrix, mean: Array, weights: Array, dtype: DTypeLike) -> Array:
+    """Return weights @ the centred data as float64. Dense blocks are multiplied in `dtype`."""
     out = np.empty((len(weights), X.shape[1]))
+    if is_very_sparse(X):
+        X, rest = nearly_centred(X, mean)
+
+        def of_weights(some: slice) -> None:
+            out[some] = weights[some] @ X
+            out[some] -= np.outer(weights[some].sum(axis=1), rest)
+
+        parallel_map(of_weights, block_slices(len(weights), 16))
+        return out
+    X, weights = _by_columns(X), weights.astype(dtype, copy=False)
 
     def of_block(columns: slice) -> None:
-        np.matmul(weights, centred(X[:, columns], mean[columns]), out=out[:, columns])
+        out[:, columns] = weights @ centred(X[:, columns], mean[columns], dtype)
 
     blas_map(of_block, _column_blocks(X), X.shape[0] ** 2)
     return out
+
+
+def right_product(X: Matrix, mean: Array, vectors: Array) -> Array:
+    """Return the centred wide data @ vectors, from products in float32."""
+    X, vectors = _by_columns(X), vectors.astype(np.float32)
+
+    def of_block(columns: slice) -> Array:
+        block = centred(X[:, columns], mean[columns], np.float32)
+        return (block @ vectors[columns]).astype(np.float64)
+
+    return blas_sum(of_block, _column_blocks(X), X.shape[0] ** 2)
+
+
+def _by_columns(X: Matrix) -> Matrix:
+    return X.tocsc() if sparse.issparse(X) else X
 
 
 def _column_blocks(X: Matrix) -> list[slice]:
@@ -132,25 +171,54 @@ def scatter_times(X: Matrix, mean: Array, vectors: Array, dtype: DTypeLike = np.
 
 
 def sparse_scatter_product(X: Csr, moments: Moments) -> Callable[[Array], Array]:
-    """Return the function that multiplies one vector by the centred data's XᵀX."""
-    X = without_duplicates(X)
-    data = np.ascontiguousarray(X.data, np.float32 if moments.fits_float32 else np.float64)
-    indices, indptr = np.ascontiguousarray(X.indices), X.indptr.astype(np.int64)
+    """Return the function that multiplies columns by the centred data's XᵀX."""
     is_full = (moments.low > 0) | (moments.high < 0)
     is_far = is_full & _is_far_from_zero(moments)
-    offset = np.where(is_far, moments.mean, 0) if is_far.any() else None
+    offset = np.where(is_far, moments.mean, 0)
     rest = np.where(is_far, 0, moments.mean)
-    parts = block_slices(X.shape[0], ceil(X.shape[0] / min(max_threads(), X.nnz // 50_000 + 1)))
+    product = _sparse_product(without_duplicates(X), offset)
 
-    def times(vector: Array) -> Array:
-        vector = np.ascontiguousarray(vector).ravel()
-        baseline = rest @ vector
-
-        def of_rows(rows: slice) -> Array:
-            starts = indptr[rows.start : rows.stop + 1]
-            total, scores = scatter_times_vector(data, indices, starts, offset, vector, baseline)
-            return total - scores * rest
-
-        return blas_sum(of_rows, parts, 0)
+    def times(vectors: Array) -> Array:
+        total, scores = product(vectors, np.einsum("i,ij->j", rest, vectors))
+        total -= np.outer(rest, scores)
+        return total
 
     return times
+
+
+def sparse_gram_product(X: Csr, mean: Array) -> Callable[[Array], Array]:
+    """Return the function that multiplies columns by the centred data's XXᵀ.
+
+    That is C X Xᵀ C, where C subtracts each column's mean.
+    """
+    transposed = nearly_centred(X, mean)[0].T.tocsr()
+    product = _sparse_product(transposed, np.zeros(X.shape[0]))
+
+    def times(vectors: Array) -> Array:
+        total, _ = product(vectors - vectors.mean(axis=0), np.zeros(vectors.shape[1]))
+        total -= total.mean(axis=0)
+        return total
+
+    return times
+
+
+def _sparse_product(X: Csr, offset: Array) -> Callable[[Array, Array], tuple[Array, Array]]:
+    """Return `scatter_times_vectors` for X, with its rows shared among the threads."""
+    data = np.ascontiguousarray(X.data, np.result_type(X.dtype, np.float32))
+    indices = np.ascontiguousarray(X.indices)
+    indptr = X.indptr.astype(np.int64)
+    count = min(max_threads(), X.nnz // max(PART_ENTRIES, X.shape[1]) + 1)
+    edges = np.searchsorted(indptr, np.linspace(0, X.nnz, count + 1))
+    edges[-1] = X.shape[0]
+    parts = [indptr[start : stop + 1] for start, stop in pairwise(edges)]
+
+    def product(vectors: Array, baseline: Array) -> tuple[Array, Array]:
+        vectors = np.ascontiguousarray(vectors)
+
+        def of_part(starts: Array) -> tuple[Array, Array]:
+            return scatter_times_vectors(data, indices, starts, offset, vectors, baseline)
+
+        totals, scores = zip(*parallel_map(of_part, parts), strict=True)
+        return reduce(iadd, totals), reduce(iadd, scores)
+
+    return product

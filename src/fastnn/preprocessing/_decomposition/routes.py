@@ -1,35 +1,49 @@
-"""The choice of a route to the principal axes."""
+"""The routes to the principal axes. Each is accurate enough, or hands over to the next."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from fastnn._common.arrays import Array, require_memory
-from fastnn._core.stats.moments import uncorrelated_squares
+from fastnn._core.gemm.gemm64 import matmul
+from fastnn._core.gemm.mixed import mixed_pays
 from fastnn.preprocessing._blocks import is_very_sparse
-from fastnn.preprocessing._decomposition.iteration import (
-    IterationOptions,
-    iterate,
-    iterate_on_scatter,
+from fastnn.preprocessing._decomposition.costs import Plan, plan_for_rows, plan_for_scatter
+from fastnn.preprocessing._decomposition.eigen import (
+    RESOLVED,
+    Pairs,
+    eigenpairs,
+    float32_eigenpairs,
 )
+from fastnn.preprocessing._decomposition.errors import ScatterErrors, gram_allows_float32
+from fastnn.preprocessing._decomposition.iteration import iterate
+from fastnn.preprocessing._decomposition.lanczos import ACCURACY, IterationOptions, Lanczos
 from fastnn.preprocessing._decomposition.products import (
-    float32_scatter_of,
+    gram_of,
+    keeps_zeros,
     require_square_fits,
+    rounded_scatter_of,
     scatter_of,
 )
 from fastnn.preprocessing._decomposition.spectrum import (
     Request,
+    Solver,
     Spectrum,
     of_data,
-    of_gram,
+    of_gram_pairs,
     of_scatter,
     without_constants,
 )
 from fastnn.preprocessing._moments import NAN_MESSAGE, Matrix, Moments, moments_of
 
-LARGEST_DIRECT_SIDE = 1200  # beyond it, iterating for a few axes takes less time and memory
-FLOAT32_WORK = 4e6  # multiplications; fewer cost next to nothing in float64
+# Below these sizes a coarser precision saves too little to repay its check.
+FLOAT32_SCATTER_WORK = 4e6  # multiplications
+FLOAT32_GRAM_WORK = 4e7
+FLOAT32_REDUCTION_SIDE = 600
+ROUNDED_WIDTH = 128
+ROUNDED_ROWS = 4096  # over fewer, the errors of rounding to 16 bits average out too little
 
 
 def complete_moments(X: Matrix) -> Moments:
@@ -81,40 +95,99 @@ def of_merged(request: Request, options: IterationOptions | None = None) -> Spec
     moments.require_finite_squares()
     if not moments.squares.any():
         return request.nothing()
-    if options and (spectrum := iterate_on_scatter(request, options)):
-        return spectrum
-    return of_scatter(without_constants(moments.scatter, moments), request)
+    solve = _solver(request, options, plan_for_scatter(request, options))
+    return of_scatter(without_constants(moments.scatter, moments), request, solve)
 
 
 def of_rows(X: Matrix, request: Request, options: IterationOptions | None = None) -> Spectrum:
     """Take the quickest route that is accurate enough. With `options`, that may be iteration."""
-    moments, (rows, width) = request.moments, X.shape
+    moments = request.moments
     if not moments.squares.any():
         return request.nothing()
-    allow_float32 = moments.fits_float32 and has_float32_range(moments) and not is_very_sparse(X)
-    if options and (spectrum := iterate(X, request, options, allow_float32)):
-        return spectrum
-    if rows < width:
-        return of_gram(X, request) or of_data(X, request)
-    is_large = rows * width**2 > FLOAT32_WORK
-    if allow_float32 and is_large and (spectrum := _of_float32_scatter(X, request)):
-        return spectrum
-    scatter = without_constants(scatter_of(X, moments), moments)
-    return of_scatter(scatter, request)
+    is_exact = options is not None and options.tolerance < ACCURACY
+    in_float32 = moments.fits_float32 and has_float32_range(moments) and not is_exact
+    plan = plan_for_rows(X, request, options, in_float32)
+    if options and plan.over_data:
+        spectrum = iterate(X, request, Lanczos(options, plan.over_data), in_float32)
+        if spectrum:
+            return spectrum
+    rows, width = X.shape
+    of_matrix = _of_gram if rows < width else _of_scatter
+    return of_matrix(X, request, options, plan, in_float32 and not is_very_sparse(X))
 
 
-def _of_float32_scatter(X: Matrix, request: Request) -> Spectrum | None:
-    """Return None if float32 products turn out too coarse for what is wanted."""
+def _of_scatter(
+    X: Matrix, request: Request, options: IterationOptions | None, plan: Plan, in_float32: bool
+) -> Spectrum:
+    """Try products of 16-bit integers, then in float32, and then in float64."""
     moments = request.moments
-    scatter, error = float32_scatter_of(X, moments)
-    scatter = without_constants(scatter, moments)
-    spectrum = of_scatter(scatter, request, approximate=True)
-    if len(spectrum.axes) < min(spectrum.wanted, moments.rows - 1, len(scatter)):
-        return None
-    # The error along an axis is relative to its columns' squares, however much of them cancels.
-    uncancelled = uncorrelated_squares(spectrum.axes, moments.squares)
-    if (error * uncancelled > 7e-4 * spectrum.squares).any():
-        return None
-    rest_error = error * (moments.squares.sum() - uncancelled.sum())
-    is_all = spectrum.wanted >= np.count_nonzero(moments.squares)
-    return spectrum if is_all or rest_error < 1e-2 * spectrum.rest else None
+    rows, width = X.shape
+
+    def attempt(scatter: Array) -> tuple[Spectrum, ScatterErrors]:
+        scatter = without_constants(scatter, moments)
+        solve = _solver(request, options, plan, in_float32=True)
+        spectrum = of_scatter(scatter, request, solve, approximate=True)
+        return spectrum, ScatterErrors(scatter, spectrum, moments)
+
+    in_float32 = in_float32 and rows * width**2 > FLOAT32_SCATTER_WORK
+    is_large = rows >= ROUNDED_ROWS and width > ROUNDED_WIDTH
+    if in_float32 and is_large and mixed_pays() and not keeps_zeros(X, moments):
+        spectrum, errors = attempt(rounded_scatter_of(X, moments))
+        if errors.allow_rounding():
+            return spectrum
+        in_float32 = errors.may_allow_float32()
+        del spectrum, errors
+    if in_float32:
+        spectrum, errors = attempt(scatter_of(X, moments, np.float32))
+        if errors.allow_float32():
+            return spectrum
+        del spectrum, errors
+    scatter = without_constants(scatter_of(X, moments), moments)
+    return of_scatter(scatter, request, _solver(request, options, plan))
+
+
+def _of_gram(
+    X: Matrix, request: Request, options: IterationOptions | None, plan: Plan, in_float32: bool
+) -> Spectrum:
+    """Try products in float32, then in float64, and then the SVD of the data."""
+    moments = request.moments
+    rows, width = X.shape
+
+    def attempt(dtype: type) -> Spectrum | None:
+        solve = _solver(request, options, plan, dtype is np.float32, is_gram=True)
+        return of_gram_pairs(X, solve(gram_of(X, moments.mean, dtype)), request, dtype)
+
+    spectrum = None
+    if in_float32 and rows**2 * width > FLOAT32_GRAM_WORK:
+        spectrum = attempt(np.float32)
+        if spectrum and not gram_allows_float32(X, spectrum, moments):
+            spectrum = None
+    spectrum = spectrum or attempt(np.float64) or of_data(X, request)
+    # An iteration's eigenvectors are the axes' scores only to its tolerance.
+    return spectrum._replace(scores=None) if plan.over_matrix else spectrum
+
+
+def _solver(
+    request: Request,
+    options: IterationOptions | None,
+    plan: Plan,
+    in_float32: bool = False,
+    is_gram: bool = False,
+) -> Solver:
+    """Try an iteration if the plan has one, then a reduction in float32, and then in float64."""
+    count = request.fixed_count
+
+    def solve(matrix: Array) -> Pairs:
+        side = len(matrix)
+        if count and options and plan.over_matrix and options.are_few(count, side):
+            times = partial(matmul, matrix, skip_zeros=False)
+            lanczos = Lanczos(options, plan.over_matrix)
+            pairs = lanczos.largest_pairs(times, side, count, matrix.trace())
+            if pairs and pairs.values[-1] > RESOLVED * pairs.values[0]:
+                return pairs
+        # With more axes, the reduction is the lesser cost, and the last are seldom resolved.
+        if count and in_float32 and side >= max(FLOAT32_REDUCTION_SIDE, 2 * count):
+            return float32_eigenpairs(matrix, count, is_gram) or eigenpairs(matrix, count)
+        return eigenpairs(matrix, count)
+
+    return solve

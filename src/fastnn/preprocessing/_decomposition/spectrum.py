@@ -10,24 +10,29 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from numpy.typing import DTypeLike
 from scipy.linalg import lapack
 
 from fastnn._common.arrays import Array, require_memory
 from fastnn._common.blas import one_blas_thread
+from fastnn._core.stats.eigenvectors import orient
 from fastnn._core.stats.moments import uncorrelated_squares
 from fastnn.preprocessing._blocks import cache_blocks, centred
 from fastnn.preprocessing._decomposition.eigen import (
+    RESOLVED,
+    Pairs,
     eigenpairs,
     graded_singular_pairs,
     require_32_bit_sizes,
     singular_pairs,
 )
-from fastnn.preprocessing._decomposition.products import gram_of, left_product
+from fastnn.preprocessing._decomposition.products import left_product
 from fastnn.preprocessing._moments import Matrix, Moments
 
-RESOLVED = 1e-10  # of the largest eigenvalue or singular value: LAPACK gives 5 digits above it
 NULL = 5e-13  # of the largest eigenvalue, with columns scaled to unit length
+GRAM_RESOLVED = 10 * RESOLVED  # a Gram matrix's axes take one more product with the data
+
+Solver = Callable[[Array], Pairs]  # returns at least the wanted pairs of a symmetric matrix
 
 
 class Spectrum(NamedTuple):
@@ -37,6 +42,13 @@ class Spectrum(NamedTuple):
     axes: Array  # one in each row
     wanted: int  # how many; those beyond `axes` have no variance
     rest: float  # the sum of squares along all other directions
+    scores: Array | None = None  # of the rows, at unit length and in a row for each axis, if known
+
+    def orient(self) -> None:
+        """Make each axis's largest entry positive, in place."""
+        signs = orient(self.axes)
+        if self.scores is not None:
+            np.multiply(self.scores, signs[:, None], out=self.scores)
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,7 @@ class Request:
 
     def select(self, squares: Array, axes: Array, diagonal: Array | None = None) -> Spectrum:
         """Drop noise and keep what is wanted. With only the largest, pass XᵀX's diagonal."""
+        axes = np.ascontiguousarray(axes)
         is_signal = squares > uncorrelated_squares(axes, self.noise)
         if not is_signal.all():
             squares, axes = squares[is_signal], axes[is_signal]
@@ -99,7 +112,9 @@ def without_constants(scatter: Array, moments: Moments) -> Array:
     return scatter if varies.all() else scatter.compress(varies, 0).compress(varies, 1)
 
 
-def of_scatter(scatter: Array, request: Request, approximate: bool = False) -> Spectrum:
+def of_scatter(
+    scatter: Array, request: Request, solve: Solver, approximate: bool = False
+) -> Spectrum:
     """Decompose the XᵀX of the columns that vary, with three such matrices alive at most.
 
     An `approximate` one gives too few axes where small variances would need a second look.
@@ -107,7 +122,7 @@ def of_scatter(scatter: Array, request: Request, approximate: bool = False) -> S
     moments = request.moments
     varies = moments.squares > 0
     most = min(moments.rows - 1, len(scatter))
-    squares, axes = eigenpairs(scatter, request.fixed_count)
+    squares, axes = solve(scatter)
     if len(squares) < len(scatter):
         diagonal = _with_constant_columns(scatter.diagonal()[None], varies)[0]
         spectrum = request.select(squares, _with_constant_columns(axes, varies), diagonal)
@@ -169,23 +184,21 @@ def _pivoted_r_factor(factor: Array, lengths: Array, tolerance: float) -> tuple[
     return np.array(rows), np.array(pivots)
 
 
-def of_gram(X: Matrix, request: Request) -> Spectrum | None:
-    """Decompose XXᵀ, the smaller matrix of wide data. None if a wanted variance is unresolved."""
-    mean = request.moments.mean
-    X = X.tocsc() if sparse.issparse(X) else X
-    gram = gram_of(X, mean)
-    squares, weights = eigenpairs(gram, request.fixed_count)
-    squares = squares[: len(gram) - 1]  # centring leaves the last direction empty
+def of_gram_pairs(
+    X: Matrix, pairs: Pairs, request: Request, dtype: DTypeLike = np.float64
+) -> Spectrum | None:
+    """From the eigenpairs of XXᵀ to the axes. Return None if a wanted variance is unresolved."""
+    moments = request.moments
+    squares = pairs.values[: moments.rows - 1]  # centring leaves the last direction empty
     wanted = request.count(squares)
     count = min(wanted, len(squares))
-    if not count or squares[: request.fixed_count][-1] <= 10 * RESOLVED * squares[0]:
+    if not count or squares[: request.fixed_count][-1] <= GRAM_RESOLVED * squares[0]:
         return None
-    weights = weights[:count] / np.sqrt(squares[:count, None])
-    del gram
-    axes = left_product(X, mean, weights)
-    diagonal = None if count == X.shape[0] - 1 else request.moments.squares
-    spectrum = replace(request, wanted=wanted).select(squares[:count], axes, diagonal)
-    return spectrum if len(spectrum.axes) == count else None
+    squares, scores = squares[:count], pairs.vectors[:count]
+    axes = left_product(X, moments.mean, scores / np.sqrt(squares[:, None]), dtype)
+    diagonal = None if count == moments.rows - 1 else moments.squares
+    spectrum = replace(request, wanted=wanted).select(squares, axes, diagonal)
+    return spectrum._replace(scores=scores) if len(spectrum.axes) == count else None
 
 
 def of_data(X: Matrix, request: Request) -> Spectrum:

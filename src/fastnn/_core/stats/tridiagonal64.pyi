@@ -1,0 +1,1 @@
+from fastnn._core.stats.tridiagonal import tridiagonal_form as tridiagonal_form

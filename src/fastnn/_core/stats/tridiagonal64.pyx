@@ -1,0 +1,3 @@
+# The same reduction in float64.
+
+include "tridiagonal.pyx"

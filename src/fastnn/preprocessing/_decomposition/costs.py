@@ -1,0 +1,120 @@
+"""What each route is likely to cost, in the time of one float32 multiply-add of a large product.
+
+The factors are measured. They need only be right within a half, as routes differ by far more
+except where either will do.
+"""
+
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from fastnn.preprocessing._blocks import is_very_sparse
+from fastnn.preprocessing._decomposition.eigen import RESOLVED
+from fastnn.preprocessing._decomposition.lanczos import BLOCK, IterationOptions
+from fastnn.preprocessing._decomposition.products import require_square_fits
+from fastnn.preprocessing._decomposition.spectrum import Request
+from fastnn.preprocessing._moments import Matrix
+
+
+class Factors(NamedTuple):
+    product: float  # each term of a scatter or Gram matrix, counting both triangles
+    reduction: float  # to tridiagonal form, for each side ** 3
+    dense_pass: float  # each value of X, for each vector that an iteration multiplies
+
+
+IN_FLOAT32 = Factors(product=0.4, reduction=1.3, dense_pass=5)
+IN_FLOAT64 = Factors(product=1.1, reduction=2.8, dense_pass=9)
+EIGENVECTOR = 3  # from the tridiagonal form, for each side ** 2
+SVD = 60  # of a matrix whose variances span too much for its eigenproblem, for each side ** 3
+SPARSE_TERM = 800  # of a sparse scatter or Gram matrix
+SPARSE_SQUARE = 800  # each entry of that matrix, to make it dense and centre it
+# For each vector that an iteration multiplies:
+SPARSE_PASS = 50  # each stored entry
+MATRIX_PASS = 4  # each entry of a scatter or Gram matrix
+BASIS_PASS = 6  # each entry of the basis
+OVERHEAD = 3e6
+
+LIKELY_STEPS = 16  # and three vectors for each axis, where the variances fall as 1 / i
+MOST_STEPS = 30  # times as many as are likely, where nothing else can take over
+
+
+class Plan(NamedTuple):
+    """How many vectors each iteration may multiply before it gives up. 0 means not to try it."""
+
+    over_data: float = 0
+    over_matrix: float = 0
+
+
+def plan_for_rows(
+    X: Matrix, request: Request, options: IterationOptions | None, in_float32: bool
+) -> Plan:
+    """Iterate where that is likely to be quicker, but stop once it has cost what it would save."""
+    count, side = request.fixed_count, min(X.shape)
+    if options is None or count is None:
+        return Plan()
+    factors = IN_FLOAT32 if in_float32 else IN_FLOAT64
+    if is_very_sparse(X):
+        matrix = SPARSE_TERM * X.nnz**2 / max(X.shape) + SPARSE_SQUARE * side**2
+        over_data = Iteration(SPARSE_PASS * X.nnz, side, count)
+    else:
+        values = X.shape[0] * X.shape[1]
+        matrix = factors.product * values * side
+        over_data = Iteration(factors.dense_pass * values, X.shape[1], count)
+    over_matrix = Iteration(MATRIX_PASS * side**2, side, count)
+    eigenproblem = _eigenproblem(side, count, factors)
+    direct = matrix + min(eigenproblem, over_matrix.likely_cost())
+    if _looks_unresolved(request):
+        direct += SVD * side**3
+    if not _square_fits(side):
+        direct = inf
+    return Plan(over_data.budget_beside(direct), over_matrix.budget_beside(eigenproblem))
+
+
+def plan_for_scatter(request: Request, options: IterationOptions | None) -> Plan:
+    """The same for a float64 scatter matrix that is there already."""
+    count, side = request.fixed_count, len(request.moments.mean)
+    if options is None or count is None:
+        return Plan()
+    over_matrix = Iteration(MATRIX_PASS * side**2, side, count)
+    return Plan(over_matrix=over_matrix.budget_beside(_eigenproblem(side, count, IN_FLOAT64)))
+
+
+class Iteration(NamedTuple):
+    product: float  # the cost of multiplying one vector
+    side: int
+    count: int
+
+    def likely_cost(self) -> float:
+        return self._likely_vectors() * self._vector_cost()
+
+    def budget_beside(self, other_cost: float) -> float:
+        if other_cost < self.likely_cost():
+            return 0
+        return min(other_cost / self._vector_cost(), MOST_STEPS * self._likely_vectors())
+
+    def _likely_vectors(self) -> int:
+        return 3 * self.count + LIKELY_STEPS * BLOCK
+
+    def _vector_cost(self) -> float:
+        mean_basis = self.side * self._likely_vectors() / 2
+        checks = 4 * IN_FLOAT64.reduction * self._likely_vectors() ** 2
+        return self.product + BASIS_PASS * mean_basis + checks + OVERHEAD
+
+
+def _eigenproblem(side: int, count: int, factors: Factors) -> float:
+    return side**2 * (factors.reduction * side + EIGENVECTOR * count)
+
+
+def _looks_unresolved(request: Request) -> bool:
+    """Whether the columns' own variances span more than an eigenproblem resolves."""
+    largest = np.sort(request.moments.squares)[::-1][: request.fixed_count]
+    return bool(largest[-1] < 10 * RESOLVED * largest[0])
+
+
+def _square_fits(side: int) -> bool:
+    try:
+        require_square_fits(side, "features")
+    except (MemoryError, ValueError):
+        return False
+    return True
