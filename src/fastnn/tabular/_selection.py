@@ -41,7 +41,7 @@ class Trial(NamedTuple):
         *intercepts, biases = network.intercepts_
         # Two classes share one output, which is the difference of their logits.
         offset = self.offset if len(self.offset) == len(biases) else np.diff(self.offset)
-        network.coefs_ = [*coefs, last * self.gain]
+        network.coefs_ = [*coefs, (self.gain * last).astype(last.dtype)]
         network.intercepts_ = [*intercepts, (self.gain * biases + offset).astype(biases.dtype)]
 
 
