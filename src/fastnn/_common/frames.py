@@ -16,36 +16,41 @@ from scipy import sparse
 from fastnn._common.arrays import Array, NotNumbersError, is_clean, readable
 
 _FIT_FLOAT32 = {nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16, nw.Float32}
+_WIDE_INTEGERS = {nw.Int128, nw.UInt128}  # NumPy has none, and polars panics at converting them.
 _POLARS_NUMBERS = {"Boolean", "Float32", "Float64"}
 _POLARS_NUMBERS |= {f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)}
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # as pandas stores one
 
 
-def native_frame(X: Any, known: Collection[str] = ()) -> Any:
-    """Return a data frame in memory as its own library's object, or None for anything else.
-
-    An index that pandas stored as a column is left out, as it is in pandas, since a shuffled
-    frame's index can give the target away. It stays if the model was fitted on it: it is `known`.
-    """
+def native_frame(X: Any) -> Any:
+    """Return a data frame in memory as its own library's object, or None for anything else."""
     X = nw.to_native(X, pass_through=True)  # the user's wrapper may be of another version
     if type(X).__name__ == "RecordBatch":  # Arrow's, which narwhals reads only as a table
-        X = sys.modules["pyarrow"].Table.from_batches([X])
+        return sys.modules["pyarrow"].Table.from_batches([X])
+    return X if nw.dependencies.is_into_dataframe(X) else None
+
+
+def without_stored_index(X: Any, known: Collection[str] = ()) -> Any:
+    """Leave out an index that pandas stored as a column, since it can give the target away.
+
+    It stays if it is `known`, because a model was fitted on it.
+    """
     if nw.dependencies.is_pyarrow_table(X):
         names = X.column_names
         index = (X.schema.pandas_metadata or {}).get("index_columns", [])
-    elif nw.dependencies.is_polars_dataframe(X):
+    elif nw.dependencies.is_polars_dataframe(X):  # which does not keep pandas' metadata
         names, index = X.columns, []
     else:
-        return X if nw.dependencies.is_into_dataframe(X) else None
+        return X
     index = [*index, *filter(_UNNAMED_INDEX.fullmatch, names)]
     unwanted = {name for name in index if name in names and name not in known}
     return X.drop(list(unwanted)) if unwanted else X
 
 
 def as_frame(X: Any, known: Collection[str] = ()) -> nw.DataFrame | None:
-    """Return the `native_frame` in a new narwhals wrapper, or None."""
-    native = native_frame(X, known)
-    return None if native is None else nw.from_native(native)
+    """Wrap a data frame in memory, `without_stored_index`. Return None for anything else."""
+    native = native_frame(X)
+    return None if native is None else nw.from_native(without_stored_index(native, known))
 
 
 def decoded(column: Any) -> Any:
@@ -96,14 +101,16 @@ def is_column(values: Any) -> bool:
 
 def as_series(column: Any) -> nw.Series:
     """Return a `decoded` column in a narwhals wrapper."""
-    series = nw.from_native(decoded(nw.to_native(column, pass_through=True)), series_only=True)
-    return series.alias("values")  # polars would take a name such as "^x$" for a pattern
+    native = decoded(nw.to_native(column, pass_through=True))
+    if nw.dependencies.is_polars_series(native):
+        native = native.alias("values")  # polars would take a name such as "^x$" for a pattern
+    return nw.from_native(native, series_only=True)
 
 
 def values_in(column: Any) -> Array:
     """Return a column as an array, in which a missing value is NaN, NaT or None."""
     column = as_series(column)
-    if _is_wide_integer(column.dtype):
+    if type(column.dtype) in _WIDE_INTEGERS:
         column = column.cast(nw.Float64)
     values = column.to_numpy()
     if values.dtype == object:  # It may hold pandas' NA, which NumPy cannot compare or convert.
@@ -113,11 +120,13 @@ def values_in(column: Any) -> Array:
 
 def decoded_targets(y: Any) -> Any:
     """Return y, which may be a column or a frame, in a form that NumPy converts rightly."""
-    frame = as_frame(y)
-    if frame is None:
+    native = None if hasattr(type(y), "dtype") else native_frame(y)  # The first test is quicker.
+    if native is None:
         return decoded(y)
-    if all(map(is_plain_number, frame.schema.values())):
-        return frame.to_native()
+    native = without_stored_index(native)
+    if is_clean(quick_numbers(native)):
+        return native
+    frame = nw.from_native(native)
     return np.column_stack([values_in(frame.get_column(name)) for name in frame.columns])
 
 
@@ -140,11 +149,8 @@ def numbers_in(frame: nw.DataFrame) -> Array | sparse.coo_matrix:
 
 def is_plain_number(dtype: Any) -> bool:
     """Whether a frame of such columns becomes an array of floats in one step."""
-    return (dtype.is_numeric() or dtype == nw.Boolean) and not _is_wide_integer(dtype)
-
-
-def _is_wide_integer(dtype: Any) -> bool:
-    return isinstance(dtype, nw.Int128 | nw.UInt128)  # NumPy has none, and polars panics.
+    kind = type(dtype)
+    return (kind.is_numeric() or kind is nw.Boolean) and kind not in _WIDE_INTEGERS
 
 
 def quick_numbers(X: Any) -> Any:

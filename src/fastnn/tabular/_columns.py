@@ -1,6 +1,6 @@
 """The columns of a data frame or an array. Narwhals reads pandas, polars and Arrow alike."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
@@ -16,7 +16,13 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from fastnn._common.arrays import Array
-from fastnn._common.frames import as_series, is_plain_number, native_frame, values_in
+from fastnn._common.frames import (
+    as_series,
+    is_plain_number,
+    native_frame,
+    values_in,
+    without_stored_index,
+)
 from fastnn.tabular._text import SCALARS, is_missing, label, tidy
 
 MOST_ROWS_AS_LISTS = 32  # Converting such a frame whole costs less than taking its columns out.
@@ -188,11 +194,11 @@ class NamedFrame(Frame):
         return self.frame.get_column(name)
 
 
-def frame_of(X: Any, known: Collection[str] = (), *, by_value: bool = False) -> Frame:
+def frame_of(X: Any, *, by_name: bool = False, by_value: bool = False) -> Frame:
     """Check that X is a table in memory.
 
-    `known` are the columns that a model was fitted on, for `native_frame`. `by_value` saves time
-    where the dtypes do not matter.
+    `by_name` says that the caller picks its columns by their names, so a stored index can stay.
+    `by_value` saves time where the dtypes do not matter.
     """
     if sparse.issparse(X):
         raise TypeError("X is sparse, not a table. Give it to MLPClassifier or MLPRegressor.")
@@ -204,10 +210,12 @@ def frame_of(X: Any, known: Collection[str] = (), *, by_value: bool = False) -> 
             f"{type(X).__name__}. Load or collect it first. Rows that are dicts go in "
             "pd.DataFrame(rows)."
         )
-    native = native_frame(X, known)
+    native = native_frame(X)
     if native is None:
         X = X if isinstance(X, np.ndarray) else np.asarray(X, object)
         return Frame(check_array(X, dtype=None, ensure_all_finite=False, input_name="X"))
+    if not by_name:
+        native = without_stored_index(native)
     if 0 in native.shape:
         raise ValueError(f"X has shape {native.shape}, but needs at least one row and one column.")
     return NamedFrame(native, by_value)

@@ -9,7 +9,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_consistent_length
 
 from fastnn._common.arrays import Array
-from fastnn._common.frames import as_frame, as_series, is_column, native_frame
+from fastnn._common.frames import as_frame, as_series, is_column, native_frame, without_stored_index
 from fastnn._common.rows import network_blocks
 from fastnn.tabular._targets import WeightedTargets
 
@@ -202,7 +202,7 @@ def _disjoint(parts: list[Array]) -> bool:
 
 def _count_columns(X: Any) -> int:
     if (frame := native_frame(X)) is not None:
-        return frame.shape[1]
+        return without_stored_index(frame).shape[1]
     return (X if hasattr(X, "shape") else np.asarray(X, object)).shape[1]
 
 

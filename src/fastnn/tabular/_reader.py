@@ -90,7 +90,7 @@ class TableReader(Estimator):
 
     def read(self, X: Any) -> Table:
         """Return the table."""
-        frame = frame_of(X, self.columns_ or (), by_value=True)
+        frame = frame_of(X, by_name=bool(self.columns_), by_value=True)
         places = self._places(frame)
         is_plain = self.is_plain_ & frame.are_numbers()[places]
         used = {*self.number_columns_, *self.category_columns_}
