@@ -9,7 +9,8 @@ PACKAGE = Path(__file__).parents[1] / "src" / "fastnn"
 LAYERS = [  # each may import those before it. A module of _common goes by its own name.
     {"rules", "stored", "extras", "warnings", "progress"},
     {"arrays"},
-    {"_core", "frames", "rows"},
+    {"frames"},
+    {"_core", "rows"},
     {"ops", "init", "augment", "blas", "config", "losses", "validation_scale"},
     {"estimator", "pipelines"},
     {"preprocessing", "labels"},

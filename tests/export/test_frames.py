@@ -25,3 +25,9 @@ def test_booleans_and_nullable_numbers_are_one_input_with_named_columns(convert)
     session = onnxruntime.InferenceSession(exported.SerializeToString())
     (result,) = session.run(None, {"X": frame.to_numpy(float)})
     assert_allclose(result[:, 0], model.predict(X), rtol=1e-12)
+
+
+def test_a_stored_index_is_no_part_of_the_input():
+    X = pa.table(pd.DataFrame({"size": np.arange(40.0)}).sample(frac=1, random_state=0))
+    exported = to_onnx(MLPRegressor(learning_rate="cosine", max_iter=3).fit(X, X["size"]), X)
+    assert json.loads(exported.metadata_props[0].value) == ["size"]

@@ -70,7 +70,9 @@ def through_parquet(frame):
     yield pd.read_parquet(io.BytesIO(stored), dtype_backend="pyarrow")
     if "period" not in frame or hasattr(pl, "Extension"):  # Older polars loses the type.
         # polars does not tell that a column with a name was the index.
-        yield pl.read_parquet(io.BytesIO(stored)).drop("id", strict=False)
+        in_polars = pl.read_parquet(io.BytesIO(stored)).drop("id", strict=False)
+        yield in_polars
+        yield pa.table(in_polars)  # whose text is in views
 
 
 def through_arrow(frame):
@@ -136,8 +138,9 @@ def test_a_null_in_a_dictionary_is_a_missing_target(held, model, values):
 @pytest.mark.parametrize("held", AS_FRAME)
 @pytest.mark.parametrize("values", [[1, None, 2], [1.5, None, 2.5], [False, None, True]])
 def test_a_null_in_a_dictionary_is_missing_for_a_scaler(held, values):
-    scaled = StandardScaler().fit_transform(held(dictionary(values)))
-    assert_array_equal(scaled[:, 0], [-1, np.nan, 1])
+    X, scaler = held(dictionary(values)), StandardScaler()
+    assert_array_equal(scaler.fit_transform(X)[:, 0], [-1, np.nan, 1])
+    assert np.isnan(scaler.inverse_transform(X)[:, 0]).tolist() == [False, True, False]
 
 
 @pytest.mark.parametrize("name", ["period", "times", "bands"])
@@ -173,9 +176,10 @@ def test_a_model_that_was_fitted_on_the_index_still_gets_it(model, name):
     assert_array_equal(model.transform(table), expected)
 
 
-def test_a_stored_index_is_no_target():
-    model = MLPRegressor(solver="lbfgs", tol=0.1).fit(SHUFFLED, pa.Table.from_pandas(SHUFFLED))
-    assert model.n_outputs_ == 1
+def test_a_network_leaves_a_stored_index_out_of_each_input():
+    table = pa.Table.from_pandas(SHUFFLED)
+    model = MLPRegressor(early_stopping=True, tol=0.1).fit(table, table, X_val=table, y_val=table)
+    assert model.n_features_in_ == model.n_outputs_ == 1
 
 
 @pytest.mark.parametrize("n_rows", [9, MANY_ROWS])

@@ -66,8 +66,11 @@ def decoded(column: Any) -> Any:
     if isinstance(column, pyarrow.Array):  # which narwhals does not take
         column = arrow
     if pyarrow.types.is_dictionary(arrow.type):
-        chunks = [chunk.dictionary_decode() for chunk in arrow.chunks]
-        column = arrow = pyarrow.chunked_array(chunks, arrow.type.value_type)
+        kind = arrow.type.value_type
+        if pyarrow.types.is_string_view(kind):  # as polars gives them, which Arrow cannot `take`
+            kind = pyarrow.large_string()
+        chunks = [chunk.dictionary.cast(kind).take(chunk.indices) for chunk in arrow.chunks]
+        column = arrow = pyarrow.chunked_array(chunks, kind)
     # These two types exist only once pandas has been imported.
     extension = getattr(arrow.type, "extension_name", None)
     if extension == "pandas.period":
@@ -101,10 +104,12 @@ def is_column(values: Any) -> bool:
 
 def as_series(column: Any) -> nw.Series:
     """Return a `decoded` column in a narwhals wrapper."""
-    native = decoded(nw.to_native(column, pass_through=True))
-    if nw.dependencies.is_polars_series(native):
-        native = native.alias("values")  # polars would take a name such as "^x$" for a pattern
-    return nw.from_native(native, series_only=True)
+    given = nw.to_native(column, pass_through=True)
+    native = decoded(given)
+    if native is not given or not isinstance(column, nw.Series):  # A new wrapper is slow to make.
+        column = nw.from_native(native, series_only=True)
+    # polars would take a name such as "^x$" for a pattern.
+    return column.alias("values") if column.implementation.is_polars() else column
 
 
 def values_in(column: Any) -> Array:
@@ -118,16 +123,20 @@ def values_in(column: Any) -> Array:
     return values
 
 
-def decoded_targets(y: Any) -> Any:
-    """Return y, which may be a column or a frame, in a form that NumPy converts rightly."""
-    native = None if hasattr(type(y), "dtype") else native_frame(y)  # The first test is quicker.
+def decoded_values(data: Any) -> Any:
+    """Return a column or a frame in a form that NumPy converts rightly, and all else as it is."""
+    native = None if hasattr(type(data), "dtype") else native_frame(data)  # A column has a dtype.
     if native is None:
-        return decoded(y)
+        return decoded(data)
     native = without_stored_index(native)
-    if is_clean(quick_numbers(native)):
+    is_pandas = nw.dependencies.is_pandas_dataframe(native)
+    if nw.dependencies.is_pyarrow_table(native):
+        columns = native.columns
+    elif is_pandas and any(hasattr(dtype, "pyarrow_dtype") for dtype in native.dtypes.tolist()):
+        columns = [column for _, column in native.items()]
+    else:
         return native
-    frame = nw.from_native(native)
-    return np.column_stack([values_in(frame.get_column(name)) for name in frame.columns])
+    return np.column_stack([values_in(column) for column in columns])
 
 
 def numbers_in(frame: nw.DataFrame) -> Array | sparse.coo_matrix:

@@ -9,7 +9,7 @@ from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from fastnn._common.arrays import Array, is_clean, readable
 from fastnn._common.estimator import check_structure
-from fastnn._common.frames import decoded_targets
+from fastnn._common.frames import decoded_values
 
 SMALL_LABELS = 1 << 16  # integer labels below this are counted, which is quicker than sorting
 
@@ -25,7 +25,7 @@ def check_targets(y: Any, owner: object, *, numeric: bool) -> Array:
     """Return a dense array: 1-D, or with several columns. NaN among numbers is left in."""
     plain = y
     if type(y) is not np.ndarray and (hasattr(y, "to_numpy") or hasattr(y, "schema")):
-        y = decoded_targets(y)
+        y = decoded_values(y)
         plain = np.asarray(y)
     if (is_clean(plain) and plain.shape[1] > 1) or is_clean(plain, 1):
         return plain

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fastnn._common.arrays import Array, LazyRows, block_slices
+from fastnn._common.frames import decoded_values
 
 NETWORK_VALUES = 2**22  # in a block of rows that a network gets, or in its outputs
 
@@ -52,7 +53,8 @@ def sample_of(X: Any, n_values: int) -> Array | None:
         rows: Any = (
             X[::step] if type(X) is np.ndarray else take_rows(X, np.arange(0, X.shape[0], step))
         )
-        rows = np.asarray(rows.toarray() if sparse.issparse(rows) else rows, np.float64)
+        rows = rows.toarray() if sparse.issparse(rows) else decoded_values(rows)
+        rows = np.asarray(rows, np.float64)
         return rows.reshape(len(rows), -1)
     except (TypeError, ValueError, IndexError):
         return None

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastnn._common.arrays import result_dtype
+from fastnn._common.frames import decoded_values
 from fastnn.export._graph import Graph, Tensor, concat
 from fastnn.tabular._columns import Frame, frame_of
 from fastnn.tabular._text import is_missing, label
@@ -16,7 +17,7 @@ _KEPT_DTYPES = ("float64", "uint8", "int32", "int64")
 
 
 def whole_input(graph: Graph, rows: Any) -> Tensor:
-    example = np.asarray(rows)
+    example = np.asarray(decoded_values(rows))
     if example.dtype == object and hasattr(rows, "columns"):  # booleans or nullable numbers
         frame = frame_of(rows)
         example = frame.numbers(np.arange(frame.n_columns))

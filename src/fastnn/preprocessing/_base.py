@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastnn._common.arrays import FLOAT32, FLOAT64, Array, is_clean, readable, result_dtype
 from fastnn._common.estimator import Estimator, check_structure
+from fastnn._common.frames import decoded_values
 from fastnn.preprocessing._affine import Affine
 from fastnn.preprocessing._moments import Matrix, Moments
 
@@ -72,7 +73,7 @@ class Transformer(TransformerMixin, Estimator):
             if sparse.issparse(X):
                 check_structure(X)
             X = check_array(
-                X,
+                decoded_values(X),
                 accept_sparse=accept_sparse and "csr",
                 ensure_all_finite=False,
                 ensure_min_features=min(width, 1),

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastnn._common.arrays import Array, LazyRows, result_dtype
 from fastnn._common.estimator import Estimator, check_parameters, with_parameters
-from fastnn._common.frames import decoded_targets
+from fastnn._common.frames import decoded_values
 from fastnn._common.labels import check_targets, class_weights, renumber
 from fastnn._common.progress import ProgressBar
 from fastnn._common.rows import network_blocks, subset
@@ -371,7 +371,7 @@ class EnsembleRegressor(RegressorMixin, Ensemble):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² or, for quantiles, D² of the pinball loss."""
         if self.estimator.loss != "quantile":
-            return super().score(X, decoded_targets(y), sample_weight)
+            return super().score(X, decoded_values(y), sample_weight)
         loss, predicted = loss_of(self.estimator), self.predict(X)
         truth = loss.targets(read_numbers(y, self))
         return loss.score(truth, predicted.reshape(len(predicted), -1), sample_weight).value

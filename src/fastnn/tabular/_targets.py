@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils import assert_all_finite
 
 from fastnn._common.arrays import Array, check_weights, readable
-from fastnn._common.frames import decoded_targets
+from fastnn._common.frames import decoded_values
 from fastnn._common.labels import check_targets, find_classes
 from fastnn._common.warnings import warn
 from fastnn.tabular._columns import frame_of
@@ -49,7 +49,7 @@ def read_classes(y: Any, owner: object, name: str = "y") -> tuple[Array, Array]:
 def read_numbers(y: Any, owner: object, name: str = "y") -> Array:
     """Return finite float64 targets, of shape (rows, targets)."""
     _refuse_missing(y, name)
-    values = np.asarray(decoded_targets(y))
+    values = np.asarray(decoded_values(y))
     if values.ndim:  # `check_targets` refuses None and a lone number.
         y = values.ravel() if values.shape[1:] == (1,) else values
         try:
@@ -66,7 +66,7 @@ def read_numbers(y: Any, owner: object, name: str = "y") -> Array:
 
 def _refuse_missing(y: Any, argument: str) -> None:
     dtype = None if hasattr(y, "shape") else object  # A list's NaN must not become text.
-    values = np.asarray(decoded_targets(y), dtype)
+    values = np.asarray(decoded_values(y), dtype)
     if values.ndim not in (1, 2):
         return
     for j, column in enumerate(np.atleast_2d(values.T)):
