@@ -18,6 +18,7 @@ SECTIONS = (
     "text",
     "kernels",
     "preprocessing",
+    "pca",
     "prediction",
     "augmentation",
     "table_accuracy",

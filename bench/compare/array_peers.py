@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
-from scipy import sparse
+from scipy import linalg, sparse
 
 from bench.compare import jax_peer, torch_peer
 from bench.compare.timing import Call
@@ -33,15 +33,23 @@ def in_unit_range(xp: Any, X: Any) -> Any:
     return X
 
 
-def whitened(xp: Any, X: Any, components: int | None = None) -> Any:
-    """From the scatter matrix, or from the Gram matrix where that is the smaller one."""
+def whitened(xp: Any, X: Any, components: int | None = None, eigh: Any = None) -> tuple[Any, Any]:
+    """Return the scores and the axes, from the scatter matrix or from a smaller Gram matrix."""
     X, is_wide = X - X.mean(0), X.shape[1] > len(X)
-    squares, axes = xp.linalg.eigh(X @ X.T if is_wide else X.T @ X)
+    squares, vectors = (eigh or xp.linalg.eigh)(X @ X.T if is_wide else X.T @ X)
     first = -components if components else 0
-    squares, axes = xp.clip(squares[first:], 1e-20, None), axes[:, first:]
-    if is_wide:  # a PCA must have its axes, to transform other rows
-        axes = X.T @ (axes * squares**-0.5)
-    return X @ (axes * (squares / (len(X) - 1)) ** -0.5)
+    squares, vectors = xp.clip(squares[first:], 1e-20, None), vectors[:, first:]
+    if is_wide:  # the vectors are the scores, but a PCA must have its axes to transform other rows
+        return vectors * (len(X) - 1) ** 0.5, (vectors * squares**-0.5).T @ X
+    return X @ (vectors * (squares / (len(X) - 1)) ** -0.5), vectors
+
+
+def whitened_by_subset(X: Any, components: int) -> tuple[Any, Any]:
+    """The same with SciPy, which can find just the eigenvectors that are wanted."""
+    side = min(X.shape)
+    subset = side - components, side - 1
+    eigh = partial(linalg.eigh, subset_by_index=subset, overwrite_a=True, check_finite=False)
+    return whitened(np, as_floats(X), components, eigh)
 
 
 BY_NAME: dict[str, Callable] = {
@@ -65,18 +73,21 @@ def in_jax(compiled: Callable[[Any], jax.Array], X: Any) -> Call:
 
     def call() -> jax.Array:
         with precision():
-            return compiled(as_floats(X) if held is None else held).block_until_ready()
+            return jax.block_until_ready(compiled(as_floats(X) if held is None else held))
 
     return call
 
 
 def transformers(name: str, X: Any, **options: Any) -> dict[str, Call]:
     transform = partial(BY_NAME[name], **options)
-    return {
+    peers = {
         "NumPy": lambda: transform(np, as_floats(X)),
         "PyTorch": lambda: transform(torch, torch.from_numpy(as_floats(X))),
         "JAX": in_jax(jax.jit(partial(transform, jnp)), X),
     }
+    if options.get("components"):
+        peers["SciPy"] = partial(whitened_by_subset, X, **options)
+    return peers
 
 
 def predictors(model: Any, X: Any) -> dict[str, Call]:

@@ -15,7 +15,7 @@ JOBS = {  # each job's section, and a pattern for the "title: case" of its cases
     "Train on hashed text": ("text", "hashed features:"),
     "Learn from a few rows at a time": ("small_calls", "`partial_fit`:"),
     "Predict": ("prediction", "^Prediction"),
-    "Whiten with PCA": ("preprocessing", "^PCA whitening, .* components:"),
+    "Whiten with PCA": ("pca", "^PCA whitening( beside.*)?:"),
     "Scale columns": ("preprocessing", "^(Standard|MinMax)Scaler"),
     "Augment images": ("augmentation", "^Augmentation"),
 }
