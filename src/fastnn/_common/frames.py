@@ -66,11 +66,7 @@ def decoded(column: Any) -> Any:
     if isinstance(column, pyarrow.Array):  # which narwhals does not take
         column = arrow
     if pyarrow.types.is_dictionary(arrow.type):
-        kind = arrow.type.value_type
-        if pyarrow.types.is_string_view(kind):  # as polars gives them, which Arrow cannot `take`
-            kind = pyarrow.large_string()
-        chunks = [chunk.dictionary.cast(kind).take(chunk.indices) for chunk in arrow.chunks]
-        column = arrow = pyarrow.chunked_array(chunks, kind)
+        column = arrow = _without_dictionary(arrow)
     # These two types exist only once pandas has been imported.
     extension = getattr(arrow.type, "extension_name", None)
     if extension == "pandas.period":
@@ -80,6 +76,16 @@ def decoded(column: Any) -> Any:
         intervals = [ends and pandas.Interval(**ends, closed=closed) for ends in arrow.to_pylist()]
         return pandas.Series(intervals, dtype=object)
     return column
+
+
+def _without_dictionary(arrow: Any) -> Any:
+    pyarrow, kind = sys.modules["pyarrow"], arrow.type.value_type
+    dictionaries = [chunk.dictionary for chunk in arrow.chunks]
+    if pyarrow.types.is_string_view(kind):  # polars gives these, and Arrow cannot `take` from them.
+        kind = pyarrow.large_string()
+        dictionaries = [pyarrow.array(texts.to_pylist(), kind) for texts in dictionaries]
+    pairs = zip(dictionaries, arrow.chunks, strict=True)
+    return pyarrow.chunked_array([values.take(chunk.indices) for values, chunk in pairs], kind)
 
 
 def _arrow_behind(column: Any) -> Any:
