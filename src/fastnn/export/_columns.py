@@ -22,29 +22,32 @@ def read(
     reader: TableReader, x: Columns, numbers: Array, categories: Array
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Return a tensor for each of the chosen numbers, and the codes of each chosen category."""
-    table, graph, names = reader.read(x.rows()), x.graph, reader.columns_ or x.names
+    table, graph = reader.read(x.rows()), x.graph
+    names = reader.columns_ or x.names
     sources = np.array(reader.number_columns_, np.intp)
-    codes_of = {reader.category_columns_[j]: j for j in categories}
+    category_of = {reader.category_columns_[j]: j for j in categories}  # by the column of X
     parts: dict[int, Tensor] = {}
     codes = {}
-    for i in sorted({*sources[numbers].tolist(), *codes_of}):
-        name, kind, j = names[i], reader.kinds_[i], codes_of.get(i, -1)
+    for i in sorted({*sources[numbers].tolist(), *category_of}):
+        name, kind = names[i], reader.kinds_[i]
         if kind == "category":
+            j = category_of[i]
             texts = ["" if text == MISSING else text for text in reader.labels_[j]]
             example = np.array([*texts, _UNKNOWN], object)[table.codes[:, [j]]]
             codes[j] = graph.input(name, example).lookup(_spellings(reader, j), -1)
             continue
         first = int(sources.searchsorted(i))
         value = graph.input(name, table.numbers[:, [first]])
-        spelling = reader.spellings_[i]
-        parts |= enumerate(_date_parts(value, spelling, name) if "date" in kind else [value], first)
-        if i in codes_of:
+        own = _date_parts(value, reader.spellings_[i], name) if "date" in kind else [value]
+        parts.update(enumerate(own, first))
+        if i in category_of:
+            j = category_of[i]
             warn(
                 f"The input {name!r} takes plain numbers, so the graph cannot be given "
                 f"{reader.labels_[j]!r:.100}, which the model tells apart.",
             )
             graph.unchecked.update(np.flatnonzero(table.codes[:, j] >= 0).tolist())
-            codes[j] = value.op("IsNaN").astype(np.int64) * 0 - 1
+            codes[j] = value.op("IsNaN").astype(np.int64) * 0 - 1  # -1 for each row
     return [parts[k] for k in numbers], [codes[j] for j in categories]
 
 
@@ -53,7 +56,8 @@ def _spellings(reader: TableReader, j: int) -> dict[str, int]:
     texts = [*reader.codes_[j], "", "nan", "None", "<NA>", "True", "False"]
     for text in reader.labels_[j]:
         texts += [text.lower(), text.upper(), text.title()]
-        texts += [f"{text.lstrip('0') or 0}.0"] if text.isdecimal() else []
+        if text.isdecimal():  # as it comes from a column of floats
+            texts.append(f"{text.lstrip('0') or 0}.0")
     codes = {text: reader.code(text, j) for text in texts}
     return {text: code for text, code in codes.items() if code >= 0}
 

@@ -19,6 +19,10 @@ from fastnn.tabular import (
 from fastnn.tabular._category_encoder import CategoryEncoder
 from fastnn.tabular._whitening import Whitener
 
+# The limits of the kernel in _core/stats/piecewise.pyx.
+_LARGEST_VALUE, _FARTHEST, _SOFT_BOUND = 1e300, 1e9, 3
+_NO_CODE = 2**62  # stands for any value that is no whole number, or is too large to be a code
+
 
 @convert.register
 def _table_encoder(model: TableEncoder, x: Any) -> list[Tensor]:
@@ -45,10 +49,11 @@ def _table_encoder(model: TableEncoder, x: Any) -> list[Tensor]:
 
 def _code_of(x: Tensor, values: Array) -> Tensor:
     """A whole number's position in `values`, or -1."""
-    if np.abs(values).max() >= 2**62:
+    if np.abs(values).max() >= _NO_CODE:
         raise ValueError("It has whole numbers as categories that do not fit int64.")
-    whole = x.op("Abs").op("Less", 2**62).op("And", (x.op("Abs") % 1).op("Equal", 0))
-    keys = where(whole, x, x.like(2**62)).astype(np.int64)
+    size = x.op("Abs")
+    whole = size.op("Less", _NO_CODE).op("And", (size % 1).op("Equal", 0))
+    keys = where(whole, x, x.like(_NO_CODE)).astype(np.int64)
     return keys.lookup({int(value): code for code, value in enumerate(values)}, -1)
 
 
@@ -72,13 +77,17 @@ def _categories(encoder: CategoryEncoder, entries: Tensor, used: Array) -> list[
 def _piecewise(model: PiecewiseLinearEncoder, x: Any) -> list[Tensor]:
     x = floats_of(x).astype(np.float64).shaped(model.n_features_in_)
     missing = x.op("IsNaN")
-    x = where(missing, model.center_, x).clip(-1e300, 1e300)
-    z = ((x - model.center_) / model.scale_).clip(-1e9, 1e9)
-    parts, sources = [z / (z * z / 9 + 1).op("Sqrt")], [np.arange(model.n_features_in_)]
-    if len(flagged := np.flatnonzero(model.has_missing_)):
+    x = where(missing, model.center_, x).clip(-_LARGEST_VALUE, _LARGEST_VALUE)
+    z = ((x - model.center_) / model.scale_).clip(-_FARTHEST, _FARTHEST)
+    columns = np.arange(model.n_features_in_)
+    parts = [z / (z * z / _SOFT_BOUND**2 + 1).op("Sqrt")]
+    sources = [columns]  # the column of each output of each part
+    flagged = np.flatnonzero(model.has_missing_)
+    if len(flagged):
         parts.append(missing.astype(np.float64).take(flagged))
         sources.append(flagged)
-    if len(binned := np.repeat(sources[0], [len(edges) - 1 for edges in model.bin_edges_])):
+    binned = np.repeat(columns, [len(edges) - 1 for edges in model.bin_edges_])
+    if len(binned):
         low = np.concatenate([edges[:-1] for edges in model.bin_edges_])
         high = np.concatenate([edges[1:] for edges in model.bin_edges_])
         start = model.center_[binned].clip(low, high)
