@@ -26,7 +26,7 @@ NETWORKS = [(784, 256, 128, 10), (54, 128, 64, 10)]
 ROWS = {"1 row": 1, "256 rows": 256, "60,000 rows": 60_000}
 FEW_ROWS = {"1 row": 1, "32 rows": 32}
 # Columns, components and the network's other layers. Nothing was tuned on the last two.
-REDUCED = [(784, 100, 256, 128, 10), (1536, 64, 100, 20), (301, 45, 128, 64, 7)]
+REDUCED = [(784, 100, 256, 128, 10), (1152, 72, 100, 20), (411, 37, 128, 64, 7)]
 
 
 def with_onnx_runtime(model: BaseEstimator, X: np.ndarray) -> Call:

@@ -20,11 +20,9 @@ INPUTS = {
     "500000×54": lambda: correlated(500_000, 54),
     "1797×64": lambda: load_digits().data.astype(np.float32),
     "400×4096": lambda: correlated(400, 4096),
-}
-
-SCALER_INPUTS = INPUTS | {  # nothing was tuned on the last four
+} | {  # nothing was tuned on the last three
     f"{rows}×{columns}": partial(correlated, rows, columns)
-    for rows, columns in [(20_000, 54), (9001, 13), (2500, 301), (70_000, 29), (130, 1531)]
+    for rows, columns in [(20_000, 54), (2500, 301), (6007, 19), (45_000, 37), (311, 907)]
 }
 
 
@@ -36,7 +34,7 @@ def scaling(name: str, dtype: type, case: str) -> Row:
         assert scaled.dtype == dtype
         assert_allclose(scaled[some], expected, rtol=tolerance, atol=tolerance)
 
-    X = SCALER_INPUTS[case]().astype(dtype, copy=False)
+    X = INPUTS[case]().astype(dtype, copy=False)
     ours, theirs = getattr(fastnn, name)(), getattr(preprocessing, name)()
     peers = {"scikit-learn": partial(theirs.fit_transform, X)} | array_peers.transformers(name, X)
     row = race(partial(ours.fit_transform, X), peers, check)
@@ -44,7 +42,7 @@ def scaling(name: str, dtype: type, case: str) -> Row:
 
 
 TABLES = {
-    name + suffix: {case: partial(scaling, name, dtype, case) for case in SCALER_INPUTS}
+    name + suffix: {case: partial(scaling, name, dtype, case) for case in INPUTS}
     for suffix, dtype in [("", np.float32), (", float64", np.float64)]
     for name in ("StandardScaler", "MinMaxScaler")
 }
