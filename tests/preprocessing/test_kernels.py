@@ -16,7 +16,7 @@ from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.stats import products, tridiagonal
 from fastnn._core.stats.csr import scale_entries, scatter_times_vectors, stored_sums
 from fastnn._core.stats.eigenvectors import largest_pairs, orient
-from fastnn._core.stats.extremes import column_extremes, range_map
+from fastnn._core.stats.extremes import column_extremes, offset_form, range_map
 from fastnn._core.stats.moments import column_moments, uncorrelated_squares
 from fastnn._core.stats.rescaling import rescale, whitening_factors
 from fastnn._core.stats.tridiagonal64 import tridiagonal_form
@@ -183,6 +183,8 @@ def test_dividing_by_ranges(rows, width, dtype, layout, odd, threads, reach):
     ranges, scale, shift = range_map(low, high, 0, 1)
     assert_array_equal(scale, 1 / np.where(high > low, high - low, 1))
     assert_array_equal(shift, -low * scale)
+    assert_array_equal(offset_form(low, scale, shift, 0), [low, 0 * low])
+    assert_array_equal(offset_form(low, scale, shift + 1, 0), [0 * low, shift + 1])
     X.flat[rng.integers(X.size)] = odd
     out, bounds, zeros = np.empty(X.shape, np.float32), (0, 1, reach), np.zeros(width)
     with threadpool_limits(threads, "openmp"):

@@ -100,8 +100,6 @@ def test_float32_extremes_land_on_0_and_1(X):
 
 def test_overflow_is_an_error():
     with pytest.raises(ValueError, match="overflows float32"):
-        MinMaxScaler().fit(np.float32([[0], [1e-10]])).transform(np.float32([[1e30]]))
-    with pytest.raises(ValueError, match="overflows float32"):
         MeanSubtractor().fit_transform(np.array([[3e38], [3e38], [-3e38]], np.float32))
     with pytest.raises(ValueError, match="overflows float32"):
         StandardScaler().fit([[0], [1e-30]]).transform(np.float32([[1e30]]))
@@ -195,6 +193,19 @@ def test_in_place(scaler, dtype, order):
     assert_array_equal(X, expected, strict=True)
     assert scaler.inverse_transform(X) is X
     assert_allclose(X, frozen, atol=4 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("copy", [True, False])
+@pytest.mark.parametrize("clip", [True, False])
+def test_float32_infinity_is_told_from_overflow(copy, clip):
+    scaler = MinMaxScaler(copy=copy, clip=clip).fit(np.float32([[0], [1e-10]]))
+    with pytest.raises(ValueError, match="contains infinity"):
+        scaler.transform(np.float32([[np.inf]]))
+    if clip:
+        assert scaler.transform(np.float32([[1e30]])) == 1
+    else:
+        with pytest.raises(ValueError, match="overflows float32"):
+            scaler.transform(np.float32([[1e30]]))
 
 
 def test_replaced_arrays_take_effect():

@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from fastnn._common.arrays import FLOAT32, Array, check_weights, result_dtype
 from fastnn._common.estimator import with_parameters
 from fastnn._common.rules import BOOLEAN, Rule, parameter, real
-from fastnn._core.stats.extremes import column_extremes, range_map
+from fastnn._core.stats.extremes import column_extremes, offset_form, range_map
 from fastnn.preprocessing._affine import Affine, filled, scale_columns
 from fastnn.preprocessing._base import Transformer
 from fastnn.preprocessing._moments import (
@@ -288,13 +288,6 @@ class MinMaxScaler(Scaler):
         shift = self._fitted("min_", width)
         low, high = map(float, self.feature_range)
         if "data_min_" in vars(self):
-            # Subtracting data_min_ keeps more digits, so use min_ only where the user changed it.
-            data_min = self._fitted("data_min_", width)
-            fitted_shift = low - data_min * scale
-            if shift.tobytes() == fitted_shift.tobytes():  # the quickest comparison
-                offset, shift = data_min, filled(low, width)
-            else:
-                offset = np.where(shift == fitted_shift, data_min, 0)
-                shift = np.where(shift == fitted_shift, low, shift)
+            offset, shift = offset_form(self._fitted("data_min_", width), scale, shift, low)
         reach = np.inf if self.clip else ROUNDING_REACH * max(abs(low), abs(high))
         return Affine(offset, scale, shift, bounds=(low, high, reach))

@@ -163,3 +163,24 @@ def range_map(data_min, data_max, double low, double high):
     if overflows:
         raise ValueError("The range of X, or its inverse, overflows float64. Scale X first.")
     return ranges, scales, shifts
+
+
+def offset_form(data_min, scale, shift, double low):
+    """Return new offsets and shifts, which write x * scale + shift as (x - offset) * scale + shift.
+
+    Subtracting data_min keeps more digits. It is done wherever the shift is still `range_map`'s.
+    """
+    cdef Py_ssize_t j, count = len(data_min)
+    cdef const double* least = <double*>checked_data(data_min, cnp.NPY_DOUBLE, count, "data_min")
+    cdef const double* scales = <double*>checked_data(scale, cnp.NPY_DOUBLE, count, "scale")
+    cdef const double* given = <double*>checked_data(shift, cnp.NPY_DOUBLE, count, "shift")
+    cdef cnp.ndarray offsets = empty_vector(count)
+    cdef cnp.ndarray shifts = empty_vector(count)
+    cdef double* offset_out = <double*>offsets.data
+    cdef double* shift_out = <double*>shifts.data
+    cdef bint is_as_fitted
+    for j in range(count):
+        is_as_fitted = given[j] == low - least[j] * scales[j]
+        offset_out[j] = least[j] if is_as_fitted else 0
+        shift_out[j] = low if is_as_fitted else given[j]
+    return offsets, shifts

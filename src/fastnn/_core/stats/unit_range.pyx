@@ -10,9 +10,9 @@ from libc.math cimport INFINITY, fabs, fabsf
 
 from fastnn._core.arrays.blocks cimport BUFFER_VALUES, next_tile, view
 from fastnn._core.arrays.strided cimport StridedArray, Window, fits_float, strided_array
-from fastnn._core.runtime.buffers cimport checked_data
+from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.machine cimport atomic_add
-from fastnn._core.runtime.simd cimport LANES
+from fastnn._core.runtime.simd cimport LANES, round_up
 from fastnn._core.runtime.team cimport Span, Team, launch, share
 from fastnn._core.stats.tiling cimport Tiling, count_long_rows, tiling_of
 
@@ -21,41 +21,59 @@ cnp.import_array()
 cdef double LARGEST = 1e30  # with larger offsets, x - offset could overflow
 cdef double SMALLEST = 1e-30  # smaller ranges come near float32's denormals
 
-cdef struct Infinities:
-    int in_x
-    int in_result
-
 cdef struct DivisionJob:
     StridedArray x
     Tiling tiling
     float* offsets  # these two have a value for each column of a long row
     float* divisors
-    float low  # results are clipped to these, which may be infinite
-    float high
+    bint clips
     float* out
     Py_ssize_t infinite_inputs
     Py_ssize_t infinite_results
 
 
-cdef void divide_row(
-    const DivisionJob* job, const float* x, float* out, Py_ssize_t left, Py_ssize_t columns,
-    Infinities* found,
-) noexcept nogil:
-    """The compiler vectorises this loop. NaN fails each comparison, and so stays."""
-    cdef const float* offsets = job.offsets + left
-    cdef const float* divisors = job.divisors + left
-    cdef float value, low = job.low, high = job.high, infinity = INFINITY
-    cdef int in_x = 0, in_result = 0
+# The compiler vectorises the next three loops.
+
+
+cdef inline bint has_infinity(const float* x, Py_ssize_t count) noexcept nogil:
+    cdef int found = 0
     cdef Py_ssize_t j
-    for j in range(columns):
-        in_x += fabsf(x[j]) == infinity
-        value = (x[j] - offsets[j]) / divisors[j]
-        value = low if value < low else value
-        value = high if value > high else value
-        in_result += fabsf(value) == infinity
-        out[j] = value
-    found.in_x |= in_x
-    found.in_result |= in_result
+    for j in range(count):
+        found += fabsf(x[j]) == <float>INFINITY
+    return found > 0
+
+
+cdef inline bint divide(
+    const float* x, const float* offsets, const float* divisors, Py_ssize_t count, float* out
+) noexcept nogil:
+    """Return whether a result is infinite."""
+    cdef int found = 0
+    cdef Py_ssize_t j
+    for j in range(count):
+        out[j] = (x[j] - offsets[j]) / divisors[j]
+        found += fabsf(out[j]) == <float>INFINITY
+    return found > 0
+
+
+cdef inline void clip(float* values, Py_ssize_t count) noexcept nogil:
+    cdef float value
+    cdef Py_ssize_t j
+    for j in range(count):  # NaN fails both comparisons, and so stays
+        value = 0 if values[j] < 0 else values[j]
+        values[j] = 1 if value > 1 else value
+
+
+cdef void divide_row(
+    DivisionJob* job, const float* x, float* out, Py_ssize_t left, Py_ssize_t count
+) noexcept nogil:
+    """An infinite input gives an infinite result, so X is searched only then, if it survives."""
+    cdef bint was_infinite = x == out and has_infinity(x, count)
+    if divide(x, job.offsets + left, job.divisors + left, count, out):
+        was_infinite |= x != out and has_infinity(x, count)
+        atomic_add(&job.infinite_inputs, was_infinite)
+        atomic_add(&job.infinite_results, not job.clips)
+    if job.clips:
+        clip(out, count)
 
 
 cdef void division_task(void* shared, Team* team) noexcept nogil:
@@ -64,7 +82,6 @@ cdef void division_task(void* shared, Team* team) noexcept nogil:
     cdef Span rows = share(job.x.rows, team.rank, team.size)
     cdef Py_ssize_t row, joined, count, stride, width = job.x.columns, fold = job.tiling.fold
     cdef Window whole = Window(NULL, rows.start, rows.stop - rows.start, 0, width), tile
-    cdef Infinities found = Infinities(0, 0)
     cdef const float* x
     cdef float* out
     tile.rows = 0
@@ -76,12 +93,9 @@ cdef void division_task(void* shared, Team* team) noexcept nogil:
         while row < tile.rows:
             count = fold if row < joined else 1
             divide_row(
-                job, x + row * stride, out + row * width, tile.first_column, count * tile.columns,
-                &found,
+                job, x + row * stride, out + row * width, tile.first_column, count * tile.columns
             )
             row += count
-    atomic_add(&job.infinite_inputs, found.in_x)
-    atomic_add(&job.infinite_results, found.in_result)
 
 
 cdef bint round_operands(DivisionJob* job, offset, scale, shift, ranges) except -1:
@@ -121,14 +135,14 @@ def divide_by_ranges(
         raise ValueError("out must be writeable.")
     job.out = <float*>checked_data(out, cnp.NPY_FLOAT, job.x.rows * job.x.columns, "out")
     job.tiling = tiling_of(&job.x)
-    cdef cnp.npy_intp[2] shape = [2, job.x.columns * job.tiling.fold]
-    cdef cnp.ndarray operands = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT, 0)
+    cdef Py_ssize_t stride = round_up(job.x.columns * job.tiling.fold, LANES)
+    cdef cnp.ndarray operands = aligned_empty((2, stride), cnp.NPY_FLOAT)
     job.offsets = <float*>operands.data
-    job.divisors = job.offsets + shape[1]
+    job.divisors = job.offsets + stride
     low, high, reach = bounds
     if (low, high) != (0, 1) or not round_operands(&job, offset, scale, shift, ranges):
         return None
-    job.low, job.high = (low, high) if reach == INFINITY else (-INFINITY, INFINITY)
+    job.clips = reach == INFINITY
     job.infinite_inputs = job.infinite_results = 0
     launch(division_task, &job, 1e-3 * job.x.rows * job.x.columns / LANES)
     return job.infinite_inputs > 0, job.infinite_results > 0
