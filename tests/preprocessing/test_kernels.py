@@ -14,10 +14,11 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from fastnn._common.blas import one_blas_thread
 from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.stats import products, tridiagonal
+from fastnn._core.stats.axes import orient, uncorrelated_squares
 from fastnn._core.stats.csr import scale_entries, scatter_times_vectors, stored_sums
-from fastnn._core.stats.eigenvectors import largest_pairs, orient
+from fastnn._core.stats.eigenvectors import largest_pairs
 from fastnn._core.stats.extremes import column_extremes, offset_form, range_map
-from fastnn._core.stats.moments import column_moments, uncorrelated_squares
+from fastnn._core.stats.moments import column_moments
 from fastnn._core.stats.rescaling import rescale, whitening_factors
 from fastnn._core.stats.tridiagonal64 import tridiagonal_form
 from fastnn._core.stats.unit_range import divide_by_ranges
@@ -65,7 +66,8 @@ def test_every_small_shape(dtype, order):
             expected = [[rows] * width, mean, exact.var(axis=0) * rows, X.min(0), X.max(0)]
             assert np.abs(column_moments(X) - expected).max() < 1e-12
             assert np.array_equal(column_extremes(X)[:2], expected[3:])
-            assert np.abs(uncorrelated_squares(exact, scale) - exact**2 @ scale).max() < 1e-12
+            axes = np.ascontiguousarray(X)
+            assert np.abs(uncorrelated_squares(axes, scale) - exact**2 @ scale).max() < 1e-12
 
             room = np.full((rows + 2, width), 7, dtype)
             assert rescale(X, room[1:-1], offset, scale, shift) == (False, False)
@@ -355,8 +357,9 @@ def test_sparse_scatter_times_vectors(count, dtype):
 
 
 @pytest.mark.parametrize("width", [1, 2, 7, 33])
-def test_orient(width):
-    vectors = rng.standard_normal((20, width))
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_orient(width, dtype):
+    vectors = rng.standard_normal((20, width), dtype)
     oriented = vectors.copy()
     signs = orient(oriented)
     assert_array_equal(signs, np.sign(vectors[np.arange(20), np.abs(vectors).argmax(axis=1)]))

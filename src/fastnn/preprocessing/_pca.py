@@ -29,7 +29,7 @@ from fastnn.preprocessing._decomposition.routes import (
 )
 from fastnn.preprocessing._decomposition.spectrum import Request, Spectrum, of_data
 from fastnn.preprocessing._decomposition.stream import DeferredFit, Stream
-from fastnn.preprocessing._moments import Matrix, Moments, dense_if_small
+from fastnn.preprocessing._moments import Matrix, Moments, dense_if_small, without_duplicates
 from fastnn.preprocessing._projection import MOST_IN_PLACE
 
 SPARSE_SOLVERS = ("auto", "arpack", "covariance_eigh")
@@ -155,7 +155,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         """Find the principal axes of X, and return its scores. `y` is ignored."""
         rows, spectrum = self._fit(X)
         if spectrum.scores is None or rows.shape[0] * spectrum.axes.size < KNOWN_SCORES_WORK:
-            return self.transform(X)
+            return self.transform(rows if sparse.issparse(X) else X)  # sparse rows are sorted now
         # The decomposition of wide data has found the scores already, but for their sizes.
         known = len(spectrum.axes)
         factors = np.sqrt(spectrum.squares) * self._affine().scale[:known]
@@ -173,6 +173,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             rows = self._rows(X, reset=True)
             wanted = self._wanted(rows.shape[0], rows.shape[1], sparse.issparse(rows))
             rows = dense_if_small(rows)
+            if sparse.issparse(rows):
+                rows = without_duplicates(rows)
             options = self._iteration_options(min(rows.shape), wanted)
             require_problem_fits(rows.shape, wanted, options)
             request = request_for(complete_moments(rows), wanted, self.whiten)

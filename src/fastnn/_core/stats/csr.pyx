@@ -4,15 +4,22 @@ cimport numpy as cnp
 from cython cimport floating
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy, memset
 
 from fastnn._core.arrays.blocks cimport BUFFER_VALUES, HALF
 from fastnn._core.arrays.strided cimport StridedArray, Window, read_floats, strided_array
 from fastnn._core.runtime.buffers cimport aligned_empty
-from fastnn._core.runtime.simd cimport ceil_div, dload_upto, dmuladd, dsplat, dstore_upto
+from fastnn._core.runtime.simd cimport (
+    ceil_div, dload, dload_upto, dmuladd, dsplat, dstore, dstore_upto, dvec, round_up,
+)
 
 import numpy as np
 
 cnp.import_array()
+
+cdef enum:
+    SCORES = 8  # of a row, that stay in registers
+    SCORE_VECTORS = SCORES // HALF
 
 ctypedef fused Index:
     int32_t
@@ -93,15 +100,27 @@ def scale_entries(
     return infinities == 0
 
 
-cdef inline void add_multiple(
-    double* total, double factor, const double* values, Py_ssize_t count
+cdef inline void add_scores(
+    const floating* data, const Index* indices, Py_ssize_t entries, const double* offset,
+    const double* vectors, double* total, Py_ssize_t stride, Py_ssize_t count, dvec* scores,
 ) noexcept nogil:
-    cdef Py_ssize_t group, j
-    for group in range(ceil_div(count, HALF)):
-        j = group * HALF
-        dstore_upto(total + j, dmuladd(
-            dsplat(factor), dload_upto(values + j, count - j), dload_upto(total + j, count - j)
-        ), count - j)
+    """For one row a and `count` columns of `vectors`: scores += a @ vectors, total += aᵀ scores."""
+    cdef Py_ssize_t entry, place, left
+    cdef dvec value, sums
+    cdef int i
+    for entry in range(entries):
+        value = dsplat(data[entry] - offset[indices[entry]])
+        for i in range(<int>SCORE_VECTORS):
+            place, left = indices[entry] * stride + i * HALF, count - i * HALF
+            if left > 0:
+                scores[i] = dmuladd(value, dload_upto(vectors + place, left), scores[i])
+    for entry in range(entries):
+        value = dsplat(data[entry] - offset[indices[entry]])
+        for i in range(<int>SCORE_VECTORS):
+            place, left = indices[entry] * stride + i * HALF, count - i * HALF
+            if left > 0:
+                sums = dmuladd(value, scores[i], dload_upto(total + place, left))
+                dstore_upto(total + place, sums, left)
 
 
 def scatter_times_vectors(
@@ -113,25 +132,39 @@ def scatter_times_vectors(
 
     A is the stored entries, each less its column's `offset`.
     """
-    cdef Py_ssize_t row, entry, column, j, width = vectors.shape[0], count = vectors.shape[1]
-    cdef double[:, ::1] total = np.zeros((width, count))
-    cdef double[::1] score = np.empty(count), scores = np.zeros(count)
-    cdef double value
-    require(indices.shape[0] == data.shape[0] and offset.shape[0] == width)
+    cdef Py_ssize_t width = vectors.shape[0], count = vectors.shape[1]
+    cdef Py_ssize_t row, entry, entries, group, left
+    cdef double[:, ::1] total = aligned_empty((width, count), cnp.NPY_DOUBLE)
+    cdef double[::1] score_sums = np.zeros(round_up(count, SCORES))
+    cdef double[::1] starts = np.zeros(round_up(count, SCORES))
+    cdef dvec scores[SCORE_VECTORS]
+    cdef double* sums
+    cdef int i
+    require(indices.shape[0] == data.shape[0] and offset.shape[0] == width > 0)
     require(baseline.shape[0] == count > 0)
     with nogil:
+        memset(&total[0, 0], 0, width * count * sizeof(double))
+        memcpy(&starts[0], &baseline[0], count * sizeof(double))
         for row in range(indptr.shape[0] - 1):
             require(0 <= indptr[row] <= indptr[row + 1] <= data.shape[0])
-            for j in range(count):
-                score[j] = -baseline[j]
             for entry in range(indptr[row], indptr[row + 1]):
-                column = indices[entry]
-                require(0 <= column < width)
-                value = data[entry] - offset[column]
-                add_multiple(&score[0], value, &vectors[column, 0], count)
-            for entry in range(indptr[row], indptr[row + 1]):
-                column = indices[entry]
-                value = data[entry] - offset[column]
-                add_multiple(&total[column, 0], value, &score[0], count)
-            add_multiple(&scores[0], 1, &score[0], count)
-    return total.base, scores.base
+                require(0 <= indices[entry] < width)
+            entry, entries = indptr[row], indptr[row + 1] - indptr[row]
+            for group in range(ceil_div(count, SCORES)):
+                left = group * SCORES
+                for i in range(<int>SCORE_VECTORS):
+                    scores[i] = -dload(&starts[left + i * HALF])
+                if entries and count - left >= SCORES:  # a constant leaves no branch in the loops
+                    add_scores(
+                        &data[entry], &indices[entry], entries, &offset[0], &vectors[0, left],
+                        &total[0, left], count, SCORES, scores,
+                    )
+                elif entries:
+                    add_scores(
+                        &data[entry], &indices[entry], entries, &offset[0], &vectors[0, left],
+                        &total[0, left], count, count - left, scores,
+                    )
+                for i in range(<int>SCORE_VECTORS):
+                    sums = &score_sums[left + i * HALF]
+                    dstore(sums, dload(sums) + scores[i])
+    return total.base, score_sums.base[:count]

@@ -13,8 +13,7 @@ from fastnn._core.arrays.blocks cimport HALF, dot
 from fastnn._core.runtime.buffers cimport checked_data
 from fastnn._core.runtime.machine cimport atomic_add, atomic_read
 from fastnn._core.runtime.simd cimport (
-    ceil_div, dabs, dheld, dload, dload_upto, dmax, dmuladd, dsplat, dsqrt, dvec, dwhere_at_most,
-    round_up,
+    ceil_div, dabs, dheld, dload, dmuladd, dsplat, dsqrt, dvec, dwhere_at_most, round_up,
 )
 from fastnn._core.runtime.team cimport Team, launch, next_ticket
 
@@ -31,7 +30,6 @@ cdef enum:
 cdef double BRACKET = 1e-7  # relative to an eigenvalue, at which Rayleigh quotients take over
 cdef double TINY = 1e-100  # stands for a pivot of 0
 cdef double MOST_RESIDUAL = 1e-13
-cdef double TIE = 1e-11  # relative, between two entries of a vector
 
 cdef struct Job:  # T is scaled so that its eigenvalues lie within ±1
     Py_ssize_t size
@@ -248,37 +246,3 @@ def largest_pairs(reflectors, diagonal, off_diagonal, factors, Py_ssize_t count)
     job.values, job.vectors = <double*>values.data, <double*>vectors.data
     launch(find_groups, &job, 3e-5 * count * size * (size + 700), 3 * size * CHAINS * sizeof(dvec))
     return None if job.failures else (values * unit, vectors)
-
-
-cdef double largest_magnitude(const double* values, Py_ssize_t count) noexcept nogil:
-    cdef dvec largest = dsplat(0)
-    cdef double result = 0
-    cdef Py_ssize_t j
-    for j in range(ceil_div(count, HALF)):
-        largest = dmax(largest, dabs(dload_upto(values + j * HALF, count - j * HALF)))
-    for j in range(<int>HALF):
-        result = max(result, lane(&largest, j))
-    return result
-
-
-def orient(double[:, ::1] vectors not None):
-    """Make each row's largest entry positive, in place, and return the signs that did so.
-
-    Of entries that tie within rounding the first wins, so that every solver gives the same sign.
-    """
-    cdef Py_ssize_t row, j, first, width = vectors.shape[1]
-    cdef double[::1] signs = np.ones(vectors.shape[0])
-    cdef double* vector
-    cdef double peak
-    for row in range(vectors.shape[0] if width else 0):
-        vector = &vectors[row, 0]
-        peak = largest_magnitude(vector, width)
-        first = 0
-        while first + 1 < width and fabs(vector[first]) < peak * (1 - TIE):
-            first += 1
-        if vector[first] < 0:
-            signs[row] = -1
-            for j in range(width):
-                vector[j] = -vector[j]
-        vector[first] = peak
-    return signs.base

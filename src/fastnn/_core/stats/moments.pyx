@@ -4,13 +4,13 @@ cimport numpy as cnp
 from cython cimport floating
 from libc.math cimport INFINITY
 
-from fastnn._core.arrays.blocks cimport BUFFER_VALUES, HALF, load_wide, sum_doubles, view
+from fastnn._core.arrays.blocks cimport BUFFER_VALUES, HALF, load_wide, view
 from fastnn._core.arrays.strided cimport (
     StridedArray, Window, fits_float, has_plain_rows, is_column_major, strided_array,
 )
 from fastnn._core.runtime.buffers cimport aligned_empty, checked_data
 from fastnn._core.runtime.simd cimport (
-    LANES, ceil_div, dload_upto, dmax, dmin, dmuladd, dsplat, dstore_upto, dvec, dwhere_at_most,
+    LANES, ceil_div, dmax, dmin, dmuladd, dsplat, dstore_upto, dvec, dwhere_at_most,
     narrow, nonzero_lanes, prefetch,
 )
 from fastnn._core.runtime.team cimport Span, Team, launch, next_ticket, share
@@ -217,24 +217,3 @@ def column_moments(cnp.ndarray X not None, weights=None):
             dstore_upto(out + 3 * columns + left, t.low, columns - left)
             dstore_upto(out + 4 * columns + left, t.high, columns - left)
     return table
-
-
-def uncorrelated_squares(axes, const double[::1] weights not None):
-    """Return the sum of squares along each axis, for uncorrelated columns with sums `weights`.
-
-    That is axes ** 2 @ weights, with no temporary array and without waking BLAS's threads.
-    """
-    cdef const double[:, ::1] X = np.ascontiguousarray(axes)
-    cdef Py_ssize_t row, j, left, width = X.shape[1]
-    cdef double[::1] out = np.zeros(X.shape[0])
-    cdef dvec values, sums
-    if weights.shape[0] != width:
-        raise ValueError("The arrays differ in length.")
-    for row in range(X.shape[0]):
-        sums = dsplat(0)
-        for j in range(ceil_div(width, HALF)):
-            left = j * HALF
-            values = dload_upto(&X[row, left], width - left)
-            sums = dmuladd(values * values, dload_upto(&weights[left], width - left), sums)
-        out[row] = sum_doubles(sums)
-    return out.base

@@ -8,6 +8,7 @@ from fastnn._core.runtime.simd cimport as_bits, int_to_float, splat_bits, usplat
 from fastnn._core.runtime.vmath cimport vabs
 
 include "centred_blocks.pxi"
+include "parts.pxi"
 include "symmetric.pxi"
 include "scatter.pxi"
 include "rounded.pxi"

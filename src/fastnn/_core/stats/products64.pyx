@@ -5,6 +5,7 @@ from fastnn._core.gemm.gemm64 cimport (
 )
 
 include "centred_blocks.pxi"
+include "parts.pxi"
 include "symmetric.pxi"
 include "scatter.pxi"
 include "projection.pxi"

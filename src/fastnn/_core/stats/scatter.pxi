@@ -4,15 +4,12 @@
 cdef enum:
     SCATTER_ROWS = 256  # sums run over so many rows, and are then added up in float64
     TRANSPOSED_STRIDE = SCATTER_ROWS + 16
-    MOST_PARTS = 16
-    PARTS_VALUES = 3000000  # over all parts' scatter matrices
 
 cdef struct ScatterJob:
     BlockReader reader
     const Py_ssize_t* places  # each column's in the new order, if zeros are skipped; NULL if narrow
     Py_ssize_t strip_rows  # of the upper triangle, computed together
-    Py_ssize_t parts  # of the rows, each with its own sums; set by the shape alone
-    double* sums
+    Parts parts
 
 
 cdef Operand reordered(
@@ -116,14 +113,16 @@ cdef void scatter_task(void* shared, Team* team) noexcept nogil:
     cdef const BlockReader* s = &job.reader
     cdef Py_ssize_t part, ticket = next_ticket(team)
     # Threads that outnumber the parts also divide the triangle, into slices.
-    cdef int slices = min(ceil_div(team.size, job.parts), ceil_div(s.x.columns, 2 * job.strip_rows))
+    cdef Py_ssize_t parts = job.parts.count
+    cdef int slices = min(ceil_div(team.size, parts), ceil_div(s.x.columns, 2 * job.strip_rows))
     cdef double* sums
     cdef Span rows, block
     if not job.places or slices == 0:
         slices = 1
-    while ticket < job.parts * slices:
+    while ticket < parts * slices:
         part = ticket // slices
-        rows, sums = share(s.x.rows, part, job.parts), job.sums + part * s.x.columns * s.x.columns
+        rows = share(s.x.rows, part, parts)
+        sums = sums_of(&job.parts, part)
         while rows.start < rows.stop:
             block = span(rows.start, min(rows.stop, rows.start + SCATTER_ROWS))
             if job.places:
@@ -134,39 +133,18 @@ cdef void scatter_task(void* shared, Team* team) noexcept nogil:
         ticket = next_ticket(team)
 
 
-cdef Py_ssize_t count_parts(Py_ssize_t rows, Py_ssize_t width) noexcept:
-    """Double the parts while their sums are small, and each has rows enough to repay them."""
-    cdef Py_ssize_t parts = 1
-    while (
-        parts < MOST_PARTS
-        and 2.0 * parts * width * width <= PARTS_VALUES
-        and parts * (8 * width + SCATTER_ROWS) <= rows
-    ):
-        parts *= 2
-    return parts
-
-
-cdef add_in_parts(cnp.ndarray X, mean, cnp.ndarray sums, const Py_ssize_t* places):
+cdef launch_scatter(cnp.ndarray X, mean, cnp.ndarray sums, const Py_ssize_t* places):
     cdef ScatterJob job
     job.reader = reader_of(X)
-    cdef Py_ssize_t i, j, part, rows = job.reader.x.rows, width = job.reader.x.columns
-    cdef double* total = writeable_square(sums, width)
     _mean = split_mean(&job.reader, mean)
+    _sums = make_parts(&job.parts, &job.reader.x, sums)
     job.places = places
-    job.strip_rows = min(12 * ceil_div(width, 96), 48)  # a strip also covers half a square below
-    job.parts = count_parts(rows, width)
-    cdef cnp.ndarray parts = sums if job.parts == 1 else np.zeros((job.parts, width, width))
-    job.sums = <double*>parts.data
+    # A strip also covers half a square below the diagonal, so that of a small matrix is short.
+    job.strip_rows = min(12 * ceil_div(job.reader.x.columns, 96), 48)
     cdef Py_ssize_t lines = SCATTER_ROWS + (TRANSPOSED_STRIDE if places else 0)
     cdef Py_ssize_t block_bytes = lines * job.reader.stride * sizeof(real)
-    launch(scatter_task, &job, product_microseconds(rows, width), work_bytes() + block_bytes)
-    if job.parts == 1:
-        return
-    with nogil:
-        for i in range(width):
-            for part in range(job.parts):
-                for j in range(i, width):
-                    total[i * width + j] += job.sums[(part * width + i) * width + j]
+    launch(scatter_task, &job, product_microseconds(&job.reader.x), work_bytes() + block_bytes)
+    join_parts(&job.parts)
 
 
 def add_scatter(cnp.ndarray X not None, mean, cnp.ndarray sums not None):
@@ -175,7 +153,7 @@ def add_scatter(cnp.ndarray X not None, mean, cnp.ndarray sums not None):
     Some of the lower triangle changes too, here and in the like functions. `mirror` repairs it.
     """
     if strided_array(X).columns <= NARROW:
-        add_in_parts(X, mean, sums, NULL)
+        launch_scatter(X, mean, sums, NULL)
     else:
         add_symmetric(X, mean, sums, False, Kernel(STEPS, pack_reals, multiply_reals))
 
@@ -187,4 +165,4 @@ def add_scatter_with_zeros(cnp.ndarray X not None, mean, cnp.ndarray sums not No
     cdef void* checked_places = checked_data(places, cnp.NPY_INTP, width, "columns")
     if (columns[places] != np.arange(width)).any():
         raise ValueError("columns must name each of X's columns once.")
-    add_in_parts(X, mean, sums, <Py_ssize_t*>checked_places)
+    launch_scatter(X, mean, sums, <Py_ssize_t*>checked_places)

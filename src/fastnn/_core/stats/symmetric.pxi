@@ -6,8 +6,8 @@
 #             for each band of rows of the upper triangle, dealt to the threads in turn
 #                 add a tile for each panel to the float64 sums
 #
-# Both factors of a tile come from the same panels. Each sum gets its blocks in order, so the result
-# is bit-identical at any thread count.
+# Both factors of a tile come from the same panels. Passing them between distant cores costs a narrow
+# product a third of its time, so where the parts go round, each thread is a team by itself.
 
 cdef enum:
     PANEL = 2 * LANES
@@ -16,7 +16,8 @@ cdef enum:
     RUN_BYTES = 196608
     STRIP = 64  # columns that are read at a time
     STRIP_STRIDE = STRIP + 16
-    MIRRORED_ROWS = 8  # at a time. They fill a cache line of each row below, and fit in one set
+
+cdef Py_ssize_t STRIP_BYTES = 2 * STEPS * STRIP_STRIDE * sizeof(real)  # a step may hold two rows
 
 cdef struct Panel:
     real steps[STEPS][PANEL]
@@ -38,6 +39,10 @@ cdef struct SymmetricJob:
     BlockReader reader  # of A
     bint is_transposed  # then each row of A has a mean, and not each column
     Kernel kernel
+    Parts parts
+    Panel* panels  # for a team that works on one part together
+
+cdef struct Workspace:  # of one part
     Panel* panels
     double* sums
 
@@ -97,7 +102,9 @@ cdef void read_strip(const SymmetricJob* job, Window window, real* strip) noexce
             store(line + groups * LANES, splat(0))
 
 
-cdef void pack_block(const SymmetricJob* job, Span rows, Span panels, real* strip) noexcept nogil:
+cdef void pack_block(
+    const SymmetricJob* job, Workspace work, Span rows, Span panels, real* strip
+) noexcept nogil:
     cdef Py_ssize_t panel, place, width = min(job.reader.x.columns, panels.stop * PANEL)
     cdef Window window = Window(NULL, rows.start, rows.stop - rows.start, 0, 0)
     for panel in range(panels.start, panels.stop):
@@ -106,7 +113,7 @@ cdef void pack_block(const SymmetricJob* job, Span rows, Span panels, real* stri
             window.first_column = panel * PANEL
             window.columns = min(<Py_ssize_t>STRIP, width - window.first_column)
             read_strip(job, window, strip)
-        job.kernel.pack(strip + place, window.rows, job.panels + panel)
+        job.kernel.pack(strip + place, window.rows, work.panels + panel)
 
 
 cdef inline void add_tile(
@@ -119,46 +126,61 @@ cdef inline void add_tile(
 
 
 cdef void add_band(
-    const SymmetricJob* job, Py_ssize_t top, Span panels, Py_ssize_t rows
+    const SymmetricJob* job, Workspace work, Py_ssize_t top, Span panels, Py_ssize_t rows
 ) noexcept nogil:
     cdef real tile[BAND * PANEL]
     cdef Py_ssize_t panel, i, columns, side = job.reader.x.columns
     cdef Py_ssize_t height = min(<Py_ssize_t>BAND, side - top)
+    cdef const Panel* own_panel = work.panels + top // PANEL
     cdef double* corner
     for panel in range(max(panels.start, top // PANEL), panels.stop):
-        corner = job.sums + top * side + panel * PANEL
+        corner = work.sums + top * side + panel * PANEL
         columns = min(<Py_ssize_t>PANEL, side - panel * PANEL)
         for i in range(height):
             prefetch_bytes(corner + i * side, PANEL * sizeof(double) + LINE)
-        job.kernel.multiply(job.panels + top // PANEL, top % PANEL, job.panels + panel, rows, tile)
+        job.kernel.multiply(own_panel, top % PANEL, work.panels + panel, rows, tile)
         if columns == PANEL:  # a constant lets the loop be unrolled
             add_tile(tile, height, PANEL, corner, side)
         else:
             add_tile(tile, height, columns, corner, side)
 
 
-cdef void symmetric_task(void* shared, Team* team) noexcept nogil:
-    cdef const SymmetricJob* job = <SymmetricJob*>shared
-    cdef Py_ssize_t side = job.reader.x.columns, panels = ceil_div(side, PANEL)
-    cdef Py_ssize_t blocks = ceil_div(job.reader.x.rows, job.kernel.block_rows)
-    cdef Py_ssize_t runs = ceil_div(panels, RUN_BYTES // sizeof(job.panels.steps))
+cdef void add_part(
+    const SymmetricJob* job, Py_ssize_t part, Panel* panels, Team* team
+) noexcept nogil:
+    cdef Workspace work = Workspace(panels, sums_of(&job.parts, part))
+    cdef Span own_rows = share(job.reader.x.rows, part, job.parts.count), rows, some
+    cdef Py_ssize_t height = own_rows.stop - own_rows.start, side = job.reader.x.columns
+    cdef Py_ssize_t blocks = ceil_div(height, job.kernel.block_rows), count = ceil_div(side, PANEL)
+    cdef Py_ssize_t runs = ceil_div(count, RUN_BYTES // sizeof(panels.steps))
     cdef Py_ssize_t block, run, top
-    cdef Span rows, some, own_panels = share(panels, team.rank, team.size)
     for block in range(blocks):
-        rows = share(job.reader.x.rows, block, blocks)
-        pack_block(job, rows, own_panels, <real*>team.scratch)
+        rows = share(height, block, blocks)
+        rows = span(own_rows.start + rows.start, own_rows.start + rows.stop)
+        pack_block(job, work, rows, share(count, team.rank, team.size), <real*>team.scratch)
         barrier(team)
         for run in range(runs):
-            some = share(panels, run, runs)
+            some = share(count, run, runs)
             top = team.rank * BAND
             while top < min(side, some.stop * PANEL):
-                add_band(job, top, some, rows.stop - rows.start)
+                add_band(job, work, top, some, rows.stop - rows.start)
                 top += team.size * BAND
         barrier(team)
 
 
-cdef double product_microseconds(Py_ssize_t rows, Py_ssize_t side) noexcept:
-    return <double>rows * side * (side + 48) / (8000 * LANES)
+cdef void symmetric_task(void* shared, Team* team) noexcept nogil:
+    cdef const SymmetricJob* job = <SymmetricJob*>shared
+    cdef Team alone = solo_team()
+    cdef Py_ssize_t part
+    if job.parts.count == 1 or job.parts.count % team.size:
+        for part in range(job.parts.count):
+            add_part(job, part, job.panels, team)
+        return
+    alone.scratch = team.scratch
+    part = next_ticket(team)
+    while part < job.parts.count:
+        add_part(job, part, <Panel*>(team.scratch + STRIP_BYTES), &alone)
+        part = next_ticket(team)
 
 
 cdef add_symmetric(cnp.ndarray X, mean, cnp.ndarray sums, bint is_transposed, Kernel kernel):
@@ -167,43 +189,17 @@ cdef add_symmetric(cnp.ndarray X, mean, cnp.ndarray sums, bint is_transposed, Ke
     _mean = split_mean(&job.reader, mean)
     if is_transposed:
         job.reader.x = strided_array(X.T)
-    cdef Py_ssize_t side = job.reader.x.columns
     job.is_transposed = is_transposed
     job.kernel = kernel
-    job.sums = writeable_square(sums, side)
-    cdef cnp.ndarray panels = aligned_empty((ceil_div(side, PANEL), sizeof(Panel)), cnp.NPY_UINT8)
+    _sums = make_parts(&job.parts, &job.reader.x, sums)
+    cdef Py_ssize_t panel_bytes = ceil_div(job.reader.x.columns, PANEL) * sizeof(Panel)
+    cdef cnp.ndarray panels = aligned_empty((panel_bytes,), cnp.NPY_UINT8)
     job.panels = <Panel*>panels.data
-    cdef double microseconds = product_microseconds(job.reader.x.rows, side)
-    launch(symmetric_task, &job, microseconds, kernel.block_rows * STRIP_STRIDE * sizeof(real))
-
-
-cdef double* writeable_square(cnp.ndarray sums, Py_ssize_t side) except NULL:
-    if not cnp.PyArray_ISWRITEABLE(sums):
-        raise ValueError("sums must be writeable.")
-    return <double*>checked_data(sums, cnp.NPY_DOUBLE, side * side, "sums")
+    cdef Py_ssize_t own_bytes = STRIP_BYTES + (panel_bytes if job.parts.count > 1 else 0)
+    launch(symmetric_task, &job, product_microseconds(&job.reader.x), own_bytes)
+    join_parts(&job.parts)
 
 
 def add_gram(cnp.ndarray X not None, mean, cnp.ndarray sums not None):
     """Add AAᵀ, for A = X - mean, to the upper triangle of the float64 `sums`."""
     add_symmetric(X, mean, sums, True, Kernel(STEPS, pack_reals, multiply_reals))
-
-
-cdef struct MirrorJob:
-    double* sums
-    Py_ssize_t side
-
-
-cdef void mirror_task(void* shared, Team* team) noexcept nogil:
-    cdef MirrorJob job = (<MirrorJob*>shared)[0]
-    cdef Py_ssize_t i, j, top = next_ticket(team) * MIRRORED_ROWS
-    while top < job.side:
-        for j in range(top, job.side):
-            for i in range(top, min(top + <Py_ssize_t>MIRRORED_ROWS, j)):
-                job.sums[j * job.side + i] = job.sums[i * job.side + j]
-        top = next_ticket(team) * MIRRORED_ROWS
-
-
-def mirror(cnp.ndarray sums not None):
-    """Copy the upper triangle of a square float64 matrix to the lower one."""
-    cdef MirrorJob job = MirrorJob(writeable_square(sums, len(sums)), len(sums))
-    launch(mirror_task, &job, 5e-4 * job.side * job.side)

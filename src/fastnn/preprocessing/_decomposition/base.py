@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastnn._common.arrays import Array, result_dtype
-from fastnn._common.blas import one_blas_thread
-from fastnn._core.runtime.buffers import empty_floats
-from fastnn._core.stats.eigenvectors import orient
+from fastnn._common.arrays import FLOAT32, FLOAT64, Array, result_dtype
+from fastnn._common.blas import THREADED_SIDE, one_blas_thread
+from fastnn._core.stats.axes import orient
 from fastnn._core.stats.rescaling import whitening_factors
-from fastnn.preprocessing._affine import Affine
+from fastnn.preprocessing._affine import Affine, empty_result
 from fastnn.preprocessing._base import Transformer
 from fastnn.preprocessing._decomposition.products import keeps_zeros
 from fastnn.preprocessing._decomposition.routes import has_float32_range
@@ -72,9 +71,9 @@ def fitted_attributes(
         skips_centring = least_share(spectrum, raw_squares) > UNCENTRED_SHARE or (
             rows is not None and keeps_zeros(rows, moments)
         )
-    components = _components(spectrum.axes, spectrum.wanted, moments)
-    if moments.fits_float32 and not exceeds_float32 and _span(spectrum) < FLOAT32_SPAN:
-        components = _as_float32(components)  # a row's transform takes as long as reading them
+    # A row's transform takes as long as reading the components.
+    is_float32 = moments.fits_float32 and not exceeds_float32 and _span(spectrum) < FLOAT32_SPAN
+    components = _components(spectrum, moments, FLOAT32 if is_float32 else FLOAT64)
     return {
         "mean_": moments.mean.copy(),
         "n_samples_": moments.rows,
@@ -94,26 +93,25 @@ def _span(spectrum: Spectrum) -> float:
     return float(spectrum.squares[0]) / float(spectrum.rest) * spectrum.axes.shape[1]
 
 
-def _as_float32(components: Array) -> Array:
-    rounded = empty_floats(components.shape)
-    rounded[:] = components
-    return rounded
-
-
-def _components(axes: Array, count: int, moments: Moments) -> Array:
+def _components(spectrum: Spectrum, moments: Moments, dtype: np.dtype) -> Array:
     """Add orthonormal directions without variance, the same ones whichever solver ran."""
-    full, known = np.empty((count, axes.shape[1])), len(axes)
-    full[:known] = axes
-    if known < count:
-        constant = np.flatnonzero(moments.squares == 0)[: count - known]
-        full[known:] = 0
-        full[np.arange(known, known + len(constant)), constant] = 1
-        known += len(constant)
-    if known < count:
-        spare = np.random.default_rng(0).standard_normal((count - known, axes.shape[1])).T
-        with one_blas_thread(spare.size < 1_000_000):
-            for _ in range(2):  # the second round removes the rounding errors of the first
-                spare = np.linalg.qr(spare - full[:known].T @ (full[:known] @ spare))[0]
-        full[known:] = spare.T
-        orient(full[known:])
-    return full
+    known, width = spectrum.axes.shape
+    components = empty_result((spectrum.wanted, width), dtype)
+    components[:known] = spectrum.axes
+    components[known:] = 0
+    constant = np.flatnonzero(moments.squares == 0)[: spectrum.wanted - known]
+    components[known + np.arange(len(constant)), constant] = 1
+    known += len(constant)
+    if known < spectrum.wanted:
+        components[known:] = _directions_beside(components[:known], spectrum.wanted - known)
+        orient(components[known:])
+    return components
+
+
+def _directions_beside(axes: Array, count: int) -> Array:
+    """Return orthonormal rows that are orthogonal to the axes."""
+    spare = np.random.default_rng(0).standard_normal((count, axes.shape[1])).T.astype(axes.dtype)
+    with one_blas_thread(spare.size < THREADED_SIDE**2):
+        for _ in range(2):  # the second round removes the rounding errors of the first
+            spare = np.linalg.qr(spare - axes.T @ (axes @ spare))[0]
+    return spare.T

@@ -4,14 +4,14 @@ The factors are measured. They need only be right within a half, as routes diffe
 except where either will do.
 """
 
-from math import inf
+from math import inf, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
 from fastnn.preprocessing._blocks import is_very_sparse
 from fastnn.preprocessing._decomposition.eigen import RESOLVED
-from fastnn.preprocessing._decomposition.lanczos import BLOCK, IterationOptions
+from fastnn.preprocessing._decomposition.lanczos import IterationOptions
 from fastnn.preprocessing._decomposition.products import require_square_fits
 from fastnn.preprocessing._decomposition.spectrum import Request
 from fastnn.preprocessing._moments import Matrix
@@ -23,7 +23,7 @@ class Factors(NamedTuple):
     dense_pass: float  # each value of X, for each vector that an iteration multiplies
 
 
-IN_FLOAT32 = Factors(product=0.4, reduction=1.3, dense_pass=5)
+IN_FLOAT32 = Factors(product=0.45, reduction=1.3, dense_pass=5)
 IN_FLOAT64 = Factors(product=1.1, reduction=2.8, dense_pass=9)
 EIGENVECTOR = 3  # from the tridiagonal form, for each side ** 2
 SVD = 60  # of a matrix whose variances span too much for its eigenproblem, for each side ** 3
@@ -31,12 +31,14 @@ SPARSE_TERM = 800  # of a sparse scatter or Gram matrix
 SPARSE_SQUARE = 800  # each entry of that matrix, to make it dense and centre it
 # For each vector that an iteration multiplies:
 SPARSE_PASS = 50  # each stored entry
-MATRIX_PASS = 4  # each entry of a scatter or Gram matrix
+MATRIX_PASS = 3  # each entry of a scatter or Gram matrix
 BASIS_PASS = 6  # each entry of the basis
 OVERHEAD = 3e6
 
-LIKELY_STEPS = 16  # and three vectors for each axis, where the variances fall as 1 / i
-MOST_STEPS = 30  # times as many as are likely, where nothing else can take over
+# An iteration's cost depends on the variances, which are not known yet.
+LEAST_GAIN = 1.3  # that it must promise over the other route
+MOST_LOSS = 2  # times the other route's cost, at which it gives up
+MOST_OVERRUN = 100  # times its likely cost, where no other route can take over
 
 
 class Plan(NamedTuple):
@@ -49,7 +51,7 @@ class Plan(NamedTuple):
 def plan_for_rows(
     X: Matrix, request: Request, options: IterationOptions | None, in_float32: bool
 ) -> Plan:
-    """Iterate where that is likely to be quicker, but stop once it has cost what it would save."""
+    """Iterate where that is likely to be quicker, and give up where it turns out far slower."""
     count, side = request.fixed_count, min(X.shape)
     if options is None or count is None:
         return Plan()
@@ -89,12 +91,14 @@ class Iteration(NamedTuple):
         return self._likely_vectors() * self._vector_cost()
 
     def budget_beside(self, other_cost: float) -> float:
-        if other_cost < self.likely_cost():
+        if other_cost < LEAST_GAIN * self.likely_cost():
             return 0
-        return min(other_cost / self._vector_cost(), MOST_STEPS * self._likely_vectors())
+        budget = min(MOST_LOSS * other_cost, MOST_OVERRUN * self.likely_cost())
+        return budget / self._vector_cost()
 
-    def _likely_vectors(self) -> int:
-        return 3 * self.count + LIKELY_STEPS * BLOCK
+    def _likely_vectors(self) -> float:
+        """As counted where the variances fall as 1 / i. Pure noise takes up to five times more."""
+        return 2 * self.count + 16 * sqrt(self.count) + 24
 
     def _vector_cost(self) -> float:
         mean_basis = self.side * self._likely_vectors() / 2

@@ -8,8 +8,8 @@ are relative to the columns' squares, however much of those cancels along an axi
 import numpy as np
 
 from fastnn._common.arrays import Array
-from fastnn._core.gemm.gemm64 import matmul
-from fastnn._core.stats.moments import uncorrelated_squares
+from fastnn._core.gemm import gemm, gemm64
+from fastnn._core.stats.axes import uncorrelated_squares
 from fastnn._core.stats.products import ROUNDING_SHARE
 from fastnn.preprocessing._decomposition.eigen import FLOAT32_REST, probes_for
 from fastnn.preprocessing._decomposition.products import right_product
@@ -82,7 +82,7 @@ def gram_allows_float32(X: Matrix, spectrum: Spectrum, moments: Moments) -> bool
         return False
     probes = probes_for(len(spectrum.axes))
     weights = probes / np.sqrt(spectrum.squares)[:, None]
-    directions = matmul(spectrum.axes.T, weights, skip_zeros=False)
+    directions = gemm.matmul(weights.T.astype(np.float32), spectrum.axes, skip_zeros=False).T
     scores = right_product(X, moments.mean, directions)
-    errors = matmul(np.ascontiguousarray(spectrum.scores), scores, skip_zeros=False) - probes
+    errors = gemm64.matmul(np.ascontiguousarray(spectrum.scores), scores, skip_zeros=False) - probes
     return bool(np.abs(errors).max() < MOST_GRAM_ERROR)

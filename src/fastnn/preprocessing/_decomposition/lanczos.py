@@ -19,7 +19,9 @@ from fastnn._core.gemm.gemm64 import matmul
 from fastnn.preprocessing._decomposition.eigen import RESOLVED, Pairs, eigenpairs
 
 ACCURACY = 1e-3  # of each variance, relative
-BLOCK = 16  # vectors; with fewer, a product waits for memory
+# Vectors in a block. Fewer take less work in all, but a product then waits for memory.
+DENSE_BLOCK = 16
+SPARSE_BLOCK = 8
 GAP_SHARE = 0.03  # of the gap below an eigenvalue, that its residual may reach
 CHECK_GROWTH = 1.125  # of the basis between two checks, each of which costs several steps
 # Shares of the largest eigenvalue:
@@ -117,8 +119,9 @@ def _remove(basis: Array, vectors: Array) -> Array:
 class Lanczos:
     """Runs of the method that share a budget: how many vectors they may multiply in all."""
 
-    def __init__(self, options: IterationOptions, budget: float) -> None:
+    def __init__(self, options: IterationOptions, budget: float, is_sparse: bool = False) -> None:
         self._options, self._budget = options, budget
+        self._block = SPARSE_BLOCK if is_sparse else DENSE_BLOCK
         seed = check_random_state(options.random_state).randint(2**31, dtype=np.int64)
         self._rng = np.random.default_rng(seed)
 
@@ -134,7 +137,7 @@ class Lanczos:
             return times(vectors) / trace
 
         widest = count + self._options.n_oversamples
-        block = min(BLOCK, widest)
+        block = min(self._block, widest)
         while pairs := self._run(scaled, side, count, block, least_residual):
             if block == widest or not _may_miss_repeats(pairs.values, side, block):
                 return Pairs(pairs.values * trace, pairs.vectors)

@@ -27,7 +27,7 @@ from fastnn.preprocessing._blocks import (
     sparse_blocks,
 )
 from fastnn.preprocessing._decomposition.eigen import require_32_bit_sizes
-from fastnn.preprocessing._moments import Csr, Matrix, Moments, without_duplicates
+from fastnn.preprocessing._moments import Csr, Matrix, Moments
 
 NARROW = 96  # up to this many columns, finding the zeros costs as much as skipping them saves
 SKIPPED_DENSITY = 0.7  # below this share of values that are not 0, skipping the zeros pays
@@ -116,8 +116,8 @@ def gram_of(X: Matrix, mean: Array, dtype: DTypeLike) -> Array:
 
 
 def left_product(X: Matrix, mean: Array, weights: Array, dtype: DTypeLike) -> Array:
-    """Return weights @ the centred data as float64. Dense blocks are multiplied in `dtype`."""
-    out = np.empty((len(weights), X.shape[1]))
+    """Return weights @ the centred data in `dtype`."""
+    out = np.empty((len(weights), X.shape[1]), dtype)
     if is_very_sparse(X):
         X, rest = nearly_centred(X, mean)
 
@@ -130,15 +130,15 @@ def left_product(X: Matrix, mean: Array, weights: Array, dtype: DTypeLike) -> Ar
     X, weights = _by_columns(X), weights.astype(dtype, copy=False)
 
     def of_block(columns: slice) -> None:
-        out[:, columns] = weights @ centred(X[:, columns], mean[columns], dtype)
+        np.matmul(weights, centred(X[:, columns], mean[columns], dtype), out=out[:, columns])
 
     blas_map(of_block, _column_blocks(X), X.shape[0] ** 2)
     return out
 
 
 def right_product(X: Matrix, mean: Array, vectors: Array) -> Array:
-    """Return the centred wide data @ vectors, from products in float32."""
-    X, vectors = _by_columns(X), vectors.astype(np.float32)
+    """Return the centred wide data @ float32 vectors, from products in float32."""
+    X = _by_columns(X)
 
     def of_block(columns: slice) -> Array:
         block = centred(X[:, columns], mean[columns], np.float32)
@@ -171,12 +171,12 @@ def scatter_times(X: Matrix, mean: Array, vectors: Array, dtype: DTypeLike = np.
 
 
 def sparse_scatter_product(X: Csr, moments: Moments) -> Callable[[Array], Array]:
-    """Return the function that multiplies columns by the centred data's XᵀX."""
+    """Return the function that multiplies columns by the centred XᵀX. X has no duplicates."""
     is_full = (moments.low > 0) | (moments.high < 0)
     is_far = is_full & _is_far_from_zero(moments)
     offset = np.where(is_far, moments.mean, 0)
     rest = np.where(is_far, 0, moments.mean)
-    product = _sparse_product(without_duplicates(X), offset)
+    product = _sparse_product(X, offset)
 
     def times(vectors: Array) -> Array:
         total, scores = product(vectors, np.einsum("i,ij->j", rest, vectors))
@@ -195,11 +195,14 @@ def sparse_gram_product(X: Csr, mean: Array) -> Callable[[Array], Array]:
     product = _sparse_product(transposed, np.zeros(X.shape[0]))
 
     def times(vectors: Array) -> Array:
-        total, _ = product(vectors - vectors.mean(axis=0), np.zeros(vectors.shape[1]))
-        total -= total.mean(axis=0)
-        return total
+        total, _ = product(_less_mean(vectors), np.zeros(vectors.shape[1]))
+        return _less_mean(total)
 
     return times
+
+
+def _less_mean(vectors: Array) -> Array:
+    return vectors - np.einsum("ij->j", vectors) / len(vectors)  # `mean` is slow on short rows
 
 
 def _sparse_product(X: Csr, offset: Array) -> Callable[[Array, Array], tuple[Array, Array]]:

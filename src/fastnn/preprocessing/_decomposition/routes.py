@@ -108,8 +108,8 @@ def of_rows(X: Matrix, request: Request, options: IterationOptions | None = None
     in_float32 = moments.fits_float32 and has_float32_range(moments) and not is_exact
     plan = plan_for_rows(X, request, options, in_float32)
     if options and plan.over_data:
-        spectrum = iterate(X, request, Lanczos(options, plan.over_data), in_float32)
-        if spectrum:
+        lanczos = Lanczos(options, plan.over_data, is_very_sparse(X))
+        if spectrum := iterate(X, request, lanczos, in_float32):
             return spectrum
     rows, width = X.shape
     of_matrix = _of_gram if rows < width else _of_scatter

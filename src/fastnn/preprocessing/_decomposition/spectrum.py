@@ -15,8 +15,7 @@ from scipy.linalg import lapack
 
 from fastnn._common.arrays import Array, require_memory
 from fastnn._common.blas import one_blas_thread
-from fastnn._core.stats.eigenvectors import orient
-from fastnn._core.stats.moments import uncorrelated_squares
+from fastnn._core.stats.axes import orient, uncorrelated_squares
 from fastnn.preprocessing._blocks import cache_blocks, centred
 from fastnn.preprocessing._decomposition.eigen import (
     RESOLVED,
@@ -39,7 +38,7 @@ class Spectrum(NamedTuple):
     """The wanted directions that have variance, largest first."""
 
     squares: Array  # the sum of squared scores along each axis
-    axes: Array  # one in each row
+    axes: Array  # one in each row, in C order; float32 if they are no more accurate
     wanted: int  # how many; those beyond `axes` have no variance
     rest: float  # the sum of squares along all other directions
     scores: Array | None = None  # of the rows, at unit length and in a row for each axis, if known
@@ -161,7 +160,7 @@ def _in_units(scaled_squares: Array, scaled_axes: Array, lengths: Array) -> tupl
     if values[-1] < RESOLVED * values[0]:
         factor, pivots = _pivoted_r_factor(factor, lengths, min(1e-3 * weakest**0.5, 3e-7))
         values, axes = graded_singular_pairs(factor * lengths, pivots)
-    is_real = values**2 > null * uncorrelated_squares(axes, lengths**2)
+    is_real = values**2 > null * uncorrelated_squares(np.ascontiguousarray(axes), lengths**2)
     return values[is_real] ** 2, axes[is_real]
 
 
