@@ -1,15 +1,17 @@
 """Passes over principal axes, float32 or float64 in rows, that NumPy would make several times."""
 
 from cython cimport floating
-from libc.math cimport fabs
+from libc.math cimport fabs, fabsf
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy
 
-from fastnn._core.arrays.blocks cimport HALF, load_wide, sum_doubles
-from fastnn._core.runtime.simd cimport (
-    LANES, ceil_div, dabs, dmax, dmuladd, dsplat, dstore, dvec, dwhere_at_most, narrow,
-    nonzero_lanes,
-)
+from fastnn._core.arrays.blocks cimport load_wide, sum_doubles
+from fastnn._core.runtime.simd cimport LANES, ceil_div, dmuladd, dsplat, dvec
 
 import numpy as np
+
+cdef enum:
+    RUN = 64  # entries that are searched at a time
 
 cdef double TIE = 1e-11  # relative, between two entries of an axis
 
@@ -39,32 +41,30 @@ def uncorrelated_squares(const floating[:, ::1] axes not None, const double[::1]
     return out.base
 
 
-cdef double largest_magnitude(const floating* axis, Py_ssize_t width) noexcept nogil:
-    cdef dvec values[2]
-    cdef dvec largest = dsplat(0)
-    cdef double lanes[HALF]
-    cdef Py_ssize_t group, i
-    for group in range(ceil_div(width, LANES)):
-        load_wide(axis + group * LANES, width - group * LANES, values)
-        largest = dmax(largest, dmax(dabs(values[0]), dabs(values[1])))
-    dstore(lanes, largest)
-    for i in range(1, <int>HALF):
-        lanes[0] = max(lanes[0], lanes[i])
-    return lanes[0]
+cdef inline floating largest_magnitude(const floating* values, Py_ssize_t count) noexcept nogil:
+    """Magnitudes are in the order of their bits, and compilers vectorise a maximum of integers."""
+    cdef int32_t bits = 0, largest = 0
+    cdef int64_t wide_bits = 0, wide_largest = 0
+    cdef floating magnitude, result = 0
+    cdef Py_ssize_t j
+    for j in range(count):
+        if floating is float:
+            magnitude = fabsf(values[j])
+            memcpy(&bits, &magnitude, sizeof(bits))
+            largest = max(largest, bits)
+        else:
+            magnitude = fabs(values[j])
+            memcpy(&wide_bits, &magnitude, sizeof(wide_bits))
+            wide_largest = max(wide_largest, wide_bits)
+    memcpy(&result, <void*>&largest if floating is float else <void*>&wide_largest, sizeof(result))
+    return result
 
 
 cdef Py_ssize_t first_reaching(const floating* axis, Py_ssize_t width, double size) noexcept nogil:
     """Return the place of the first entry of at least this magnitude, or else the last place."""
-    cdef dvec values[2]
     cdef Py_ssize_t place = 0
-    cdef int h
-    while place + LANES < width:
-        load_wide(axis + place, LANES, values)
-        for h in range(2):
-            values[h] = dwhere_at_most(dsplat(size), dabs(values[h]), dsplat(1), dsplat(0))
-        if nonzero_lanes(narrow(values[0], values[1])):
-            break
-        place += LANES
+    while place + RUN < width and largest_magnitude(axis + place, RUN) < size:
+        place += RUN
     while place + 1 < width and fabs(axis[place]) < size:
         place += 1
     return place

@@ -11,13 +11,13 @@ from fastnn._core.stats.axes import orient
 from fastnn._core.stats.rescaling import whitening_factors
 from fastnn.preprocessing._affine import Affine, empty_result
 from fastnn.preprocessing._base import Transformer
-from fastnn.preprocessing._decomposition.products import keeps_zeros
+from fastnn.preprocessing._decomposition.products import FAR_MEAN, keeps_zeros
 from fastnn.preprocessing._decomposition.routes import has_float32_range
-from fastnn.preprocessing._decomposition.spectrum import Spectrum, least_share
+from fastnn.preprocessing._decomposition.spectrum import Spectrum, keeps_share
 from fastnn.preprocessing._moments import Matrix, Moments
 from fastnn.preprocessing._projection import project
 
-# A score loses digits where its columns cancel. `least_share` measures how much is left.
+# A score loses digits where its columns cancel. These are shares of its squares that are left.
 FLOAT32_SHARE = 1e-5  # with less left, `transform` multiplies in float64
 UNCENTRED_SHARE = 1e-2  # with more left even of uncentred X, it need not centre X first
 # Rounding an axis leaks 1e-14 of its variance into other directions, which the likelihood sees.
@@ -60,17 +60,11 @@ def fitted_attributes(
     spectrum: Spectrum, moments: Moments, rows: Matrix | None = None
 ) -> dict[str, Any]:
     """Return the attributes that PCA and ZCA both have, by name."""
-    spectrum.orient()
     variances = np.zeros(spectrum.wanted)
     variances[: len(spectrum.axes)] = spectrum.squares / max(moments.rows - 1, 1)
-    share = least_share(spectrum, moments.squares)
-    exceeds_float32 = share < FLOAT32_SHARE or not has_float32_range(moments)
-    skips_centring = False
-    if not exceeds_float32 and share > 16 * FLOAT32_SHARE:
-        raw_squares = moments.squares + moments.rows * moments.mean**2
-        skips_centring = least_share(spectrum, raw_squares) > UNCENTRED_SHARE or (
-            rows is not None and keeps_zeros(rows, moments)
-        )
+    exceeds_float32 = not (
+        has_float32_range(moments) and keeps_share(spectrum, moments.squares, FLOAT32_SHARE)
+    )
     # A row's transform takes as long as reading the components.
     is_float32 = moments.fits_float32 and not exceeds_float32 and _span(spectrum) < FLOAT32_SPAN
     components = _components(spectrum, moments, FLOAT32 if is_float32 else FLOAT64)
@@ -82,8 +76,18 @@ def fitted_attributes(
         "explained_variance_": variances,
         "_fits_float32": moments.fits_float32,
         "_needs_float64": exceeds_float32,
-        "_keeps_zeros": skips_centring,
+        "_keeps_zeros": not exceeds_float32 and _may_keep_zeros(spectrum, moments, rows),
     }
+
+
+def _may_keep_zeros(spectrum: Spectrum, moments: Moments, rows: Matrix | None) -> bool:
+    """Whether `transform` may subtract the mean after its product, and so skip the zeros of X."""
+    if not keeps_share(spectrum, moments.squares, FAR_MEAN**2 * FLOAT32_SHARE):
+        return False
+    raw_squares = moments.squares + moments.rows * moments.mean**2
+    if keeps_share(spectrum, raw_squares, UNCENTRED_SHARE):
+        return True
+    return rows is not None and keeps_zeros(rows, moments)
 
 
 def _span(spectrum: Spectrum) -> float:
@@ -94,10 +98,18 @@ def _span(spectrum: Spectrum) -> float:
 
 
 def _components(spectrum: Spectrum, moments: Moments, dtype: np.dtype) -> Array:
-    """Add orthonormal directions without variance, the same ones whichever solver ran."""
+    """Add orthonormal directions without variance, the same ones whichever solver ran.
+
+    Each component's largest entry is made positive. That may change the spectrum's arrays.
+    """
     known, width = spectrum.axes.shape
-    components = empty_result((spectrum.wanted, width), dtype)
-    components[:known] = spectrum.axes
+    components = spectrum.room
+    if components is None or components.dtype != dtype:
+        components = empty_result((spectrum.wanted, width), dtype)
+        components[:known] = spectrum.axes
+    signs = orient(components[:known])
+    if spectrum.scores is not None:
+        np.multiply(spectrum.scores, signs[:, None], out=spectrum.scores)
     components[known:] = 0
     constant = np.flatnonzero(moments.squares == 0)[: spectrum.wanted - known]
     components[known + np.arange(len(constant)), constant] = 1

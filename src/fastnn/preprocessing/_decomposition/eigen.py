@@ -1,5 +1,6 @@
 """Eigenvalues and singular values of a matrix in memory, with LAPACK's limits and codes checked."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +66,7 @@ def float32_eigenpairs(matrix: Array, count: int, is_gram: bool) -> Pairs | None
     return Pairs(values, vectors) if np.abs(errors).max() < FLOAT32_ERROR else None
 
 
+@lru_cache(maxsize=1)
 def probes_for(count: int) -> Array:
     """Return fixed random columns. A matrix times them shows about the length of each row."""
     return np.random.default_rng(0).standard_normal((count, PROBES))

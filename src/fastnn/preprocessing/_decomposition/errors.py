@@ -7,14 +7,16 @@ are relative to the columns' squares, however much of those cancels along an axi
 
 import numpy as np
 
-from fastnn._common.arrays import Array
-from fastnn._core.gemm import gemm, gemm64
+from fastnn._common.arrays import FLOAT32, Array
+from fastnn._core.gemm.gemm64 import matmul
 from fastnn._core.stats.axes import uncorrelated_squares
 from fastnn._core.stats.products import ROUNDING_SHARE
-from fastnn.preprocessing._decomposition.eigen import FLOAT32_REST, probes_for
-from fastnn.preprocessing._decomposition.products import right_product
+from fastnn.preprocessing._affine import Affine, filled
+from fastnn.preprocessing._decomposition.eigen import FLOAT32_REST, PROBES, probes_for
+from fastnn.preprocessing._decomposition.products import left_product
 from fastnn.preprocessing._decomposition.spectrum import Spectrum
 from fastnn.preprocessing._moments import Matrix, Moments
+from fastnn.preprocessing._projection import project
 
 MOST_ERROR = 7e-4  # of the promised 1e-3; the eigensolver and `transform` have the rest
 MOST_REST_ERROR = 1e-2  # of the variance that is left out, by an estimate that is far too large
@@ -82,7 +84,9 @@ def gram_allows_float32(X: Matrix, spectrum: Spectrum, moments: Moments) -> bool
         return False
     probes = probes_for(len(spectrum.axes))
     weights = probes / np.sqrt(spectrum.squares)[:, None]
-    directions = gemm.matmul(weights.T.astype(np.float32), spectrum.axes, skip_zeros=False).T
-    scores = right_product(X, moments.mean, directions)
-    errors = gemm64.matmul(np.ascontiguousarray(spectrum.scores), scores, skip_zeros=False) - probes
+    zeros = filled(0, X.shape[1])
+    directions = left_product(spectrum.axes, zeros, np.ascontiguousarray(weights.T, FLOAT32)).T
+    form = Affine(moments.mean, filled(1, PROBES), filled(0, PROBES), directions)
+    scores = project(X, form, FLOAT32, needs_float64=False).astype(np.float64)
+    errors = matmul(np.ascontiguousarray(spectrum.scores), scores, skip_zeros=False) - probes
     return bool(np.abs(errors).max() < MOST_GRAM_ERROR)

@@ -1,9 +1,8 @@
 """Matrix products of centred data, block by block, so that dense data is never copied whole."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce
 from itertools import pairwise
-from math import ceil
 from operator import iadd
 
 import numpy as np
@@ -11,11 +10,12 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from fastnn._common.arrays import Array, block_slices, require_memory
-from fastnn._common.blas import blas_map, blas_sum
+from fastnn._common.blas import blas_sum
 from fastnn._core.runtime.parallel_map import parallel_map
 from fastnn._core.runtime.team import max_threads
 from fastnn._core.stats.csr import scatter_times_vectors
 from fastnn._core.stats.products import add_rounded_scatter, mirror
+from fastnn.preprocessing._affine import empty_result
 from fastnn.preprocessing._blocks import (
     cache_blocks,
     centred,
@@ -32,6 +32,7 @@ from fastnn.preprocessing._moments import Csr, Matrix, Moments
 NARROW = 96  # up to this many columns, finding the zeros costs as much as skipping them saves
 SKIPPED_DENSITY = 0.7  # below this share of values that are not 0, skipping the zeros pays
 FAR_MEAN = 4  # standard deviations
+SPARSE_WEIGHTS = 16  # rows that a thread multiplies by a sparse matrix at a time
 PART_ENTRIES = 10_000  # of a sparse matrix, that are worth a thread
 
 
@@ -109,53 +110,39 @@ def gram_of(X: Matrix, mean: Array, dtype: DTypeLike) -> Array:
         gram -= cross[:, None]
         return gram
     gram = np.zeros((rows, rows))
-    for columns, block in dense_blocks(_by_columns(X).T, rows // 2):
-        kernels_for(dtype).add_gram(block.T, mean[columns], gram)
+    for columns, block in _column_blocks(X, rows // 2):
+        kernels_for(dtype).add_gram(block, mean[columns], gram)
     mirror(gram)
     return gram
 
 
-def left_product(X: Matrix, mean: Array, weights: Array, dtype: DTypeLike) -> Array:
-    """Return weights @ the centred data in `dtype`."""
-    out = np.empty((len(weights), X.shape[1]), dtype)
+def left_product(X: Matrix, mean: Array, weights: Array) -> Array:
+    """Return weights @ the centred data, in the dtype of the weights, which are in C order."""
     if is_very_sparse(X):
-        X, rest = nearly_centred(X, mean)
-
-        def of_weights(some: slice) -> None:
-            out[some] = weights[some] @ X
-            out[some] -= np.outer(weights[some].sum(axis=1), rest)
-
-        parallel_map(of_weights, block_slices(len(weights), 16))
-        return out
-    X, weights = _by_columns(X), weights.astype(dtype, copy=False)
-
-    def of_block(columns: slice) -> None:
-        np.matmul(weights, centred(X[:, columns], mean[columns], dtype), out=out[:, columns])
-
-    blas_map(of_block, _column_blocks(X), X.shape[0] ** 2)
+        return _sparse_left_product(X, mean, weights)
+    out = empty_result((len(weights), X.shape[1]), weights.dtype)
+    for columns, block in _column_blocks(X, len(weights)):
+        kernels_for(out.dtype).weigh_rows(block, mean[columns], weights, out, columns.start)
     return out
 
 
-def right_product(X: Matrix, mean: Array, vectors: Array) -> Array:
-    """Return the centred wide data @ float32 vectors, from products in float32."""
-    X = _by_columns(X)
+def _sparse_left_product(X: Csr, mean: Array, weights: Array) -> Array:
+    X, rest = nearly_centred(X, mean)
+    out = np.empty((len(weights), X.shape[1]))
 
-    def of_block(columns: slice) -> Array:
-        block = centred(X[:, columns], mean[columns], np.float32)
-        return (block @ vectors[columns]).astype(np.float64)
+    def of_weights(some: slice) -> None:
+        out[some] = weights[some] @ X
+        out[some] -= np.outer(weights[some].sum(axis=1), rest)
 
-    return blas_sum(of_block, _column_blocks(X), X.shape[0] ** 2)
-
-
-def _by_columns(X: Matrix) -> Matrix:
-    return X.tocsc() if sparse.issparse(X) else X
+    parallel_map(of_weights, block_slices(len(weights), SPARSE_WEIGHTS))
+    return out
 
 
-def _column_blocks(X: Matrix) -> list[slice]:
-    """Split wide data by columns. The blocks are few and slow, so each thread gets as many."""
-    count = len(cache_blocks(X.shape[1], X.shape[0], least=min(X.shape[0], 1024)))
-    count += -count % min(count, max_threads())
-    return block_slices(X.shape[1], ceil(X.shape[1] / count))
+def _column_blocks(X: Matrix, results: int) -> Iterator[tuple[slice, Array]]:
+    """As `dense_blocks`, but of columns."""
+    transposed = X.T.tocsr() if sparse.issparse(X) else X.T
+    for columns, block in dense_blocks(transposed, results):
+        yield columns, block.T
 
 
 def scatter_times(X: Matrix, mean: Array, vectors: Array, dtype: DTypeLike = np.float64) -> Array:

@@ -40,10 +40,11 @@ from fastnn.preprocessing._moments import NAN_MESSAGE, Matrix, Moments, moments_
 
 # Below these sizes a coarser precision saves too little to repay its check.
 FLOAT32_SCATTER_WORK = 4e6  # multiplications
-FLOAT32_GRAM_WORK = 4e7
+FLOAT32_GRAM_WORK = 1e7
 FLOAT32_REDUCTION_SIDE = 600
 ROUNDED_WIDTH = 128
 ROUNDED_ROWS = 4096  # over fewer, the errors of rounding to 16 bits average out too little
+NEARLY_SQUARE = 2  # the ratio of the sides, at most
 
 
 def complete_moments(X: Matrix) -> Moments:
@@ -130,6 +131,7 @@ def _of_scatter(
         return spectrum, ScatterErrors(scatter, spectrum, moments)
 
     in_float32 = in_float32 and rows * width**2 > FLOAT32_SCATTER_WORK
+    in_float32 = in_float32 and _is_likely_resolved(X, request)
     is_large = rows >= ROUNDED_ROWS and width > ROUNDED_WIDTH
     if in_float32 and is_large and mixed_pays() and not keeps_zeros(X, moments):
         spectrum, errors = attempt(rounded_scatter_of(X, moments))
@@ -153,18 +155,32 @@ def _of_gram(
     moments = request.moments
     rows, width = X.shape
 
-    def attempt(dtype: type) -> Spectrum | None:
+    def pairs_in(dtype: type) -> Pairs:
         solve = _solver(request, options, plan, dtype is np.float32, is_gram=True)
-        return of_gram_pairs(X, solve(gram_of(X, moments.mean, dtype)), request, dtype)
+        return solve(gram_of(X, moments.mean, dtype))
 
-    spectrum = None
-    if in_float32 and rows**2 * width > FLOAT32_GRAM_WORK:
-        spectrum = attempt(np.float32)
-        if spectrum and not gram_allows_float32(X, spectrum, moments):
-            spectrum = None
-    spectrum = spectrum or attempt(np.float64) or of_data(X, request)
+    def checked_float32_axes(pairs: Pairs) -> Spectrum | None:
+        spectrum = of_gram_pairs(X, pairs, request, np.float32)
+        return spectrum if spectrum and gram_allows_float32(X, spectrum, moments) else None
+
+    in_float32 = in_float32 and rows**2 * width > FLOAT32_GRAM_WORK
+    is_coarse = in_float32 and _is_likely_resolved(X, request)
+    spectrum = checked_float32_axes(pairs_in(np.float32)) if is_coarse else None
+    if spectrum is None:
+        pairs = pairs_in(np.float64)
+        if in_float32 and not is_coarse:
+            spectrum = checked_float32_axes(pairs)
+        spectrum = spectrum or of_gram_pairs(X, pairs, request)
+        del pairs
+    spectrum = spectrum or of_data(X, request)
     # An iteration's eigenvectors are the axes' scores only to its tolerance.
     return spectrum._replace(scores=None) if plan.over_matrix else spectrum
+
+
+def _is_likely_resolved(X: Matrix, request: Request) -> bool:
+    """Chance alone makes the last variances of a nearly square X too small for coarse products."""
+    short, long = sorted(X.shape)
+    return long >= NEARLY_SQUARE * short or 2 * (request.fixed_count or 0) <= short
 
 
 def _solver(

@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 
 from fastnn._common.arrays import Array, require_memory
 from fastnn._common.blas import one_blas_thread
-from fastnn._core.stats.axes import orient, uncorrelated_squares
+from fastnn._core.stats.axes import uncorrelated_squares
 from fastnn.preprocessing._blocks import cache_blocks, centred
 from fastnn.preprocessing._decomposition.eigen import (
     RESOLVED,
@@ -42,12 +42,7 @@ class Spectrum(NamedTuple):
     wanted: int  # how many; those beyond `axes` have no variance
     rest: float  # the sum of squares along all other directions
     scores: Array | None = None  # of the rows, at unit length and in a row for each axis, if known
-
-    def orient(self) -> None:
-        """Make each axis's largest entry positive, in place."""
-        signs = orient(self.axes)
-        if self.scores is not None:
-            np.multiply(self.scores, signs[:, None], out=self.scores)
+    room: Array | None = None  # `wanted` rows that begin with the axes, which then need no copy
 
 
 @dataclass(frozen=True)
@@ -61,8 +56,8 @@ class Request:
     def select(self, squares: Array, axes: Array, diagonal: Array | None = None) -> Spectrum:
         """Drop noise and keep what is wanted. With only the largest, pass XᵀX's diagonal."""
         axes = np.ascontiguousarray(axes)
-        is_signal = squares > uncorrelated_squares(axes, self.noise)
-        if not is_signal.all():
+        if squares.min(initial=np.inf) <= self.noise.max():  # no axis has more noise than that
+            is_signal = squares > uncorrelated_squares(axes, self.noise)
             squares, axes = squares[is_signal], axes[is_signal]
         count = self.count(squares)
         if diagonal is None:
@@ -90,10 +85,12 @@ class Request:
         return self.wanted if isinstance(self.wanted, int) else None
 
 
-def least_share(spectrum: Spectrum, per_column: Array) -> float:
-    """Return the smallest ratio of an axis's sum of squares to that without cancellation."""
-    shares = spectrum.squares / uncorrelated_squares(spectrum.axes, per_column)
-    return float(shares.min(initial=1))
+def keeps_share(spectrum: Spectrum, per_column: Array, share: float) -> bool:
+    """Whether each axis has this share of the sum of squares that it would without cancellation."""
+    if spectrum.squares.min(initial=np.inf) >= share * per_column.max():  # which spares a pass
+        return True
+    uncancelled = uncorrelated_squares(spectrum.axes, per_column)
+    return bool((spectrum.squares >= share * uncancelled).all())
 
 
 def _with_constant_columns(axes: Array, varies: Array) -> Array:
@@ -194,10 +191,12 @@ def of_gram_pairs(
     if not count or squares[: request.fixed_count][-1] <= GRAM_RESOLVED * squares[0]:
         return None
     squares, scores = squares[:count], pairs.vectors[:count]
-    axes = left_product(X, moments.mean, scores / np.sqrt(squares[:, None]), dtype)
+    weights = np.zeros((wanted, moments.rows), dtype)
+    weights[:count] = scores / np.sqrt(squares[:, None])
+    room = left_product(X, moments.mean, weights)
     diagonal = None if count == moments.rows - 1 else moments.squares
-    spectrum = replace(request, wanted=wanted).select(squares, axes, diagonal)
-    return spectrum._replace(scores=scores) if len(spectrum.axes) == count else None
+    spectrum = replace(request, wanted=wanted).select(squares, room[:count], diagonal)
+    return spectrum._replace(scores=scores, room=room) if len(spectrum.axes) == count else None
 
 
 def of_data(X: Matrix, request: Request) -> Spectrum:
