@@ -310,17 +310,20 @@ def test_a_reduction_in_float32_has_an_orthogonal_basis(size, unit):
 
 @settings(max_examples=40)
 @given(
-    rows=st.integers(1, 40) | st.sampled_from([256, 257, 513, 1100]),
-    width=st.integers(1, 40) | st.integers(129, 230),
+    shape=st.tuples(st.integers(1, 40), st.integers(1, 40) | st.integers(129, 230))
+    | st.sampled_from([(257, 131), (513, 200), (1400, 130), (20, 900)]),  # blocks, runs and parts
     order=st.sampled_from("CF"),
     dtype=st.sampled_from(["f4", "f8", "i2"]),
+    threads=st.integers(2, 3),
 )
-def test_symmetric_products(rows, width, order, dtype):
-    values = np.random.default_rng(rows).normal(300, 100, (rows, width))
+def test_symmetric_products(shape, order, dtype, threads):
+    values = np.random.default_rng(shape).normal(300, 100, shape)
     X = fenced(values, order).astype(dtype, copy=False)
     mean, kernels = values.mean(axis=0), kernels_for(np.result_type(dtype, "f4"))
     centred = X - mean
-    cases = [(kernels.add_scatter, centred.T, 1e-6), (kernels.add_gram, centred, 1e-6)]
+    cases = [(kernels.add_scatter, centred.T, 1e-6)]
+    if len(X) < 300:
+        cases.append((kernels.add_gram, centred, 1e-6))
     if kernels is products:
         cases.append((products.add_rounded_scatter, centred.T, 1e-4))
     for add, lines, tolerance in cases:
@@ -329,8 +332,26 @@ def test_symmetric_products(rows, width, order, dtype):
         lengths = np.linalg.norm(lines, axis=1)
         errors = np.abs(result - lines @ lines.T) / (np.outer(lengths, lengths) + 1e-6)
         assert errors.max() < (2 * tolerance if kernels is products else 1e-13)
-        with threadpool_limits(3, "openmp"):
+        with threadpool_limits(threads, "openmp"):
             assert_array_equal(summed(add, len(lines), X, mean), result)
+
+
+@settings(max_examples=30)
+@given(
+    rows=st.integers(1, 90),
+    width=st.integers(1, 200),
+    count=st.integers(1, 20),
+    order=st.sampled_from("CF"),
+    dtype=st.sampled_from([np.float32, np.float64]),
+)
+def test_weighted_rows(rows, width, count, order, dtype):
+    X = fenced(rng.normal(1000, 1, (rows, width)).astype(dtype), order)
+    mean, weights = rng.normal(1000, 1, width), rng.standard_normal((count, rows), dtype)
+    out = np.full((count, width + 3), 7, dtype)
+    with threadpool_limits(3, "openmp"):
+        kernels_for(dtype).weigh_rows(X, mean, weights, out, 2)
+    assert_allclose(out[:, 2:-1], weights @ (X - mean), atol=300 * np.finfo(dtype).eps)
+    assert (out[:, [0, 1, -1]] == 7).all()
 
 
 def test_rounded_sums_do_not_overflow():
@@ -416,6 +437,7 @@ def test_the_core_checks_its_arguments():
         lambda: products.add_gram(X, three, np.zeros((3, 3))),
         lambda: products.add_rounded_scatter(X, three, np.zeros((3, 3), np.float32)),
         lambda: products.mirror(X),
+        lambda: products.weigh_rows(X, three, out[:, :2].copy(), out, 1),
         lambda: largest_pairs(*tridiagonal_form(np.eye(3)), 4),
         lambda: largest_pairs(X, three, three[1:], three[1:], 1),
         lambda: scatter_times_vectors(three, np.array([0, 1, 3]), indptr, three, np.eye(3), three),

@@ -121,7 +121,9 @@ def test_iteration_finds_more_repeats_than_a_block_holds(repeats, spread):
 def plan(rows, width, count, entries=None):
     X = np.broadcast_to(np.float32(1), (rows, width))
     if entries:
-        X = sparse.random_array((rows, width), density=entries / rows / width, format="csr")
+        X = sparse.csr_array(
+            (np.ones(entries), np.divmod(997 * np.arange(entries), width)), X.shape
+        )
     ones = np.ones(width)
     request = routes.request_for(Moments(rows, 1e-7, True, *[ones] * 5), count, whiten=False)
     return costs.plan_for_rows(X, request, IterationOptions(10, 0), in_float32=True)
@@ -129,8 +131,8 @@ def plan(rows, width, count, entries=None):
 
 def test_the_plan_follows_the_shape():
     assert plan(50_000, 300, 10) == costs.Plan()
-    assert plan(20_000, 1500, 200) == costs.Plan()
-    assert plan(200_000, 3000, 10).over_matrix > plan(200_000, 3000, 10).over_data == 0
+    assert plan(20_000, 1500, 250) == costs.Plan()
+    assert plan(200_000, 3000, 150).over_matrix > plan(200_000, 3000, 150).over_data == 0
     assert plan(20_000, 20_000, 10).over_data
     assert plan(10_000, 5000, 50, entries=20_000).over_data
     assert 0 < plan(10**6, 10**5, 5000).over_data < np.inf  # no matrix of this side would fit

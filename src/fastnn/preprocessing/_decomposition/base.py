@@ -103,8 +103,9 @@ def _components(spectrum: Spectrum, moments: Moments, dtype: np.dtype) -> Array:
     Each component's largest entry is made positive. That may change the spectrum's arrays.
     """
     known, width = spectrum.axes.shape
-    components = spectrum.room
-    if components is None or components.dtype != dtype:
+    if spectrum.room is not None and spectrum.room.dtype == dtype:
+        components = spectrum.room[: spectrum.wanted]
+    else:
         components = empty_result((spectrum.wanted, width), dtype)
         components[:known] = spectrum.axes
     signs = orient(components[:known])

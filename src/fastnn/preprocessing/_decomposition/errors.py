@@ -7,16 +7,14 @@ are relative to the columns' squares, however much of those cancels along an axi
 
 import numpy as np
 
-from fastnn._common.arrays import FLOAT32, Array
-from fastnn._core.gemm.gemm64 import matmul
+from fastnn._common.arrays import Array
+from fastnn._core.gemm.gemm import matmul
 from fastnn._core.stats.axes import uncorrelated_squares
 from fastnn._core.stats.products import ROUNDING_SHARE
-from fastnn.preprocessing._affine import Affine, filled
-from fastnn.preprocessing._decomposition.eigen import FLOAT32_REST, PROBES, probes_for
+from fastnn.preprocessing._decomposition.eigen import FLOAT32_REST, probes_for
 from fastnn.preprocessing._decomposition.products import left_product
 from fastnn.preprocessing._decomposition.spectrum import Spectrum
-from fastnn.preprocessing._moments import Matrix, Moments
-from fastnn.preprocessing._projection import project
+from fastnn.preprocessing._moments import Moments
 
 MOST_ERROR = 7e-4  # of the promised 1e-3; the eigensolver and `transform` have the rest
 MOST_REST_ERROR = 1e-2  # of the variance that is left out, by an estimate that is far too large
@@ -76,17 +74,18 @@ class ScatterErrors:
         return spectrum.wanted >= self._side or rest_error < MOST_REST_ERROR * spectrum.rest
 
 
-def gram_allows_float32(X: Matrix, spectrum: Spectrum, moments: Moments) -> bool:
-    """Project X on random sums of the axes, and compare that with the Gram matrix's scores."""
-    assert spectrum.scores is not None
+def gram_allows_float32(spectrum: Spectrum, moments: Moments) -> bool:
+    """Whether float32 axes V, from the eigenvectors U of a Gram matrix, whiten X.
+
+    For singular values S, V = S⁻¹ Uᵀ X. The whitened scores X Vᵀ S⁻¹ should be U, so S V Vᵀ S⁻¹
+    should be the identity. A few random vectors test that.
+    """
     is_all = spectrum.wanted >= moments.rows - 1
     if not is_all and spectrum.rest < FLOAT32_REST * moments.squares.sum():
         return False
     probes = probes_for(len(spectrum.axes))
-    weights = probes / np.sqrt(spectrum.squares)[:, None]
-    zeros = filled(0, X.shape[1])
-    directions = left_product(spectrum.axes, zeros, np.ascontiguousarray(weights.T, FLOAT32)).T
-    form = Affine(moments.mean, filled(1, PROBES), filled(0, PROBES), directions)
-    scores = project(X, form, FLOAT32, needs_float64=False).astype(np.float64)
-    errors = matmul(np.ascontiguousarray(spectrum.scores), scores, skip_zeros=False) - probes
-    return bool(np.abs(errors).max() < MOST_GRAM_ERROR)
+    sizes = np.sqrt(spectrum.squares / spectrum.squares[0])[:, None]
+    weights = np.ascontiguousarray((probes / sizes).T, np.float32)
+    directions = left_product(spectrum.axes, np.zeros(len(moments.mean)), weights)
+    overlaps = matmul(spectrum.axes, directions.T.copy(), skip_zeros=False)
+    return bool(np.abs(sizes * overlaps - probes).max() < MOST_GRAM_ERROR)

@@ -161,7 +161,7 @@ def _of_gram(
 
     def checked_float32_axes(pairs: Pairs) -> Spectrum | None:
         spectrum = of_gram_pairs(X, pairs, request, np.float32)
-        return spectrum if spectrum and gram_allows_float32(X, spectrum, moments) else None
+        return spectrum if spectrum and gram_allows_float32(spectrum, moments) else None
 
     in_float32 = in_float32 and rows**2 * width > FLOAT32_GRAM_WORK
     is_coarse = in_float32 and _is_likely_resolved(X, request)
