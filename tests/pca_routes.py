@@ -7,7 +7,7 @@ from fastnn.preprocessing._decomposition.costs import Plan
 
 COARSE = {"FLOAT32_SCATTER_WORK": 0, "FLOAT32_GRAM_WORK": 0, "FLOAT32_REDUCTION_SIDE": 16}
 ROUTES = {
-    "as planned": {"Plan": Plan},
+    "as planned": {"plan_for_rows": routes.plan_for_rows},
     "float32": COARSE,
     "16 bits": COARSE | {"ROUNDED_WIDTH": 0, "ROUNDED_ROWS": 0, "mixed_pays": lambda: True},
     "over the data": {"plan_for_rows": lambda *_: Plan(over_data=10_000)},

@@ -21,13 +21,20 @@ from bench.compare.inputs import fashion_mnist
 from bench.compare.timing import OURS, Call, Row, race
 
 LEAST_SPEED_UP = 0.95  # over PCA written by hand
+
+
+def relu_features(rows: int, columns: int) -> np.ndarray:
+    X = correlated(rows, columns)
+    return np.maximum(X - X.mean(axis=0), 0)
+
+
 MAKERS: dict[str, Callable[[int, int], np.ndarray]] = {
     "Fashion-MNIST": lambda rows, columns: (
         fashion_mnist()[0].ravel()[: rows * columns].reshape(rows, columns)  # images side by side
     ),
     "Digits": lambda *_: load_digits().data.astype(np.float32),
     "Embeddings": correlated,
-    "ReLU features": lambda rows, columns: np.maximum(correlated(rows, columns) / 9 + 0.01, 0),
+    "ReLU features": relu_features,
     "Noise": lambda *shape: np.random.default_rng(0).standard_normal(shape, np.float32),
 }
 
@@ -155,7 +162,6 @@ def table(peers_for: Callable, dtype: type, cases: list[tuple]) -> dict[str, Cal
 # The kind of data, rows, columns and components.
 COMMON = [
     ("Fashion-MNIST", 60_000, 784, 50),
-    ("Fashion-MNIST", 5000, 784, 50),
     ("Fashion-MNIST", 5000, 784, None),
     ("Embeddings", 500_000, 54, None),
     ("Digits", 1797, 64, None),
@@ -172,7 +178,18 @@ TUNED = [
     ("Fashion-MNIST", 300, 3920, 30),
     ("Fashion-MNIST", 300, 3920, None),
 ]
-UNTUNED = []
+UNTUNED = [
+    ("Embeddings", 31_000, 512, 96),
+    ("Embeddings", 12_345, 768, None),
+    ("Embeddings", 9000, 1280, 200),
+    ("Embeddings", 6000, 2048, 32),
+    ("Embeddings", 150_000, 200, 25),
+    ("Embeddings", 1100, 9000, 100),
+    ("ReLU features", 8000, 1792, 128),
+    ("Noise", 7000, 900, 12),
+    ("Fashion-MNIST", 10_000, 1568, 300),
+    ("Fashion-MNIST", 500, 7840, None),
+]
 TWEETS, TITLES = ("dslabs", "trump_tweets", "text"), ("modeldata", "tate_text", "title")
 # Calls, rows in each, columns and components. Nothing was tuned on the last three.
 STREAMS = [
@@ -184,7 +201,7 @@ STREAMS = [
 ]
 TABLES = {
     "PCA whitening": table(libraries, np.float32, COMMON),
-    "PCA whitening, float64": table(libraries, np.float64, COMMON[1:]),
+    "PCA whitening, float64": table(libraries, np.float64, COMMON[2:]),
     "PCA whitening beside NumPy and SciPy": table(by_hand, np.float32, TUNED),
     "PCA whitening beside NumPy and SciPy, untuned shapes": table(by_hand, np.float32, UNTUNED),
     "Sparse PCA on real text": {

@@ -15,6 +15,7 @@ from scipy import sparse
 from fastnn import PCA
 from fastnn.preprocessing._decomposition import costs, routes
 from fastnn.preprocessing._decomposition.lanczos import IterationOptions, Lanczos
+from fastnn.preprocessing._decomposition.spectrum import request_for
 from fastnn.preprocessing._moments import Moments
 
 FLAWS = ["none", "outlier", "wild rows", "far mean", "short rank", "units", "levels", "equal"]
@@ -109,11 +110,17 @@ def test_an_iteration_that_spends_its_budget_hands_over(monkeypatch):
     assert_allclose(PCA(3).fit(X).explained_variance_, reference.principal_axes(X)[0][:3])
 
 
+def test_wide_data_of_short_rank_is_spared_the_svd(monkeypatch):
+    monkeypatch.setattr(routes, "of_data", None)
+    X, rank = flawed(300, 900, 1, "short rank", seed=0)
+    assert np.count_nonzero(PCA(rank + 3).fit(X).explained_variance_) == rank
+
+
 @pytest.mark.parametrize("repeats", [15, 16, 17, 40])
 @pytest.mark.parametrize("spread", [0, 1e-6, 1e-4, 1e-3])
 def test_iteration_finds_more_repeats_than_a_block_holds(repeats, spread):
     values = np.r_[3, np.linspace(2 + 2 * spread, 2, repeats), 1 / np.arange(1, 600)]
-    lanczos = Lanczos(IterationOptions(10, 0), budget=10_000)
+    lanczos = Lanczos(IterationOptions(10, 0), budget=10_000, block=16)
     found = lanczos.largest_pairs(lambda v: values[:, None] * v, len(values), 45, values.sum())
     assert_allclose(found.values, values[:45], rtol=1e-3)
 
@@ -125,13 +132,13 @@ def plan(rows, width, count, entries=None):
             (np.ones(entries), np.divmod(997 * np.arange(entries), width)), X.shape
         )
     ones = np.ones(width)
-    request = routes.request_for(Moments(rows, 1e-7, True, *[ones] * 5), count, whiten=False)
+    request = request_for(Moments(rows, 1e-7, True, *[ones] * 5), count, whiten=False)
     return costs.plan_for_rows(X, request, IterationOptions(10, 0), in_float32=True)
 
 
 def test_the_plan_follows_the_shape():
-    assert plan(50_000, 300, 10) == costs.Plan()
-    assert plan(20_000, 1500, 250) == costs.Plan()
+    assert plan(50_000, 300, 10)[:2] == (0, 0)
+    assert plan(20_000, 1500, 250)[:2] == (0, 0)
     assert plan(200_000, 3000, 150).over_matrix > plan(200_000, 3000, 150).over_data == 0
     assert plan(20_000, 20_000, 10).over_data
     assert plan(10_000, 5000, 50, entries=20_000).over_data

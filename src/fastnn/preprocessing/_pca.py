@@ -20,19 +20,18 @@ from fastnn.preprocessing._affine import Affine, filled
 from fastnn.preprocessing._blocks import kernels_for
 from fastnn.preprocessing._decomposition import routes
 from fastnn.preprocessing._decomposition.base import Decomposition, fitted_attributes
+from fastnn.preprocessing._decomposition.checks import complete_moments, require_problem_fits
 from fastnn.preprocessing._decomposition.lanczos import IterationOptions
 from fastnn.preprocessing._decomposition.likelihood import Gaussian, likeliest_rank
-from fastnn.preprocessing._decomposition.routes import (
-    complete_moments,
-    request_for,
-    require_problem_fits,
-)
-from fastnn.preprocessing._decomposition.spectrum import Request, Spectrum, of_data
+from fastnn.preprocessing._decomposition.spectrum import Request, Spectrum, of_data, request_for
 from fastnn.preprocessing._decomposition.stream import DeferredFit, Stream
 from fastnn.preprocessing._moments import Matrix, Moments, dense_if_small, without_duplicates
 from fastnn.preprocessing._projection import MOST_IN_PLACE
 
 SPARSE_SOLVERS = ("auto", "arpack", "covariance_eigh")
+ARPACK_TOLERANCE = 1e-10  # of a residual, which leaves a variance with float64's precision
+RANDOMIZED_ROUNDS = 7
+FRACTION_ROUNDING = 1e-14  # a fraction of the variance that is missed by so little is reached
 KNOWN_SCORES_WORK = 4e6  # multiplications; fewer are not worth saving
 COMPONENTS = NONE | integer(0) | real(0, 1, "()") | one_of("mle")
 
@@ -87,21 +86,21 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         Scale each component to unit variance.
     svd_solver : {"auto", "full", "covariance_eigh", "arpack", "randomized"}, default="auto"
         "full" is an SVD of the centred data. "covariance_eigh" decomposes the covariance matrix,
-        or the Gram matrix of wide data. So do the others, unless both sides of X exceed 1,200 and
-        few components are wanted. Then they iterate: "auto" to the accuracy above, "arpack" to
-        `tol`, and "randomized" for `iterated_power` rounds.
+        or the Gram matrix of wide data. So do the others, unless iterating is likely to be quicker,
+        as for a few components of a large X. Then "auto" iterates to the accuracy above, "arpack"
+        to `tol`, and "randomized" for at most the work of `iterated_power` rounds.
     tol : float, default=0.0
         The relative residual at which "arpack" stops; 0 means 1e-10.
     iterated_power : int or "auto", default="auto"
         The rounds of "randomized".
     n_oversamples : int, default=10
-        Spare directions that an iteration carries along.
+        Spare directions in a round of "randomized", and the most in a block of any iteration.
     random_state : int, RandomState or None, default=None
         Draws an iteration's start. Under "auto", None is a fixed start.
     eps : float, default=0.0
         Added to each variance before whitening.
     copy, power_iteration_normalizer
-        Have no effect. X is never changed or copied, and an iteration always orthonormalises.
+        Have no effect. X is never changed, and an iteration always orthonormalises.
 
     Attributes
     ----------
@@ -282,9 +281,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         asked: Any = self.n_components
         solver, side = self.svd_solver, min(rows, width)
         if asked is None:  # scikit-learn's default for sparse input is ARPACK, with its limit
-            return (
-                max(side - 1, 1) if solver == "arpack" or (is_sparse and solver == "auto") else side
-            )
+            is_arpack = solver == "arpack" or (is_sparse and solver == "auto")
+            return max(side - 1, 1) if is_arpack else side
         if more_to_come:  # the rows so far do not limit the components
             side = width
         least = int(solver in ("arpack", "randomized"))
@@ -296,7 +294,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             return partial(likeliest_rank, rows=rows)
         if not isinstance(asked, Integral):
             return partial(_fewest_explaining, asked)
-        if not least <= int(asked) <= side - (solver == "arpack"):
+        most = side - 1 if solver == "arpack" else side
+        if not least <= int(asked) <= most:
             bound = "strictly less than" if solver == "arpack" else "at most"
             raise ValueError(
                 f"n_components={asked} must be at least {least} and {bound} "
@@ -312,10 +311,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         if self.svd_solver in ("full", "covariance_eigh") or not are_few:
             return None
         if self.svd_solver == "arpack":
-            return options._replace(tolerance=self.tol or 1e-10)
+            return options._replace(tolerance=self.tol or ARPACK_TOLERANCE)
         if self.svd_solver == "randomized":
-            rounds = 7 if self.iterated_power == "auto" else int(self.iterated_power)
-            return options._replace(n_iter=rounds + 2)
+            rounds = (
+                RANDOMIZED_ROUNDS if self.iterated_power == "auto" else int(self.iterated_power)
+            )
+            return options._replace(n_iter=rounds + 2)  # with the first and last products
         return options
 
     def _set_fitted(self, moments: Moments) -> None:
@@ -402,4 +403,4 @@ def _fit_stream(
 
 def _fewest_explaining(fraction: float, variances: Array) -> int:
     explained = np.cumsum(variances)
-    return int(np.searchsorted(explained, (fraction - 1e-14) * explained[-1])) + 1
+    return int(np.searchsorted(explained, (fraction - FRACTION_ROUNDING) * explained[-1])) + 1

@@ -17,7 +17,7 @@ from fastnn._common.estimator import fitting
 from fastnn.preprocessing._affine import Affine
 from fastnn.preprocessing._base import Transformer
 from fastnn.preprocessing._decomposition.base import Decomposition, needs_float64
-from fastnn.preprocessing._decomposition.routes import with_scatter
+from fastnn.preprocessing._decomposition.products import with_scatter
 from fastnn.preprocessing._mean import MeanSubtractor, moments_of_items
 from fastnn.preprocessing._moments import Moments, moments_of
 

@@ -11,14 +11,9 @@ from fastnn._common.estimator import with_parameters
 from fastnn._common.rules import parameter, real
 from fastnn.preprocessing._affine import Affine, filled
 from fastnn.preprocessing._decomposition.base import Decomposition, fitted_attributes
-from fastnn.preprocessing._decomposition.routes import (
-    complete_moments,
-    of_merged,
-    of_rows,
-    request_for,
-    require_problem_fits,
-)
-from fastnn.preprocessing._decomposition.spectrum import Request, Spectrum
+from fastnn.preprocessing._decomposition.checks import complete_moments, require_problem_fits
+from fastnn.preprocessing._decomposition.routes import of_merged, of_rows
+from fastnn.preprocessing._decomposition.spectrum import Request, Spectrum, request_for
 from fastnn.preprocessing._moments import Matrix, Moments
 
 

@@ -11,8 +11,8 @@ from fastnn._core.stats.axes import orient
 from fastnn._core.stats.rescaling import whitening_factors
 from fastnn.preprocessing._affine import Affine, empty_result
 from fastnn.preprocessing._base import Transformer
-from fastnn.preprocessing._decomposition.products import FAR_MEAN, keeps_zeros
-from fastnn.preprocessing._decomposition.routes import has_float32_range
+from fastnn.preprocessing._decomposition.checks import FAR_MEAN, has_float32_range
+from fastnn.preprocessing._decomposition.products import keeps_zeros
 from fastnn.preprocessing._decomposition.spectrum import Spectrum, keeps_share
 from fastnn.preprocessing._moments import Matrix, Moments
 from fastnn.preprocessing._projection import project

@@ -8,11 +8,12 @@ from math import inf, sqrt
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fastnn.preprocessing._blocks import is_very_sparse
+from fastnn.preprocessing._decomposition.checks import require_square_fits
 from fastnn.preprocessing._decomposition.eigen import RESOLVED
 from fastnn.preprocessing._decomposition.lanczos import IterationOptions
-from fastnn.preprocessing._decomposition.products import require_square_fits
 from fastnn.preprocessing._decomposition.spectrum import Request
 from fastnn.preprocessing._moments import Matrix
 
@@ -26,11 +27,12 @@ class Factors(NamedTuple):
 IN_FLOAT32 = Factors(product=0.45, reduction=1.3, dense_pass=5)
 IN_FLOAT64 = Factors(product=1.1, reduction=2.8, dense_pass=9)
 EIGENVECTOR = 3  # from the tridiagonal form, for each side ** 2
-SVD = 60  # of a matrix whose variances span too much for its eigenproblem, for each side ** 3
+SVD = 60  # for each short side ** 2 * long side
+EXPANSION = 200  # each value of a sparse X whose blocks are made dense
 SPARSE_TERM = 800  # of a sparse scatter or Gram matrix
 SPARSE_SQUARE = 800  # each entry of that matrix, to make it dense and centre it
 # For each vector that an iteration multiplies:
-SPARSE_PASS = 50  # each stored entry
+SPARSE_PASS = 40  # each stored entry
 MATRIX_PASS = 3  # each entry of a scatter or Gram matrix
 BASIS_PASS = 6  # each entry of the basis
 OVERHEAD = 3e6
@@ -45,7 +47,8 @@ class Plan(NamedTuple):
     """How many vectors each iteration may multiply before it gives up. 0 means not to try it."""
 
     over_data: float = 0
-    over_matrix: float = 0
+    over_matrix: float = 0  # the scatter or Gram matrix
+    before_svd: float = 0  # over the data, if the Gram matrix leaves a variance unresolved
 
 
 def plan_for_rows(
@@ -56,21 +59,20 @@ def plan_for_rows(
     if options is None or count is None:
         return Plan()
     factors = IN_FLOAT32 if in_float32 else IN_FLOAT64
-    if is_very_sparse(X):
-        matrix = SPARSE_TERM * X.nnz**2 / max(X.shape) + SPARSE_SQUARE * side**2
+    if sparse.issparse(X):
         over_data = Iteration(SPARSE_PASS * X.nnz, side, count)
     else:
-        values = X.shape[0] * X.shape[1]
-        matrix = factors.product * values * side
-        over_data = Iteration(factors.dense_pass * values, X.shape[1], count)
+        over_data = Iteration(factors.dense_pass * X.size, X.shape[1], count)
     over_matrix = Iteration(MATRIX_PASS * side**2, side, count)
     eigenproblem = _eigenproblem(side, count, factors)
-    direct = matrix + min(eigenproblem, over_matrix.likely_cost())
+    direct = _matrix_of(X, factors) + min(eigenproblem, over_matrix.likely_cost())
     if _looks_unresolved(request):
         direct += SVD * side**3
     if not _square_fits(side):
         direct = inf
-    return Plan(over_data.budget_beside(direct), over_matrix.budget_beside(eigenproblem))
+    data_budget = over_data.budget_beside(direct)
+    svd_budget = 0 if data_budget else over_data.budget_beside(SVD * side**2 * max(X.shape))
+    return Plan(data_budget, over_matrix.budget_beside(eigenproblem), svd_budget)
 
 
 def plan_for_scatter(request: Request, options: IterationOptions | None) -> Plan:
@@ -104,6 +106,13 @@ class Iteration(NamedTuple):
         mean_basis = self.side * self._likely_vectors() / 2
         checks = 4 * IN_FLOAT64.reduction * self._likely_vectors() ** 2
         return self.product + BASIS_PASS * mean_basis + checks + OVERHEAD
+
+
+def _matrix_of(X: Matrix, factors: Factors) -> float:
+    side, length = sorted(X.shape)
+    if is_very_sparse(X):
+        return SPARSE_TERM * X.nnz**2 / length + SPARSE_SQUARE * side**2
+    return side * length * (factors.product * side + EXPANSION * sparse.issparse(X))
 
 
 def _eigenproblem(side: int, count: int, factors: Factors) -> float:

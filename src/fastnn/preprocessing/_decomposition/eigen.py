@@ -17,6 +17,8 @@ RESOLVED = 1e-10  # of the largest eigenvalue or singular value: float64 gives 5
 LARGEST_SIDE = 23_000  # workspaces of 4 * side ** 2 values must be counted in 32 bits
 TINY_SIDE = 16  # below it, one call of LAPACK is quickest
 ROTATED_AT_ONCE = 512  # eigenvectors; SciPy copies them twice
+MOST_OVERLAP = 1e-3  # of two eigenvectors, that can be mended
+NEGLIGIBLE_OVERLAP = 1e-12
 # For a reduction in float32:
 FLOAT32_ERROR = 3e-5  # the most that it may add to a row of the whitened covariance
 FLOAT32_REST = 1e-3  # the least share of the trace that it resolves beside the pairs found
@@ -114,9 +116,10 @@ def _orthogonalise(rows: Array) -> bool:
     neighbours = np.abs(np.einsum("ij,ij->i", rows[1:], rows[:-1]))
     errors[1:] += neighbours
     errors[:-1] += neighbours
-    if not errors.max() < 1e-3:
+    if not errors.max() < MOST_OVERLAP:
         return False
-    if (is_off := errors > 1e-12).any():
+    is_off = errors > NEGLIGIBLE_OVERLAP
+    if is_off.any():
         some = rows[is_off]
         with one_blas_thread():
             rows[is_off] = np.linalg.inv(np.linalg.cholesky(some @ some.T)) @ some

@@ -3,14 +3,21 @@
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from fastnn._common.arrays import Array
 from fastnn._common.blas import one_blas_thread
-from fastnn.preprocessing._blocks import is_very_sparse
 from fastnn.preprocessing._decomposition.eigen import RESOLVED, Pairs
-from fastnn.preprocessing._decomposition.lanczos import SET_ASIDE, Lanczos, Product
-from fastnn.preprocessing._decomposition.products import (
-    scatter_times,
+from fastnn.preprocessing._decomposition.lanczos import (
+    DENSE_BLOCK,
+    SET_ASIDE,
+    SPARSE_BLOCK,
+    IterationOptions,
+    Lanczos,
+    Product,
+)
+from fastnn.preprocessing._decomposition.products import scatter_times
+from fastnn.preprocessing._decomposition.sparse_products import (
     sparse_gram_product,
     sparse_scatter_product,
 )
@@ -23,18 +30,22 @@ FLOAT32_RESIDUAL = 5e-7  # the least residual that float32 products reach
 DEFLATED_RESOLVED = 1e-24  # below it, the rounding errors of deflated axes take over
 
 
-def iterate(X: Matrix, request: Request, lanczos: Lanczos, allow_float32: bool) -> Spectrum | None:
-    """Return None if a wanted variance is too small to resolve, or does not settle."""
+def iterate(
+    X: Matrix, request: Request, options: IterationOptions, budget: float, allow_float32: bool
+) -> Spectrum | None:
+    """Return None if a wanted variance is too small to resolve, or does not settle in time."""
     assert isinstance(request.wanted, int)
     moments, count = request.moments, request.wanted
     rows, width = X.shape
     trace = moments.squares.sum()
-    if not is_very_sparse(X):
+    if not sparse.issparse(X):
+        lanczos = Lanczos(options, budget, DENSE_BLOCK)
         if allow_float32:
             times: Product = partial(scatter_times, X, moments.mean, dtype=np.float32)
             if pairs := lanczos.largest_pairs(times, width, count, trace, FLOAT32_RESIDUAL):
                 return request.select(*pairs, moments.squares)
         return _in_stages(partial(scatter_times, X, moments.mean), request, lanczos)
+    lanczos = Lanczos(options, budget, SPARSE_BLOCK)
     if rows < width:  # the basis costs more than the products, so it had better be short
         pairs = lanczos.largest_pairs(sparse_gram_product(X, moments.mean), rows, count, trace)
         if pairs and (spectrum := of_gram_pairs(X, pairs, request)):
@@ -43,7 +54,9 @@ def iterate(X: Matrix, request: Request, lanczos: Lanczos, allow_float32: bool) 
 
 
 def _in_stages(times: Product, request: Request, lanczos: Lanczos) -> Spectrum | None:
-    """One run resolves ten orders of magnitude. Where the wanted variances span more, as beside a
+    """Run the iteration until all axes are found.
+
+    One run resolves ten orders of magnitude. Where the wanted variances span more, as beside a
     column in large units, the largest axes are set aside and the next run works without them.
     """
     diagonal = request.moments.squares

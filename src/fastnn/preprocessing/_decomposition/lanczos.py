@@ -17,6 +17,7 @@ from fastnn._common.arrays import Array
 from fastnn._common.blas import one_blas_thread
 from fastnn._core.gemm.gemm64 import matmul
 from fastnn.preprocessing._decomposition.eigen import RESOLVED, Pairs, eigenpairs
+from fastnn.preprocessing._moments import EPS
 
 ACCURACY = 1e-3  # of each variance, relative
 # Vectors in a block. Fewer take less work in all, but a product then waits for memory.
@@ -24,6 +25,8 @@ DENSE_BLOCK = 16
 SPARSE_BLOCK = 8
 GAP_SHARE = 0.03  # of the gap below an eigenvalue, that its residual may reach
 CHECK_GROWTH = 1.125  # of the basis between two checks, each of which costs several steps
+WELL_CONDITIONED = 1e-4  # of a block's squares; making it orthonormal then loses few digits
+ENOUGH_LEFT = 0.5  # of a unit vector, after a projection; less is inexact, and is projected again
 # Shares of the largest eigenvalue:
 FLOAT64_RESIDUAL = 1e-14  # the least residual that float64 products reach
 SET_ASIDE = 1e-5  # an eigenpair above it is exact enough to deflate
@@ -89,7 +92,7 @@ class Basis:
         """Add orthonormal columns that span the block. Rounding has let Q's directions into it."""
         block, _ = self._orthonormal(block)
         shortest = 0.0
-        while self.size and shortest < 0.5:  # if much was removed, what is left is inexact
+        while self.size and shortest < ENOUGH_LEFT:
             _remove(self._q[:, : self.size], block)
             block, shortest = self._orthonormal(block)
         self._q[:, self.size : self.size + self.block] = block
@@ -98,9 +101,9 @@ class Basis:
     def _orthonormal(self, block: Array) -> tuple[Array, float]:
         """Also return the least singular value. A missing direction becomes a random one."""
         squares, rotation = np.linalg.eigh(_times(block.T, block))
-        if squares[0] > 1e-4 * squares[-1]:  # then this quick way loses at most four digits
+        if squares[0] > WELL_CONDITIONED * squares[-1]:
             return _times(block, rotation / np.sqrt(squares)), float(np.sqrt(squares[0]))
-        rounding = 1e-16 * np.abs(block).max() or 1
+        rounding = EPS / 2 * np.abs(block).max() or 1
         with one_blas_thread():
             return np.linalg.qr(block + self._rng.uniform(-rounding, rounding, block.shape))[0], 0
 
@@ -119,9 +122,8 @@ def _remove(basis: Array, vectors: Array) -> Array:
 class Lanczos:
     """Runs of the method that share a budget: how many vectors they may multiply in all."""
 
-    def __init__(self, options: IterationOptions, budget: float, is_sparse: bool = False) -> None:
-        self._options, self._budget = options, budget
-        self._block = SPARSE_BLOCK if is_sparse else DENSE_BLOCK
+    def __init__(self, options: IterationOptions, budget: float, block: int) -> None:
+        self._options, self._budget, self._block = options, budget, block
         seed = check_random_state(options.random_state).randint(2**31, dtype=np.int64)
         self._rng = np.random.default_rng(seed)
 
@@ -148,6 +150,7 @@ class Lanczos:
         self, times: Product, side: int, count: int, block: int, least_residual: float
     ) -> Pairs | None:
         options = self._options
+        # Most runs end before the basis is full, and only the columns that they use take memory.
         capacity = min(4 * count + 12 * block, side - block)
         basis = Basis(side, block, capacity, self._rng)
         allowed = (options.n_iter or np.inf) * (count + options.n_oversamples)

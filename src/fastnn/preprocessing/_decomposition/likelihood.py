@@ -10,6 +10,11 @@ from fastnn.preprocessing._blocks import cache_blocks, centred
 from fastnn.preprocessing._moments import Matrix
 from fastnn.preprocessing._projection import require_finite
 
+# A row counts as on a singular model's subspace within so many roundings of at least this size.
+ROUNDINGS_OFF = 10
+LEAST_RESOLUTION = 1e-6
+LEAST_GAP = 1e-16  # relative; equal variances would give unbounded evidence
+
 
 class Gaussian(NamedTuple):
     """The probabilistic model behind PCA (Tipping and Bishop, 1999)."""
@@ -36,7 +41,7 @@ class Gaussian(NamedTuple):
         if self.noise > 0:
             constant += others * np.log(2 * np.pi * self.noise)
         resolution = np.finfo(X.dtype).eps if X.dtype.kind == "f" else 0
-        slack = float(max(resolution, 1e-6)) ** 2 * 100
+        slack = (ROUNDINGS_OFF * float(max(resolution, LEAST_RESOLUTION))) ** 2
         distances = np.empty(X.shape[0])
         for rows in cache_blocks(*X.shape):
             require_finite(X[rows])
@@ -71,7 +76,7 @@ def likeliest_rank(variances: Array, rows: int) -> int:
     gaps = 0.0  # over the pairs whose first member is kept
 
     def log_gaps(larger: Array, smaller: Array) -> Array:
-        return np.log(np.maximum(larger - smaller, 1e-16 * larger))
+        return np.log(np.maximum(larger - smaller, LEAST_GAP * larger))
 
     for last, noise in enumerate(noises):
         kept = slice(last + 1)

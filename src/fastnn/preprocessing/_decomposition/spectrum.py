@@ -1,6 +1,6 @@
 """Principal axes from a scatter matrix, a Gram matrix or a factor of the data.
 
-LAPACK's errors are relative to the largest variance. That is enough for most data. Where a wanted
+A solver's errors are relative to the largest variance. That is enough for most data. Where a wanted
 variance lies far below, the matrix is decomposed again with its columns scaled to unit length,
 which tells a direction in small units from one with no variance.
 """
@@ -21,14 +21,14 @@ from fastnn.preprocessing._decomposition.eigen import (
     RESOLVED,
     Pairs,
     eigenpairs,
-    graded_singular_pairs,
     require_32_bit_sizes,
     singular_pairs,
 )
 from fastnn.preprocessing._decomposition.products import left_product
+from fastnn.preprocessing._decomposition.units import NULL, in_units
 from fastnn.preprocessing._moments import Matrix, Moments
 
-NULL = 5e-13  # of the largest eigenvalue, with columns scaled to unit length
+UNWHITENED_NOISE = 1e-2  # the most of a column's squares that is taken for noise without whitening
 GRAM_RESOLVED = 10 * RESOLVED  # a Gram matrix's axes take one more product with the data
 
 Solver = Callable[[Array], Pairs]  # returns at least the wanted pairs of a symmetric matrix
@@ -58,7 +58,8 @@ class Request:
         axes = np.ascontiguousarray(axes)
         if squares.min(initial=np.inf) <= self.noise.max():  # no axis has more noise than that
             is_signal = squares > uncorrelated_squares(axes, self.noise)
-            squares, axes = squares[is_signal], axes[is_signal]
+            if not is_signal.all():
+                squares, axes = squares[is_signal], axes[is_signal]
         count = self.count(squares)
         if diagonal is None:
             return Spectrum(squares[:count], axes[:count], count, float(squares[count:].sum()))
@@ -83,6 +84,19 @@ class Request:
     def fixed_count(self) -> int | None:
         """None for a rule, which may depend on every variance."""
         return self.wanted if isinstance(self.wanted, int) else None
+
+
+def request_for(moments: Moments, wanted: int | Callable[[Array], int], whiten: bool) -> Request:
+    # Rounding adds up to half an ulp of noise, whose largest eigenvalue exceeds the mean by chance.
+    chance = (1 + np.sqrt(len(moments.mean) / moments.rows)) ** 2
+    spacing = moments.resolution / 2
+    rounding = spacing**2 * moments.squares + moments.rows * (spacing * moments.mean) ** 2
+    noise = chance * rounding
+    if whiten:
+        moments.require_divisible_spread()
+    else:  # a column that varies only in its last bit is harmless unless it is whitened
+        noise = np.minimum(noise, UNWHITENED_NOISE * moments.squares)
+    return Request(moments, wanted, noise)
 
 
 def keeps_share(spectrum: Spectrum, per_column: Array, share: float) -> bool:
@@ -134,7 +148,7 @@ def of_scatter(
         with one_blas_thread():
             scaled_rank = lapack.dpstrf(_scaled(scatter, lengths).T, tol=NULL, overwrite_a=True)[2]
         if scaled_rank > rank:
-            squares, axes = _in_units(*eigenpairs(_scaled(scatter, lengths)), lengths)
+            squares, axes = in_units(*eigenpairs(_scaled(scatter, lengths)), lengths)
             rank = min(most, len(squares))
     axes = _with_constant_columns(axes[:rank], varies)
     return request.select(squares[:rank], axes)
@@ -146,40 +160,6 @@ def _scaled(scatter: Array, lengths: Array) -> Array:
     return scaled
 
 
-def _in_units(scaled_squares: Array, scaled_axes: Array, lengths: Array) -> tuple[Array, Array]:
-    """From the spectrum of unit-length columns to that of the columns as they are."""
-    null = NULL * scaled_squares[0]
-    weakest = scaled_squares[scaled_squares > null][-1]
-    # Null directions close to the weakest real one mix with it, so they are dropped only later.
-    rank = np.count_nonzero(scaled_squares > np.clip(1e-4 * weakest, 1e-4 * null, null))
-    factor = np.sqrt(scaled_squares[:rank, None]) * scaled_axes[:rank]
-    values, axes = singular_pairs(factor * lengths)
-    if values[-1] < RESOLVED * values[0]:
-        factor, pivots = _pivoted_r_factor(factor, lengths, min(1e-3 * weakest**0.5, 3e-7))
-        values, axes = graded_singular_pairs(factor * lengths, pivots)
-    is_real = values**2 > null * uncorrelated_squares(np.ascontiguousarray(axes), lengths**2)
-    return values[is_real] ** 2, axes[is_real]
-
-
-def _pivoted_r_factor(factor: Array, lengths: Array, tolerance: float) -> tuple[Array, Array]:
-    """Return R and the pivots of a QR that takes long columns first, and clears those used up.
-
-    The rounding left in the duplicate of a long column would otherwise outweigh a short column.
-    """
-    rest, rows, pivots = factor.copy(), [], []
-    for _ in range(len(factor)):
-        norms = np.sqrt(np.einsum("ij,ij->j", rest, rest))
-        rest[:, norms < tolerance] = norms[norms < tolerance] = 0
-        if not norms.any():
-            break
-        pivot = np.argmax(norms * lengths)
-        direction = rest[:, pivot] / norms[pivot]
-        rows.append(np.einsum("i,ij->j", direction, rest))
-        pivots.append(pivot)
-        rest -= np.outer(direction, rows[-1])
-    return np.array(rows), np.array(pivots)
-
-
 def of_gram_pairs(
     X: Matrix, pairs: Pairs, request: Request, dtype: DTypeLike = np.float64
 ) -> Spectrum | None:
@@ -188,7 +168,8 @@ def of_gram_pairs(
     squares = pairs.values[: moments.rows - 1]  # centring leaves the last direction empty
     wanted = request.count(squares)
     count = min(wanted, len(squares))
-    if not count or squares[: request.fixed_count][-1] <= GRAM_RESOLVED * squares[0]:
+    weakest = squares[: request.fixed_count or None][-1]  # a rule may depend on every variance
+    if not count or weakest <= GRAM_RESOLVED * squares[0]:
         return None
     squares, scores = squares[:count], pairs.vectors[:count]
     weights = np.zeros((wanted, moments.rows), dtype)
@@ -219,7 +200,7 @@ def of_data(X: Matrix, request: Request) -> Spectrum:
         lengths = np.sqrt(moments.squares[varies])
         factor /= lengths
         values, axes = singular_pairs(factor)
-        squares, axes = _in_units(values**2, axes, lengths)
+        squares, axes = in_units(values**2, axes, lengths)
     return request.select(squares[:most], _with_constant_columns(axes[:most], varies))
 
 

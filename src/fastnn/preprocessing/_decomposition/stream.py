@@ -9,8 +9,8 @@ import numpy as np
 
 from fastnn._common.arrays import Array
 from fastnn.preprocessing._blocks import dense
-from fastnn.preprocessing._decomposition.products import require_square_fits, scatter_of
-from fastnn.preprocessing._decomposition.routes import complete_moments, with_scatter
+from fastnn.preprocessing._decomposition.checks import complete_moments, require_square_fits
+from fastnn.preprocessing._decomposition.products import scatter_of, with_scatter
 from fastnn.preprocessing._moments import Matrix, Moments
 
 
