@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import clone
 
-from fastnn import PCA, ZCA, MeanSubtractor, MinMaxScaler, StandardScaler
+from fastnn import PCA, ZCA, MeanSubtractor, MinMaxScaler, MLPRegressor, StandardScaler
 from fastnn.preprocessing import _projection
+from fastnn.preprocessing._protocol import quick_transform
 
 rng = np.random.default_rng(0)
 ROWS = rng.normal(3, np.linspace(1, 4, 37), (1000, 37))
@@ -123,3 +124,26 @@ def test_sparse_rows(density):
     pca = PCA(7, whiten=True).fit(X)
     for count in COUNTS:
         assert_allclose(pca.transform(X[:count]), by_hand(pca, X[:count].toarray()), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_network_reads_its_pca_as_it_stands(dtype):
+    X = ROWS.astype(dtype)
+    model = MLPRegressor(preprocess=PCA(11, whiten=True), max_iter=1, random_state=0)
+    model.fit(X, X[:, 0])
+    before = model.predict(X[:3])
+    model.preprocess_.components_[0] *= -1
+    assert abs(model.predict(X[:3]) - before).max() > 1e-3
+    assert_allclose(model.predict(X[:3]), model.predict(X)[:3], atol=1e-5)
+    with pytest.raises(ValueError, match="NaN"):
+        model.predict(X[:3] * np.nan)
+
+
+def test_only_a_plain_pca_skips_its_transform():
+    class Own(PCA):
+        pass
+
+    pca, X = PCA(11).fit(ROWS), ROWS[:3]
+    assert_array_equal(quick_transform(pca, X), pca.transform(X))
+    assert quick_transform(Own(11).fit(ROWS), X) is None

@@ -13,6 +13,7 @@ import copy
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from fastnn._common.arrays import Array
 from fastnn._common.estimator import fitting
 from fastnn.preprocessing._affine import Affine
 from fastnn.preprocessing._base import Transformer
@@ -20,6 +21,7 @@ from fastnn.preprocessing._decomposition.base import Decomposition, needs_float6
 from fastnn.preprocessing._decomposition.products import with_scatter
 from fastnn.preprocessing._mean import MeanSubtractor, moments_of_items
 from fastnn.preprocessing._moments import Moments, moments_of
+from fastnn.preprocessing._pca import PCA
 
 __all__ = [
     "Affine",
@@ -30,6 +32,7 @@ __all__ = [
     "fit_merged",
     "moments_of",
     "product_dtype",
+    "quick_transform",
 ]
 
 
@@ -52,6 +55,14 @@ def product_dtype(transformer: Transformer, dtype: DTypeLike = np.float32) -> np
     """Return the dtype in which to multiply by the form's matrices, for a result in `dtype`."""
     is_product = isinstance(transformer, Decomposition)
     return np.dtype(np.float64 if is_product and needs_float64(transformer) else dtype)
+
+
+def quick_transform(transformer: object, X: Array) -> Array | None:
+    """Return a plain float array for a few rows, or None if they need `transform`.
+
+    This skips scikit-learn's wrapper for `set_output`, which adds a third to a row's PCA.
+    """
+    return transformer._quick_scores(X) if type(transformer) is PCA else None
 
 
 def block_moments(transformer: Transformer, X: ArrayLike) -> Moments:
