@@ -110,6 +110,15 @@ def test_an_iteration_that_spends_its_budget_hands_over(monkeypatch):
     assert_allclose(PCA(3).fit(X).explained_variance_, reference.principal_axes(X)[0][:3])
 
 
+@pytest.mark.parametrize(("decay", "settles"), [(1.0, True), (0.0, False)])
+def test_an_iteration_gives_up_early_on_even_variances(decay, settles):
+    values = np.linspace(1, 0.2, 2000) * np.arange(1, 2001) ** -decay
+    times = Mock(wraps=lambda vectors: values[:, None] * vectors)
+    lanczos = Lanczos(IterationOptions(10, 0), budget=200, block=16)
+    assert bool(lanczos.largest_pairs(times, 2000, 20, values.sum())) == settles
+    assert times.call_count < 10
+
+
 def test_wide_data_of_short_rank_is_spared_the_svd(monkeypatch):
     monkeypatch.setattr(routes, "of_data", None)
     X, rank = flawed(300, 900, 1, "short rank", seed=0)

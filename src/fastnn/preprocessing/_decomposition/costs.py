@@ -24,7 +24,7 @@ class Factors(NamedTuple):
     dense_pass: float  # each value of X, for each vector that an iteration multiplies
 
 
-IN_FLOAT32 = Factors(product=0.45, reduction=1.3, dense_pass=5)
+IN_FLOAT32 = Factors(product=0.45, reduction=1.5, dense_pass=5)
 IN_FLOAT64 = Factors(product=1.1, reduction=2.8, dense_pass=9)
 EIGENVECTOR = 3  # from the tridiagonal form, for each side ** 2
 SVD = 60  # for each short side ** 2 * long side
@@ -39,12 +39,11 @@ OVERHEAD = 3e6
 
 # An iteration's cost depends on the variances, which are not known yet.
 LEAST_GAIN = 1.3  # that it must promise over the other route
-MOST_LOSS = 2  # times the other route's cost, at which it gives up
 MOST_OVERRUN = 100  # times its likely cost, where no other route can take over
 
 
 class Plan(NamedTuple):
-    """How many vectors each iteration may multiply before it gives up. 0 means not to try it."""
+    """Each iteration's budget: the vectors that cost as much as the next route. 0 rules it out."""
 
     over_data: float = 0
     over_matrix: float = 0  # the scatter or Gram matrix
@@ -87,7 +86,7 @@ def plan_for_scatter(request: Request, options: IterationOptions | None) -> Plan
 class Iteration(NamedTuple):
     product: float  # the cost of multiplying one vector
     side: int
-    count: int
+    wanted: int
 
     def likely_cost(self) -> float:
         return self._likely_vectors() * self._vector_cost()
@@ -95,12 +94,12 @@ class Iteration(NamedTuple):
     def budget_beside(self, other_cost: float) -> float:
         if other_cost < LEAST_GAIN * self.likely_cost():
             return 0
-        budget = min(MOST_LOSS * other_cost, MOST_OVERRUN * self.likely_cost())
+        budget = min(other_cost, MOST_OVERRUN * self.likely_cost())
         return budget / self._vector_cost()
 
     def _likely_vectors(self) -> float:
         """As counted where the variances fall as 1 / i. Pure noise takes up to five times more."""
-        return 2 * self.count + 16 * sqrt(self.count) + 24
+        return 2 * self.wanted + 16 * sqrt(self.wanted) + 24
 
     def _vector_cost(self) -> float:
         mean_basis = self.side * self._likely_vectors() / 2

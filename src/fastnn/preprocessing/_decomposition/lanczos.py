@@ -27,6 +27,10 @@ GAP_SHARE = 0.03  # of the gap below an eigenvalue, that its residual may reach
 CHECK_GROWTH = 1.125  # of the basis between two checks, each of which costs several steps
 WELL_CONDITIONED = 1e-4  # of a block's squares; making it orthonormal then loses few digits
 ENOUGH_LEFT = 0.5  # of a unit vector, after a projection; less is inexact, and is projected again
+MOST_LOSS = 2  # budgets
+# For a forecast of the work left:
+LEAST_PROGRESS = 0.07  # that it assumes, of the digits missing; residuals may rise for a while
+SLOWING = 1.4  # even variances gain their last digits slowest
 # Shares of the largest eigenvalue:
 FLOAT64_RESIDUAL = 1e-14  # the least residual that float64 products reach
 SET_ASIDE = 1e-5  # an eigenpair above it is exact enough to deflate
@@ -56,6 +60,7 @@ class Basis:
         self._remainder = np.zeros((block, block))  # RᵀR, for the last product's part R outside Q
         self.block, self.capacity = block, capacity
         self.multiplied = self.size = 0
+        self.has_restarted = False
         self._append(rng.uniform(-1, 1, (side, block)))
 
     def extend(self, times: Product) -> None:
@@ -84,6 +89,7 @@ class Basis:
         values, rotation, _ = self.ritz_pairs(kept)
         self._q[:, :kept] = self.vectors(rotation)
         self._q[:, kept : kept + self.block] = self._q[:, self.multiplied : self.size]
+        self.has_restarted = True
         self._t[:] = 0
         self._t[:kept, :kept] = np.diag(values)
         self._coupled, self.multiplied, self.size = 0, kept, kept + self.block
@@ -119,11 +125,31 @@ def _remove(basis: Array, vectors: Array) -> Array:
     return overlaps
 
 
+class Forecast:
+    """Extends the rate at which the residuals have gained digits since the first check."""
+
+    def __init__(self) -> None:
+        self._first: tuple[float, int] | None = None
+
+    def vectors_left(self, excess: Array, multiplied: int) -> float:
+        """`excess` is each residual over its limit, and one at least is above 1."""
+        missing = float(np.log(np.maximum(excess, 1)).sum())
+        if self._first is None:
+            self._first = missing, multiplied
+        missing_then, multiplied_then = self._first
+        gained = max(missing_then - missing, LEAST_PROGRESS * missing)
+        return SLOWING * (multiplied - multiplied_then) * missing / gained
+
+
 class Lanczos:
-    """Runs of the method that share a budget: how many vectors they may multiply in all."""
+    """Runs of the method that share a budget: the vectors that cost as much as another route.
+
+    A run gives up if it expects to need more than that yet, or has spent MOST_LOSS budgets.
+    """
 
     def __init__(self, options: IterationOptions, budget: float, block: int) -> None:
         self._options, self._budget, self._block = options, budget, block
+        self._spent = 0
         seed = check_random_state(options.random_state).randint(2**31, dtype=np.int64)
         self._rng = np.random.default_rng(seed)
 
@@ -154,10 +180,11 @@ class Lanczos:
         capacity = min(4 * count + 12 * block, side - block)
         basis = Basis(side, block, capacity, self._rng)
         allowed = (options.n_iter or np.inf) * (count + options.n_oversamples)
-        next_check = 2 * (count + block)
-        while self._budget > 0:
+        next_check: float = 2 * (count + block)
+        forecast = Forecast()
+        while self._spent < MOST_LOSS * self._budget:
             basis.extend(times)
-            self._budget -= block
+            self._spent += block
             allowed -= block
             is_full = basis.size > capacity
             if allowed > 0 and basis.multiplied < next_check and not is_full:
@@ -176,6 +203,10 @@ class Lanczos:
                 return Pairs(values[:count], basis.vectors(rotation[:count]).T)
             if is_full:
                 basis.restart()
+            elif not options.n_iter and not basis.has_restarted:
+                to_do = forecast.vectors_left(residuals[:count] / limits, basis.multiplied)
+                if to_do > self._budget:
+                    return None
             next_check = basis.multiplied * CHECK_GROWTH
         return None
 

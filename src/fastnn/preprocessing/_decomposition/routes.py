@@ -89,13 +89,13 @@ def of_rows(X: Matrix, request: Request, options: IterationOptions | None = None
 class Eigensolver(NamedTuple):
     """Finds the wanted pairs of a scatter or Gram matrix."""
 
-    count: int | None  # None for all
+    wanted: int | None  # None for all
     options: IterationOptions | None
     budget: float  # of an iteration
 
     def pairs(self, matrix: Array, in_float32: bool = False, is_gram: bool = False) -> Pairs:
         """Try an iteration if it has a budget, then a reduction in float32, and then in float64."""
-        count, side = self.count, len(matrix)
+        count, side = self.wanted, len(matrix)
         if count and self.options and self.budget and self.options.are_few(count, side):
             times = partial(matmul, matrix, skip_zeros=False)
             lanczos = Lanczos(self.options, self.budget, DENSE_BLOCK)
