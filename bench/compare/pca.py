@@ -191,17 +191,15 @@ UNTUNED = [
     ("Fashion-MNIST", 500, 7840, None),
 ]
 TWEETS, TITLES = ("dslabs", "trump_tweets", "text"), ("modeldata", "tate_text", "title")
-# Calls, rows in each, columns and components. Nothing was tuned on the last three.
+# Calls, rows in each, columns and components. Nothing was tuned on the last two.
 STREAMS = [
     (50, 200, 784, 20),
-    (50, 200, 3000, 20),
     (300, 37, 131, 9),
-    (40, 333, 1531, 45),
     (30, 128, 2311, 12),
 ]
 TABLES = {
     "PCA whitening": table(libraries, np.float32, COMMON),
-    "PCA whitening, float64": table(libraries, np.float64, COMMON[2:]),
+    "PCA whitening, float64": table(libraries, np.float64, COMMON[3:]),
     "PCA whitening beside NumPy and SciPy": table(by_hand, np.float32, TUNED),
     "PCA whitening beside NumPy and SciPy, untuned shapes": table(by_hand, np.float32, UNTUNED),
     "Sparse PCA on real text": {

@@ -16,7 +16,9 @@ from fastnn._core.runtime.simd cimport (
     FLOAT64, LANES, REGISTERS, ceil_div, held, load, load_transposed, load_upto, muladd,
     prefetch_bytes, real, round_up, splat, store, vec,
 )
-from fastnn._core.runtime.team cimport Span, Team, barrier, launch, next_ticket, share, solo_team, span
+from fastnn._core.runtime.team cimport (
+    Span, Team, barrier, launch, next_ticket, share, solo_team, span,
+)
 
 import numpy as np
 

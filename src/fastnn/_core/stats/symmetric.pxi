@@ -6,8 +6,8 @@
 #             for each band of rows of the upper triangle, dealt to the threads in turn
 #                 add a tile for each panel to the float64 sums
 #
-# Both factors of a tile come from the same panels. Passing them between distant cores costs a narrow
-# product a third of its time, so where the parts go round, each thread is a team by itself.
+# Both factors of a tile come from the same panels. Passing them between distant cores slows a small
+# product by a third, so where the parts go round, each thread is a team by itself.
 
 cdef enum:
     PANEL = 2 * LANES

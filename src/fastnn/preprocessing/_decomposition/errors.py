@@ -19,6 +19,8 @@ from fastnn.preprocessing._moments import Moments
 MOST_ERROR = 7e-4  # of the promised 1e-3; the eigensolver and `transform` have the rest
 MOST_REST_ERROR = 1e-2  # of the variance that is left out, by an estimate that is far too large
 LEAST_FLOAT32_ERROR = 1e-8  # typical, of a long sum
+DEVIATIONS = 4  # of the largest error from 0, in typical errors
+RANDOM_NORM = 1.5  # of a random m × m matrix, in √m typical errors of its diagonal
 CLUSTER_WIDTH = 2e-3  # relative. Errors mix the axes whose variances lie this close
 MOST_GRAM_ERROR = 4e-5  # of a row of the whitened covariance. It also bends the axes out of square
 
@@ -39,7 +41,7 @@ class ScatterErrors:
     def allow_float32(self) -> bool:
         """Rounding a sum gives each entry an error of its own, which cancellation magnifies."""
         typical = max(self._typical, LEAST_FLOAT32_ERROR)
-        error = max(2 * self._largest, (4 + np.sqrt(self._side) / 8) * typical)
+        error = max(2 * self._largest, (DEVIATIONS + np.sqrt(self._side) / 8) * typical)
         return self._allow(error * self._cancellation, error)
 
     def allow_rounding(self) -> bool:
@@ -49,13 +51,14 @@ class ScatterErrors:
         cancellation. Over m axes of one variance they are a random matrix, whose norm grows as √m.
         """
         typical = max(self._typical, np.sqrt(ROUNDING_SHARE / self._moments.rows))
-        errors = np.maximum(2 * self._largest, (4 + 1.5 * np.sqrt(self._cluster_sizes())) * typical)
+        deviations = DEVIATIONS + RANDOM_NORM * np.sqrt(self._cluster_sizes())
+        errors = np.maximum(2 * self._largest, deviations * typical)
         crossed = errors * np.sqrt(np.maximum(self._cancellation, 1))
-        return self._allow(crossed + ROUNDING_SHARE * self._cancellation, 4 * typical)
+        return self._allow(crossed + ROUNDING_SHARE * self._cancellation, DEVIATIONS * typical)
 
     def may_allow_float32(self) -> bool:
         """Whether float32 products would do, if their errors were as small as they can be."""
-        return self._allow(4 * LEAST_FLOAT32_ERROR * self._cancellation, 0)
+        return self._allow(DEVIATIONS * LEAST_FLOAT32_ERROR * self._cancellation, 0)
 
     def _cluster_sizes(self) -> Array:
         """Count the variances close to each. Those left out may all be close to the last."""

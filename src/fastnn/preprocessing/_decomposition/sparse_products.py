@@ -24,6 +24,8 @@ PART_ENTRIES = 10_000  # of a sparse matrix, that are worth a thread
 
 
 def sparse_scatter(X: Csr, mean: Array) -> Array:
+    """Return the centred data's XᵀX."""
+
     def of_block(rows: slice) -> Array:
         block, rest = nearly_centred(X[rows], mean)
         # (B - 1rᵀ)ᵀ(B - 1rᵀ) = BᵀB + C + Cᵀ, for C = (rows * r / 2 - Bᵀ1) rᵀ.
@@ -38,6 +40,7 @@ def sparse_scatter(X: Csr, mean: Array) -> Array:
 
 
 def sparse_gram(X: Csr, mean: Array) -> Array:
+    """Return the centred data's XXᵀ."""
     X, rest = nearly_centred(X, mean)
     gram = (X @ X.T).toarray()
     cross = X @ rest - np.square(rest).sum() / 2
@@ -47,6 +50,7 @@ def sparse_gram(X: Csr, mean: Array) -> Array:
 
 
 def sparse_left_product(X: Csr, mean: Array, weights: Array) -> Array:
+    """Return weights @ the centred data."""
     X, rest = nearly_centred(X, mean)
     out = np.empty((len(weights), X.shape[1]))
 
