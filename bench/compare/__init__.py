@@ -10,6 +10,7 @@ from pathlib import Path
 RESULTS = Path("build/compare")
 SECTIONS = (
     "main_job",
+    "standardize",
     "training",
     "small_calls",
     "options",

@@ -6,6 +6,7 @@ is only a cache: all that it knows is also in the estimator's attributes, and it
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,21 @@ from fastnn._core.nn.training import Trainer
 from fastnn._core.runtime.shuffle import Bookmark, shuffle
 from fastnn.mlp._data.feed import Feed, Source
 from fastnn.mlp._data.schema import Targets
+from fastnn.mlp._scaling import FirstRows
+from fastnn.mlp._scaling import Standardizer as Rule
 from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers import SOLVERS, Solver
 from fastnn.mlp._training.state import History, TrainingState
 from fastnn.mlp._weights import Weights, initialize, load
 from fastnn.preprocessing._moments import Moments, moments_of
-from fastnn.preprocessing._scaling import Scaling, Standardizer, Totals, is_stream, scaling_of
+from fastnn.preprocessing._scaling import (
+    Scaling,
+    Standardizer,
+    Totals,
+    Units,
+    is_stream,
+    scaling_of,
+)
 
 
 class Engine:
@@ -134,6 +144,14 @@ class Engine:
                 own = moments[name]
                 own = own if own.rows == totals.n_rows else replace(own, rows=totals.n_rows)
                 units[name.lower()], summaries[name] = rule.first(own, take, shares)
+        if "X" in moments and not self.settings.incremental:
+            whole = None if weights is None else partial(source.moments, None)
+            rows = FirstRows(
+                moments["X"], totals.n_rows, source.take, shares, source.is_sparse, whole
+            )
+            always = self.settings.standardize != "auto"
+            offset, factor, *_ = Rule(False, always, not always).first(rows, is_stream=False)
+            units["x"] = Units(offset, None if factor is None else 1 / factor)
         self.state.summaries = summaries or None
         self.weights.set_scaling(Scaling(**units), self.settings.loss.link)
 

@@ -1,0 +1,259 @@
+"""`standardize`: the units in which a network reads X and gives y, and how a call finds them.
+
+1. Each column is centred and divided by its spread, which outliers do not count towards.
+2. Prepared data keeps its columns' relative sizes: principal components, and wide data that is
+   centred or lies within ±1.
+3. Data that is near unit scale already is left alone.
+4. Where X is scaled, a value far outside the training rows is clipped.
+
+This module sums a model's rows up, and _core/nn/units.pyx turns that summary into units. A stream
+adds each call's rows to it. The weights are never adjusted when the units move: training catches up.
+"""
+
+from collections.abc import Callable
+from math import inf
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastnn._common.arrays import Array
+from fastnn._core.nn.units import (
+    FEW_ROWS,
+    NEAR_UNIT,
+    constant_columns,
+    input_units,
+    plain_units,
+    summary_with,
+    target_units,
+)
+from fastnn.preprocessing._moments import Moments
+
+COUNT, MEAN, SQUARES, LOW, HIGH, ZEROS = range(6)  # the rows of a summary, as in units.pyx
+
+# X is clipped at so many scales from its offset. A stream's scale may lag, so its limit is closer.
+FIT_LIMIT, STREAM_LIMIT = 128, 32
+WILD = 10  # an outlier lies so many times as far from the median as nine in ten values do
+TAIL = 200  # of so many values of X, one at each end does not count either
+RARE = 0.05  # a column with a smaller share of non-zeros is not searched for outliers
+ROUNDING = 1e-4  # in principal components, as a share of the largest deviation
+FEWEST_COMPONENTS = 4  # fewer columns are in falling order too often by chance
+SAMPLE_ROWS, FEWEST_SAMPLE_ROWS, SAMPLE_VALUES = 2048, 64, 1 << 19
+GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over [0, 1), and never fall into a period
+
+
+class Units(NamedTuple):
+    """A column is read as (x - offset) * factor, and clipped to within `limit` of 0."""
+
+    offset: Array | None = None  # None stands for zeros
+    factor: Array | None = None  # 1 / scale. None for data that is left alone.
+    limit: float = inf
+    summary: Array | None = None  # of the dense rows so far
+    follows: bool | Array = False  # whether later rows move the units, or else of which columns
+
+    def filled(self, n_columns: int) -> tuple[Array, Array]:
+        offset = np.zeros(n_columns) if self.offset is None else self.offset
+        return offset, np.ones(n_columns) if self.factor is None else self.factor
+
+    def after_fit(self) -> "Units":
+        """From now on, only the columns that have been constant follow the rows."""
+        if self.summary is None or self.follows is False:
+            return self
+        return self._replace(follows=_some(self.follows & constant_columns(self.summary)))
+
+    def for_given_weights(self) -> "Units":
+        """Fixed for good. Where the rows have not shown a column's scale, it is read as it is."""
+        if self.summary is None or self.factor is None:
+            return Units(self.offset, self.factor, self.limit)
+        is_unknown = constant_columns(self.summary) | (self.summary[COUNT] < FEW_ROWS)
+        if is_unknown.all():
+            return Units()
+        offset = None if self.offset is None else np.where(is_unknown, 0, self.offset)
+        return Units(offset, np.where(is_unknown, 1, self.factor), self.limit)
+
+
+class Scaling(NamedTuple):
+    x: Units = Units()
+    y: Units = Units()  # under a log link it has no offset, and it is never clipped
+    setting: bool | str | None = None  # the `standardize` that chose it, if any did
+    is_pending: bool = False  # the model has yet to see a row whose weight is not 0
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What it scales."""
+        return ("X",) * (self.x.factor is not None) + ("y",) * (self.y.factor is not None)
+
+
+class FirstRows(NamedTuple):
+    """A model's first X or y. On Dask, `take` and `weights` are of one shard, a fair sample."""
+
+    moments: Moments  # of the training rows, weighted
+    n_rows: int  # of those
+    take: Callable[[Array], Any]  # from row numbers to rows
+    weights: Array  # 0 for a row that does not train
+    is_sparse: bool = False
+    whole_moments: Callable[[], Moments] | None = None  # unweighted, and with the held-out rows
+
+
+class Standardizer(NamedTuple):
+    """The rule for X, or for y."""
+
+    is_target: bool
+    always: bool  # `standardize` is True, not "auto"
+    tames: bool  # outliers do not count
+    has_log_link: bool = False
+
+    def first(self, rows: FirstRows, is_stream: bool) -> Units:
+        """Return the units for a model's first rows."""
+        is_stream = is_stream and not rows.is_sparse
+        summary = exact = _summary_of(rows.moments, rows.n_rows)
+        limit = self._limit(STREAM_LIMIT if is_stream else FIT_LIMIT)
+        may_leave = not self.always and max(exact[HIGH].max(), -exact[LOW].min()) <= limit
+        is_auto_input = not (self.is_target or self.always)
+
+        if is_auto_input and not is_stream and _is_near_unit(exact, rows.is_sparse, may_leave):
+            found = None  # as is usual, which spares the sample
+        elif is_auto_input and _are_components(rows):
+            found, is_stream = _component_units(exact, may_leave), False
+        else:
+            if self.tames or is_stream:
+                summary = self._summary_of_sample(exact, rows, is_stream)
+            found = self._found(summary, is_stream, rows.is_sparse, may_leave)
+
+        units = Units() if found is None else Units(*found, limit)
+        if rows.is_sparse:  # it may be too wide to keep a summary of
+            return units._replace(follows=_some(constant_columns(exact)))
+        units = units._replace(summary=summary, follows=True)
+        return units if is_stream else units.after_fit()
+
+    def followed(self, units: Units, rows: Any, weights: Array | None) -> Units:
+        """Return the units after some later rows. Data that has been scaled stays so."""
+        if units.summary is None or type(rows) is not np.ndarray:
+            return self._widened(units, sparse.csr_array(rows), weights)
+        summary, largest = summary_with(units.summary, rows, weights, self.tames)
+        is_plain = units.factor is None
+        limit = self._limit(STREAM_LIMIT) if is_plain else units.limit
+        found = self._found(summary, True, False, is_plain and largest <= limit and not self.always)
+        if found is not None and units.follows is True:
+            return Units(*found, limit, summary, True)
+        if found is not None and (moves := units.follows & ~constant_columns(summary)).any():
+            new, old = Units(*found).filled(len(moves)), units.filled(len(moves))
+            offset, factor = np.where(moves, new, old)
+            limit = self._limit(FIT_LIMIT) if is_plain else limit
+            return Units(offset if offset.any() else None, factor, limit, summary, units.follows)
+        return Units(*units[:3], summary, units.follows)
+
+    def _found(
+        self, summary: Array, is_stream: bool, is_sparse: bool, may_leave: bool
+    ) -> tuple[Array | None, Array] | None:
+        if self.is_target:
+            return target_units(summary, is_stream, self.has_log_link, may_leave)
+        if self.always:
+            return plain_units(summary, is_sparse)
+        return input_units(summary, is_stream, is_sparse, may_leave)
+
+    def _limit(self, limit: float) -> float:
+        return inf if self.is_target or self.always else limit
+
+    def _widened(self, units: Units, rows: Any, weights: Array | None) -> Units:
+        """Sparse rows move only the scale of a column that was constant, and is now too large."""
+        if isinstance(units.follows, bool):
+            return units
+        rows = rows if weights is None or weights.all() else rows[weights > 0]
+        columns, sizes = rows.indices[: rows.nnz], np.abs(rows.data[: rows.nnz], dtype=float)
+        scaled = sizes if units.factor is None else sizes * units.factor[columns]
+        is_large = np.flatnonzero(scaled > 2 * NEAR_UNIT)
+        is_large = is_large[units.follows[columns[is_large]] & (sizes[is_large] < inf)]
+        if not is_large.size:
+            return units
+        factor, follows = units.filled(rows.shape[1])[1].copy(), units.follows.copy()
+        np.minimum.at(factor, columns[is_large], 2 / sizes[is_large])  # as for any rare column
+        follows[columns[is_large]] = False
+        limit = self._limit(FIT_LIMIT) if units.factor is None else units.limit
+        return Units(units.offset, factor, limit, units.summary, follows)
+
+    def _summary_of_sample(self, exact: Array, rows: FirstRows, is_stream: bool) -> Array:
+        """The exact summary, with a sample's share of zeros and its moments without outliers."""
+        count = np.clip(SAMPLE_VALUES // exact.shape[1], FEWEST_SAMPLE_ROWS, SAMPLE_ROWS)
+        count = SAMPLE_ROWS if rows.is_sparse else count
+        sample = rows.take(_draw(rows.weights, min(count, rows.n_rows) if is_stream else count))
+        nonzero_share = np.asarray((sample != 0).sum(axis=0)).ravel() / sample.shape[0]
+        summary = exact.copy()
+        summary[ZEROS] = (1 - nonzero_share) * rows.n_rows
+        if not self.tames:
+            return summary
+
+        columns = np.flatnonzero(nonzero_share > RARE * (not self.is_target))
+        sample = sample[:, columns].toarray() if rows.is_sparse else sample[:, columns]
+        values = np.array(sample.T, np.float64, order="C")  # (columns, rows)
+        values.sort()
+        with np.errstate(all="ignore"):  # NaN and overflow are refused later
+            floor, ceiling = _fences(values)
+            tail = 0 if self.is_target else values.shape[1] // TAIL
+            low = _at(values, (values < floor).sum(axis=1) + tail)
+            high = _at(values, -1 - (values > ceiling).sum(axis=1) - tail)
+            values.clip(low, high, out=values)
+            robust = [values.mean(axis=1), values.var(axis=1) * rows.n_rows, low[:, 0], high[:, 0]]
+        counts = low[:, 0] < high[:, 0]  # else a rare value is all that the column has
+        if self.is_target:  # without outliers, its exact moments are better
+            counts &= (exact[LOW, columns] < floor[:, 0]) | (exact[HIGH, columns] > ceiling[:, 0])
+        summary[MEAN:ZEROS, columns[counts]] = np.array(robust)[:, counts]
+        return summary
+
+
+def _some(columns: Array) -> Array | bool:
+    return columns if columns.any() else False
+
+
+def _summary_of(moments: Moments, n_rows: int) -> Array:
+    variance = moments.squares / np.where(moments.count > 0, moments.count, 1)
+    count = np.full_like(variance, n_rows)
+    return np.array([count, moments.mean, variance * n_rows, moments.low, moments.high, 0 * count])
+
+
+def _is_near_unit(exact: Array, is_sparse: bool, may_leave: bool) -> bool:
+    """By the plain means and deviations."""
+    return may_leave and input_units(exact, False, is_sparse, True, uses_range=False) is None
+
+
+def _are_components(rows: FirstRows) -> bool:
+    """Whether the columns are exactly centred and in falling order of variance, as PCA's are."""
+    if rows.is_sparse or len(rows.moments.mean) < FEWEST_COMPONENTS:
+        return False
+    moments = rows.moments if rows.whole_moments is None else rows.whole_moments()
+    deviation = np.sqrt(moments.squares / np.maximum(moments.count, 1))
+    rounding = ROUNDING * deviation.max()
+    is_centred = rounding < inf and (np.abs(moments.mean) < rounding).all()
+    return bool(is_centred and (np.diff(deviation) <= rounding).all())
+
+
+def _component_units(exact: Array, may_leave: bool) -> tuple[None, Array] | None:
+    """One scale for all, which brings the first component's deviation to between 1 and 4."""
+    deviation = np.sqrt(exact[SQUARES] / exact[COUNT]).max()
+    factor = np.clip(deviation, 1, NEAR_UNIT) / deviation if deviation else 1.0
+    if may_leave and 1 / NEAR_UNIT <= factor <= NEAR_UNIT:
+        return None
+    return None, np.full(exact.shape[1], factor)
+
+
+def _draw(weights: Array, count: int) -> Array:
+    """Row numbers in proportion to the weights, so that light rows do not count."""
+    totals, strata = np.cumsum(weights), np.arange(count)
+    return totals.searchsorted((strata + (strata + 1) * GOLDEN % 1) / count * totals[-1])
+
+
+def _fences(values: Array) -> tuple[Array, Array]:
+    """For each row of sorted values, the bounds beyond which one is an outlier."""
+    count = values.shape[1]
+    median = values[:, count // 2, None]
+    gaps = np.abs(values - median)
+    gaps.sort()
+    ties = (gaps == 0).sum(axis=1)  # left out, or the ones of a rare flag would be outliers
+    reach = WILD * _at(gaps, ties + (count - ties - 1) * 9 // 10)
+    reach[reach <= 1e-6 * np.abs(median)] = inf  # the usual gap is only rounding noise
+    return median - reach, median + reach
+
+
+def _at(values: Array, places: Array) -> Array:
+    """One value from each row, as a column."""
+    return np.take_along_axis(values, places[:, None], axis=1)
