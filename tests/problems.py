@@ -35,6 +35,11 @@ def real_table(package, name, target):
     return train_test_split(X, frame[target].to_numpy(), random_state=0)
 
 
+def arrays_of(model):
+    """Its fitted arrays, by name."""
+    return {name: getattr(model, name) for name in ARRAYS if hasattr(model, name)}
+
+
 def bits(model):
     return [np.asarray(array).tobytes() for name in ARRAYS for array in getattr(model, name, ())]
 

@@ -33,7 +33,7 @@ from fastnn import (
 )
 from fastnn._core.runtime.team import max_threads
 from fastnn.augment import Shift
-from fastnn.distributed import _local_sgd, _shuffle
+from fastnn.distributed import _local_sgd, _replicas, _shuffle
 from fastnn.preprocessing._moments import moments_of
 
 ANY_PORT = {"dashboard_address": "127.0.0.1:0"}  # for the scheduler's health routes
@@ -183,7 +183,7 @@ def test_a_round_averages_by_rows_and_pools_batch_norm():
     def replica(rows):
         mean = rows.mean(axis=0)
         arrays = {"coefs_": [mean], "bn_means_": [mean], "bn_variances_": [rows.var(axis=0)]}
-        return _local_sgd.Replica(len(rows), mean[0], (1, 1), arrays, [{"coefs_": [2 * mean]}])
+        return _replicas.Replica(len(rows), mean[0], (1, 1), arrays, [{"coefs_": [2 * mean]}])
 
     found = replica(parts[0]).merge(replica(parts[1])).merge(replica(parts[2]))
     expected = replica(np.vstack(parts))
@@ -377,10 +377,13 @@ def test_standardize_counts_all_training_rows_and_gives_raw_weights():
     X, y = problem("number", rows=2000)
     X, y, weights = 100 * X.astype(float) + 1e7, 1e3 * y + 5e4, np.arange(2000) % 3
     model = MLPRegressor(batch_size=20, max_iter=5, learning_rate_init=0.01, random_state=0)
+    default = distributed.fit(clone(model), in_blocks(X), y, sample_weight=weights, replicas=2)
+    assert default.score(X, y) > 0.95
+    model.set_params(standardize=True)  # "auto" looks at a sample, which differs on Dask
     model = distributed.fit(model, in_blocks(X), y, sample_weight=weights, replicas=2)
     alone = clone(model).fit(X, y, weights)
-    for name, values in alone._scaling.items():
-        np.testing.assert_allclose(model._scaling[name], values, rtol=1e-9)
+    for ours, its in zip(model._network.scaling[:2], alone._network.scaling[:2], strict=True):
+        np.testing.assert_allclose(ours[:2], its[:2], rtol=1e-9)
     assert model.score(X, y) > 0.95
 
 

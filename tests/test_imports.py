@@ -104,11 +104,3 @@ def test_the_mlps_modules_have_no_import_circle():
     }
     assert "fastnn.mlp._fitting" in graph["fastnn.mlp._base"]
     TopologicalSorter(graph).prepare()  # raises on a circle
-
-
-def test_the_add_ons_import_one_private_module_of_the_mlps():
-    outside = [
-        path for path in PACKAGE.rglob("*.py") if "mlp" not in path.relative_to(PACKAGE).parts
-    ]
-    names = set().union(*map(modules_imported_by, outside))
-    assert {name for name in names if name.startswith("fastnn.mlp.")} == {"fastnn.mlp._protocol"}

@@ -1,13 +1,13 @@
 """Asks the core's own rules how a team would divide a training step."""
 
-from fastnn._core.nn.network cimport Network
+from fastnn._core.nn.network cimport NetworkView
 from fastnn._core.nn.partition cimport count_groups
 from fastnn._core.nn.passes cimport ThreadContext, column_parts, owners_of
 from fastnn._core.nn.split_k cimport Subteam, split_k_for, subteam_of
 from fastnn._core.runtime.team cimport Team, solo_team
 
 
-def division(Network network not None, Py_ssize_t rows, int threads):
+def division(NetworkView network not None, Py_ssize_t rows, int threads):
     """How so many threads would divide a step on a block of rows.
 
     Returns what is split in parts, the subteams, BatchNorm's groups of rows, each layer's strips,

@@ -16,7 +16,7 @@ import numpy as np
 import pyximport
 
 from bench.compare import RESULTS
-from fastnn._core.nn.network import Network
+from fastnn._core.nn.network import NetworkView
 
 pyximport.install(build_dir=str(RESULTS.resolve() / "pyximport"), language_level=3)
 
@@ -45,7 +45,7 @@ def count_step(shape: Shape, threads: int) -> Step:
 
     layers, rows = list(pairwise(shape.units)), shape.batch
     coefs = [np.empty(layer, np.float32) for layer in layers]
-    network = Network(coefs, [W[0] for W in coefs], [], "relu", "softmax_log")
+    network = NetworkView(coefs, [W[0] for W in coefs], [], "relu", "softmax_log")
     axis, subteams, groups, strips, owner_strips = division(network, rows, threads)
     members, groups = threads // subteams, groups if shape.batch_norm else rows
     others = subteams - (members == 1)  # whose sums a thread adds up

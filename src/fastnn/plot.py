@@ -16,7 +16,8 @@ from fastnn._common.extras import require
 from fastnn._common.pipelines import steps_of
 from fastnn._common.rules import NONE, integer, real, sequence_of
 from fastnn.augment import Transform, check_images
-from fastnn.mlp._protocol import BaseMLP, input_format
+from fastnn.mlp._base import BaseMLP
+from fastnn.mlp._prediction import input_format
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,9 +10,9 @@ from threadpoolctl import threadpool_limits
 
 from fastnn._core.gemm.gemm64 import matmul
 from fastnn._core.nn.dataset import Dataset
-from fastnn._core.nn.network import Network
+from fastnn._core.nn.network import NetworkView
 from fastnn._core.nn.prediction import Overflow, predict
-from fastnn.mlp._weights import NORMS
+from fastnn.mlp._network import NORMS
 
 CLOSE = {"rtol": 1e-13, "atol": 1e-13}
 
@@ -29,7 +29,9 @@ def model(units, activation="tanh", loss="squared_error", batch_norm=False, dtyp
     for name in NORMS * batch_norm:
         arrays[name] = [np.float32(rng.uniform(0.5, 1.5, n)) for n in hidden]
     norms = [arrays[name] for name in NORMS * batch_norm]
-    return arrays, Network(coefs, arrays["intercepts_"], norms, activation, loss, dtype=np.float64)
+    return arrays, NetworkView(
+        coefs, arrays["intercepts_"], norms, activation, loss, dtype=np.float64
+    )
 
 
 def inputs(rows, features, density=0.5):
@@ -120,7 +122,7 @@ def test_any_layout_row_and_thread_count_gives_the_same_bits(
 def test_activations_over_the_whole_range(activation):
     magnitudes = np.concatenate([np.logspace(-290, 308, 600), np.linspace(0, 800, 9000)])
     x = np.concatenate([magnitudes, -magnitudes])[:, None]
-    network = Network([[[1.0]]], [[0.0]], [], activation, None, dtype=float)
+    network = NetworkView([[[1.0]]], [[0.0]], [], activation, None, dtype=float)
     want = reference.ACTIVATIONS[activation](x)
     rtol = 1e-12 if activation == "gelu" else 2e-15  # far in its tail, x's rounding is magnified
     assert_allclose(predict(network, Dataset(x), "logits"), want, rtol=rtol, atol=1e-300)
@@ -149,7 +151,7 @@ def test_what_a_float64_network_refuses():
     with pytest.raises(ValueError, match="scale"):
         predict(network, Dataset(X, scale=np.ones(5)), "logits")
     with pytest.raises(ValueError, match="float32 or float64"):
-        Network([[[1.0]]], [[0.0]], [], "relu", None, dtype=np.float16)
+        NetworkView([[[1.0]]], [[0.0]], [], "relu", None, dtype=np.float16)
 
 
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
@@ -165,7 +167,7 @@ def test_the_product(orders, density):
 @pytest.mark.parametrize("density", [0, 0.5, 1])
 def test_a_lone_row_of_a_large_network_keeps_its_bits(dtype, density):
     arrays, _ = model((201, 259, 131, 3))
-    network = Network(*arrays.values(), [], "relu", "squared_error", dtype=dtype)
+    network = NetworkView(*arrays.values(), [], "relu", "squared_error", dtype=dtype)
     X = inputs(9, 201, density)
     rows = [predict(network, Dataset(row[None]), "logits")[0] for row in X]
     assert_array_equal(rows, predict(network, Dataset(X), "logits"))

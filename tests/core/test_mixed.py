@@ -17,7 +17,7 @@ import fastnn
 from fastnn._core import VARIANT
 from fastnn._core.nn import precision
 from fastnn._core.nn.dataset import Dataset
-from fastnn._core.nn.network import Network, stride_for
+from fastnn._core.nn.network import NetworkView, stride_for
 from fastnn._core.nn.prediction import predict
 from fastnn._core.nn.training import Optimizer, Trainer
 
@@ -45,7 +45,7 @@ def trainer_for(units, mixed, activation="tanh", batch_norm=False):
         layer[0, [-4, -1]] = 1
     coefs, intercepts = [layer[0, :-5] for layer in layers], [layer[0, -5] for layer in layers]
     norms = [[layer[0, row] for layer in layers[:-1]] for row in range(-4, 0) if batch_norm]
-    network = Network(coefs, intercepts, norms, activation, "softmax_log", mixed=mixed)
+    network = NetworkView(coefs, intercepts, norms, activation, "softmax_log", mixed=mixed)
     return Trainer(network, slots, 0), network, layers
 
 

@@ -7,10 +7,11 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from fastnn._core.nn.dataset import Dataset
-from fastnn._core.nn.network import Network
+from fastnn._core.nn.network import NetworkView
 from fastnn._core.nn.prediction import predict
 from fastnn._core.nn.training import Trainer, count_state_slots
-from fastnn.mlp._weights import NORMS, Weights
+from fastnn.mlp._network import NORMS
+from fastnn.mlp._weights import Weights
 
 PARAMETERS = {"huber": (0.2, 2), "quantile": (0.05, 0.95), "tweedie": (1.1, 1.9)}  # their ranges
 
@@ -30,7 +31,7 @@ def trainer_for(units, activation, loss, batch_norm, dropout, frozen=0):
         variances.fill(0.7)
     norms = [arrays[name] for name in NORMS if batch_norm]
     parameters = next(iter(parameters_of(loss, units[-1])), None)
-    network = Network(
+    network = NetworkView(
         arrays["coefs_"],
         arrays["intercepts_"],
         norms,
@@ -104,7 +105,7 @@ def test_gradient_above_frozen_layers(frozen, batch_norm, rows, units):
 @pytest.mark.parametrize("names", [("softsign", "squared_error"), ("relu", "hinge")])
 def test_a_name_that_the_core_does_not_know_is_an_error(names):
     with pytest.raises(ValueError, match=r"softsign|hinge"):
-        Network([[[1.0]]], [[0.0]], [], *names)
+        NetworkView([[[1.0]]], [[0.0]], [], *names)
     with pytest.raises(ValueError, match="lion"):
         count_state_slots("lion")
 
@@ -118,7 +119,7 @@ def test_rows_are_standardised_in_float64_as_they_are_read(dtype, width):
     offset, scale = None if dtype == "thin csr" else X.mean(axis=0), rng.random(width)
     given = sparse.csr_array(X) if "csr" in dtype else X.astype(dtype)
     weights, order = np.float32(rng.normal(size=(width, 2))), rng.permutation(40)
-    network = Network([weights], [np.zeros(2)], [], "relu", "squared_error")
+    network = NetworkView([weights], [np.zeros(2)], [], "relu", "squared_error")
     got = predict(network, Dataset(given, offset=offset, scale=scale), "logits", order)
     want = ((X - (0 if offset is None else offset)) * scale @ weights)[order]
     assert_allclose(got, want, atol=1e-5 * np.abs(want).max())
@@ -152,7 +153,7 @@ def test_dropout_masks_differ_by_layer_and_row():
 def test_activations_over_the_whole_range(activation):
     magnitudes = np.concatenate([np.logspace(-30, 38, 300), np.linspace(0, 100, 3000)])
     x = np.float32(np.concatenate([magnitudes, -magnitudes]))[:, None]
-    network = Network([[[1.0]], [[1.0]]], [[0.0], [0.0]], [], activation, "squared_error")
+    network = NetworkView([[[1.0]], [[1.0]]], [[0.0], [0.0]], [], activation, "squared_error")
     want = reference.ACTIVATIONS[activation](x.astype(float))
     floor = 3e-7 if activation == "gelu" else 1e-35
     assert_allclose(predict(network, Dataset(x), "logits"), want, rtol=1e-6, atol=floor)

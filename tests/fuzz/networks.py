@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import reference
-from problems import bits, outputs
+from problems import arrays_of, bits, outputs
 from scipy.special import expit, softmax
 from sklearn.base import is_classifier
 
@@ -78,7 +78,7 @@ def rounding_effect(model, X, expected):
 
 def assert_predicts(case, model, given, exact):
     """`exact` is what reaches the first layer when the model is `given` its input."""
-    z = reference.logits(vars(model), exact, model.activation)
+    z = reference.logits(arrays_of(model), exact, model.activation)
     expected = twin_outputs(model, z)
     result = case.valid(getattr(model, "predict_proba", model.predict), given)
     tolerance = 2e-4 * (1 + abs(z).max()) * (1 + abs(expected))
@@ -88,8 +88,10 @@ def assert_predicts(case, model, given, exact):
     return result
 
 
-def standardised(values, offset, scale):
-    return values if scale is None else (values - (0 if offset is None else offset)) / scale
+def standardised(values, units):
+    offset, factor = units.filled(values.shape[-1])
+    scaled = ((values - offset) * factor).clip(-units.limit, units.limit)
+    return values if units.factor is None else scaled
 
 
 def assert_descends(case, model, X, y, held):
@@ -98,24 +100,18 @@ def assert_descends(case, model, X, y, held):
     model.set_params(dropout=0, input_dropout=0, input_l1=0, max_iter=1, warm_start=True)
     model.set_params(learning_rate="constant", learning_rate_init=0.01)
     names = [name for name in TRAINED if hasattr(model, name)]
-    scaling = list(model._scaling.values())  # the step is in the standardised weights
+    scaling = model._network.scaling  # the step is in the standardised weights
+    fixed = [units._replace(follows=False) for units in scaling[:2]]
+    model._network = model._network._replace(scaling=scaling._replace(x=fixed[0], y=fixed[1]))
 
     def trained():
-        arrays = {name: [a.astype(float) for a in getattr(model, name)] for name in names}
-        (x_offset, x_scale, y_offset, y_scale), (coefs, biases, *_) = scaling, arrays.values()
-        if y_scale is not None and model.out_activation_ == "exp":
-            biases[-1] -= np.log(y_scale)
-        elif y_scale is not None:
-            coefs[-1], biases[-1] = coefs[-1] / y_scale, standardised(biases[-1], y_offset, y_scale)
-        biases[0] += 0 if x_offset is None else x_offset @ coefs[0]
-        coefs[0] *= 1 if x_scale is None else x_scale[:, None]
-        return arrays
+        return {name: [a.astype(float) for a in model._network.arrays[name]] for name in names}
 
     before = trained()
     way = {name: [case.rng.normal(size=a.shape) for a in before[name]] for name in names}
     weights = case.rng.random(len(y)) + 0.1
     targets = y if model.out_activation_ == "softmax" else y.reshape(len(y), -1)
-    rows, targets = standardised(X, *scaling[:2]), standardised(targets, *scaling[2:])
+    rows, targets = standardised(X, scaling.x), standardised(targets, scaling.y)
 
     def loss(step):
         moved = {n: [a + step * d for a, d in zip(before[n], way[n], strict=True)] for n in names}

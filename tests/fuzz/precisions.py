@@ -9,7 +9,7 @@ from fastnn import MLPClassifier
 from fastnn._core.gemm import gemm, gemm64
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.kronecker import Preconditioner
-from fastnn._core.nn.network import Network
+from fastnn._core.nn.network import NetworkView
 from fastnn._core.nn.prediction import predict
 from fuzz.case import assert_close
 
@@ -66,7 +66,7 @@ def float64_predictions(case):
     arrays = {"coefs_": coefs, "intercepts_": [case.floats(n) for n in units[1:]]}
     activation = case.pick(*reference.ACTIVATIONS)
     held = [np.asarray(w, order=case.pick(*"CF")) for w in coefs]
-    network = Network(held, arrays["intercepts_"], [], activation, "huber", dtype=float)
+    network = NetworkView(held, arrays["intercepts_"], [], activation, "huber", dtype=float)
     X = case.rng.normal(size=(case.size(1, 500), units[0]))
     X *= case.rng.random(X.shape) < case.pick(0, 0.03, 0.5, 1)
     given = case.pick(X, np.asfortranarray(X), X.repeat(2, axis=0)[::2], case.csr(X))

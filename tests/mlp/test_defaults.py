@@ -132,7 +132,7 @@ def test_pixels_keep_their_units():
 def test_batch_norm_warns_of_sorted_rows(kind):
     X, y = problem(kind)
     model, order = small(kind, batch_norm=True, shuffle=False, batch_size=30), np.argsort(y)
-    with pytest.warns(UserWarning, match="sorted by y.*shuffle=True"):
+    with pytest.warns(UserWarning, match="sorted.*shuffle=True"):
         model.fit(X[order], y[order])
     with warnings.catch_warnings(action="error", category=UserWarning):
         model.set_params(learning_rate="cosine").fit(X, y)

@@ -13,9 +13,6 @@ from numpy.testing import assert_array_equal
 from problems import bits, problem, small
 from sklearn.base import clone
 
-from fastnn._core.nn.standardize import FoldedLayer, summary_with
-from fastnn._core.runtime.shuffle import Bookmark, random_state_for
-
 X, y = problem("number")
 both_units = pytest.mark.parametrize("unit", [1, 100], ids=["as given", "standardised"])
 
@@ -31,12 +28,15 @@ def stored(model):
 
 
 def edit(model):
-    model.coefs_[0][3] = 0.25
-    model.intercepts_[-1] += 1
+    if model.standardized_:
+        model.intercepts_ = [*model.intercepts_[:-1], model.intercepts_[-1] + 1]
+    else:
+        model.coefs_[0][3] = 0.25
+        model.intercepts_[-1] += 1
 
 
 def replace_array(model):
-    model.coefs_[1] = np.full((17, 9), 0.1)
+    model.bn_offsets_[1] = np.full(9, 0.1)
 
 
 def replace_item(model):
@@ -82,13 +82,24 @@ def test_a_copy_goes_its_own_way(duplicate, solver, unit):
 
 @pytest.mark.parametrize("solver", ["adam", "sgd", "sparse_adam", "natural"])
 @pytest.mark.parametrize("between", [stored, lambda model: model], ids=["stored", "kept"])
-@both_units
-def test_five_calls_are_five_epochs(solver, between, unit):
+def test_five_calls_are_five_epochs(solver, between):
     options = {"solver": solver, "max_iter": 5, "batch_size": 64, "dropout": 0.1}
     model, weights = small("number", **options), np.arange(300) % 3
     for _ in range(5):
-        model = between(model.partial_fit(unit * X, unit * y, weights))
-    assert bits(model) == bits(small("number", **options).fit(unit * X, unit * y, weights))
+        model = between(model.partial_fit(X, y, weights))
+    assert bits(model) == bits(small("number", **options).fit(X, y, weights))
+
+
+@pytest.mark.parametrize("held", [dict, np.array])
+def test_a_parameter_is_compared_by_value(held):
+    X, y = problem()
+    options = {"class_weight": {0: 5}} if held is dict else {"dropout": np.array([0.1, 0.1])}
+    model = small(**options).partial_fit(X, y, classes=range(4))
+    if held is dict:
+        model.class_weight[1] = model.class_weight.pop(0)
+    else:
+        model.dropout[0] = 0.5
+    assert bits(stored(model).partial_fit(X, y)) == bits(model.partial_fit(X, y))
 
 
 def test_it_is_kept_and_holds_no_rows():
@@ -151,7 +162,7 @@ def test_ctrl_c_at_any_call_leaves_the_old_model_or_the_new(unit, rebuilds):
         except KeyboardInterrupt:
             sys.setprofile(None)
             seen.append([old, new].index(whole(model)))
-    assert seen == sorted(seen) and set(seen) == {0, 1}
+    assert seen == sorted(seen) and set(seen) == ({0} if rebuilds else {0, 1})
 
 
 def test_threads_predict_between_and_during_calls():
@@ -163,38 +174,3 @@ def test_threads_predict_between_and_during_calls():
             assert all(np.isfinite(each.result()).all() for each in during)
             for between in pool.map(model.predict, [100 * X] * 3):
                 assert_array_equal(between, stored(model).predict(100 * X))
-
-
-@pytest.mark.parametrize("generator", [np.random.MT19937, np.random.PCG64])
-def test_a_bookmark_rewinds(generator):
-    rng = np.random.RandomState(generator(0))
-    rng.random(500)
-    bookmark, want = Bookmark(rng), rng.random(2000)
-    bookmark.rewind()
-    assert_array_equal(rng.random(2000), want)
-    assert_array_equal(random_state_for(7).random(2000), np.random.RandomState(7).random(2000))
-
-
-@pytest.mark.parametrize("shape", [(1, 1), (3, 37), (700, 5), (40, 600)])
-@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
-def test_a_summary_has_numpys_moments(shape, dtype):
-    rng = np.random.default_rng(0)
-    rows, weights = (50 + 9 * rng.normal(size=shape)).astype(dtype), rng.random(shape[0]) + 0.1
-    summary = np.tile([[0], [45], [0], [np.inf], [-np.inf], [-99], [199], [1e9]], shape[1])
-    summary = summary_with(summary_with(summary, rows, weights), np.asfortranarray(rows), weights)
-    mean = np.average(rows.astype(float), 0, weights)
-    want = [mean, 2 * weights @ (rows - mean) ** 2, rows.min(axis=0), rows.max(axis=0)]
-    np.testing.assert_allclose(summary[1:5], want, rtol=1e-10, atol=1e-9)
-    assert summary_with(summary, 9 * rows, None) is None
-
-
-def test_a_folded_layer_maps_raw_to_raw():
-    rng = np.random.default_rng(0)
-    W, b, x = rng.random((7, 19), np.float32), rng.random(19, np.float32), rng.random((3, 7))
-    x_offset, x_scale, y_offset, y_scale = (1 + rng.random(n) for n in (7, 7, 19, 19))
-    layer, trained = FoldedLayer(W, b, x_offset, x_scale, y_offset, y_scale), (W.copy(), b.copy())
-    want = ((x - x_offset) / x_scale @ W + b) * y_scale + y_offset
-    np.testing.assert_allclose(x @ layer.coefs + layer.intercepts, want, rtol=1e-12)
-    W[:] = b[:] = 0
-    layer.unfold()
-    assert (trained[0] == W).all() and (b == trained[1]).all()

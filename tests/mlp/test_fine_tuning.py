@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import reference
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import ARRAYS, bits, problem, small
+from problems import ARRAYS, arrays_of, bits, problem, small
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
@@ -98,7 +98,7 @@ def test_hidden_activations_are_what_prediction_sees(dtype):
     last = model.hidden_activations(rows)
     assert (last.dtype, model.hidden_activations(rows, 0).shape) == (dtype, (300, 17))
     assert_array_equal(last, model.hidden_activations(rows, 1))
-    want = reference.logits(vars(model), rows, "silu")
+    want = reference.logits(arrays_of(model), rows, "silu")
     assert_allclose(last @ model.coefs_[-1] + model.intercepts_[-1], want, atol=1e-5)
     for layer in (2, -3, 0.0):
         with pytest.raises(ValueError, match="2 hidden layers"):

@@ -16,7 +16,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from fastnn import PCA, MeanSubtractor, StandardScaler
 from fastnn.augment import Compose, Flip, GaussianNoise, RandomCrop, Shift
-from fastnn.mlp._data import feed
+from fastnn.mlp._data import source
 
 X, y = images()
 FLAT = X.reshape(len(X), -1) / np.float32(255)
@@ -62,9 +62,9 @@ def test_chunks_change_no_bit_and_bound_the_memory(monkeypatch):
     model = small(augment=JITTER, preprocess=spy, batch_size=10, batch_norm=True, dropout=0.2)
     want = bits(model.fit(X, y))
     sizes.clear()
-    monkeypatch.setattr(feed, "IMAGE_BYTES", 25 * X[0].nbytes)
+    monkeypatch.setattr(source, "IMAGE_BYTES", 25 * X[0].nbytes)
     assert bits(model.fit(X, y)) == want
-    assert max(sizes) <= 25 and 21 in sizes  # a lone last row stays with its chunk
+    assert max(sizes) <= 25 and {11, 20} <= set(sizes)  # a batch of 11, and then two of 10
 
 
 def test_prediction_takes_the_centre_of_a_crop():

@@ -23,7 +23,7 @@ def test_a_step_adds_the_sign_to_the_first_layers_gradient_alone(rows, csr):
     signs = np.sign(plain.coefs_[0])
     penalised = copy.deepcopy(plain).set_params(input_l1=2.0).partial_fit(X, y)
     plain.partial_fit(X, y)
-    expected = plain.coefs_[0].astype(float) - plain.learning_rate_init * 2.0 * signs
+    expected = plain.coefs_[0].astype(float) - plain.learning_rate_init_ * 2.0 * signs
     assert_allclose(penalised.coefs_[0], expected, atol=1e-7)
     assert_array_equal(penalised.coefs_[0][3], plain.coefs_[0][3])
     assert bits(penalised)[1:] == bits(plain)[1:]

@@ -10,7 +10,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from fastnn import StandardScaler
-from fastnn.mlp._data import feed, inputs
+from fastnn.mlp._data import inputs, source
 
 EVERYTHING = {"batch_norm": True, "dropout": 0.2, "input_dropout": 0.1, "batch_size": 50}
 X, y = problem(rows=301)
@@ -77,7 +77,7 @@ def test_a_sparse_row_with_no_entries_predicts_and_no_rows_are_refused():
 
 @pytest.mark.parametrize("options", [{}, EVERYTHING, {"batch_size": "full"}])
 def test_column_major_input_too_large_to_copy_at_once(options, monkeypatch):
-    monkeypatch.setattr(feed, "COPY_BYTES", 220 * 4 * 20)
+    monkeypatch.setattr(source, "COPY_BYTES", 220 * 4 * 20)
     X, y = problem(rows=1001)
     weights = np.arange(1001) % 3
     model = small(**options).fit(np.asfortranarray(X, float), y, weights)
@@ -86,7 +86,7 @@ def test_column_major_input_too_large_to_copy_at_once(options, monkeypatch):
 
 @pytest.mark.parametrize("held", [np.asarray, np.asfortranarray, sparse.csr_array])
 def test_x_is_never_copied_whole(held, monkeypatch):
-    monkeypatch.setattr(feed, "COPY_BYTES", 1 << 20)
+    monkeypatch.setattr(source, "COPY_BYTES", 1 << 20)
     X, y = held(np.eye(4000, 2000)), np.arange(4000) % 3
     model = small(early_stopping=True, max_iter=1)
     assert peak_bytes(lambda: model.fit(X, y).predict(X)) < 4000 * 2000 * 4 / 2

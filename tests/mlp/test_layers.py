@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import reference
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import bits, images, outputs, problem, small
+from problems import arrays_of, bits, images, outputs, problem, small
 from scipy import sparse
 from scipy.special import log_expit, log_softmax
 from sklearn.preprocessing import QuantileTransformer
@@ -82,12 +82,15 @@ def test_running_statistics_start_from_the_first_batch():
     assert_allclose(model.bn_variances_[0], sums.var(axis=0, ddof=1), rtol=1e-5)
 
 
-def test_a_lone_last_row_joins_the_batch_before_it():
-    X, y = problem("number", rows=101)
-    options = {"batch_norm": True, "shuffle": False, "batch_size": 10}
-    model = small("number", **options).partial_fit(X, y)
-    parts = small("number", **options).partial_fit(X[:90], y[:90])
-    assert bits(parts.set_params(batch_size=11).partial_fit(X[90:], y[90:])) == bits(model)
+@pytest.mark.parametrize(("rows", "sizes"), [(101, [11] + [10] * 9), (26, [9, 9, 8]), (15, [15])])
+def test_batch_norms_batches_are_of_nearly_equal_size(rows, sizes):
+    X, y = problem("number", rows=rows)
+    options = {"batch_norm": True, "shuffle": False, "standardize": False}
+    model = small("number", batch_size=10, **options).partial_fit(X, y)
+    parts = small("number", batch_size="full", **options)
+    for batch in np.split(np.arange(rows), np.cumsum(sizes)[:-1]):
+        parts.partial_fit(X[batch], y[batch])
+    assert bits(parts) == bits(model)
     with pytest.raises(ValueError, match="no variance"):
         model.set_params(batch_size="auto").partial_fit(X[:1], y[:1])
 
@@ -110,7 +113,7 @@ def test_log_probabilities_stay_finite(kind):
     model = small().fit(*problem(kind))
     assert_allclose(model.predict_log_proba(X), np.log(model.predict_proba(X)), atol=1e-6)
     assert not model.predict_proba(1e4 * X).all()
-    z = reference.logits(vars(model), 1e4 * X, "relu")
+    z = reference.logits(arrays_of(model), 1e4 * X, "relu")
     z = np.hstack([-z, z]) if kind == "binary" else z
     want = log_softmax(z, axis=1) if kind == "classes" else log_expit(z)
     assert_allclose(model.predict_log_proba(1e4 * X), want, rtol=1e-5, atol=0.02)
@@ -124,7 +127,7 @@ def test_input_gradient(activation, kind):
     link, points = np.exp if kind == "counts" else np.array, X[:3].astype(float)
 
     def twin(output):
-        return link(reference.logits(vars(model), points, activation))[:, output].sum()
+        return link(reference.logits(arrays_of(model), points, activation))[:, output].sum()
 
     slopes = [reference.finite_differences(partial(twin, i), points) for i in range(y[0].size)]
     got = model.input_gradient(points)

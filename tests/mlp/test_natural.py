@@ -307,7 +307,7 @@ def test_sparse_equals_dense(features, hidden, input_dropout):
 
 
 def test_chunked_rows_keep_their_weights(monkeypatch):
-    monkeypatch.setattr("fastnn.mlp._data.feed.COPY_BYTES", 4 * 20 * 600)
+    monkeypatch.setattr("fastnn.mlp._data.source.COPY_BYTES", 4 * 20 * 600)
     X, y = problem(rows=1800)
     weights = np.random.default_rng(0).exponential(size=1800)
     model = model_for(alpha=1, max_iter=1).set_params(batch_size=600)

@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_limits
 from fastnn._core.nn.dataset import Dataset
 from fastnn._core.nn.prediction import predict
 from fastnn._core.nn.training import Trainer
-from fastnn.mlp._fitted import network_of
+from fastnn.mlp._prediction import checked_view
 
 X, y = problem(rows=600, features=150)
 
@@ -131,7 +131,7 @@ def interrupted(function, *arguments, **keywords):
 
 
 def test_ctrl_c_stops_a_long_prediction():
-    network = network_of(small(hidden_layer_sizes=(1024, 1024), max_iter=1).fit(X, y), np.float32)
+    network = checked_view(small(hidden_layer_sizes=(1024, 1024), max_iter=1).fit(X, y), np.float32)
     last_is_nan = np.vstack([X[:1], X[:1] * np.nan])
     rows = np.repeat([0, 1], [200_000, 1])
     with pytest.raises(KeyboardInterrupt):  # and no ValueError, so the last row was not reached

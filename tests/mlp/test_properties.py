@@ -8,7 +8,7 @@ import reference
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import outputs, problem, small
+from problems import arrays_of, outputs, problem, small
 from scipy.special import expit, softmax
 
 LINKS = {
@@ -39,7 +39,7 @@ def test_prediction(kind, sizes, features, rows, activation, batch_norm, scale):
     X = X[:rows] * np.float32(scale)
     got = outputs(model, X)
     assert got.dtype == np.float32
-    assert_allclose(got, LINKS[kind](reference.logits(vars(model), X, activation)), 2e-4, 2e-5)
+    assert_allclose(got, LINKS[kind](reference.logits(arrays_of(model), X, activation)), 2e-4, 2e-5)
     assert_array_equal(outputs(model, X[-1:]), got[-1:])  # wherever a row stands
 
 
@@ -65,7 +65,7 @@ def test_a_step_descends_the_objective(sizes, features, rows, activation, loss, 
     def objective():
         losses = reference.LOSSES[loss](reference.logits(exact, X, activation, True), y[:, None])
         penalty = alpha / 2 * sum((w**2).sum() for w in exact["coefs_"])
-        return (losses @ weights + penalty) / weights.sum()
+        return losses @ weights / weights.sum() + penalty / rows
 
     model.set_params(learning_rate_init=0.5).partial_fit(X, y, weights)
     assert model.loss_ == pytest.approx(objective(), rel=1e-4)
@@ -79,7 +79,7 @@ def test_every_small_width_and_row_count():
     for width in range(1, 71):
         X, _ = problem("numbers", rows=20, features=width)
         model = small("numbers", hidden_layer_sizes=(width, width), max_iter=1).fit(X, X.squeeze())
-        want = reference.logits(vars(model), X, "relu")
+        want = reference.logits(arrays_of(model), X, "relu")
         for rows in range(1, 21):
             got = model.predict(X[:rows]).reshape(rows, width)
             assert np.abs(got - want[:rows]).max() < 1e-5
@@ -91,7 +91,7 @@ def test_every_small_width_and_row_count():
 def test_huge_inputs_give_the_answer_or_an_error():
     X, y = problem("number")
     model = small("number").fit(X, y)
-    want = reference.logits(vars(model), X * 1e30, "relu")[:, 0]
+    want = reference.logits(arrays_of(model), X * 1e30, "relu")[:, 0]
     assert_allclose(model.predict(X * 1e30), want, atol=1e25)
     model.coefs_[0] *= 1e20
     with pytest.raises(ValueError, match="not finite"):

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from problems import problem
 from scipy import sparse
 from sklearn import neural_network
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
@@ -94,6 +95,8 @@ def test_signature_starts_with_scikit_learns(name):
         [(p.name, p.kind, p.default) for p in inspect.signature(cls).parameters.values()]
         for cls in (getattr(fastnn, name), getattr(neural_network, name))
     )
+    # None stands for the solver's own rate, which is scikit-learn's for its solvers.
+    theirs = [(*p[:2], None) if p[0] == "learning_rate_init" else p for p in theirs]
     assert ours[: len(theirs)] == theirs
 
 
@@ -120,6 +123,7 @@ def expected_failures(model):
 )
 def test_estimator_checks(estimator, check, monkeypatch):
     if "sample_weight_equivalence" in check.func.__name__:
+        estimator = clone(estimator).set_params(alpha=0)  # which is divided by the number of rows
         # Its own tolerance of 1e-7 is float32's rounding, which Adam would meet only by luck.
         is_close = partial(estimator_checks.assert_allclose_dense_sparse, rtol=2e-6)
         monkeypatch.setattr(estimator_checks, "assert_allclose_dense_sparse", is_close)

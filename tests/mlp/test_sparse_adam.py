@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from fastnn._core.runtime import team
 from fastnn.mlp import _weights as weights
-from fastnn.mlp._fitting import FitCall
+from fastnn.mlp._call import Call
 from fastnn.mlp._training.engine import Engine
 
 CLASSES = range(4)
@@ -25,7 +25,7 @@ def twin_curve(model, arrays, X, y, weights):
     """Train float64 arrays of a ReLU classifier in place, and return each epoch's loss."""
     first, second = arrays[:2]
     means, squares = ([np.zeros_like(a) for a in arrays] for _ in range(2))
-    curve, step, rate, size = [], 0, model.learning_rate_init, model.batch_size
+    curve, step, rate, size = [], 0, model.learning_rate_init_, model.batch_size
     for _ in range(model.max_iter):
         total = 0
         for rows in np.split(np.arange(len(y)), range(size, len(y), size)):
@@ -53,6 +53,7 @@ def test_it_follows_its_twin(form, features, density, units, batch_size):
     X, y = problem(rows=rows, features=features, density=density, seed=3)
     weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
     model = sparse_adam(hidden_layer_sizes=(units,), batch_size=batch_size, shuffle=False)
+    model.set_params(standardize=False)
     model.set_params(alpha=0.01, weight_decay=0.1, epsilon=1e-5, learning_rate=lambda _: 0)
     start = [a.astype(float) for a in model.fit(X, y).coefs_ + model.intercepts_]
     model.set_params(learning_rate="constant").fit(form(X), y, weights)
@@ -118,6 +119,7 @@ def test_a_large_layer_is_drawn_alike_on_any_threads_and_kept_whole(monkeypatch)
     monkeypatch.setattr(weights, "LARGE", 1000)
     X, y = problem(rows=16, features=30_000, density=0.001)
     X, model = sparse.csr_array(X), sparse_adam(hidden_layer_sizes=(75,), learning_rate_init=1e-9)
+    model.set_params(standardize=False)
     with threadpool_limits(1):
         alone = bits(model.fit(X, y))
     with threadpool_limits(3):
@@ -138,7 +140,7 @@ def stream(kind="classes"):
 def everything(model):
     state = model._training
     slots = [a.tobytes() for slot in state["solver_slots"] for a in slot["coefs_"]]
-    return bits(model), slots, model.t_, state["updates"], state["rng"].get_state()[2]
+    return bits(model), slots, model.t_, state["updates"], state["sequence"].tobytes()
 
 
 @pytest.mark.parametrize(
@@ -177,7 +179,7 @@ def test_a_failed_partial_fit_leaves_the_model_as_it_was(failure, monkeypatch):
         raise KeyboardInterrupt
 
     if failure == "Ctrl-C":
-        monkeypatch.setattr(FitCall, "finish", interrupt)
+        monkeypatch.setattr(Call, "progress", interrupt)
     else:
         later.data[-1] = np.nan if failure == "NaN" else 1e38
     with pytest.raises(KeyboardInterrupt if failure == "Ctrl-C" else ValueError):
@@ -189,6 +191,6 @@ def test_partial_fit_goes_on_from_stored_and_read_only_arrays():
     (X, y), later = stream()[:2]
     model = sparse_adam().partial_fit(X, y, classes=CLASSES)
     stored, locked = pickle.loads(pickle.dumps(model)), copy.deepcopy(model)
-    locked.coefs_[0].flags.writeable = False
+    locked._network.arrays["coefs_"][0].flags.writeable = False
     assert everything(stored.partial_fit(*later)) == everything(model.partial_fit(*later))
     np.testing.assert_allclose(locked.partial_fit(*later).coefs_[0], model.coefs_[0], atol=1e-5)

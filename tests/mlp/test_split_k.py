@@ -54,7 +54,7 @@ def test_the_parts_add_up_to_the_whole(shape):
     X, y = problem(rows=batch_size, features=features)
     model = small(hidden_layer_sizes=hidden, batch_size=batch_size, max_iter=1, activation="tanh")
     model.set_params(solver="sgd", momentum=0, alpha=0, warm_start=True).fit(X, y)
-    arrays = {name: [a.astype(float) for a in vars(model)[name]] for name in TRAINED}
+    arrays = {name: [a.astype(float) for a in getattr(model, name)] for name in TRAINED}
     model.set_params(learning_rate_init=1).fit(X, y)
 
     def loss():
@@ -62,7 +62,7 @@ def test_the_parts_add_up_to_the_whole(shape):
 
     assert model.loss_ == pytest.approx(loss(), rel=1e-5)
     for name in TRAINED:
-        for old, new in zip(arrays[name], vars(model)[name], strict=True):
+        for old, new in zip(arrays[name], getattr(model, name), strict=True):
             corner = (slice(-2, None),) * old.ndim
             gradient = reference.finite_differences(loss, old[corner])
             np.testing.assert_allclose((old - new)[corner], gradient, atol=1e-6)

@@ -69,17 +69,20 @@ def test_the_state_holds_no_training_data():
         (lambda state: state.update(_format=99), "Upgrade"),
         *[
             (lambda state, name=name: state.pop(name), f"damaged.*{name.strip('_')}")
-            for name in ("_format", "activation", "coefs_", "intercepts_", "bn_scales_")
+            for name in ("_format", "activation", "_network")
         ],
+        (lambda state: state["_network"].pop("x"), "damaged.*network"),
+        (lambda state: state["_network"]["arrays"].pop("intercepts_"), "intercepts_"),
+        (lambda state: state["_network"]["arrays"].pop("bn_means_"), "bn_means_"),
         (lambda state: state.update(_training=None), "damaged"),
         (lambda state: state["_training"].pop("key"), "damaged.*key"),
         *[
             (lambda state, part=part: state["_training"].update([part]), f"damaged.*{part[0]}")
             for part in [
-                ("rng", None),
+                ("sequence", None),
                 ("key", 2**64),
                 ("updates", 2**70),
-                ("rng", 0),
+                ("sequence", np.zeros(9)),
                 ("steps", -1),
                 ("order", np.zeros(300)),
                 ("solver_slots", 1),

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import reference
-from problems import bits, problem, small
+from problems import arrays_of, bits, problem, small
 
 X, y = problem()
 
@@ -17,7 +17,7 @@ def test_the_curve_is_the_weighted_loss_without_l2_and_changes_no_weight(kind, s
     model.fit(X[:200], y[:200], X_val=X[200:], y_val=y[200:], sample_weight_val=weights)
     truth = y[200:] if kind == "classes" else y[200:].reshape(100, -1).astype(float)
     loss = reference.LOSSES[reference.loss_name(model)]
-    losses = loss(reference.logits(vars(model), X[200:], "relu"), truth)
+    losses = loss(reference.logits(arrays_of(model), X[200:], "relu"), truth)
     want = np.average(losses, weights=weights) / (4 if kind == "numbers" else 1)
     assert len(model.validation_loss_curve_) == 3
     assert model.validation_loss_curve_[-1] == pytest.approx(want, rel=1e-5)

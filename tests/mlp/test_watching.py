@@ -196,7 +196,8 @@ def test_a_scorer_in_tiny_units_does_not_stop_training_early():
     X, y = problem("number")
     model = small("number", early_stopping=True, scoring="neg_mean_squared_error", max_iter=40)
     assert model.fit(X, 1e-3 * y).n_iter_ == 40
-    assert model.set_params(scoring=lambda *_: 0).fit(X, y).n_iter_ == 12
+    flat = clone(model).set_params(scoring=lambda *_: 0).fit(X, y)
+    assert flat.best_epoch_ == np.argmin(flat.validation_loss_curve_) + 1 > 30
 
 
 def test_a_callback_that_is_an_empty_list_is_called():

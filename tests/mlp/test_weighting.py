@@ -18,8 +18,8 @@ X, y = problem()
 def test_a_whole_weight_is_a_repeated_row(kind, solver, held):
     X, y = problem(kind, rows=40)
     counts = np.arange(40) % 4
-    weighted = small(kind, solver=solver, alpha=1).fit(held(X), y, counts)
-    repeated = small(kind, solver=solver, alpha=1)
+    weighted = small(kind, solver=solver, alpha=0.5).fit(held(X), y, counts)
+    repeated = small(kind, solver=solver, alpha=1)  # which is divided by twice as many rows
     repeated.fit(held(X.repeat(counts, axis=0)), y.repeat(counts, axis=0))
     assert_allclose(outputs(weighted, X), outputs(repeated, X), rtol=1e-5, atol=1e-5)
 

@@ -21,7 +21,7 @@ FOLDER = Path(__file__).parent
 METHODS = ("transform", "predict_proba", "predict")
 
 
-def answers(model, X, y):
+def answers(model, X, y, **weights):
     """A model's outputs as it is, and after it has trained on. It is left as it was."""
     X = pd.DataFrame(X) if isinstance(X, dict) else X
     model = copy.deepcopy(model)
@@ -30,7 +30,7 @@ def answers(model, X, y):
     if hasattr(model, "partial_fit"):
         with threadpool_limits(1):  # on more, Hogwild's steps vary from run to run
             for rows in (slice(None), slice(9)):
-                model.partial_fit(X[rows], y[rows])
+                model.partial_fit(X[rows], y[rows], **weights)
         results.append(output(X))
     elif hasattr(model, "warm_start"):
         model.set_params(warm_start=True).fit(X, y)

@@ -9,8 +9,8 @@ from scipy.special import expit, huber, softmax, xlogy
 from sklearn.metrics import d2_pinball_score
 
 from fastnn._common.arrays import Array, Floats
+from fastnn._core.nn.checks import is_finite
 from fastnn._core.nn.network import link_of
-from fastnn._core.nn.standardize import is_finite
 
 NORMAL_IQR = 1.349  # the interquartile range of a standard normal distribution
 

@@ -22,7 +22,9 @@ from fastnn.distributed._inputs import (
     rows_of,
 )
 from fastnn.distributed._tasks import apply_to_block, as_block, merged, on_one_thread
-from fastnn.mlp._protocol import SOLVERS, BaseMLP, InputFormat
+from fastnn.mlp._base import BaseMLP
+from fastnn.mlp._data.inputs import InputFormat
+from fastnn.mlp._solvers import SOLVERS
 from fastnn.preprocessing._protocol import Moments, Transformer, block_moments, fit_merged
 
 __all__ = ["fit", "predict", "predict_proba", "transform"]

@@ -12,13 +12,14 @@ from itertools import cycle, islice, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import is_classifier
 
-from fastnn._common.arrays import Array, check_weights, readable
-from fastnn._common.labels import check_targets, find_classes, require_targets, sorted_classes
+from fastnn._common.arrays import Array, check_weights
+from fastnn._common.labels import check_targets, find_classes, sorted_classes
 from fastnn._common.losses import OVERFLOWED, Evaluation, Score
+from fastnn._core.runtime.shuffle import random_integer
 from fastnn._core.runtime.team import max_threads
+from fastnn.distributed._replicas import Job, Replica, Start
 from fastnn.distributed._shuffle import ShardLayout, shard_of
 from fastnn.distributed._tasks import (
     blocks_of,
@@ -29,9 +30,21 @@ from fastnn.distributed._tasks import (
     own_threads,
     protected,
 )
-from fastnn.mlp import _protocol as mlp
-from fastnn.mlp._protocol import Arrays, BaseMLP, Engine, FitCall
-from fastnn.preprocessing._scaling import Totals
+from fastnn.mlp._base import BaseMLP
+from fastnn.mlp._call import Call
+from fastnn.mlp._data.feed import Feed
+from fastnn.mlp._data.inputs import InputFormat
+from fastnn.mlp._data.rows import Totals
+from fastnn.mlp._data.schema import ClassTotals
+from fastnn.mlp._fitting import fit_model
+from fastnn.mlp._network import Network
+from fastnn.mlp._samples import Samples, scorer_of
+from fastnn.mlp._scaling import Scaling, Units
+from fastnn.mlp._settings import Settings
+from fastnn.mlp._training.engine import Engine
+from fastnn.mlp._training.loop import Hooks
+from fastnn.mlp._weights import load
+from fastnn.preprocessing._moments import Moments
 
 SHARD_BYTES = 16e6  # a shard may be this large, or as large as a block
 LEAST_BATCHES = 4  # in a shard
@@ -60,66 +73,6 @@ class Shard(NamedTuple):
     rows: Any  # lazy X, y and sample weights
 
 
-@dataclass
-class Replica:
-    rows: int
-    loss: float
-    steps: tuple[int, int]
-    arrays: Arrays
-    solver_state: list[Arrays]
-
-    def merge(self, other: "Replica") -> "Replica":
-        """Average by row count. BatchNorm's variances also gain the spread of its means."""
-        share = other.rows / max(1, self.rows + other.rows)
-        with np.errstate(all="ignore"):  # the loop reports divergence
-            arrays = _mixed(self.arrays, other.arrays, share)
-            for i, variances in enumerate(arrays.get("bn_variances_", ())):
-                gap = self.arrays["bn_means_"][i] - other.arrays["bn_means_"][i]
-                variances += share * (1 - share) * gap**2
-            states = zip(self.solver_state, other.solver_state, strict=True)
-            return Replica(
-                self.rows + other.rows,
-                (1 - share) * self.loss + share * other.loss,
-                max(self.steps, other.steps),
-                arrays,
-                [_mixed(first, second, share) for first, second in states],
-            )
-
-
-def _mixed(first: Arrays, second: Arrays, share: float) -> Arrays:
-    if not (first and second):  # a solver that saw only weightless rows has measured nothing
-        return first or second
-    return {
-        name: [a + share * (b - a) for a, b in zip(group, second[name], strict=True)]
-        for name, group in first.items()
-    }
-
-
-@dataclass(frozen=True)
-class Job:
-    """What a task needs to make training data of a shard."""
-
-    settings: mlp.Settings
-    inputs: mlp.InputFormat
-    encoder: mlp.Encoder
-
-    def read(self, shard: list) -> tuple[mlp.Source, mlp.Targets]:
-        X, y, weights = protected(shard[0]), *shard[1:]
-        if mlp.is_stack(X):
-            X = mlp.check_stack(X, self.inputs.augment)
-        elif not sparse.issparse(X):
-            X = readable(X, "X")
-        return mlp.Source(self.inputs, X), self.encoder(y, weights)
-
-    def set_up(self, start: tuple, shard: list, seed: int) -> tuple[Engine, mlp.Feed]:
-        """The weights are divided by the mean of all shards', which the state has."""
-        state, fitted = replace(start[0], rng=np.random.RandomState(seed)), start[1]
-        source, targets = self.read(shard)
-        engine = Engine(self.settings, state, fitted, (source.n_features, self.encoder.n_outputs))
-        rows, _ = mlp.split_rows(self.settings, state, targets, holds_out=False)
-        return engine, engine.feed(source, targets, rows, Totals(1, state.mean_weight or 1, {}))
-
-
 def fit(
     model: BaseMLP,
     X: Any,
@@ -127,63 +80,104 @@ def fit(
     weights: Any,
     replicas: int | None,
     rounds: int,
-    fit_preprocess: Callable[[mlp.InputFormat, Any], None],
+    fit_preprocess: Callable[[InputFormat, Any], None],
 ) -> KeyboardInterrupt | None:
     """Fit on Dask arrays that have the same chunks of rows. Return a Ctrl-C that cut it short."""
-    require_targets(y, model)
+    samples = DaskSamples(X, y, weights, replicas=replicas, rounds=rounds, fit_on=fit_preprocess)
     # Each round's graph holds the model, so that Dask can repeat the round from it.
-    large_graphs = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
-    with FitCall(model) as call, dask.config.set(large_graphs):
-        n_held = math.ceil(call.settings.validation_fraction * len(X))
-        n_held *= call.settings.early_stopping
-        if len(X) <= n_held or (call.settings.early_stopping and n_held < 2):
-            raise ValueError(f"X has {len(X)} rows, too few to train on or to hold some out.")
-        classes = _count_classes(model, y, weights)
-        call.start(len(X))
-        places, layout = _plan(call, X, n_held, replicas, rounds)
-        pieces = layout.pieces(X, y, weights)
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+        return fit_model(model, samples, incremental=False)
+
+
+@dataclass(kw_only=True)
+class DaskSamples(Samples):
+    replicas: int | None
+    rounds: int
+    fit_on: Callable[[InputFormat, Any], None]  # fits `preprocess` on a Dask array
+
+    def at_hand(
+        self, model: Any, settings: Settings, rng_for_split: Callable[[int], np.random.RandomState]
+    ) -> "FirstShard":
+        """Deal the rows into shards, which stay on their workers, and fetch the first."""
+        n_rows = len(self.X)
+        n_held = math.ceil(settings.validation_fraction * n_rows) * settings.early_stopping
+        if n_rows <= n_held or (settings.early_stopping and n_held < 2):
+            raise ValueError(f"X has {n_rows} rows, too few to train on or to hold some out.")
+        classes = _count_classes(model, self.y, self.weights)
+        seed = int(rng_for_split(n_rows).randint(2**31))
+        places, layout = _plan(self, settings, n_held, seed)
+        pieces = layout.pieces(self.X, self.y, self.weights)
         homes = list(islice(cycle(places), len(pieces)))
         tasks = [home.task(shard_of, *lazy) for home, lazy in zip(homes, pieces, strict=True)]
-        # Shards stay on their workers, in memory or spilled to disk.
         shards = list(map(Shard, homes, dask.persist(*tasks, optimize_graph=False)))
-        shards, held = shards[: layout.shards], shards[layout.shards :]
+        X, y, weights = shards[0].rows.compute()
+        return FirstShard(
+            protected(X),
+            y,
+            weights,
+            classes=classes,
+            whole=self,
+            shards=shards[: layout.shards],
+            held_shards=shards[layout.shards :],
+            sizes=layout.sizes(),
+            n_replicas=len(places),
+        )
 
-        # The client sets the model up on one shard, which is also where "auto" tries its rates.
-        first_X, first_y, first_weights = shards[0].rows.compute()
-        first_X, targets = call.read(protected(first_X), first_y, first_weights, classes)
-        settings, inputs = call.settings, call.schema.inputs
-        if settings.preprocess is not None and not call.known:
-            inputs = inputs.with_own_preprocess()
-            fit_preprocess(inputs, _stacked(shards, layout.sizes(), X))
-            call.schema = call.schema._replace(inputs=inputs)
-        # A task needs none of these functions of the user's, which may not pickle.
-        plain = replace(settings, learning_rate="constant", init=None, scoring=None)
-        job = dask.delayed(Job(plain, inputs, call.schema.encoder), traverse=False)
-        is_new = settings.standardize and not call.known
-        parts = [place.task(_totals, job, is_new, rows) for place, rows in shards]
+
+@dataclass(kw_only=True)
+class FirstShard(Samples):
+    """The client sets the model up on one shard. What needs all rows is asked of the workers."""
+
+    whole: DaskSamples
+    shards: list[Shard]  # that train
+    held_shards: list[Shard]
+    sizes: list[int]  # of the shards that train
+    n_replicas: int
+
+    def holds_out(self, settings: Settings) -> bool:
+        return False
+
+    def fit_preprocess(self, inputs: InputFormat, X: Any, train: Array | None) -> None:
+        like = self.whole.X
+        blocks = [
+            da.from_delayed(shard.rows[0], (size, *like.shape[1:]), meta=like._meta)
+            for shard, size in zip(self.shards, self.sizes, strict=True)
+        ]
+        self.whole.fit_on(inputs, da.concatenate(blocks))
+
+    def totals(self, call: Call) -> Totals:
+        job, is_pending = _lazy_job(call), call.engine.scaling.is_pending
+        parts = [place.task(Job.totals, job, is_pending, rows) for place, rows in self.shards]
         if not (totals := merged(Totals.merge, parts)).n_rows:
             raise ValueError("Every weight in sample_weight is zero, on the training rows.")
+        return totals
 
-        source = call.ready_engine(first_X)
-        rows, _ = mlp.split_rows(settings, call.state, targets, holds_out=False)
-        feed = call.engine.feed(source, targets, rows, totals)
-        feed.n_rows = totals.n_rows
-        by_round = [shards[i : i + len(places)] for i in range(0, len(shards), len(places))]
-        workers, scorer = Rounds(call.engine, job, by_round, held), call.scorer()
+    def whole_moments(self, call: Call) -> Moments:
+        job, shards = _lazy_job(call), self.shards + self.held_shards
+        return merged(Moments.merge, [place.task(Job.whole_moments, job, r) for place, r in shards])
+
+    def hooks(self, call: Call, feed: Feed) -> Hooks:
+        step = self.n_replicas
+        by_round = [self.shards[i : i + step] for i in range(0, len(self.shards), step)]
+        workers = Rounds(call.engine, _lazy_job(call), by_round, self.held_shards)
+        scorer = scorer_of(call)
         score = scorer and (lambda: workers.score(scorer, call.model_so_far()))
-        hooks = mlp.Hooks(workers.validate if held else None, score, None, workers.train_epoch)
-        mlp.train_watched(call, feed, hooks, (X, y, weights))
-        call.finish()
-    return call.engine.history.interrupt
+        return Hooks(workers.validate if self.held_shards else None, score, workers.train_epoch)
 
 
-def _count_classes(model: BaseMLP, y: Any, weights: Any) -> mlp.ClassTotals:
+def _lazy_job(call: Call) -> Any:
+    """A task needs none of the user's functions that are left out here, which may not pickle."""
+    plain = replace(call.engine.settings, learning_rate="constant", init=None, scoring=None)
+    return dask.delayed(Job(plain, call.schema.inputs, call.schema.encoder), traverse=False)
+
+
+def _count_classes(model: BaseMLP, y: Any, weights: Any) -> ClassTotals:
     """Check all targets. Return a classifier's classes, and the total weight of each."""
     pairs = zip_longest(blocks_of(y), [] if weights is None else blocks_of(weights))
     count = dask.delayed(partial(_block_totals, is_classifier(model)))
     totals = merged(_added, [count(*pair) for pair in pairs])
     classes = sorted_classes(np.array(list(totals), y.dtype))
-    return mlp.ClassTotals(classes, np.array([totals[label] for label in classes.tolist()]))
+    return ClassTotals(classes, np.array([totals[label] for label in classes.tolist()]))
 
 
 def _block_totals(classifies: bool, y: Array, weights: Array | None) -> dict[Any, float]:
@@ -200,7 +194,7 @@ def _added(first: dict[Any, float], second: dict[Any, float]) -> dict[Any, float
 
 
 def _plan(
-    call: FitCall, X: Any, n_held: int, replicas: int | None, rounds: int
+    samples: DaskSamples, settings: Settings, n_held: int, seed: int
 ) -> tuple[list[Placement], ShardLayout]:
     """Return the replicas' places, and a layout with a shard for each of them in each round."""
     try:
@@ -210,8 +204,9 @@ def _plan(
     else:
         client.wait_for_workers(1)
         workers = sorted(client.nthreads().items())
+    X, replicas, rounds = samples.X, samples.replicas, samples.rounds
     n_rows = len(X) - n_held
-    least = LEAST_BATCHES * min(call.settings.batch_size, n_rows)
+    least = LEAST_BATCHES * min(settings.batch_size, n_rows)
     replicas = min(replicas or len(workers), max(1, n_rows // least))
     sharers = math.ceil(replicas / len(workers))
     places = [Placement(address, max(1, count // sharers)) for address, count in workers] * sharers
@@ -219,18 +214,9 @@ def _plan(
     most = max(*X.chunks[0], SHARD_BYTES * len(X) / X.nbytes, least)
     rounds = max(min(rounds, n_rows // (replicas * least)), math.ceil(n_rows / (replicas * most)))
     held_shards = math.ceil(n_held / most)
-    if call.scorer() is None:  # a scorer such as AUC needs many rows together
+    if settings.scoring in (None, "loss"):  # a scorer such as AUC needs many rows together
         held_shards = max(held_shards, min(replicas, n_held // least))
-    seed = int(call.state.rng_for_split(len(X)).randint(2**31))
     return places[:replicas], ShardLayout(len(X), n_held, replicas * rounds, held_shards, seed)
-
-
-def _stacked(shards: list[Shard], sizes: list[int], like: Any) -> Any:
-    blocks = [
-        da.from_delayed(shard.rows[0], (size, *like.shape[1:]), meta=like._meta)
-        for shard, size in zip(shards, sizes, strict=True)
-    ]
-    return da.concatenate(blocks)
 
 
 class Rounds(NamedTuple):
@@ -241,16 +227,15 @@ class Rounds(NamedTuple):
     rounds: list[list[Shard]]
     held_shards: list[Shard]
 
-    def train_epoch(self, feed: mlp.Feed, rate: float) -> float:
+    def train_epoch(self, feed: Feed, rate: float) -> float:
         engine, total = self.engine, 0.0
         for shards in (self.rounds[i] for i in engine.next_order(len(self.rounds))):
-            start, seeds = self._lazy_model(), engine.state.rng.randint(2**31, size=len(shards))
-            replicas = [
-                place.task(_train_replica, self.job, start, rows, rate, seed)
-                for (place, rows), seed in zip(shards, seeds.tolist(), strict=True)
-            ]
+            start, replicas = self._lazy_model(), []
+            for place, rows in shards:
+                seed, engine.state.sequence = random_integer(engine.state.sequence, 31)
+                replicas.append(place.task(Job.train, self.job, start, rate, seed, rows))
             average = merged(Replica.merge, replicas)
-            mlp.load(engine.weights.arrays, average.arrays)
+            load(engine.weights.arrays, average.arrays)
             engine.solver.trainer.steps = average.steps
             engine.solver.resume(average.solver_state)
             total += average.loss * average.rows
@@ -263,7 +248,7 @@ class Rounds(NamedTuple):
         """Its results are means over the shards."""
         if not np.isfinite(self.engine.weights.slots[0]).all():
             return OVERFLOWED
-        loss, score, error = self._mean_over_held(_evaluate, self.job, self._lazy_model())
+        loss, score, error = self._mean_over_held(Job.evaluate, self.job, self._lazy_model())
         return Evaluation(loss, Score(score, error / math.sqrt(len(self.held_shards))))
 
     def score(self, scorer: Callable[..., float], model: Any) -> float:
@@ -271,13 +256,12 @@ class Rounds(NamedTuple):
         return self._mean_over_held(_score, *lazy)[0]
 
     def _lazy_model(self) -> Any:
-        """The state and the attributes that a replica starts from. It keeps the scaling."""
-        engine, weights = self.engine, self.engine.weights
-        engine.fold()
-        state = replace(engine.state, key=None, order=None, summaries=None, early=())
-        epochs = {"loss_curve_": engine.history.curves[0]}  # their number keys the augmentation
-        fitted = weights.raw | weights.scaling.attributes() | epochs
-        return dask.delayed((state, fitted), traverse=False)
+        """What a replica starts from. It needs only the units of the scaling, which it keeps."""
+        engine, (x, y, *_) = self.engine, self.engine.scaling
+        scaling = Scaling(Units(x.offset, x.factor, x.limit), Units(y.offset, y.factor))
+        state = replace(engine.state, key=None, order=None, early=())
+        start = Start(Network(engine.weights.arrays, scaling), state, engine.history.losses)
+        return dask.delayed(start, traverse=False)
 
     def _mean_over_held(self, function: Callable[..., list[float]], *arguments: Any) -> list[float]:
         parts = [
@@ -286,27 +270,6 @@ class Rounds(NamedTuple):
         if not np.any(sums := merged(np.add, parts)):
             raise ValueError("Every weight in the held-out rows is zero.")
         return (sums[1:] / sums[0]).tolist()
-
-
-def _totals(job: Job, needs_moments: bool, shard: list) -> Totals:
-    source, (y, weights) = job.read(shard)
-    n_rows = len(y) if weights is None else int(np.count_nonzero(weights))
-    moments = mlp.moments_for(job.settings, source, y, weights) if needs_moments else {}
-    return Totals(n_rows, _weight_of(shard), moments)
-
-
-def _train_replica(job: Job, start: tuple, shard: list, rate: float, seed: int) -> Replica:
-    engine, feed = job.set_up(start, shard, seed)
-    if not job.settings.shuffle:  # a shard's rows may be sorted, so they get one fixed shuffle
-        feed.rows = np.random.default_rng(0).permutation(feed.all_rows())
-    loss, solver = engine.train_epoch(feed, rate) if feed.n_rows else 0, engine.solver
-    return Replica(feed.n_rows, loss, solver.trainer.steps, engine.weights.arrays, solver.state())
-
-
-def _evaluate(job: Job, start: tuple, shard: list) -> list[float]:
-    engine, feed = job.set_up(start, shard, 0)
-    loss, score = mlp.Validation(feed, feed.all_rows())(engine.network)
-    return [loss, *score]
 
 
 def _score(scorer: Callable[..., float], model: BaseMLP, shard: list) -> list[float]:

@@ -7,10 +7,15 @@ from typing import Any
 import numpy as np
 
 from fastnn._common.arrays import Array
+from fastnn._core.nn.targets import needs_float64
 from fastnn.export._graph import Tensor, concat, convert, convert_step, erf
 from fastnn.export._inputs import Columns, floats_of, numbers_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
-from fastnn.mlp._protocol import compute_dtype, input_format, output_dtype
+from fastnn.mlp._attributes import network_of
+from fastnn.mlp._prediction import input_format
+from fastnn.mlp._scaling import Units
+
+FLOAT32_OFFSET = 32  # in scales, past which float32 loses too many digits to subtract it
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": lambda z: z,
@@ -31,13 +36,13 @@ def _regressor(model: MLPRegressor, x: Any) -> list[Tensor]:
     y = _ACTIVATIONS[model.out_activation_](_last_layer(model, rows))
     if isinstance(levels := getattr(model, "quantiles_", None), np.ndarray):  # never crossing
         y = y.sorted().take(np.argsort(np.argsort(levels)))
-    return [y.astype(output_dtype(model, rows.dtype))]
+    return [_raw(y, network_of(model).scaling.y)]
 
 
 @convert.register
 def _classifier(model: MLPClassifier, x: Any) -> list[Tensor]:
     rows = _rows(model, x)
-    z = _last_layer(model, rows).astype(rows.dtype)
+    z = _last_layer(model, rows)
     if model.out_activation_ == "softmax":
         return [most_probable(z, model.classes_), z.op("Softmax", axis=1)]
     if model.n_outputs_ > 1:  # several labels
@@ -57,12 +62,32 @@ def most_probable(scores: Tensor, classes: Array) -> Tensor:
 
 
 def _last_layer(model: Any, rows: Tensor) -> Tensor:
-    """The outputs before their activation."""
-    z, folded = rows.astype(compute_dtype(model, rows.dtype)), model.fold_batch_norm()
-    for i, (weights, bias) in enumerate(zip(folded.coefs_, folded.intercepts_, strict=True)):
+    """The outputs before their activation, in standardised units."""
+    network = network_of(model).without_batch_norm(np.float64)
+    z = _standardized(rows, network.scaling.x)
+    layers = zip(network.arrays["coefs_"], network.arrays["intercepts_"], strict=True)
+    for i, (weights, bias) in enumerate(layers):
         a = _ACTIVATIONS[model.activation](z) if i else z
         z = a.op("Gemm", weights, bias).shaped(len(bias))
     return z
+
+
+def _standardized(rows: Tensor, units: Units) -> Tensor:
+    if units.factor is None:
+        return rows
+    x = rows
+    if units.offset is not None:
+        is_far = np.abs(units.offset * units.factor).max() > FLOAT32_OFFSET
+        x = (x.astype(np.float64) if is_far else x) - units.offset
+    x = x * units.factor
+    return (x.clip(-units.limit, units.limit) if units.limit < math.inf else x).astype(rows.dtype)
+
+
+def _raw(y: Tensor, units: Units) -> Tensor:
+    if units.factor is None:
+        return y
+    y = (y.astype(np.float64) if needs_float64(units.offset, units.factor) else y) / units.factor
+    return y if units.offset is None else y + units.offset
 
 
 def _rows(model: Any, x: Any) -> Tensor:

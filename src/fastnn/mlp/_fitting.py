@@ -1,285 +1,285 @@
-"""One call of `fit` or `partial_fit`: from an estimator to an engine, and from the result back.
-
-    parameters -> Settings        X, y -> Schema, Targets        `_training` -> TrainingState
-    Engine(settings, state, fitted attributes).feed(rows) -> Feed        train(engine, feed, hooks)
+"""The one path of `fit`, `partial_fit` and `distributed.fit`: check, build, train and publish.
 
 The estimator's attributes change once, at the end. `partial_fit` trains in the model's own arrays,
-so it backs them up first. If a call fails, `FitCall.__exit__` puts everything back.
+so it backs them up first, and puts them back if the call fails.
 """
 
-import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from functools import partial
-from itertools import chain
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
-from sklearn.metrics import check_scoring
 
-from fastnn._common.arrays import Array, check_weights
+from fastnn._common.arrays import check_weights
 from fastnn._common.labels import require_targets
-from fastnn._common.rows import take_rows
 from fastnn._common.validation_scale import check_validation_scale
 from fastnn._common.warnings import warn
-from fastnn._core.nn.standardize import are_same
-from fastnn._core.runtime.shuffle import Bookmark
-from fastnn.mlp._data.feed import Feed, Source
+from fastnn._core.runtime.shuffle import random_state_for, sequence_of
+from fastnn.mlp._attributes import network_of
+from fastnn.mlp._call import Call, Kept, checksum_with
+from fastnn.mlp._callbacks import train_watched
+from fastnn.mlp._data.feed import Feed
 from fastnn.mlp._data.inputs import InputFormat, check_entries
-from fastnn.mlp._data.schema import ABSENT, ClassTotals, Schema, Targets, columns_of, paired
-from fastnn.mlp._fitted import FittedMLP, input_format, loss_of
+from fastnn.mlp._data.rows import Rows, Totals
+from fastnn.mlp._data.schema import Schema, Targets, columns_of, paired
+from fastnn.mlp._data.source import Source
+from fastnn.mlp._fitted import FittedMLP, loss_of
 from fastnn.mlp._parameters import settings_of
-from fastnn.mlp._training.engine import Backup, Engine
-from fastnn.mlp._training.loop import Hooks
-from fastnn.mlp._training.state import CURVES, FINISHED, state_of
-from fastnn.mlp._training.validation import EarlyStopping, Validation, split_rows
-from fastnn.mlp._weights import ARRAYS, LARGE, copies
-from fastnn.preprocessing._scaling import Scaling
-
-# scikit-learn's callbacks hang their bookkeeping on the estimator, and it may not pickle.
-CALLBACK_PREFIXES = ("_skl_callbacks", "_parent_callback", "_callback_fit")
-NO_HOOKS = Hooks()
-
-Samples = tuple[Any, Any, Any]  # X, y and the sample weights, as the user passed them
+from fastnn.mlp._prediction import input_format
+from fastnn.mlp._samples import Samples
+from fastnn.mlp._scaling import FirstRows, Scaling
+from fastnn.mlp._settings import Settings
+from fastnn.mlp._training.drift import watch_for_drift
+from fastnn.mlp._training.engine import Backup, Engine, layout_for, weights_with
+from fastnn.mlp._training.state import History, TrainingState, state_of
+from fastnn.mlp._training.validation import hold_out, weighted_rows
+from fastnn.mlp._weights import LARGE, Weights, copies, initialize, load
 
 
-class Kept(NamedTuple):
-    """What a model keeps for its next `partial_fit`. It is current while nothing is replaced."""
+def fit_model(
+    model: FittedMLP,
+    given: Samples,
+    incremental: bool,
+    callback: Callable[[Any], Any] | None = None,
+) -> KeyboardInterrupt | None:
+    """Train the model. Return the Ctrl-C that cut a fit short, if the model kept some epochs."""
+    attributes = model.__dict__
+    # The engine leaves its holder, a list, during a call. So no two threads ever run it.
+    holder: list[Kept] = attributes.get("_kept", [])
+    kept = holder.pop() if holder else None
+    current = kept if incremental and kept and kept.is_current(attributes) else None
+    backup = None
+    try:
+        # Check the rows, and take up the last call's engine or build one.
+        if current:
+            samples, call = given, _taken_up(model, given, current)
+        else:
+            samples, call = _built(model, given, incremental, kept if incremental else None)
+        engine = call.engine
+        if incremental:
+            backup = Backup(engine, engine.features_of(call.rows.source))
 
-    engine: Engine
-    schema: Schema
-    attributes: dict[str, Any]  # as the last call left them
-    containers: list[Iterable]  # those of them whose items can be replaced, such as `coefs_`
-    items: list[object]  # what those held
+        # Weight and scale the rows, and train on them.
+        totals = samples.totals(call)
+        rows = _weighted(call, samples, totals)
+        engine.scaling = _scaling_after(call, samples, rows, totals)
+        if engine.settings.normalizes:
+            watch_for_drift(engine, rows)
+        feed = Feed(rows, engine.scaling, engine.settings)
+        feed.n_rows = totals.n_rows  # on Dask, an epoch has more than those at hand
+        train_watched(call, feed, samples.hooks(call, feed), given, callback)
 
-    def is_current(self, now: dict[str, Any]) -> bool:
-        return are_same(now, self.attributes, self.containers, self.items)
+        # Publish. Each branch ends in one assignment, which Ctrl-C cannot cut in two.
+        if current and totals.n_rows:
+            progress = call.progress(attributes["_network"].arrays)
+            attributes |= progress
+        else:
+            current = None
+            model.__dict__ = _new_attributes(call)
+    except BaseException:
+        if backup is not None:
+            backup.restore()
+        if kept is not None:  # it is no longer current, so only its buffer is used again
+            holder.append(kept._replace(attributes={}))
+        raise
+    if current:
+        current.attributes.update(progress)
+        holder.append(current)
+    return engine.history.interrupt
 
 
-class FitCall:
-    """Use it as a context manager: `prepare` the rows, train, and `finish`."""
+def _taken_up(model: FittedMLP, samples: Samples, kept: Kept) -> Call:
+    X, targets = kept.schema.read(samples.X, samples.y, samples.weights)
+    rows = Rows(_source(kept.schema, X, kept.engine.settings), targets, weighted_rows(targets))
+    if kept.schema.inputs.preprocess is not None:  # it must keep every row
+        paired(rows.source.X, targets)
+    return Call(model, model.__dict__, kept.schema, rows, kept.engine)
 
-    engine: Engine
-    schema: Schema
-    scaling: Scaling  # as the call found it
-    backup: Backup | None = None  # of the model's own arrays
-    bookmark: Bookmark | None = None  # of its random sequence
-    has_folded = False  # the model's float64 layers have changed
-    result: dict[str, Any] | None = None  # once it is known, the call cannot fail
 
-    def __init__(self, model: FittedMLP, incremental: bool = False) -> None:
-        self.model, self.incremental = model, incremental
-        self.known = attributes = model.__dict__  # what the call starts from: these, or nothing
-        # The engine leaves its holder, a list, during a call. So no two threads ever run it.
-        self.holder: list[Kept] = attributes.get("_engine", [])
-        self.kept = kept = self.holder.pop() if self.holder else None
-        self.reuses = incremental and kept is not None and kept.is_current(attributes)
-        if kept and self.reuses:
-            self.engine, self.schema, self.settings = kept.engine, kept.schema, kept.engine.settings
-            self.state = self.engine.state
-            return
-        self.settings = settings_of(attributes, loss_of(model), incremental)
-        if not (model.__sklearn_is_fitted__() and (incremental or model.warm_start)):
-            self.known = {}
-        if self.settings.frozen_layers and model.__sklearn_is_fitted__() and not self.known:
+def _built(
+    model: FittedMLP, samples: Samples, incremental: bool, last: Kept | None
+) -> tuple[Samples, Call]:
+    """Random numbers are drawn in scikit-learn's order: the weights, the split, the shuffles."""
+    settings = settings_of(vars(model), loss_of(model), incremental)
+    known = _known(model, settings)
+    state = state_of(known, settings)
+    rng = random_state_for(model.random_state)
+    rng_for_split = partial(state.rng_for_split, rng)
+    require_targets(samples.y, model)
+    samples = samples.at_hand(model, settings, rng_for_split)
+    schema, X, targets = _read(model, known, samples, settings)
+
+    def split() -> tuple:
+        if samples.holds_out(settings):
+            return hold_out(settings, targets, rng_for_split)
+        return weighted_rows(targets), None
+
+    parts = None
+    if settings.preprocess is not None and not known:
+        parts = split()  # first, since the weights' shapes depend on what `preprocess` learns
+        schema = schema._replace(inputs=schema.inputs.with_own_preprocess())
+        samples.fit_preprocess(schema.inputs, X, parts[0])
+    source = _source(schema, X, settings)
+    paired(source.X, targets)
+
+    layout = layout_for(settings, (source.n_features, schema.encoder.n_outputs))
+    if not known:
+        weights = Weights(*layout)
+        initialize(weights.arrays, settings, rng)
+        scaling = Scaling(setting=settings.standardize, is_pending=bool(settings.standardize))
+    else:
+        arrays, scaling = network_of(model)
+        # The last engine's buffer serves again if only parameters have changed.
+        is_own = last and state.solver_slots and last.engine.weights.holds(layout, arrays)
+        weights = last.engine.weights if last and is_own else weights_with(layout, arrays)
+
+    train, held = parts or split()
+    rows = Rows(source, targets, train, held, _validation(samples, X, schema, settings))
+    if _finishes_a_fit(known, settings, rows):
+        state = TrainingState(**known["_training"])
+        if state.latest is not None:
+            load(weights.arrays, state.latest)
+            state.latest = None
+    if state.sequence is None:
+        state.sequence = sequence_of(rng)
+    history = History(known, in_place=last is not None)
+    engine = Engine(settings, state, history, weights, scaling)
+    return samples, Call(model, known, schema, rows, engine)
+
+
+def _known(model: FittedMLP, settings: Settings) -> Mapping[str, Any]:
+    """The attributes that the call starts from: the model's, or none."""
+    if not model.__sklearn_is_fitted__():
+        return {}
+    if not (settings.incremental or model.warm_start):
+        if settings.frozen_layers:
             warn("Without warm_start, fit starts afresh, so frozen_layers freezes random weights.")
-        if self.known and (model.preprocess is not None) != ("preprocess_" in attributes):
-            raise ValueError(
-                "preprocess cannot be added to a fitted model, or taken from it. To start "
-                "afresh, call fit without warm_start."
+        return {}
+    afresh = "To start afresh, call fit without warm_start."
+    if (model.preprocess is not None) != ("preprocess_" in vars(model)):
+        raise ValueError(
+            f"preprocess cannot be added to a fitted model, or taken from it. {afresh}"
+        )
+    if (setting := network_of(model).scaling.setting) not in (None, settings.standardize):
+        raise ValueError(
+            f"standardize cannot change from {setting!r} on a model that trains on. {afresh}"
+        )
+    return vars(model)
+
+
+def _read(
+    model: FittedMLP, known: Mapping[str, Any], samples: Samples, settings: Settings
+) -> tuple[Schema, Any, Targets]:
+    """Check the training rows, and make the schema. A classifier's targets settle its loss."""
+    columns = columns_of(known, type(model).__name__)
+    inputs = input_format(model) if known else InputFormat(model.augment, model.preprocess)
+    X = inputs.checked(samples.X, columns, reset=not known)
+    encoder, targets = model._learn_targets(known, samples.y, samples.weights, samples.classes)
+    settings.loss = encoder.loss
+    has_all_rows = not settings.incremental and samples.classes is None
+    if has_all_rows and targets.weights is not None and not targets.weights.any():
+        raise ValueError("Every weight in sample_weight is zero.")
+    return Schema(columns, inputs if known else inputs.fitted_to(X), encoder), *paired(X, targets)
+
+
+def _source(schema: Schema, X: Any, settings: Settings) -> Source:
+    source = Source(schema.inputs, X)
+    if source.is_sparse:
+        check_entries(source.X, settings.batch_size if settings.whole_batches else 0)
+    return source
+
+
+def _validation(samples: Samples, X: Any, schema: Schema, settings: Settings) -> Rows | None:
+    if (given := samples.validation) is None:
+        return None
+    numbers = () if settings.loss.classifies else (samples.y, given.y)
+    check_validation_scale(X, given.X, *numbers)
+    X_val, (values, weights) = schema.read(given.X, given.y, given.weights, "_val")
+    if weights is not None and not weights.any():
+        raise ValueError("Every weight in sample_weight_val is zero.")
+    if settings.early_stopping and len(values) < 2:
+        raise ValueError("X_val is too small: early_stopping needs 2 rows.")
+    targets = Targets(values, None if weights is None else weights / weights.max())
+    return Rows(Source(schema.inputs, X_val), targets, weighted_rows(targets))
+
+
+def _finishes_a_fit(known: Mapping[str, Any], settings: Settings, rows: Rows) -> bool:
+    """Whether the model's last fit was stopped, and had these settings, data and weights."""
+    stored = known.get("_training", {})
+    if not stored.get("unfinished"):
+        return False
+    if stored["unfinished"] != settings.digest(len(rows.targets.values)):
+        return False
+    noted = stored.get("checksum")  # format 3 has none
+    return noted is None or noted == checksum_with(known["_network"].arrays, rows.checksum())
+
+
+def _weighted(call: Call, samples: Samples, totals: Totals) -> Rows:
+    """The rows, with their weights divided by the mean over all training rows so far.
+
+    So the weights have no unit. A batch's own mean would bias its gradient.
+    """
+    rows, state = call.rows, call.engine.state
+    if rows.targets.weights is None or not totals.n_rows:
+        return rows
+    rows_before = state.rows_seen if call.engine.settings.incremental else 0
+
+    def running(old: float | None, mean: float) -> float:
+        share = totals.n_rows / (totals.n_rows + rows_before)
+        return mean if old is None or share == 1 else (1 - share) * old + share * mean
+
+    unit = 1.0
+    if samples.weights is not None and getattr(call.model, "class_weight", None) is not None:
+        # Another call may have only the classes' weights, so the samples' unit comes out first.
+        given = check_weights(samples.weights, len(rows.targets.values), np.float64)
+        assert given is not None
+        mean = float(given.mean(where=given > 0)) if given.any() else 1
+        unit = state.mean_sample_weight = running(state.mean_sample_weight, mean)
+    state.mean_weight = running(state.mean_weight, totals.weight / totals.n_rows / unit)
+    weights = rows.targets.weights / unit / state.mean_weight
+    return rows._replace(targets=Targets(rows.targets.values, weights))
+
+
+def _scaling_after(call: Call, samples: Samples, rows: Rows, totals: Totals) -> Scaling:
+    """A model's first rows decide its scaling, and later ones may move it."""
+    engine, settings, source = call.engine, call.engine.settings, rows.source
+    x, y, setting, is_pending = engine.scaling
+    if not totals.n_rows or not (is_pending or x.follows is not False or y.follows is not False):
+        return engine.scaling
+    values, weights = rows.targets.values, rows.training_weights()
+
+    if is_pending:
+        shares = np.ones(len(values)) if weights is None else weights
+        if "X" in totals.moments:
+            is_whole = weights is None and not settings.early_stopping
+            whole = None if is_whole else partial(samples.whole_moments, call)
+            first = FirstRows(
+                totals.moments["X"], totals.n_rows, source.take, shares, source.is_sparse, whole
             )
+            x = engine.x_standardizer.first(first, settings.incremental)
+        if "y" in totals.moments:
+            first = FirstRows(totals.moments["y"], totals.n_rows, values.__getitem__, shares)
+            y = engine.y_standardizer.first(first, settings.incremental)
+        return Scaling(x, y, setting)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, error: type | None, *_: object) -> None:
-        if error is None:
-            return
-        if self.result is not None:  # Ctrl-C came too late
-            self.model.__dict__.update(self.result)
-            return
-        if self.backup is not None:
-            self.backup.restore()
-            if self.has_folded:
-                self.engine.fold()
-        if self.bookmark is not None:
-            self.bookmark.rewind()
-        if self.kept is not None:  # it is no longer current, so only its buffer is used again
-            self.holder.append(self.kept._replace(attributes={}))
-
-    def read(
-        self, X: Any, y: Any, sample_weight: Any, totals: ClassTotals | None = None
-    ) -> tuple[Any, Targets]:
-        """Check the training rows, and make the schema. `totals` tells of all classes."""
-        model, known = self.model, self.known
-        require_targets(y, model)
-        columns = columns_of(known, type(model).__name__)
-        inputs = input_format(model) if known else InputFormat(model.augment, model.preprocess)
-        X = inputs.checked(X, columns, reset=not known)
-        encoder, targets = model._learn_targets(known, y, sample_weight, totals)
-        self.schema = Schema(columns, inputs if known else inputs.fitted_to(X), encoder)
-        self.settings.loss = encoder.loss
-        if not (self.incremental or totals or targets.weights is None or targets.weights.any()):
-            raise ValueError("Every weight in sample_weight is zero.")
-        return paired(X, targets)
-
-    def start(self, n_rows: int) -> None:
-        """Take up the model's state. The number of rows helps to recognise an unfinished fit."""
-        self.n_rows = n_rows
-        self.state = state_of(self.known, self.settings, self.model.random_state, n_rows)
-        self.bookmark = Bookmark(self.state.rng) if self.known else None
-
-    def prepare(
-        self, samples: Samples, validation: Samples | None, totals: ClassTotals | None
-    ) -> tuple[Feed, Hooks]:
-        """Random numbers are drawn in scikit-learn's order: the weights, and then the split."""
-        if self.reuses:
-            X, targets = self.schema.read(*samples)
-        else:
-            X, targets = self.read(*samples, totals)
-            self.start(len(targets.values))
-        settings, state, split = self.settings, self.state, None
-        holds_out = settings.early_stopping and validation is None
-        if settings.preprocess is not None and not self.known:
-            # The weights' shapes depend on what this learns, so here the split comes first.
-            rows, _ = split = split_rows(settings, state, targets, holds_out)
-            some_X, some_y = (a if rows is None else take_rows(a, rows) for a in (X, samples[1]))
-            inputs = self.schema.inputs.with_own_preprocess()
-            fitted = inputs.preprocess.fit(inputs.preprocess_input(some_X), some_y)
-            self.schema = self.schema._replace(inputs=inputs._replace(preprocess=fitted))
-        source = self.ready_engine(X)
-        if settings.preprocess is not None:  # it must keep every row
-            paired(source.X, targets)
-        rows, held = split or split_rows(settings, state, targets, holds_out)
-        feed = self.engine.feed(source, targets, rows)
-        if validation is not None:
-            return feed, self._hooks(self._validation(X, samples[1], validation), validation)
-        if held is not None:
-            return feed, self._hooks(Validation(feed, held), samples, held)
-        return feed, NO_HOOKS
-
-    def ready_engine(self, X: Any) -> Source:
-        """Build the engine, unless it was kept. For `partial_fit`, back it up."""
-        source, settings = Source(self.schema.inputs, X), self.settings
-        if source.is_sparse:
-            check_entries(source.X, settings.batch_size if settings.whole_batches else 0)
-        if not self.reuses:
-            sizes = source.n_features, self.schema.encoder.n_outputs
-            last = self.kept.engine if self.kept and self.incremental else None
-            self.engine = Engine(self.settings, self.state, self.known, sizes, last)
-        engine = self.engine
-        self.scaling = engine.weights.scaling
-        if self.incremental:
-            engine.features = engine.features_of(source) if source.is_sparse else None
-            engine.weights.unfold(engine.features)
-            self.backup, self.state.n_iter = Backup(engine), 0
-        return source
-
-    def _validation(self, X: Any, y: Any, validation: Samples) -> Validation:
-        numbers = () if self.settings.loss.classifies else (y, validation[1])
-        check_validation_scale(X, validation[0], *numbers)
-        X_val, (values, weights) = self.schema.read(*validation, "_val")
-        if weights is not None and not weights.any():
-            raise ValueError("Every weight in sample_weight_val is zero.")
-        if self.settings.early_stopping and len(values) < 2:
-            raise ValueError("X_val is too small: early_stopping needs 2 rows.")
-        targets = Targets(values, None if weights is None else weights / weights.max())
-        rows, _ = split_rows(self.settings, self.state, targets, holds_out=False)
-        source, scaling = Source(self.schema.inputs, X_val), self.engine.weights.scaling
-        feed = Feed(source, *targets, rows, scaling, self.settings)
-        return Validation(feed, feed.all_rows())
-
-    def _hooks(self, validate: Validation, samples: tuple, rows: Array | None = None) -> Hooks:
-        """A scorer gets the validation rows as the user passed them."""
-        if (scorer := self.scorer()) is None:
-            return Hooks(validate)
-        if rows is not None:
-            parts = *samples[:2], check_weights(samples[2], self.n_rows, np.float64)
-            samples = tuple(part if part is None else take_rows(part, rows) for part in parts)
-        return Hooks(validate, lambda: scorer(self.model_so_far(), *samples))
-
-    def scorer(self) -> Callable[..., float] | None:
-        """`scoring` as a function of a model, X, y and weights. None if it needs no model."""
-        if self.settings.scoring in (None, "loss"):
-            return None
-        return partial(_score, check_scoring(self.model, self.settings.scoring))
-
-    def finish(self) -> None:
-        """Give the estimator the result, and after `partial_fit` the engine too."""
-        engine, kept, attributes = self.engine, self.kept, self.model.__dict__
-        self.has_folded = True
-        engine.fold()
-        if kept and self.reuses and engine.weights.scaling is self.scaling:
-            self.result = self._progress()
-            attributes.update(self.result)
-            kept.attributes.update(self.result)
-            self.holder.append(kept)
-            return
-        raw = engine.weights.raw
-        attributes = self._attributes(raw if self.incremental else copies(raw, LARGE))
-        if self.incremental and engine.history.loss is not None:
-            self.holder = attributes["_engine"] = []
-            containers = [
-                value.values() if type(value) is dict else value
-                for name, value in attributes.items()
-                if type(value) in (list, dict) and name[0] != "_" and name not in CURVES
-            ]
-            items = list(chain(*containers))
-            self.holder.append(Kept(engine, self.schema, attributes.copy(), containers, items))
-        self.result = self.model.__dict__ = attributes
-
-    def model_so_far(self) -> FittedMLP:
-        """A new estimator with the result so far, which shares nothing that training changes."""
-        self.has_folded = True
-        self.engine.fold()
-        attributes = self._attributes(copies(self.engine.weights.raw))
-        attributes |= {name: copy.copy(attributes[name]) for name in CURVES if name in attributes}
-        rng, slots = copy.deepcopy(self.state.rng), list(map(copies, self.state.solver_slots))
-        attributes["_training"] = attributes["_training"] | {"rng": rng, "solver_slots": slots}
-        model = object.__new__(type(self.model))
-        model.__dict__ = {
-            k: v for k, v in attributes.items() if not k.startswith(CALLBACK_PREFIXES)
-        }
-        return model
-
-    def _progress(self) -> dict[str, Any]:
-        """The attributes that each call replaces. The engine changes the others in place."""
-        state = self.state
-        best_loss = None if self.settings.early_stopping else state.best_loss
-        loss = self.engine.history.loss
-        return {
-            "n_iter_": state.n_iter,
-            "t_": state.rows_seen,
-            "loss_": loss,
-            "best_loss_": best_loss,
-        }
-
-    def _attributes(self, arrays: dict[str, Any]) -> dict[str, Any]:
-        """All of the new model's, with whatever the user has put on the old one."""
-        engine, state, history = self.engine, self.state, self.engine.history
-        learned = dict.fromkeys(ARRAYS, ABSENT) | arrays | self._progress() | {"_engine": ABSENT}
-        learned |= self.schema.attributes() | engine.weights.scaling.attributes()
-        learned |= {
-            name: curve or ABSENT for name, curve in zip(CURVES, history.curves, strict=True)
-        }
-        learned |= {"n_layers_": len(engine.weights.units), "_training": vars(state)}
-        if history.loss is None:
-            learned["loss_"] = self.known.get("loss_", ABSENT)
-        if not self.incremental and history.is_finished:
-            learned["_training"] = vars(state) | FINISHED | {"order": None}
-        elif not self.incremental:
-            learned["_training"] = vars(state) | {"unfinished": self.settings.digest(self.n_rows)}
-        early = EarlyStopping(*state.early)
-        if engine.solver.takes_batches:
-            learned |= {"best_epoch_": early.epoch, "best_validation_score_": early.score}
-            learned["learning_rate_init_"] = state.initial_rate
-            if not (state.early or self.settings.scoring) or not history.curves[3]:
-                learned["validation_scores_"] = None
-        else:
-            learned |= dict.fromkeys(("best_epoch_", "best_validation_score_"), ABSENT)
-            learned |= {n: self.known.get(n, ABSENT) for n in ("best_loss_", "learning_rate_init_")}
-        attributes = vars(self.model) | learned
-        return {name: value for name, value in attributes.items() if value is not ABSENT}
+    if x.follows is not False and not settings.frozen_layers:
+        for table, part in source.plain_tables():
+            x = engine.x_standardizer.followed(x, table, None if weights is None else weights[part])
+    if y.follows is not False and settings.scales_targets:
+        y = engine.y_standardizer.followed(y, values, weights)
+    if not settings.incremental:
+        x, y = x.after_fit(), y.after_fit()
+    return Scaling(x, y, setting)
 
 
-def _score(scorer: Callable[..., float], model: FittedMLP, X: Any, y: Any, weights: Any) -> float:
-    return scorer(model, X, y) if weights is None else scorer(model, X, y, sample_weight=weights)
+def _new_attributes(call: Call) -> dict[str, Any]:
+    """After `partial_fit` the model's arrays are the engine's, and it keeps the engine."""
+    engine = call.engine
+    if not engine.settings.incremental:
+        return call.attributes(copies(engine.weights.arrays, LARGE))
+    # Lists of its own, whose items a user may replace.
+    attributes = call.attributes({n: list(group) for n, group in engine.weights.arrays.items()})
+    holder = attributes["_kept"] = []
+    if engine.history.loss is not None:  # else there are no curves yet to extend in place
+        holder.append(Kept.after(call, attributes))
+    return attributes

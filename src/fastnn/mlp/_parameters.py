@@ -24,16 +24,18 @@ from fastnn._common.rules import (
     sequence_of,
 )
 from fastnn.augment import Transform
-from fastnn.mlp._settings import ACTIVATIONS, DEFAULT_RATE, FIELDS, Settings
+from fastnn.mlp._settings import ACTIVATIONS, FIELDS, Settings
 from fastnn.mlp._solvers import SOLVERS
 
 SCHEDULES = ("constant", "invscaling", "adaptive", "cosine", "halving")
 AUTO_BATCH_SIZE = 200
-LAYERS, ACTIVATION = integer(1) | sequence_of(integer(1)), one_of(*ACTIVATIONS)
+LAYER_SIZES = integer(1) | sequence_of(integer(1))
+ACTIVATION = one_of(*ACTIVATIONS)
 _INFINITY = Rule("inf", lambda n: isinstance(n, float) and n == math.inf)
 _TRANSFORM = Rule("a fastnn.augment transform", lambda t: isinstance(t, Transform))
 _TRANSFORMER = Rule("a transformer", lambda t: hasattr(t, "fit") and hasattr(t, "transform"))
 _SCORER = Rule("'loss' or a scorer's name", lambda s: isinstance(s, str))
+_RATE = NONE | real(0, ends="()") | one_of("auto")
 T = TypeVar("T", bound=type)
 
 
@@ -46,7 +48,7 @@ class SharedParameters(Estimator):
     alpha: float = parameter(real(0), default=0.0001)
     batch_size: int | str = parameter(one_of("auto", "full") | integer(1), default="auto")
     learning_rate: Any = parameter(one_of(*SCHEDULES) | CALLABLE, default="constant")
-    learning_rate_init: float | str = parameter(real(0, ends="()") | one_of("auto"), default=0.001)
+    learning_rate_init: float | str | None = parameter(_RATE, default=None)
     power_t: float = parameter(real(0), default=0.5)
     max_iter: int = parameter(integer(1), default=200)
     shuffle: bool = parameter(BOOLEAN, default=True)
@@ -89,11 +91,12 @@ def settings_of(parameters: Mapping[str, Any], loss: Loss, incremental: bool) ->
     has_own_size = solver.takes_batches and not isinstance(batch_size, str)
     if batch_size == "full" and solver.touched_only:
         raise ValueError(f"solver={solver.name!r} needs batches. For batch_size='full', use adam.")
+    normalizes = bool(parameters["batch_norm"] and sizes)
     derived = {
         "batch_size": int(batch_size) if has_own_size else named_size,
         "warns_of_size": has_own_size,
-        "learning_rate_init": solver.default_rate if rate == DEFAULT_RATE else rate,
-        "normalizes": (normalizes := bool(parameters["batch_norm"] and sizes)),
+        "learning_rate_init": solver.default_rate if rate is None else rate,
+        "normalizes": normalizes,
         "whole_batches": normalizes or solver.touched_only or loss.is_custom,
         "learning_rate": "constant" if schedule in solver.ignored_schedules else schedule,
         "early_stopping": parameters["early_stopping"] and solver.takes_batches,
@@ -134,16 +137,17 @@ PARAMETERS = """hidden_layer_sizes : int or sequence of int, default=(100,)
     alpha : float, default=1e-4
         The L2 penalty on `coefs_`, which is divided by the batch's size.
     batch_size : int, "auto" or "full", default="auto"
-        "auto" is 200, or all rows if there are fewer. "full" is plain gradient descent.
+        "auto" is 200, or all rows if there are fewer. "full" is plain gradient descent. With
+        `batch_norm`, an epoch's batches are of nearly equal size, as close to this as may be.
     learning_rate : str or callable, default="constant"
         "invscaling" and "adaptive" are scikit-learn's, and Adam ignores them. "cosine" falls to 0
         over `max_iter` epochs, and runs them all unless `early_stopping` is set. "halving" halves
         after each epoch that gains less than `tol`, and stops below 1e-6. A callable maps the
         0-based epoch to the rate.
-    learning_rate_init : float or "auto", default=1e-3
+    learning_rate_init : float, "auto" or None, default=None
+        None is the solver's own: 0.01 for "natural", "auto" for "hogwild", and otherwise 0.001.
         "auto" tries a halving ladder of rates for a few steps each, and takes the largest that
         trains stably: the loss is still better than at lower rates, and the units stay alive.
-        The default stands for 0.01 with "natural", and for "auto" with "hogwild".
     power_t : float, default=0.5
         The exponent of "invscaling".
     max_iter : int, default=200
@@ -157,7 +161,8 @@ PARAMETERS = """hidden_layer_sizes : int or sequence of int, default=(100,)
     verbose : bool, default=False
         Whether to print each epoch's loss.
     warm_start : bool, default=False
-        Whether `fit` starts from the present weights. It then finishes a fit that was stopped.
+        Whether `fit` starts from the present weights. On the same data, it then finishes a fit that
+        was stopped.
     momentum : float, default=0.9
         For "sgd" and "natural".
     nesterovs_momentum : bool, default=True
@@ -196,12 +201,14 @@ PARAMETERS = """hidden_layer_sizes : int or sequence of int, default=(100,)
     progress : "auto" or bool, default="auto"
         A progress bar. "auto" shows it in a terminal or notebook once a fit has run for 2 s.
     standardize : "auto" or bool, default="auto"
-        Whether to train on standardised X (after `preprocess`) and regression targets. "auto" does
-        so unless they are near unit scale already, and keeps the zeros of images. Sparse X, and y
-        under a log link, are scaled but not centred. In `partial_fit` the scale follows the stream.
+        Whether to train on standardised X (after `preprocess`) and regression targets. "auto"
+        ignores and clips outliers in X, keeps the relative sizes of prepared columns such as PCA's,
+        and leaves data near unit scale alone. True is a plain standard scaler. Sparse X, and y
+        under a log link, are not centred. In a stream the scale follows the running moments.
     scoring : str, callable or None, default=None
         What fills `validation_scores_` and picks the epoch: "loss" (negated, so that more is
-        better), or a scikit-learn scorer or its name. None is the estimator's `score`.
+        better), or a scikit-learn scorer or its name. None is the estimator's `score`. The
+        validation loss breaks ties, and training goes on while either improves.
     weight_decay : float, default=0.0
         Each step shrinks `coefs_` by this times the learning rate, as AdamW does. Not for "lbfgs".
     frozen_layers : int, default=0
@@ -212,8 +219,9 @@ PARAMETERS = """hidden_layer_sizes : int or sequence of int, default=(100,)
         types. Not for "lbfgs"."""
 
 ATTRIBUTES = """coefs_, intercepts_ : list of ndarray
-        Each layer's weights and biases, from raw X to raw y. Changes to them take effect. They are
-        float32, but for a first or last layer that `standardize` has been folded into.
+        Each layer's weights and biases, from raw X to raw y within the clipping limits. Assigning
+        to them takes effect, and fixes the scaling. On a model with a scaling they are read-only
+        arrays, and float64 in the layers that it is folded into.
     standardized_ : tuple of str
         What training standardises: "X", "y", both or neither. Losses are then in those units.
     bn_scales_, bn_offsets_, bn_means_, bn_variances_ : list of ndarray

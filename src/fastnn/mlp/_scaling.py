@@ -7,7 +7,7 @@
 4. Where X is scaled, a value far outside the training rows is clipped.
 
 This module sums a model's rows up, and _core/nn/units.pyx turns that summary into units. A stream
-adds each call's rows to it. The weights are never adjusted when the units move: training catches up.
+adds each call's rows to it. The weights are not adjusted when the units move: training catches up.
 """
 
 from collections.abc import Callable
@@ -31,9 +31,11 @@ from fastnn.preprocessing._moments import Moments
 
 COUNT, MEAN, SQUARES, LOW, HIGH, ZEROS = range(6)  # the rows of a summary, as in units.pyx
 
-# X is clipped at so many scales from its offset. A stream's scale may lag, so its limit is closer.
-FIT_LIMIT, STREAM_LIMIT = 128, 32
-WILD = 10  # an outlier lies so many times as far from the median as nine in ten values do
+LIMIT = 32  # scales from its offset, at which X is clipped
+LARGEST_IN_FIT = 128  # that X may hold and be left alone. In a stream it is LIMIT.
+# An outlier lies so many times as far from the median as nine in ten values do. An input that is
+# taken for one may be clipped, so there a heavy tail must not pass for outliers.
+WILD_INPUT, WILD_TARGET = 100, 10
 TAIL = 200  # of so many values of X, one at each end does not count either
 RARE = 0.05  # a column with a smaller share of non-zeros is not searched for outliers
 ROUNDING = 1e-4  # in principal components, as a share of the largest deviation
@@ -103,12 +105,16 @@ class Standardizer(NamedTuple):
     tames: bool  # outliers do not count
     has_log_link: bool = False
 
+    @property
+    def limit(self) -> float:
+        return inf if self.is_target or self.always else LIMIT
+
     def first(self, rows: FirstRows, is_stream: bool) -> Units:
         """Return the units for a model's first rows."""
         is_stream = is_stream and not rows.is_sparse
         summary = exact = _summary_of(rows.moments, rows.n_rows)
-        limit = self._limit(STREAM_LIMIT if is_stream else FIT_LIMIT)
-        may_leave = not self.always and max(exact[HIGH].max(), -exact[LOW].min()) <= limit
+        largest = max(exact[HIGH].max(), -exact[LOW].min())
+        may_leave = self._may_leave(largest, LIMIT if is_stream else LARGEST_IN_FIT)
         is_auto_input = not (self.is_target or self.always)
 
         if is_auto_input and not is_stream and _is_near_unit(exact, rows.is_sparse, may_leave):
@@ -120,7 +126,7 @@ class Standardizer(NamedTuple):
                 summary = self._summary_of_sample(exact, rows, is_stream)
             found = self._found(summary, is_stream, rows.is_sparse, may_leave)
 
-        units = Units() if found is None else Units(*found, limit)
+        units = Units() if found is None else Units(*found, self.limit)
         if rows.is_sparse:  # it may be too wide to keep a summary of
             return units._replace(follows=_some(constant_columns(exact)))
         units = units._replace(summary=summary, follows=True)
@@ -131,15 +137,14 @@ class Standardizer(NamedTuple):
         if units.summary is None or type(rows) is not np.ndarray:
             return self._widened(units, sparse.csr_array(rows), weights)
         summary, largest = summary_with(units.summary, rows, weights, self.tames)
-        is_plain = units.factor is None
-        limit = self._limit(STREAM_LIMIT) if is_plain else units.limit
-        found = self._found(summary, True, False, is_plain and largest <= limit and not self.always)
+        may_leave = units.factor is None and self._may_leave(largest, LIMIT)
+        found = self._found(summary, True, False, may_leave)
+        limit = self.limit if units.factor is None else units.limit
         if found is not None and units.follows is True:
             return Units(*found, limit, summary, True)
         if found is not None and (moves := units.follows & ~constant_columns(summary)).any():
             new, old = Units(*found).filled(len(moves)), units.filled(len(moves))
             offset, factor = np.where(moves, new, old)
-            limit = self._limit(FIT_LIMIT) if is_plain else limit
             return Units(offset if offset.any() else None, factor, limit, summary, units.follows)
         return Units(*units[:3], summary, units.follows)
 
@@ -152,8 +157,9 @@ class Standardizer(NamedTuple):
             return plain_units(summary, is_sparse)
         return input_units(summary, is_stream, is_sparse, may_leave)
 
-    def _limit(self, limit: float) -> float:
-        return inf if self.is_target or self.always else limit
+    def _may_leave(self, largest: float, most: float) -> bool:
+        """Data that is left alone is not clipped, so it must have no value that needs that."""
+        return not self.always and (self.is_target or largest <= most)
 
     def _widened(self, units: Units, rows: Any, weights: Array | None) -> Units:
         """Sparse rows move only the scale of a column that was constant, and is now too large."""
@@ -169,7 +175,7 @@ class Standardizer(NamedTuple):
         factor, follows = units.filled(rows.shape[1])[1].copy(), units.follows.copy()
         np.minimum.at(factor, columns[is_large], 2 / sizes[is_large])  # as for any rare column
         follows[columns[is_large]] = False
-        limit = self._limit(FIT_LIMIT) if units.factor is None else units.limit
+        limit = self.limit if units.factor is None else units.limit
         return Units(units.offset, factor, limit, units.summary, follows)
 
     def _summary_of_sample(self, exact: Array, rows: FirstRows, is_stream: bool) -> Array:
@@ -188,7 +194,7 @@ class Standardizer(NamedTuple):
         values = np.array(sample.T, np.float64, order="C")  # (columns, rows)
         values.sort()
         with np.errstate(all="ignore"):  # NaN and overflow are refused later
-            floor, ceiling = _fences(values)
+            floor, ceiling = _fences(values, WILD_TARGET if self.is_target else WILD_INPUT)
             tail = 0 if self.is_target else values.shape[1] // TAIL
             low = _at(values, (values < floor).sum(axis=1) + tail)
             high = _at(values, -1 - (values > ceiling).sum(axis=1) - tail)
@@ -242,14 +248,14 @@ def _draw(weights: Array, count: int) -> Array:
     return totals.searchsorted((strata + (strata + 1) * GOLDEN % 1) / count * totals[-1])
 
 
-def _fences(values: Array) -> tuple[Array, Array]:
+def _fences(values: Array, wild: float) -> tuple[Array, Array]:
     """For each row of sorted values, the bounds beyond which one is an outlier."""
     count = values.shape[1]
     median = values[:, count // 2, None]
     gaps = np.abs(values - median)
     gaps.sort()
     ties = (gaps == 0).sum(axis=1)  # left out, or the ones of a rare flag would be outliers
-    reach = WILD * _at(gaps, ties + (count - ties - 1) * 9 // 10)
+    reach = wild * _at(gaps, ties + (count - ties - 1) * 9 // 10)
     reach[reach <= 1e-6 * np.abs(median)] = inf  # the usual gap is only rounding noise
     return median - reach, median + reach
 

@@ -10,7 +10,6 @@ from fastnn.augment import Transform
 
 # Their formulas are in _core/nn/activations.pxd.
 ACTIVATIONS = ("relu", "identity", "logistic", "tanh", "leaky_relu", "gelu", "silu")
-DEFAULT_RATE = 0.001
 
 
 @dataclass(slots=True)  # a named tuple's fields are slower to read
@@ -63,6 +62,15 @@ class Settings:
     def dropout_rates(self) -> tuple[float, ...]:
         """The rate at each layer's input."""
         return self.input_dropout, *self.dropout
+
+    @property
+    def scales_targets(self) -> bool:
+        """Whether `standardize` applies to y. A loss function gets it as it is."""
+        return not (self.loss.classifies or self.loss.is_custom)
+
+    def scales_inputs(self, divisor: int) -> bool:
+        """Whether it applies to X. Under "auto", not to bytes that are divided down to [0, 1]."""
+        return divisor == 1 or self.standardize != "auto"
 
     def digest(self, n_rows: int) -> str:
         """Tells one fit from another, in any process. So a function counts only by its type."""

@@ -8,21 +8,15 @@ from typing import Any
 import numpy as np
 
 from fastnn import init
-from fastnn._common.arrays import Array, Floats, require_memory
+from fastnn._common.arrays import Array, Floats
 from fastnn._common.rows import pieces_of
 from fastnn._core.nn.dataset import copy_rows
-from fastnn._core.nn.network import Network, stride_for
-from fastnn._core.nn.standardize import FoldedLayer, is_finite
+from fastnn._core.nn.network import NetworkView, stride_for
 from fastnn._core.runtime.buffers import empty_floats
 from fastnn._core.runtime.parallel_map import parallel_map
+from fastnn.mlp._network import NORMS, TRAINED, Arrays, norms_of
 from fastnn.mlp._settings import Settings
-from fastnn.preprocessing._scaling import SETTLING_STEPS, Scaling, Units
 
-Arrays = dict[str, list[Array]]  # by attribute name, then by layer
-
-NORMS = ("bn_scales_", "bn_offsets_", "bn_means_", "bn_variances_")
-TRAINED = ("coefs_", "intercepts_", *NORMS[:2])
-ARRAYS = ("coefs_", "intercepts_", *NORMS)
 LARGE = 2**24  # weights that are worth threads, and not worth a copy
 
 
@@ -31,10 +25,6 @@ class Weights:
 
     Slot 0 holds the model, in standardised units, and `arrays` are views of it. The further slots
     have the same layout, and hold the solver's state and the gradient.
-
-    `raw` is what users see as `coefs_` and the rest. It has the same views, except in a first or
-    last layer that a scaling is folded into. Those have float64 arrays of their own, which `fold`
-    and `unfold` keep in step with slot 0.
     """
 
     def __init__(self, units: Sequence[int], batch_norm: bool, n_slots: int) -> None:
@@ -45,8 +35,6 @@ class Weights:
         }
         if batch_norm:
             shapes |= {name: [(n,) for n in units[1:-1]] for name in NORMS}
-        purpose = f"A network with layers of {list(units)}"
-        require_memory(4 * (n_slots + 2) * sum(a * b for a, b in pairwise(units)), purpose)
         self._places: dict[str, list[tuple[tuple[int, ...], int, tuple[int, ...]]]] = {}
         size = 0
         for name, group in shapes.items():
@@ -62,7 +50,6 @@ class Weights:
         _in_bands(lambda _, band: band.fill(0), self.slots.reshape(-1, 16))
         self._room = self.slots[:, :0]  # for `saved`
         self.arrays = self.views(0, tuple(shapes))
-        self.set_scaling(Scaling(), "identity")
 
     def views(self, slot: int, names: Sequence[str] = TRAINED) -> Arrays:
         row = self.slots[slot]
@@ -101,8 +88,8 @@ class Weights:
         """Where in a slot the `coefs_` of this layer and the later ones lie."""
         return slice(self._places["coefs_"][layer][1], self.coefs_size)
 
-    def network(self, settings: Settings) -> Network:
-        return Network(
+    def for_training(self, settings: Settings) -> NetworkView:
+        return NetworkView(
             self.arrays["coefs_"],
             self.arrays["intercepts_"],
             norms_of(self.arrays),
@@ -114,75 +101,10 @@ class Weights:
             mixed=settings.precision == "mixed",
         )
 
-    def set_scaling(self, scaling: Scaling, link: str) -> None:
-        """Leave slot 0 as it is, and make new raw arrays of it."""
-        self.scaling, self.raw = scaling, {name: list(group) for name, group in self.arrays.items()}
-        self._folded: dict[int, FoldedLayer] = {}
-        last = len(self.units) - 2
-        for i in {0, last}:
-            x = scaling.x if i == 0 else Units()
-            y = scaling.of_outputs(link) if i == last else Units()
-            if x.scale is not None or y.scale is not None or y.offset is not None:
-                trained = self.arrays["coefs_"][i], self.arrays["intercepts_"][i]
-                self._folded[i] = layer = FoldedLayer(*trained, *x, *y)
-                self.raw["coefs_"][i], self.raw["intercepts_"][i] = layer.coefs, layer.intercepts
-        self._own = list(chain(*self.raw.values()))  # a user may change the lists
-
-    def rescale(self, new: Scaling, link: str, steps: int) -> None:
-        """Change to a new scaling, in the middle of a stream.
-
-        To keep its function, a network would multiply its weights by the ratio of the scales. That
-        suits a trained network and a modest ratio. But random weights, times a million, would never
-        recover. So the gain is limited to `most`, which grows from 1 to 16 as the network settles.
-        """
-        self.unfold()
-        coefs, intercepts = self.arrays["coefs_"], self.arrays["intercepts_"]
-        most = min(16, 1 + steps / SETTLING_STEPS)
-        if new.x is not self.scaling.x:
-            offset, scale = self.scaling.x.filled(self.units[0])
-            new_offset, new_scale = new.x.filled(self.units[0])
-            gain = np.clip(new_scale / scale, 1 / most**2, most)
-            shift = (new_offset - offset) / np.maximum(scale, new_scale / gain)
-            intercepts[0] += np.einsum("i,ij->j", shift.clip(1 - most, most - 1), coefs[0])
-            coefs[0] *= gain[:, None]
-        if new.y is not self.scaling.y:
-            offset, scale = self.scaling.of_outputs(link).filled(self.units[-1])
-            new_offset, new_scale = new.of_outputs(link).filled(self.units[-1])
-            gain = np.minimum(scale / new_scale, most)  # smaller output weights do no harm
-            shift = (offset - new_offset) * gain / scale
-            intercepts[-1][...] = intercepts[-1] * gain + shift.clip(1 - most, most - 1)
-            coefs[-1] *= gain
-        self.set_scaling(new, link)
-
-    def unfold(self, features: Array | None = None) -> None:
-        """Take in the raw arrays, which may have been edited. `features` limits the first layer."""
-        for i, layer in self._folded.items():
-            layer.unfold(None if i else features)
-
-    def fold(self, frozen_layers: int, features: Array | None = None) -> None:
-        """Bring the raw arrays up to date. Frozen layers are not even rounded."""
-        for i, layer in self._folded.items():
-            if i >= frozen_layers:
-                layer.fold(None if i else features)
-
-    def load(self, stored: Mapping[str, Any], scaling: Scaling, link: str) -> None:
-        """Take in a model's fitted arrays."""
-        if "bn_scales_" in stored and "bn_scales_" not in self.raw:
-            raise ValueError(
-                "The model was fitted with batch_norm=True. To train it on without, use "
-                "fold_batch_norm()."
-            )
-        scaling.check(self.units[0], self.units[-1])
-        self.set_scaling(scaling, link)
-        load(self.raw, stored)
-        self.unfold()
-        if not is_finite(self.slots[0]):
-            raise ValueError("The model's fitted arrays contain NaN or infinity.")
-
-    def holds(self, layout: tuple, stored: Mapping[str, Any]) -> bool:
-        """Whether it has that layout, and a model's fitted arrays are still its own."""
-        ids = [id(array) for name in self.raw for array in stored.get(name, ())]
-        return layout == self.layout and ids == list(map(id, self._own))
+    def holds(self, layout: tuple, arrays: Arrays) -> bool:
+        """Whether it has that layout, and a model's arrays are still its own."""
+        ids = [id(array) for name in self.arrays for array in arrays.get(name, ())]
+        return layout == self.layout and ids == list(map(id, chain(*self.arrays.values())))
 
     def penalty(self, alpha: float, frozen_layers: int) -> float:
         coefs = self.slots[0, self.coefs_from(frozen_layers)]
@@ -211,11 +133,6 @@ def _aligned_copy(array: Array) -> Array:
     copy = empty_floats(array.shape) if array.dtype == np.float32 else np.empty_like(array)
     copy[...] = array
     return copy
-
-
-def norms_of(arrays: Mapping[str, Any]) -> list[Any]:
-    """BatchNorm's arrays, as `Network` takes them."""
-    return [arrays.get(name, ()) for name in NORMS] if "bn_scales_" in arrays else []
 
 
 def load(views: Arrays, stored: Mapping[str, Any]) -> None:

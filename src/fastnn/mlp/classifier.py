@@ -16,12 +16,17 @@ from fastnn._common.estimator import in_configured_interface, with_parameters
 from fastnn._common.labels import check_targets, class_weights, find_classes, sorted_classes
 from fastnn._common.losses import Loss, SoftmaxLog, loss_with_link
 from fastnn._common.rules import NONE, Rule, one_of, parameter, real
+from fastnn._common.warnings import warn
+from fastnn._core.nn.units import FEW_ROWS
 from fastnn.mlp._base import BaseMLP, takes_batches
 from fastnn.mlp._data.schema import ClassEncoder, ClassTotals, Targets
-from fastnn.mlp._fitted import loss_of, run
-from fastnn.mlp._parameters import ACTIVATION, LAYERS, settings_of, with_shared_sections
+from fastnn.mlp._fitted import loss_of
+from fastnn.mlp._fitting import fit_model
+from fastnn.mlp._network import LAYERS
+from fastnn.mlp._parameters import ACTIVATION, LAYER_SIZES, settings_of, with_shared_sections
+from fastnn.mlp._prediction import run
+from fastnn.mlp._samples import Samples
 from fastnn.mlp._weights import Weights, initialize
-from fastnn.preprocessing._scaling import scaling_of
 
 _WEIGHTS_BY_CLASS = Rule(
     "a dict of weights that are not negative",
@@ -56,7 +61,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     True
     """
 
-    hidden_layer_sizes: Any = parameter(LAYERS, default=(100,))
+    hidden_layer_sizes: Any = parameter(LAYER_SIZES, default=(100,))
     activation: str = parameter(ACTIVATION, default="relu")
     _: KW_ONLY
     class_weight: Any = parameter(NONE | one_of("balanced") | _WEIGHTS_BY_CLASS, default=None)
@@ -95,7 +100,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             or np.array_equal(sorted_classes(classes), self.classes_)
         ):
             raise ValueError(f"classes={classes!r} is not the same as before: {self.classes_!r}.")
-        return self._fit((X, y, sample_weight), True, totals=totals)
+        fit_model(self, Samples(X, y, sample_weight, None, totals), incremental=True)
+        return self
 
     def predict(self, X: Any) -> Array:
         """Return each row's most probable class, or for multilabel targets a 0/1 matrix."""
@@ -158,10 +164,11 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         if len(classes) < 2 or (multilabel and classes.tolist() != list(range(len(classes)))):
             wanted = "the columns 0, 1, ..." if multilabel else "at least two classes"
             raise ValueError(f"with_classes needs {wanted}, got {classes}.")
-        old = np.vstack([model.coefs_[-1], model.intercepts_[-1]])  # a column for each output
+        coefs, intercepts = (list(model._network.arrays[name]) for name in LAYERS)
+        old = np.vstack([coefs[-1], intercepts[-1]])  # a column for each output
         if self.n_outputs_ == 1:  # a lone logit is the second class's, less the first's
             old = np.hstack([np.zeros_like(old), old])
-        new = self._fresh_outputs(len(classes)).astype(old.dtype)
+        new = self._fresh_outputs(len(coefs[-1]), len(classes))
         known = {label: i for i, label in enumerate(np.asarray(self.classes_).tolist())}
         for i, label in enumerate(classes.tolist()):
             if label in known:
@@ -170,18 +177,17 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         model.out_activation_, model.n_outputs_ = _output_layer(classes, multilabel)
         if model.n_outputs_ == 1:
             new = new[:, 1:] - new[:, :1]
-        model.coefs_[-1], model.intercepts_[-1] = new[:-1].copy(), new[-1].copy()
+        coefs[-1], intercepts[-1] = new[:-1].copy(), new[-1].copy()
+        model._network.arrays.update(coefs_=coefs, intercepts_=intercepts)
         model._forget_solver_state()
         return model
 
-    def _fresh_outputs(self, count: int) -> Array:
+    def _fresh_outputs(self, n_inputs: int, n_outputs: int) -> Array:
         """Initial weights of the output layer, with its biases as a last row."""
-        layer = Weights([len(self.coefs_[-1]), count], batch_norm=False, n_slots=1)
+        layer = Weights([n_inputs, n_outputs], batch_norm=False, n_slots=1)
         settings = settings_of(vars(self), loss_of(self), incremental=False)
         initialize(layer.arrays, settings, check_random_state(self.random_state))
-        if len(self.coefs_) == 1:  # it is the first layer too
-            layer.set_scaling(scaling_of(vars(self)), "identity")
-        return np.vstack(layer.raw["coefs_"] + layer.raw["intercepts_"])
+        return np.vstack(layer.arrays["coefs_"] + layer.arrays["intercepts_"])
 
     def _loss(self) -> Loss:
         return SoftmaxLog()
@@ -198,6 +204,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             if totals is not None and labels.ndim == 1:
                 classes, numbers = totals.classes, None
             link, n_outputs = _output_layer(classes, multilabel=labels.ndim == 2)
+            if labels.ndim == 2:
+                _warn_if_one_hot(labels)
         encoder = ClassEncoder(loss_with_link(link), n_outputs, classes, was_sparse)
         numbers = encoder.numbers(labels) if numbers is None else numbers
         counted = numbers, check_weights(sample_weight, len(numbers), np.float64)
@@ -212,6 +220,14 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def _warn_if_one_hot(labels: Array) -> None:
+    if len(labels) >= FEW_ROWS and ((labels > 0).sum(axis=1) == 1).all():
+        warn(
+            "y looks one-hot, but its columns are learnt as separate labels, so a row may get no "
+            "class or several. Pass each row's label instead: y.argmax(axis=1)."
+        )
 
 
 def _output_layer(classes: Array, multilabel: bool) -> tuple[str, int]:

@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
@@ -15,9 +14,10 @@ from fastnn._common.losses import REGRESSION_LOSSES, CustomLoss, Loss, Quantile,
 from fastnn._common.rules import CALLABLE, NONE, Rule, integer, one_of, parameter, real, sequence_of
 from fastnn.mlp._base import BaseMLP, takes_batches
 from fastnn.mlp._data.schema import ClassTotals, NumberEncoder, Targets, paired
-from fastnn.mlp._fitted import checked_inputs, run, run_on_table
-from fastnn.mlp._parameters import ACTIVATION, LAYERS, with_shared_sections
-from fastnn.preprocessing._protocol import Transformer, affine_of
+from fastnn.mlp._fitting import fit_model
+from fastnn.mlp._parameters import ACTIVATION, LAYER_SIZES, with_shared_sections
+from fastnn.mlp._prediction import input_gradient, run, without_lone_output
+from fastnn.mlp._samples import Samples
 
 _LEVEL = real(0, 1, "()")
 _SOME = sequence_of(_LEVEL)
@@ -62,7 +62,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     """
 
     loss: str | Callable = parameter(one_of(*REGRESSION_LOSSES) | CALLABLE, default="squared_error")
-    hidden_layer_sizes: Any = parameter(LAYERS, default=(100,))
+    hidden_layer_sizes: Any = parameter(LAYER_SIZES, default=(100,))
     activation: str = parameter(ACTIVATION, default="relu")
     _: KW_ONLY
     quantile: Any = parameter(LEVELS, default=0.5)
@@ -83,14 +83,15 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         -------
         self
         """
-        return self._fit((X, y, sample_weight), True)
+        fit_model(self, Samples(X, y, sample_weight), incremental=True)
+        return self
 
     def predict(self, X: Any) -> Array:
         """Return the predictions, of shape (n_samples,) or (n_samples, n_outputs)."""
         outputs = run(self, X, "linked")
         if self._has_levels():
             return np.take_along_axis(outputs, uncrossing(outputs, self.quantiles_), axis=1)
-        return _without_lone_output(outputs)
+        return without_lone_output(outputs)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², averaged over the outputs.
@@ -121,21 +122,11 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         gradient : ndarray
             Of X's shape, or with several outputs of shape (n_samples, n_outputs, ...).
         """
-        X, inputs = checked_inputs(self, X)
-        X = X.toarray() if sparse.issparse(X) else X  # the result is as large
-        if inputs.centred(X) is not X:
-            raise ValueError("input_gradient cannot differentiate through the crop in augment.")
-        table = inputs.table(X)
-        gradient = run_on_table(self, *table, "input_gradient")
-        if inputs.preprocess is not None:
-            gradient = _before(inputs.preprocess, gradient)
-        if (divisor := inputs.divisor(X)) != 1:
-            gradient /= divisor
-        if self._has_levels():
-            order = uncrossing(run_on_table(self, *table, "linked"), self.quantiles_)
-            gradient = np.take_along_axis(gradient, order[:, :, None], axis=1)
-        gradient = gradient.reshape(*gradient.shape[:2], *np.shape(X)[1:])
-        return gradient if self._has_levels() else _without_lone_output(gradient)
+        gradient = input_gradient(self, X, link=None)
+        if not self._has_levels():
+            return without_lone_output(gradient)
+        order = uncrossing(run(self, X, "linked"), self.quantiles_)
+        return gradient[np.arange(len(order))[:, None], order]
 
     def _has_levels(self) -> bool:
         """Whether the outputs are several quantiles of one target."""
@@ -153,25 +144,10 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         loss, n_outputs = self._loss(), self.n_outputs or known.get("n_outputs_", 0)
         if loss.link != known.get("out_activation_", loss.link):
             raise ValueError(f"loss={self.loss!r} cannot carry on from a fit with another link.")
-        if loss.is_custom and "y" in known.get("standardized_", ()):
+        if loss.is_custom and known and "y" in self.standardized_:
             raise ValueError(
                 "A loss function takes y unscaled, so it cannot carry on from a fit that has "
                 "standardised y. Fit with standardize=False, or start afresh."
             )
         targets = NumberEncoder(loss, n_outputs)(y, sample_weight)
         return NumberEncoder(loss, n_outputs or targets.values.shape[1]), targets
-
-
-def _before(transformer: Any, gradient: Array) -> Array:
-    """From the gradient at a transformer's output to that at its input."""
-    form = affine_of(transformer) if isinstance(transformer, Transformer) else None
-    if form is None or form.bounds[2] == np.inf:
-        raise ValueError(f"input_gradient cannot differentiate through preprocess={transformer}.")
-    rows = gradient.reshape(-1, gradient.shape[-1])
-    rows = (rows if form.rotation is None else rows @ form.rotation.T) * form.scale
-    rows = rows if form.matrix is None else rows @ form.matrix.T
-    return rows.astype(gradient.dtype).reshape(*gradient.shape[:2], -1)
-
-
-def _without_lone_output(values: Array) -> Array:
-    return values[:, 0] if values.shape[1] == 1 else values

@@ -28,7 +28,7 @@ from fastnn._common.rules import (
 )
 from fastnn._common.validation_scale import check_validation_scale
 from fastnn.mlp import MLPClassifier, MLPRegressor
-from fastnn.mlp._protocol import loss_of
+from fastnn.mlp._fitted import loss_of
 from fastnn.tabular._candidates import Candidate, CandidateTrainer, Job
 from fastnn.tabular._held_out import HeldOut, Splitter
 from fastnn.tabular._old_formats import upgrade_ensemble

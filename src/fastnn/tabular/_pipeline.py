@@ -12,7 +12,7 @@ from fastnn._common.estimator import Estimator
 from fastnn._common.pipelines import steps_of
 from fastnn._common.rules import RANDOM_STATE, one_of
 from fastnn.mlp import MLPClassifier, MLPRegressor
-from fastnn.mlp._protocol import with_callbacks
+from fastnn.mlp._callbacks import with_callbacks
 from fastnn.tabular._display import display
 from fastnn.tabular._encoder import TableEncoder
 from fastnn.tabular._ensemble import Ensemble, EnsembleClassifier, EnsembleRegressor

@@ -15,8 +15,8 @@ cdef struct DatasetView:
     Py_ssize_t features
     StridedArray values  # X, or the stored values of a CSR matrix as one row
     float divisor
-    const double* offset  # or NULL. A row is read as (x / divisor - offset) * scale
-    const double* scale  # or NULL, and then so is the offset
+    const double* offset  # or NULL. A row is read as (x / divisor - offset) * factor
+    const double* factor  # or NULL, and then so is the offset
     float limit  # a scaled value is clipped to within so much of 0
     const void* starts  # CSR's indptr, or NULL
     const void* indices
@@ -60,9 +60,13 @@ cdef class Dataset:
     cdef refuse_values(self, str dtype=*)
 
 
-# Apply the offset and the scale: to a row, or while reading a window. Both write float32.
+ctypedef fused standardized:
+    float
+    double
+
+# Apply the offset and the factor: to a row, or while reading a window into float32.
 cdef void standardize(
-    const DatasetView* source, const floating* x, Span features, float* out
+    const DatasetView* source, const floating* x, Span features, standardized* out
 ) noexcept nogil
 cdef void read_standardized(const DatasetView* source, Window window, MatrixView out) noexcept nogil
 # Transpose the lists of some features. Threads may do so at once, for spans that do not overlap.

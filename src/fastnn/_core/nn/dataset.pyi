@@ -11,7 +11,7 @@ class Dataset:
         weights: Floats | None = None,
         divisor: float = 1,
         offset: Array | None = None,
-        scale: Array | None = None,
+        factor: Array | None = None,
         limit: float = ...,
     ) -> None: ...
     def __len__(self) -> int: ...

@@ -24,26 +24,26 @@ cdef enum:
 cdef class Dataset:
     """Rows of X, with targets and weights for training. Nothing is copied.
 
-    A row is read as (x / divisor - offset) * scale. An offset needs a scale, and both are float64.
-    With a scale, the result is clipped to within `limit` of 0.
+    A row is read as (x / divisor - offset) * factor. An offset needs a factor, and both are
+    float64. With a factor, the result is clipped to within `limit` of 0.
 
     For the "custom" loss, `targets` is a function. It takes a batch's row numbers and outputs, and
     returns each row's loss and its gradient by the outputs, as float64.
     """
 
     def __cinit__(
-        self, X, targets=None, weights=None, float divisor=1, offset=None, scale=None,
+        self, X, targets=None, weights=None, float divisor=1, offset=None, factor=None,
         float limit=INFINITY,
     ):
         cdef DatasetView* s = &self.source
-        s.divisor, s.limit, self.arrays = divisor, limit, [X, targets, weights, offset, scale]
+        s.divisor, s.limit, self.arrays = divisor, limit, [X, targets, weights, offset, factor]
         if cnp.PyArray_Check(X):
             s.values = strided_array(X)
             s.rows, s.features = s.values.rows, s.values.columns
         else:
             self.arrays.append(read_csr(s, X))
-        if scale is not None:
-            s.scale = <double*>checked_data(scale, cnp.NPY_DOUBLE, s.features, "The scale")
+        if factor is not None:
+            s.factor = <double*>checked_data(factor, cnp.NPY_DOUBLE, s.features, "The factor")
             if offset is not None:
                 s.offset = <double*>checked_data(offset, cnp.NPY_DOUBLE, s.features, "The offset")
                 s.as_lists = False  # centred rows have no zeros
@@ -143,11 +143,11 @@ cdef tuple read_csr(DatasetView* s, X):
 
 
 cdef void standardize(
-    const DatasetView* source, const floating* x, Span features, float* out
+    const DatasetView* source, const floating* x, Span features, standardized* out
 ) noexcept nogil:
     """In float64, so that a large offset takes no digits from the spread. `out` may be `x`."""
     cdef const double* offset = source.offset
-    cdef const double* scale = source.scale
+    cdef const double* factor = source.factor
     cdef dvec values[2]
     cdef dvec terms[2]
     cdef Py_ssize_t j = features.start
@@ -156,7 +156,7 @@ cdef void standardize(
         if offset:
             load_wide(offset + j, features.stop - j, terms)
             values[0], values[1] = values[0] - terms[0], values[1] - terms[1]
-        load_wide(scale + j, features.stop - j, terms)
+        load_wide(factor + j, features.stop - j, terms)
         values[0], values[1] = values[0] * terms[0], values[1] * terms[1]
         store_wide(out, values, features.stop - j)
         x, out, j = x + LANES, out + LANES, j + LANES

@@ -14,7 +14,7 @@ from fastnn._core.nn.partition cimport MOST_PARTS
 from fastnn._core.runtime.arena cimport Arena, take
 from fastnn._core.runtime.random cimport fold_in
 from fastnn._core.runtime.simd cimport (
-    LANES, ceil_div, first_lane, load_upto, real, splat, store_upto, vmax, vmin,
+    FLOAT64, LANES, ceil_div, first_lane, load_upto, real, splat, store_upto, vmax, vmin,
 )
 from fastnn._core.runtime.team cimport Span
 
@@ -108,8 +108,8 @@ cdef inline bint gather_lists(
                 column = entry_of(source, source.indices, entries.start + j)
                 batch.by_row.columns[first + j], k = column, <uint32_t>column // width
                 links[k][0], links[k] = first + j, batch.by_row.following + first + j
-                if source.scale:
-                    values[j] *= source.scale[column]
+                if source.factor:
+                    values[j] *= source.factor[column]
                     values[j] = min(source.limit, max(-source.limit, values[j]))
                 if dropout.threshold:  # the draw that this element would get in a dense row
                     values[j] = first_lane(
@@ -132,8 +132,8 @@ cdef inline bint gather(
     cdef Py_ssize_t i, left = features.start, width = features.stop - left
     cdef real* values
     cdef bint finite = True
-    cdef bint is_wide = source.scale != NULL and source.divisor == 1 and not (
-        source.starts or fits_float(&source.values)
+    cdef bint is_wide = source.factor != NULL and source.divisor == 1 and not (
+        FLOAT64 or source.starts or fits_float(&source.values)
     )
     if not batch.dense.data:
         return gather_lists(source, rows, part, dropout, key, position, batch)
@@ -152,9 +152,11 @@ cdef inline bint gather(
             finite &= all_finite(values, width)
         if source.divisor != 1:
             divide(values, width, source.divisor)
-        if source.scale and not is_wide:
+        if source.factor and FLOAT64:
+            standardize(source, <const double*>values, features, <double*>values)
+        elif source.factor and not is_wide:
             standardize(source, <const float*>values, features, <float*>values)
-        if source.scale:
+        if source.factor:
             clip(values, width, source.limit)
         if dropout.threshold:
             drop_span(dropout, fold_in(key, position + i), left, values, values, width)

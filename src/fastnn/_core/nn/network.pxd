@@ -37,7 +37,7 @@ cdef struct Net:
     bint padded  # every array is made of whole aligned vectors
 
 
-cdef class Network:
+cdef class NetworkView:
     cdef Net net
     cdef list arrays
     cdef check(self, const DatasetView* source, bint needs_targets)

@@ -9,7 +9,7 @@ BATCH_NORM_EPS: float
 def link_of(loss: str) -> str: ...
 def stride_for(columns: int) -> int: ...
 
-class Network:
+class NetworkView:
     def __init__(
         self,
         coefs: Sequence[Array],

@@ -31,7 +31,7 @@ def link_of(loss):
     return "exp" if has_log_link(kind) else "identity"
 
 
-cdef class Network:
+cdef class NetworkView:
     """A checked view of a model's arrays. Those that are not rows of `dtype` are converted.
 
     `norms` is empty, or the lists of BatchNorm's scales, offsets, means and variances.
@@ -100,8 +100,8 @@ cdef class Network:
         cdef Py_ssize_t outputs = self.net.layers[self.net.n_layers - 1].units
         if source.features != inputs:
             raise ValueError(f"X has {source.features} features, but coefs_[0] has {inputs} rows.")
-        if self.net.float64 and (needs_targets or source.scale):
-            raise ValueError("A float64 network takes no targets, offset or scale.")
+        if self.net.float64 and needs_targets:
+            raise ValueError("A float64 network takes no targets.")
         if needs_targets and self.net.hidden == self.net.n_layers:
             raise ValueError("A network without a loss takes no targets.")
         if needs_targets and not (
@@ -121,7 +121,7 @@ cdef inline bint has_type(values, int typenum) noexcept:
     return cnp.PyArray_Check(values) and cnp.PyArray_TYPE(<cnp.ndarray>values) == typenum
 
 
-cdef cnp.ndarray as_rows(Network owner, values, int typenum):
+cdef cnp.ndarray as_rows(NetworkView owner, values, int typenum):
     cdef cnp.ndarray array = <cnp.ndarray>values
     if not (
         has_type(values, typenum)
@@ -136,7 +136,7 @@ cdef cnp.ndarray as_rows(Network owner, values, int typenum):
     return array
 
 
-cdef float* vector(Network owner, arrays, int i, Py_ssize_t size, str name) except NULL:
+cdef float* vector(NetworkView owner, arrays, int i, Py_ssize_t size, str name) except NULL:
     cdef int typenum = cnp.NPY_FLOAT64 if owner.net.float64 else cnp.NPY_FLOAT32
     cdef cnp.ndarray array = as_rows(owner, arrays[i], typenum)
     if array.ndim != 1 or array.shape[0] != size:

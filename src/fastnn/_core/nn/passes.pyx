@@ -289,7 +289,7 @@ cdef inline bint is_packed(const DatasetView* source) noexcept nogil:
     cdef const StridedArray* X = &source.values
     return (
         has_plain_rows(X) and X.itemsize == sizeof(real) and X.row_step == X.itemsize * X.columns
-        and not (source.starts or source.scale or source.divisor != 1)
+        and not (source.starts or source.factor or source.divisor != 1)
     )
 
 

@@ -8,7 +8,7 @@ from libc.stdint cimport uint64_t
 from fastnn._core.gemm.gemm cimport scratch_bytes
 from fastnn._core.gemm.gemm64 cimport scratch_bytes as scratch_bytes64
 from fastnn._core.nn.dataset cimport Dataset, DatasetView, Rows, some_of
-from fastnn._core.nn.network cimport Net, Network, microseconds_per_row
+from fastnn._core.nn.network cimport Net, NetworkView, microseconds_per_row
 from fastnn._core.nn.outputs cimport (
     ARGMAX, BAD_INPUT, BAD_OUTPUT, INPUT_GRADIENT, PAIRS, Destination, Outcome, Output,
 )
@@ -126,7 +126,7 @@ cdef void lay_out(void* context, Arena* arena) noexcept:
 
 
 def predict(
-    Network network not None, Dataset data not None, str output, order=None, bint with_losses=False
+    NetworkView network not None, Dataset data not None, str output, order=None, bint with_losses=False
 ):
     """Return one of OUTPUTS for each row, and if asked each row's weighted loss.
 

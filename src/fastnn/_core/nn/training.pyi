@@ -2,13 +2,10 @@ from typing import NamedTuple
 
 from fastnn._common.arrays import Array, Floats
 from fastnn._core.nn.dataset import Dataset
-from fastnn._core.nn.network import Network
+from fastnn._core.nn.network import NetworkView
 
 BLOCK_ROWS: int
 
-def plan_batches(
-    rows: int, batch_size: int, batch_norm: bool, whole: bool = False
-) -> tuple[int, int]: ...
 def count_state_slots(rule: str) -> int: ...
 
 class Optimizer(NamedTuple):
@@ -25,7 +22,7 @@ class Optimizer(NamedTuple):
 
 class Trainer:
     steps: tuple[int, int]
-    def __init__(self, network: Network, slots: Floats, key: int) -> None: ...
+    def __init__(self, network: NetworkView, slots: Floats, key: int) -> None: ...
     def train(
         self, data: Dataset, order: Array | None, batch_size: int, optimizer: Optimizer
     ) -> tuple[float, float]: ...

@@ -15,7 +15,7 @@ from fastnn._core.nn.gradients cimport (
     UpdatePlan, count_squares, partial_gradients, update_parameters,
 )
 from fastnn._core.nn.losses cimport CUSTOM
-from fastnn._core.nn.network cimport Layer, Net, Network, microseconds_per_row
+from fastnn._core.nn.network cimport Layer, Net, NetworkView, microseconds_per_row
 from fastnn._core.nn.optimizers cimport DESCENT, Hyperparameters, count_states, rule_named, step_of
 from fastnn._core.nn.passes cimport (
     Buffers, ThreadContext, Workspace, backward, forward, loss_and_gradient, read_inputs,
@@ -46,19 +46,6 @@ Optimizer = namedtuple(
     "rule rate beta_1 beta_2 epsilon alpha input_l1 weight_decay lock_free touched_only",
     defaults=(0, 0, 0, 0, 0, 0, False, False),
 )
-
-
-def plan_batches(Py_ssize_t rows, Py_ssize_t batch_size, bint batch_norm, bint whole=False):
-    """Return the number of batches, and the most rows that a pass takes at one time.
-
-    Batch i starts at row i * batch_size, and the last one takes the rest. BatchNorm cannot train
-    on a lone last row, so that joins the batch before it.
-    """
-    batch_size = max(1, min(batch_size, rows))
-    batches = ceil_div(rows, batch_size)
-    if batch_norm and batch_size > 1 and rows % batch_size == 1:
-        return batches - 1, batch_size + 1
-    return batches, batch_size if batch_norm or whole else min(batch_size, BLOCK_ROWS)
 
 
 def count_state_slots(str rule):
@@ -171,9 +158,7 @@ cdef void train_batch(
     """
     cdef Py_ssize_t batch = at.batch, first = batch * job.batch_size
     cdef Py_ssize_t number = job.steps_before + batch
-    cdef Rows rows = some_of(
-        job.rows, span(first, first + job.batch_size if batch + 1 < job.batches else job.rows.count)
-    )
+    cdef Rows rows = some_of(job.rows, span(first, min(first + job.batch_size, job.rows.count)))
     cdef UpdatePlan plan = plan_for(job, batch, rows.count)
     ctx.key = fold_in(job.key, number)
     # The first batches count equally, so that the statistics do not lean on their initial values.
@@ -277,11 +262,11 @@ cdef class Trainer:
     """
 
     cdef TrainJob job
-    cdef Network network
+    cdef NetworkView network
     cdef cnp.ndarray slots
     cdef cnp.ndarray memory
 
-    def __cinit__(self, Network network not None, cnp.ndarray slots not None, uint64_t key):
+    def __cinit__(self, NetworkView network not None, cnp.ndarray slots not None, uint64_t key):
         cdef float* start = <float*>checked_data(slots, cnp.NPY_FLOAT32, slots.size, "slots")
         cdef const Layer* layer
         cdef float* vectors[5]
@@ -407,15 +392,15 @@ cdef class Trainer:
         cdef TrainJob* job = &self.job
         cdef bint normalizes = job.net.layers[0].scale != NULL
         job.batch_size = min(batch_size, job.rows.count)
-        if job.batch_size < 1 + normalizes:
+        if job.batch_size < 1 + normalizes or (normalizes and job.rows.count % job.batch_size == 1):
             raise ValueError(
                 "BatchNorm cannot train on one sample, which has no variance: batch_norm=True "
                 "needs a batch_size, and n_samples, of at least 2."
                 if normalizes else "There are no rows to train on."
             )
-        job.batches, job.block_rows = plan_batches(
-            job.rows.count, job.batch_size, normalizes, job.touched_only or job.net.loss == CUSTOM
-        )
+        job.batches, job.block_rows = ceil_div(job.rows.count, job.batch_size), job.batch_size
+        if not (normalizes or job.touched_only or job.net.loss == CUSTOM):  # these need it whole
+            job.block_rows = min(job.batch_size, BLOCK_ROWS)
         job.blocks = ceil_div(job.batch_size, job.block_rows)
         cdef bint keeps_gradient = not job.applies or job.block_rows < job.batch_size
         if job.n_slots < 1 + count_states(job.optimizer.rule) + keeps_gradient:

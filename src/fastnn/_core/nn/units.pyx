@@ -36,6 +36,7 @@ cdef double TAME = 4  # scales from the mean, beyond which a value moves a strea
 cdef double CENTRED = 0.25  # the largest mean of a centred column, in deviations
 # Near unit scale: the scale is within this factor of 1, and the mean within so many scales of 0.
 cdef double INPUT_FACTOR = 4, INPUT_MEAN = 2
+cdef double LONG_ROW = 0.5  # prepared data with rows this long needs no least scale
 cdef double TARGET_FACTOR = 2, TARGET_MEAN = 1.25
 cdef double CONSTANT_SHARE = 1e-12  # the scale of a target that never varies, over its size
 
@@ -154,6 +155,8 @@ def input_units(summary, bint is_stream, bint is_sparse, bint may_leave, bint us
     # Wide data that is centred, or lies within ±1, has one unit. Its small columns stay small.
     if s.width > WIDE and (2 * min(centred, signed_columns) > varying or largest <= 1):
         shared = least_of_the_widest(s.scale, s.width)
+    # A layer adds its inputs up, so many small ones are not too small. Embeddings are like that.
+    cdef double least = 0 if may_leave and row_length(s, shared) >= LONG_ROW else 1 / INPUT_FACTOR
 
     for j in range(s.width):
         c.count, c.mean = s.values[COUNT * s.width + j], s.values[MEAN * s.width + j]
@@ -161,9 +164,20 @@ def input_units(summary, bint is_stream, bint is_sparse, bint may_leave, bint us
         s.scale[j] = scale = scale if scale > 0 else max(fabs(c.mean), 1)
         if is_stream and c.count < FEW:
             scale = max(scale, 1)
-        may_leave &= 1 / INPUT_FACTOR <= scale <= INPUT_FACTOR
+        may_leave &= least <= scale <= INPUT_FACTOR
         may_leave &= fabs(c.mean) <= max(INPUT_MEAN * scale, 1)
     return None if may_leave else s.units()
+
+
+cdef double row_length(Summary s, double most) noexcept:
+    """The typical length of a row less the offsets, if no column counts for more than `most`."""
+    cdef double variance, mean, total = 0
+    cdef Py_ssize_t j
+    for j in range(s.width if most else 0):
+        variance = s.values[SQUARES * s.width + j] / s.values[COUNT * s.width + j]
+        mean = s.values[MEAN * s.width + j] - s.offset[j]
+        total += min(variance + mean * mean, most * most)
+    return sqrt(total)
 
 
 cdef double least_of_the_widest(const double* scales, Py_ssize_t count) noexcept:

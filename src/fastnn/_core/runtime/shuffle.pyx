@@ -1,49 +1,25 @@
-"""Quick forms of what training does with a RandomState, which gives scikit-learn's own draws."""
+"""The random sequence that training shuffles by, as a value.
 
+It is a RandomState's Mersenne Twister (Matsumoto and Nishimura, 1998), so the shuffles are
+scikit-learn's. But a *sequence* is an array, of the 624 words of state and then the place in them,
+and each function returns a new one. A call that fails has thus used up nothing.
+"""
+
+import numpy as np
 from numpy.random import MT19937, RandomState, bit_generator, mtrand
 
 cimport numpy as cnp
-from cpython.pycapsule cimport PyCapsule_GetPointer
-from libc.stdint cimport UINT32_MAX, uint32_t
-from libc.string cimport memcpy
-from numpy.random cimport bitgen_t
+from libc.stdint cimport UINT32_MAX, uint32_t, uint64_t
 
 from fastnn._core.runtime.buffers cimport checked_data
 
 cnp.import_array()
 
-cdef extern from "numpy/arrayobject.h":
-    int PyArray_FailUnlessWriteable(cnp.ndarray array, const char* name) except -1
-
 cdef enum:
-    FEW = 2000  # rows that NumPy shuffles as fast
-    MOST_DRAWS = 1 << 14  # at a time, so that they stay in cache
-    MT19937_BYTES = 4 * 624 + 4  # its state: 624 words, and the place in them
+    WORDS = 624
+    LAG = 397
 
-
-def shuffle(cnp.ndarray rows not None, rng):
-    """Leave `rows`, and the RandomState, just as `rng.shuffle(rows)` would.
-
-    With no branch on each draw, it saves 8% of an epoch for a network of 10-16-1.
-    """
-    cdef Py_ssize_t* values = <Py_ssize_t*>checked_data(rows, cnp.NPY_INTP, len(rows), "The rows")
-    cdef Py_ssize_t last = len(rows) - 1, count, i, other, mask = UINT32_MAX
-    cdef const uint32_t* draws
-    cdef bint accepted
-    PyArray_FailUnlessWriteable(rows, "rows")
-    while FEW < last <= UINT32_MAX:
-        count = min(last, <Py_ssize_t>MOST_DRAWS)  # each is sure to be used
-        drawn = rng.randint(UINT32_MAX + 1ULL, size=count, dtype="uint32")
-        draws = <const uint32_t*>checked_data(drawn, cnp.NPY_UINT32, count, "The draws")
-        for i in range(count):
-            while mask >> 1 >= last:
-                mask >>= 1
-            other = draws[i] & mask
-            accepted = other <= last
-            other = min(other, last)
-            values[last], values[other] = values[other], values[last]
-            last -= accepted
-    rng.shuffle(rows[:last + 1])
+SEQUENCE_SHAPE = (WORDS + 1,)
 
 
 class NoSeed(bit_generator.ISeedSequence):
@@ -60,24 +36,81 @@ def random_state_for(seed):
     return rng
 
 
-cdef class Bookmark:
-    """A RandomState's position, to go back to. `get_state` takes longer than a small step."""
+def sequence_of(rng):
+    """What a RandomState would draw next. It moves on, so that the next sequence is another."""
+    state = rng.get_state(legacy=False)
+    seed = rng.randint(2**31)
+    if state["bit_generator"] != "MT19937":
+        return sequence_of(random_state_for(seed))
+    sequence = np.empty(WORDS + 1, np.uint32)
+    sequence[:WORDS], sequence[WORDS] = state["state"]["key"], state["state"]["pos"]
+    return sequence
 
-    cdef object generator, state
-    cdef void* address
-    cdef char saved[MT19937_BYTES]
 
-    def __cinit__(self, rng):
-        self.generator = rng._bit_generator
-        if type(self.generator) is not MT19937:
-            self.state = self.generator.state
-            return
-        capsule = self.generator.capsule
-        self.address = (<bitgen_t*>PyCapsule_GetPointer(capsule, "BitGenerator")).state
-        memcpy(self.saved, self.address, MT19937_BYTES)
+cdef cnp.ndarray copy_of(sequence):
+    checked_data(sequence, cnp.NPY_UINT32, WORDS + 1, "The random sequence")
+    return cnp.PyArray_NewCopy(sequence, cnp.NPY_CORDER)
 
-    def rewind(self):
-        if self.address:
-            memcpy(self.address, self.saved, MT19937_BYTES)
-        else:
-            self.generator.state = self.state
+
+cdef inline uint32_t mixed(uint32_t word, uint32_t following, uint32_t lagged) noexcept:
+    cdef uint32_t joined = (word & 0x80000000U) | (following & 0x7FFFFFFFU)
+    return lagged ^ (joined >> 1) ^ (-(joined & 1U) & 0x9908B0DFU)
+
+
+cdef void twist(uint32_t* words) noexcept:
+    cdef int i
+    for i in range(WORDS - LAG):
+        words[i] = mixed(words[i], words[i + 1], words[i + LAG])
+    for i in range(WORDS - LAG, WORDS - 1):
+        words[i] = mixed(words[i], words[i + 1], words[i + LAG - WORDS])
+    words[WORDS - 1] = mixed(words[WORDS - 1], words[0], words[LAG - 1])
+
+
+cdef inline uint32_t draw(uint32_t* words) noexcept:
+    if words[WORDS] >= WORDS:
+        twist(words)
+        words[WORDS] = 0
+    cdef uint32_t bits = words[words[WORDS]]
+    words[WORDS] += 1
+    bits ^= bits >> 11
+    bits ^= (bits << 7) & 0x9D2C5680U
+    bits ^= (bits << 15) & 0xEFC60000U
+    return bits ^ (bits >> 18)
+
+
+cdef inline uint64_t draw_bits(uint32_t* words, uint64_t mask) noexcept:
+    cdef uint64_t bits = draw(words)
+    if mask > UINT32_MAX:
+        bits = bits << 32 | draw(words)
+    return bits & mask
+
+
+def random_integer(sequence, int n_bits):
+    """Return what `randint(2**n_bits)` would, for up to 63 bits, and the sequence after it."""
+    cdef cnp.ndarray after = copy_of(sequence)
+    return draw_bits(<uint32_t*>after.data, (1ULL << n_bits) - 1), after
+
+
+def shuffle(cnp.ndarray rows not None, sequence):
+    """Shuffle in place as a RandomState would, and return the sequence after that.
+
+    With no branch on each draw, it saves 8% of an epoch for a network of 10-16-1.
+    """
+    cdef Py_ssize_t* values = <Py_ssize_t*>checked_data(rows, cnp.NPY_INTP, len(rows), "The rows")
+    cdef cnp.ndarray after = copy_of(sequence)
+    cdef uint32_t* words = <uint32_t*>after.data
+    cdef Py_ssize_t last = len(rows) - 1, other, mask = 1
+    cdef bint accepted
+    if not cnp.PyArray_ISWRITEABLE(rows):
+        raise ValueError("The rows are read-only.")
+    while mask < last:
+        mask = 2 * mask + 1
+    while last > 0:
+        if mask >> 1 >= last:
+            mask >>= 1
+        other = draw_bits(words, mask)
+        accepted = other <= last
+        other = min(other, last)
+        values[last], values[other] = values[other], values[last]
+        last -= accepted
+    return after

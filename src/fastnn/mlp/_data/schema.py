@@ -10,7 +10,7 @@ from fastnn._common.arrays import Array, check_weights, result_dtype
 from fastnn._common.estimator import Estimator
 from fastnn._common.labels import check_targets, find_classes, renumber
 from fastnn._common.losses import Loss
-from fastnn._core.nn.standardize import is_finite
+from fastnn._core.nn.checks import is_finite
 from fastnn.mlp._data.inputs import InputFormat
 
 ABSENT = object()  # stands for an attribute that this model lacks, though the last one may have it

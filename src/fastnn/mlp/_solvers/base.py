@@ -1,12 +1,14 @@
 """What training asks of a solver."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 from fastnn._common.arrays import Array
 from fastnn._core.nn.training import BLOCK_ROWS, Trainer
-from fastnn.mlp._data.feed import Chunk, Feed
-from fastnn.mlp._settings import DEFAULT_RATE, Settings
-from fastnn.mlp._weights import Arrays, Weights, load
+from fastnn.mlp._data.feed import Batches, Feed
+from fastnn.mlp._network import Arrays
+from fastnn.mlp._settings import Settings
+from fastnn.mlp._weights import Weights, load
 
 LossSums = tuple[float, float]  # over the rows, of their batch's loss and L2 penalty
 
@@ -18,7 +20,7 @@ class Solver:
     takes_batches = True  # else it has no epochs, and `minimize` runs it
     lock_free = False  # threads step on batches of their own, so results vary from run to run
     touched_only = False  # a step leaves out the features that are 0 throughout its batch
-    default_rate: ClassVar[float | str] = DEFAULT_RATE  # what the default learning_rate_init means
+    default_rate: ClassVar[float | str] = 0.001  # what learning_rate_init=None means
     ignored_schedules: ClassVar[tuple[str, ...]] = ()
     refuses: ClassVar[dict[str, str]] = {}  # parameters that must be off, and why
 
@@ -44,8 +46,13 @@ class Solver:
         sums_blocks = settings.batch_size > BLOCK_ROWS and not settings.whole_batches
         return 1 + cls.count_states(settings) + sums_blocks
 
-    def train(self, feed: Feed, chunk: Chunk, rows: Array, rate: float) -> LossSums:
-        """Step on each batch of a chunk. `rows` are the feed's numbers for its rows."""
+    @classmethod
+    def count_own_bytes(cls, units: Sequence[int]) -> int:
+        """The most memory that it needs beside the slots, for layers of these sizes."""
+        return 0
+
+    def train(self, feed: Feed, batches: Batches, rate: float) -> LossSums:
+        """Step on each of some of the feed's batches."""
         raise NotImplementedError
 
     def watched(self, slot: int) -> Array:

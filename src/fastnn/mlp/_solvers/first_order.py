@@ -3,12 +3,12 @@
 from functools import cached_property
 
 from fastnn._common.arrays import Array
-from fastnn._core.nn.standardize import is_finite
+from fastnn._core.nn.checks import is_finite
 from fastnn._core.nn.training import Optimizer, count_state_slots
-from fastnn.mlp._data.feed import Chunk, Feed
+from fastnn.mlp._data.feed import Batches, Feed
+from fastnn.mlp._network import Arrays
 from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers.base import LossSums, Solver
-from fastnn.mlp._weights import Arrays
 
 
 class FirstOrder(Solver):
@@ -25,16 +25,17 @@ class FirstOrder(Solver):
     def record(self) -> Optimizer:
         settings = self.settings
         return self.optimizer(settings, 0)._replace(
+            alpha=settings.alpha,
             input_l1=settings.input_l1,
             weight_decay=settings.weight_decay,
             lock_free=self.lock_free,
             touched_only=self.touched_only,
         )
 
-    def train(self, feed: Feed, chunk: Chunk, rows: Array, rate: float) -> LossSums:
-        if rate != self.record.rate or feed.alpha != self.record.alpha:
-            self.record = self.record._replace(rate=rate, alpha=feed.alpha)
-        return self.trainer.train(*chunk, feed.batch_size, self.record)
+    def train(self, feed: Feed, batches: Batches, rate: float) -> LossSums:
+        if rate != self.record.rate:
+            self.record = self.record._replace(rate=rate)
+        return self.trainer.train(batches.data, batches.order, batches.size, self.record)
 
     def state(self) -> list[Arrays]:
         state = self.states
@@ -101,8 +102,8 @@ class Hogwild(FirstOrder):
     def optimizer(cls, settings: Settings, rate: float) -> Optimizer:
         return Optimizer("descent", rate)
 
-    def train(self, feed: Feed, chunk: Chunk, rows: Array, rate: float) -> LossSums:
-        loss, _ = super().train(feed, chunk, rows, rate)
+    def train(self, feed: Feed, batches: Batches, rate: float) -> LossSums:
+        loss, _ = super().train(feed, batches, rate)
         # A step never sees all the weights, so the penalty is that of the last ones.
-        penalty = self.weights.penalty(feed.alpha, self.settings.frozen_layers)
-        return loss, penalty * len(rows) / min(feed.batch_size, len(rows))
+        penalty = self.weights.penalty(self.settings.alpha, self.settings.frozen_layers)
+        return loss, penalty * max(1, len(batches.rows) / batches.size)

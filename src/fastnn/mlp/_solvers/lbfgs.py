@@ -1,14 +1,15 @@
 """SciPy's L-BFGS over the core's gradient."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 from sklearn.exceptions import ConvergenceWarning
 
-from fastnn._common.arrays import Array, require_memory
+from fastnn._common.arrays import Array
 from fastnn._common.blas import one_blas_thread
 from fastnn._common.warnings import warn
 from fastnn.mlp._data.feed import Feed
@@ -41,18 +42,25 @@ class LBFGS(Solver):
     def count_slots(cls, settings: Settings) -> int:
         return 2  # the weights and their gradient
 
+    @classmethod
+    def count_own_bytes(cls, units: Sequence[int]) -> int:
+        return 8 * HISTORY_VECTORS * sum((a + 1) * b for a, b in pairwise(units))
+
     def minimize(
-        self, feed: Feed, max_iter: int, after_iteration: Callable[[float], bool]
+        self,
+        feed: Feed,
+        max_iter: int,
+        before_iteration: Callable[[], None] | None,
+        after_iteration: Callable[[float], bool],
     ) -> float:
         """Return the last loss. `after_iteration` gets each loss, and says whether to stop.
 
         Whatever ends it, the weights are those of the last whole iteration.
         """
         settings, weights, trainer = self.settings, self.weights, self.trainer
-        chunk, l2 = feed.plain(feed.all_rows()), feed.alpha / feed.n_rows
+        chunk, l2 = feed.plain(feed.all_rows()), settings.alpha / feed.n_rows
         share = settings.loss.reported_share(weights.units[-1])
         values, gradient = weights.slots
-        require_memory(8 * HISTORY_VECTORS * len(values), "solver='lbfgs' on this network")
         places = self._trained_places()
         n_coefs = np.searchsorted(places, weights.coefs_size)
 
@@ -62,11 +70,18 @@ class LBFGS(Solver):
             return trainer.gradient(*chunk, clip)
 
         def objective(point: Array) -> tuple[float, Array]:
-            loss, total, coefs = loss_at(point), gradient[places].astype(float), point[:n_coefs]
+            nonlocal has_begun
+            if before_iteration and not has_begun:
+                before_iteration()
+            has_begun = True
+            loss = loss_at(point)
+            total, coefs = gradient[places].astype(float), point[:n_coefs]
             total[:n_coefs] += l2 * coefs
             return loss + 0.5 * l2 * (coefs @ coefs), total
 
         def report(intermediate_result: OptimizeResult) -> None:
+            nonlocal has_begun
+            has_begun = False
             reached[:], kept[:] = intermediate_result.x, values
             penalty = weights.penalty(l2, settings.frozen_layers)
             try:
@@ -77,6 +92,7 @@ class LBFGS(Solver):
             if stops:
                 raise StopIteration
 
+        has_begun = False  # the iteration that SciPy is in
         raised: list[StopIteration] = []
         reached, kept = values[places].astype(np.float64), values.copy()
         options = {"maxfun": settings.max_fun, "maxiter": max_iter, "gtol": settings.tol}

@@ -10,6 +10,7 @@ step moves the predictions. In a close fit a step is a fixed share of d, and the
 """
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -23,12 +24,12 @@ from fastnn._common.losses import Loss
 from fastnn._core.gemm.gemm import matmul
 from fastnn._core.nn import elementwise
 from fastnn._core.nn.kronecker import Preconditioner
-from fastnn._core.nn.training import BLOCK_ROWS, plan_batches
-from fastnn.mlp._data.feed import Chunk, Feed
+from fastnn._core.nn.training import BLOCK_ROWS
+from fastnn.mlp._data.feed import Batches, Feed
 from fastnn.mlp._data.schema import Targets
+from fastnn.mlp._network import NORMS, Arrays
 from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers.base import LossSums, Solver
-from fastnn.mlp._weights import NORMS, Arrays
 
 DAMPING = 0.2  # over the rows that the factors were measured on, and times a regressor's loss
 RIDGE = 1e-4  # the share by which a factor's diagonal grows, so that float32 can invert it
@@ -77,6 +78,11 @@ class Natural(Solver):
     def count_slots(cls, settings: Settings) -> int:
         return 1 + GRADIENT
 
+    @classmethod
+    def count_own_bytes(cls, units: Sequence[int]) -> int:
+        """A refresh holds the old and the new factors, and their inverses."""
+        return 4 * 4 * sum(n * n for n in (*units[:-1], *units[1:]) if n <= WIDEST)
+
     def state(self) -> list[Arrays]:
         means = {"means": [np.array([self.mean_loss, self.mean_dot])]}
         return [*super().state(), self.moments, self.inverses, means]
@@ -88,15 +94,15 @@ class Natural(Solver):
         means = learned[2]["means"][0] if learned[2:] else (1, 1)  # formats 1 and 2 have none
         self.mean_loss, self.mean_dot = map(float, means)
 
-    def train(self, feed: Feed, chunk: Chunk, rows: Array, rate: float) -> LossSums:
-        data, order = chunk[0], np.arange(len(rows)) if chunk[1] is None else chunk[1]
-        batches, _ = plan_batches(len(rows), feed.batch_size, self.settings.normalizes)
-        starts = range(0, batches * feed.batch_size, feed.batch_size)
+    def train(self, feed: Feed, batches: Batches, rate: float) -> LossSums:
+        data, order, rows, batch_size = batches
+        order = np.arange(len(rows)) if order is None else order
         losses = penalties = 0.0
         with np.errstate(all="ignore"):  # the loop reports divergence
-            for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True):
+            for start in range(0, len(rows), batch_size):
+                stop = min(start + batch_size, len(rows))
                 size = stop - start
-                l2 = feed.alpha / size
+                l2 = self.settings.alpha / size
                 first = max(0, min(start, len(rows) - BLOCK_ROWS))
                 sample = rows[first : max(stop, first + BLOCK_ROWS)]
                 self._refresh(feed, sample, l2)

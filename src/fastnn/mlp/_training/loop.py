@@ -1,4 +1,4 @@
-"""Runs one call's epochs at their learning rates, or L-BFGS's iterations, and records them."""
+"""Runs one call's epochs, or L-BFGS's iterations, and records them."""
 
 import math
 from collections.abc import Callable
@@ -7,48 +7,43 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fastnn._common.losses import Evaluation, NotFiniteError, Score
+from fastnn._common.losses import Evaluation, Score
 from fastnn._common.progress import ProgressBar
-from fastnn._common.rules import real
 from fastnn._common.warnings import warn
-from fastnn._core.nn.network import Network
-from fastnn._core.nn.prediction import predict
-from fastnn._core.nn.standardize import is_finite
+from fastnn._core.nn.checks import is_finite
+from fastnn._core.nn.network import NetworkView
 from fastnn.mlp._data.feed import Feed
-from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers import LBFGS
 from fastnn.mlp._training.engine import Backup, Engine
-from fastnn.mlp._training.state import TrainingState
-from fastnn.mlp._training.validation import EarlyStopping, Validation
+from fastnn.mlp._training.schedules import advance, initial_rate, next_rate
+from fastnn.mlp._training.validation import EarlyStopping
 from fastnn.mlp._weights import LARGE, copies, load
 
 RUNAWAY = 1e4  # a loss so many times the targets' size, with a weight this large, has diverged
-SORTED_SHARE = 0.5  # of the targets' variance, that lies between batches
-FEW_ROWS = 8  # a batch this small can hold one class by chance
-SMALLEST_RATE = 1e-6
-TRIAL_STEPS = 40  # of each rate
-TRIAL_ROWS = 20_000
-LADDER = [2.0**-rung for rung in range(25)]
-SETBACK = 0.2  # a trial's loss is worse than a lower rate's by this share, beyond noise
-_RATE = real(0)
 
 
 class Hooks(NamedTuple):
     """How training reaches what lies outside the engine."""
 
-    validate: Callable[[Network], Evaluation] | None = None
+    validate: Callable[[NetworkView], Evaluation] | None = None
     score: Callable[[], float] | None = None  # by `scoring`, which needs a whole estimator
-    after_epoch: Callable[[], bool] | None = None  # true to stop
     train_epoch: Callable[[Feed, float], float] | None = None  # for rows that lie elsewhere
+    before_epoch: Callable[[], None] | None = None
+    after_epoch: Callable[[], bool] | None = None  # true to stop
 
 
 def train(engine: Engine, feed: Feed, hooks: Hooks) -> None:
     """After Ctrl-C, `fit` keeps the epochs so far. With none, or in `partial_fit`, it is raised."""
     settings, state, history = engine.settings, engine.state, engine.history
+    if settings.incremental:
+        state.n_iter = 0
     if not feed.n_rows:
         return
-    if settings.warns_of_size or not settings.shuffle:
-        _warn_of_batches(feed)
+    if settings.warns_of_size and settings.batch_size > feed.n_rows:
+        warn(
+            f"batch_size={settings.batch_size} is larger than the {feed.n_rows} training rows, "
+            "and is clipped to them."
+        )
     if not state.initial_rate and engine.solver.takes_batches:
         state.initial_rate = initial_rate(engine, feed)
     if settings.incremental:
@@ -76,16 +71,16 @@ def _run_epochs(engine: Engine, feed: Feed, hooks: Hooks, show: Callable[[float]
     """Say whether the fit has come to its end, rather than been stopped by a hook."""
     settings, state = engine.settings, engine.state
     # On sparse rows, a very large network's epoch can take less time than its backup.
-    backs_up = not (feed.source.is_sparse and engine.weights.slots.size > LARGE)
+    can_save_slots = not (feed.source.is_sparse and engine.weights.slots.size > LARGE)
     for epoch in range(settings.max_iter - state.n_iter):
-        backup = Backup(engine) if backs_up and epoch else None
+        # Without a finished epoch the call fails, and its weights are thrown away.
+        backup = Backup(engine, saves_slots=can_save_slots and epoch > 0)
         try:
             state.is_done = run_epoch(engine, feed, hooks)
         except KeyboardInterrupt:
-            if backup is not None:
-                backup.restore()
+            backup.restore()
             raise
-        show(engine.history.curves[0][-1])
+        show(engine.history.losses[-1])
         is_stopped = bool(hooks.after_epoch and hooks.after_epoch())
         if state.is_done and settings.verbose:
             print(f"No gain of tol={settings.tol:f} for {state.stale_epochs} epochs. Stopping.")
@@ -114,19 +109,22 @@ def _run_iterations(
 
     assert isinstance(engine.solver, LBFGS)
     if hooks.validate and not engine.state.n_iter:  # it starts afresh, and so do its curves
-        engine.history.curves[2:] = [], []
-    engine.history.loss = engine.solver.minimize(feed, count, after_iteration)
+        engine.history.validation_losses.clear()
+        engine.history.validation_scores.clear()
+    engine.history.loss = engine.solver.minimize(feed, count, hooks.before_epoch, after_iteration)
     return not is_stopped
 
 
 def run_epoch(engine: Engine, feed: Feed, hooks: Hooks) -> bool:
     """Train for an epoch, check and record it, and say whether training is over."""
     settings, state, history = engine.settings, engine.state, engine.history
+    if hooks.before_epoch:
+        hooks.before_epoch()
     rate = next_rate(engine)
     loss = (hooks.train_epoch or engine.train_epoch)(feed, rate)
     evaluation = hooks.validate and _evaluate(engine, hooks)
-    history.curves[0].append(loss)
-    history.curves[1].append(rate)
+    history.losses.append(loss)
+    history.rates.append(rate)
     state.rows_seen += feed.n_rows
     if _has_diverged(engine, feed, loss) or (evaluation and math.isnan(evaluation.score.value)):
         _give_up(engine, evaluation)
@@ -136,7 +134,7 @@ def run_epoch(engine: Engine, feed: Feed, hooks: Hooks) -> bool:
     if evaluation and settings.early_stopping:
         early = EarlyStopping(*state.early)
         has_gained = early.gains(evaluation, settings)
-        state.early = tuple(early.after(evaluation, settings, state.n_iter, engine.weights.arrays))
+        state.early = tuple(early.after(evaluation, state.n_iter, engine.weights.arrays))
     else:
         has_gained = loss <= state.best_loss - settings.tol
         state.best_loss = min(state.best_loss, loss)
@@ -146,7 +144,7 @@ def run_epoch(engine: Engine, feed: Feed, hooks: Hooks) -> bool:
 def _evaluate(engine: Engine, hooks: Hooks) -> Evaluation | None:
     if hooks.validate is None:
         return None
-    evaluation, scoring = hooks.validate(engine.network), engine.settings.scoring
+    evaluation, scoring = hooks.validate(engine.view), engine.settings.scoring
     if scoring is None or math.isnan(evaluation.loss):
         return evaluation
     score = -evaluation.loss if hooks.score is None else float(hooks.score())  # scoring="loss"
@@ -162,9 +160,9 @@ def _record(engine: Engine, loss: float | None, evaluation: Evaluation | None) -
     if settings.verbose:
         print(f"Iteration {engine.state.n_iter}, loss = {loss:.8f}")
     if evaluation is not None:
-        history.curves[2].append(evaluation.loss)
+        history.validation_losses.append(evaluation.loss)
         if settings.early_stopping or settings.scoring is not None:
-            history.curves[3].append(evaluation.score.value)
+            history.validation_scores.append(evaluation.score.value)
         if settings.verbose:
             print(f"Validation score: {evaluation.score.value:f}")
 
@@ -190,109 +188,3 @@ def _give_up(engine: Engine, evaluation: Evaluation | None) -> None:
     load(engine.weights.arrays, best)
     state.updates, state.solver_slots = 0, []  # the solver's state diverged too
     warn(f"{message} Keeping the best epoch.", ConvergenceWarning)
-
-
-def _warn_of_batches(feed: Feed) -> None:
-    """Of those that will not train as the user expects."""
-    settings, size = feed.settings, feed.batch_size
-    if settings.warns_of_size and settings.batch_size > size:
-        warn(
-            f"batch_size={settings.batch_size} is larger than the {size} training rows, and is "
-            "clipped to them."
-        )
-    if not settings.shuffle and settings.normalizes and size >= FEW_ROWS:
-        values = feed.targets.values[rows := feed.all_rows()].reshape(len(rows), -1)
-        starts = np.arange(0, len(values), size)
-        counts = np.diff(starts, append=len(values))[:, None]
-        centred = values - values.mean(axis=0)
-        between = (np.add.reduceat(centred, starts) ** 2 / counts).sum(axis=0)
-        if (between > SORTED_SHARE * (centred**2).sum(axis=0)).any():
-            warn(
-                "The rows are sorted by y, and shuffle=False keeps them so. BatchNorm subtracts "
-                "each batch's mean, and with it what tells the batches apart. Use shuffle=True."
-            )
-
-
-def next_rate(engine: Engine) -> float:
-    """`partial_fit` counts epochs through the model's life, and `fit` from its own start."""
-    settings, state, kind = engine.settings, engine.state, engine.settings.learning_rate
-    if callable(kind):
-        epoch = len(engine.history.curves[0]) if settings.incremental else state.n_iter
-        _RATE.check(rate := kind(epoch), "result", "learning_rate")
-        return float(rate)
-    if kind == "cosine":
-        return state.initial_rate * ((1 + math.cos(math.pi * state.n_iter / settings.max_iter)) / 2)
-    return state.initial_rate * (1 if kind == "constant" else state.rate_factor)
-
-
-def advance(settings: Settings, state: TrainingState, has_gained: bool) -> bool:
-    """Move the schedule on by an epoch, and say whether training is over."""
-    kind, rate = settings.learning_rate, state.initial_rate * state.rate_factor
-    state.stale_epochs = 0 if has_gained else state.stale_epochs + 1
-    is_exhausted = state.stale_epochs > settings.n_iter_no_change
-    if kind == "invscaling":
-        state.rate_factor = (state.rows_seen + 1.0) ** -settings.power_t
-    elif kind == "adaptive" and is_exhausted and rate > SMALLEST_RATE:
-        state.rate_factor, state.stale_epochs = state.rate_factor / 5, 0
-        return False
-    elif kind == "halving" and not has_gained:
-        state.rate_factor /= 2
-        if rate / 2 < SMALLEST_RATE:
-            return True
-    # These two plan their own end.
-    return is_exhausted and (settings.early_stopping or kind not in ("cosine", "halving"))
-
-
-def initial_rate(engine: Engine, feed: Feed) -> float:
-    """For "auto", train briefly at each rate of a ladder, from the same weights and rows."""
-    if engine.settings.learning_rate_init != "auto":
-        return float(engine.settings.learning_rate_init)
-    loss, weights, size = engine.settings.loss, engine.weights, feed.batch_size
-    rng = np.random.default_rng(0)  # not the model's own: "auto" must equal the rate that it finds
-    rows = rng.permutation(feed.all_rows())[: min(TRIAL_STEPS * size, TRIAL_ROWS)]
-    (data, order), validate = feed.plain(rows), Validation(feed, rows)
-    start, share = weights.slots[0].copy(), loss.reported_share(weights.units[-1])
-
-    def count_answers() -> int:
-        sample = np.arange(min(len(rows), 256)) if order is None else order[:256]
-        return len(np.unique(predict(engine.network, data, "logits", sample)[:, 0]))
-
-    def loss_after_trial(rate: float) -> float:
-        solver = engine.new_solver()
-        try:
-            for _ in range(max(1, TRIAL_STEPS // math.ceil(len(rows) / size))):
-                last_loss = solver.train(feed, (data, order), rows, rate)[0] / len(rows) * share
-            # An unstable run can end on a lucky step, so the way there counts too.
-            total = validate(engine.network).loss + last_loss
-        except NotFiniteError:  # the user's loss function overflowed
-            total = math.inf
-        # Units that have died or saturated give many rows one answer, at a tolerable loss.
-        stable = math.isfinite(total) and count_answers() >= answers / 4
-        weights.slots[0], weights.slots[1:] = start, 0
-        return total / 2 if stable else math.inf
-
-    answers = count_answers()
-    return largest_stable_rate(loss_after_trial, validate(engine.network).loss)
-
-
-def largest_stable_rate(loss_after_trial: Callable[[float], float], initial_loss: float) -> float:
-    """Go down a halving ladder until training is merely slow, then up while the loss falls.
-
-    A rate far too high can reach a low loss by luck, so once the loss has halved, nothing above a
-    setback counts.
-    """
-    losses: list[float] = []
-    for rate in LADDER:
-        losses.append(loss_after_trial(rate))
-        last, halfway = losses[-4:], (min(losses) + initial_loss) / 2
-        if len(last) == 4 and last == sorted(last) and halfway < last[3] < initial_loss:
-            break
-    best, half = len(losses) - 1, initial_loss - abs(initial_loss) / 2  # a loss may be negative
-    for rung in reversed(range(best)):
-        if losses[rung] > losses[best] + SETBACK * abs(losses[best]) and losses[best] < half:
-            break
-        if losses[rung] < losses[best]:
-            best = rung
-    if not math.isfinite(losses[best]):
-        raise ValueError("learning_rate_init='auto' found no stable rate. Scale X and y.")
-    return LADDER[best]

@@ -10,10 +10,10 @@ import numpy as np
 
 from fastnn._common.arrays import Array
 from fastnn._common.rules import NONE, Rule, integer, one_of, real
-from fastnn._core.runtime.shuffle import random_state_for
+from fastnn._core.runtime.shuffle import SEQUENCE_SHAPE
+from fastnn.mlp._network import Arrays
 from fastnn.mlp._settings import Settings
 from fastnn.mlp._solvers import SOLVERS
-from fastnn.mlp._weights import Arrays
 
 CURVES = ("loss_curve_", "learning_rate_curve_", "validation_loss_curve_", "validation_scores_")
 
@@ -22,12 +22,12 @@ CURVES = ("loss_curve_", "learning_rate_curve_", "validation_loss_curve_", "vali
 class TrainingState:
     """A model's `_training` is the dict of these plain values. Older formats get the defaults.
 
-    Training replaces them. Only `rng` and the solver's slots change in place.
+    Training replaces them. Only the solver's slots change in place.
     """
 
-    rng: np.random.RandomState
     solver: str  # whose state this holds
     frozen_layers: int  # that the solver passed over
+    sequence: Any = None  # of random numbers, for the shuffles. None until the engine is built.
     key: int | None = None  # of dropout and augmentation
     steps: int = 0  # in the model's life
     updates: int = 0  # since the solver's state was new
@@ -38,28 +38,35 @@ class TrainingState:
     stale_epochs: int = 0  # since the last gain
     rows_seen: int = 0
     order: Array | None = None  # of the last epoch's rows. The next epoch shuffles it further.
-    mean_weight: float | None = None  # of all rows so far
+    mean_weight: float | None = None  # of all rows so far. None until a call has had weights.
+    mean_sample_weight: float | None = None  # the same without the classes' weights, if any
+    drift: tuple | None = None  # how the batches' means have varied. Empty after a warning of that.
     split: tuple[int, np.random.RandomState] | None = None  # how many rows were split, and by what
-    # Of X and y. Empty until there are rows to decide the scaling, and None if that is fixed.
-    summaries: dict[str, Array | None] | None = None
-    has_given_weights: bool = False  # the user has replaced some
 
     # These belong to one fit. A finished one clears them.
     n_iter: int = 0
-    unfinished: str | None = None  # the fit's digest
+    unfinished: str | None = None  # the digest of the fit's settings
+    checksum: int | None = None  # of its data, and of the weights that it left
     is_done: bool = False  # no further epoch is wanted
     early: tuple = ()  # the values of an EarlyStopping
     latest: Arrays | None = None  # the last epoch's weights, while the model has the best epoch's
 
-    def rng_for_split(self, n_rows: int) -> np.random.RandomState:
+    def rng_for_split(self, rng: np.random.RandomState, n_rows: int) -> np.random.RandomState:
         """A warm start on as many rows holds out the same ones, which it has never trained on."""
         if self.split is not None and self.split[0] == n_rows:
             return copy.deepcopy(self.split[1])
-        self.split = n_rows, copy.deepcopy(self.rng)
-        return self.rng
+        self.split = n_rows, copy.deepcopy(rng)
+        return rng
 
 
-FINISHED = {"n_iter": 0, "unfinished": None, "is_done": False, "early": (), "latest": None}
+FINISHED = {
+    "n_iter": 0,
+    "unfinished": None,
+    "checksum": None,
+    "is_done": False,
+    "early": (),
+    "latest": None,
+}
 
 
 class History:
@@ -73,6 +80,7 @@ class History:
         """`in_place` extends the model's own lists, whose copies would take ever longer."""
         old: list = [[] if attributes.get(name) is None else attributes[name] for name in CURVES]
         self.curves = [a if in_place and type(a) is list else list(a) for a in old]
+        self.losses, self.rates, self.validation_losses, self.validation_scores = self.curves
 
 
 def _is_permutation(order: Any) -> bool:
@@ -81,7 +89,7 @@ def _is_permutation(order: Any) -> bool:
 
 _STEPS = Rule("an int in [0, 2**62)", lambda count: integer(0).accepts(count) and count < 2**62)
 STORED_RULES = {  # for the parts that every format has
-    "rng": Rule("a RandomState", lambda rng: isinstance(rng, np.random.RandomState)),
+    "sequence": Rule("a generator's state", lambda words: np.shape(words) == SEQUENCE_SHAPE),
     "key": NONE | Rule("a 64-bit key", lambda key: integer(0).accepts(key) and key < 2**64),
     "steps": _STEPS,
     "solver": one_of(*SOLVERS),
@@ -97,13 +105,9 @@ STORED_RULES = {  # for the parts that every format has
 }
 
 
-def state_of(
-    attributes: Mapping[str, Any], settings: Settings, random_state: Any, n_rows: int
-) -> TrainingState:
-    """A new fit keeps only what a model has learnt. Other calls also keep how it was training."""
+def state_of(attributes: Mapping[str, Any], settings: Settings) -> TrainingState:
+    """A new fit keeps only what a model has learnt. `partial_fit` also keeps how it trained."""
     stored = attributes.get("_training", {})
-    if stored.get("unfinished") and stored["unfinished"] == settings.digest(n_rows):
-        return TrainingState(**stored)
     if stored and settings.incremental:
         state = TrainingState(**stored | FINISHED)
         best_loss, rate = attributes.get("best_loss_"), attributes.get("learning_rate_init_", 0)
@@ -111,8 +115,8 @@ def state_of(
         has_found_rate = settings.learning_rate_init == "auto" and state.solver == settings.solver
         state.initial_rate = rate if has_found_rate else 0
     else:
-        lasting = {name: stored[name] for name in ("steps", "split", "summaries") if name in stored}
-        state = TrainingState(random_state_for(random_state), settings.solver, 0, **lasting)
+        lasting = {name: stored[name] for name in ("steps", "split") if name in stored}
+        state = TrainingState(settings.solver, 0, **lasting)
     if (state.solver, state.frozen_layers) != (settings.solver, settings.frozen_layers):
         state.solver, state.frozen_layers = settings.solver, settings.frozen_layers
         state.updates, state.solver_slots = 0, []

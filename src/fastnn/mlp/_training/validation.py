@@ -1,6 +1,7 @@
 """Holding rows out, the loss and score on them, and early stopping by those."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,29 +10,29 @@ from sklearn.model_selection import train_test_split
 from fastnn._common.arrays import Array
 from fastnn._common.losses import OVERFLOWED, Evaluation
 from fastnn._common.rows import pieces_of
-from fastnn._core.nn.network import Network
+from fastnn._core.nn.network import NetworkView
 from fastnn._core.nn.prediction import Overflow, predict
 from fastnn.mlp._data.feed import Feed
 from fastnn.mlp._data.inputs import is_lazy
 from fastnn.mlp._data.schema import Targets
+from fastnn.mlp._network import Arrays
 from fastnn.mlp._settings import Settings
-from fastnn.mlp._training.state import TrainingState
-from fastnn.mlp._weights import Arrays, copies
+from fastnn.mlp._weights import copies
 
 TIE = 0.5  # scores within so many standard errors cannot be told apart
 
 
-def split_rows(
-    settings: Settings, state: TrainingState, targets: Targets, holds_out: bool
-) -> tuple[Array | None, Array | None]:
-    """Return the rows to train on (None for all) and those held out, as scikit-learn draws them.
+def weighted_rows(targets: Targets) -> Array | None:
+    """The rows whose weight is not 0, or None for all."""
+    weights = targets.weights
+    return None if weights is None or weights.all() else np.flatnonzero(weights)
 
-    A row of weight 0 is on neither side.
-    """
-    values, weights = targets
-    rows = None if weights is None or weights.all() else np.flatnonzero(weights)
-    if not holds_out:
-        return rows, None
+
+def hold_out(
+    settings: Settings, targets: Targets, rng_for_split: Callable[[int], np.random.RandomState]
+) -> tuple[Array, Array]:
+    """Return the rows to train on and those held out, as scikit-learn draws them."""
+    values, rows = targets.values, weighted_rows(targets)
     rows = np.arange(len(values)) if rows is None else rows
     n_held = math.ceil(settings.validation_fraction * len(rows))
     if not 2 <= n_held < len(rows):
@@ -45,7 +46,7 @@ def split_rows(
         rows,
         test_size=settings.validation_fraction,
         stratify=values[rows, 0] > 0 if is_binary else None,
-        random_state=state.rng_for_split(len(rows)),
+        random_state=rng_for_split(len(rows)),
     )
     return train, np.sort(held)
 
@@ -57,7 +58,7 @@ class Validation:
         self.feed, self.rows, self.targets = feed, rows, feed.targets.take(rows)
         self.chunks = None if is_lazy(feed.source.X) else [feed.plain(rows)]
 
-    def __call__(self, network: Network) -> Evaluation:
+    def __call__(self, network: NetworkView) -> Evaluation:
         feed, loss, (truth, weights) = self.feed, self.feed.settings.loss, self.targets
         chunks = self.chunks or map(feed.plain, pieces_of(self.rows, feed.source.chunk_rows))
         output = "argmax" if truth.ndim == 1 else "linked"
@@ -79,8 +80,8 @@ class Validation:
 class EarlyStopping(NamedTuple):
     """Accuracy can stay flat while a network learns, so the loss has a say beside the score.
 
-    Among the epochs whose scores cannot be told from the best, the one of least loss is kept. With
-    `scoring`, that score alone decides.
+    Among the epochs whose scores cannot be told from the best, the one of least loss is kept. A
+    scorer's standard error is not known, so there only equal scores are ties.
     """
 
     best_score: float = -math.inf
@@ -93,21 +94,14 @@ class EarlyStopping(NamedTuple):
 
     def gains(self, evaluation: Evaluation, settings: Settings) -> bool:
         """Whether an epoch beats all before it by `tol`."""
-        score, tol = evaluation.score.value, settings.tol
-        if score >= self.best_score + tol:
-            return True
-        if settings.scoring is None:
-            return evaluation.loss <= self.least_loss - tol
-        # A scorer's values may be tiny throughout, so below 1 the tolerance is relative.
-        return score > self.best_score + tol * abs(self.best_score)
+        has_better_score = evaluation.score.value >= self.best_score + settings.tol
+        return has_better_score or evaluation.loss <= self.least_loss - settings.tol
 
-    def after(
-        self, evaluation: Evaluation, settings: Settings, epoch: int, arrays: Arrays
-    ) -> "EarlyStopping":
+    def after(self, evaluation: Evaluation, epoch: int, arrays: Arrays) -> "EarlyStopping":
         loss, (score, error) = evaluation
         best, least = max(self.best_score, score), min(self.least_loss, loss)
         if self.score is not None:
-            worst_tie, has_less_loss = best - TIE * error, loss < self.loss and not settings.scoring
-            if score < worst_tie or not (has_less_loss or self.score < worst_tie):
+            worst_tie = best - TIE * error
+            if score < worst_tie or not (loss < self.loss or self.score < worst_tie):
                 return self._replace(best_score=best, least_loss=least)
         return EarlyStopping(best, least, epoch, score, loss, copies(arrays))

@@ -1,0 +1,6 @@
+from collections.abc import Iterable
+
+from fastnn._common.arrays import Array
+
+def is_finite(values: Array) -> bool: ...
+def are_same(first: dict, second: dict, containers: Iterable, items: list) -> bool: ...
