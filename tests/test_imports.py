@@ -104,3 +104,10 @@ def test_the_mlps_modules_have_no_import_circle():
     }
     assert "fastnn.mlp._fitting" in graph["fastnn.mlp._base"]
     TopologicalSorter(graph).prepare()  # raises on a circle
+
+
+def test_preprocessing_is_entered_through_its_protocol():
+    outside = [path for path in PACKAGE.rglob("*.py") if part_of(path) != "preprocessing"]
+    names = set().union(*map(modules_imported_by, outside))
+    inner = {name for name in names if name.startswith("fastnn.preprocessing.")}
+    assert inner == {"fastnn.preprocessing._protocol"}

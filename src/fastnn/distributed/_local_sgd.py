@@ -44,7 +44,7 @@ from fastnn.mlp._settings import Settings
 from fastnn.mlp._training.engine import Engine
 from fastnn.mlp._training.loop import Hooks
 from fastnn.mlp._weights import load
-from fastnn.preprocessing._moments import Moments
+from fastnn.preprocessing._protocol import Moments
 
 SHARD_BYTES = 16e6  # a shard may be this large, or as large as a block
 LEAST_BATCHES = 4  # in a shard

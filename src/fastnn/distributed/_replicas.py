@@ -19,7 +19,7 @@ from fastnn.mlp._settings import Settings
 from fastnn.mlp._training.engine import Engine, layout_for, weights_with
 from fastnn.mlp._training.state import History, TrainingState
 from fastnn.mlp._training.validation import Validation, weighted_rows
-from fastnn.preprocessing._moments import Moments
+from fastnn.preprocessing._protocol import Moments
 
 
 @dataclass

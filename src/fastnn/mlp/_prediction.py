@@ -14,7 +14,7 @@ from fastnn._core.nn.prediction import Overflow, predict
 from fastnn._core.nn.targets import raw_targets
 from fastnn.mlp._attributes import network_of
 from fastnn.mlp._data.inputs import InputFormat, fits_core
-from fastnn.preprocessing._protocol import Transformer, affine_of
+from fastnn.preprocessing._protocol import Transformer, affine_of, quick_transform
 
 _PLAIN_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 _CSR = (sparse.csr_array, sparse.csr_matrix)
@@ -53,6 +53,8 @@ def run(model: Any, X: Any, output: str, depth: int | None = None) -> Array:
         X = input_format(model).checked(X, model)
     elif "preprocess_" not in model.__dict__:
         return _run_on_table(model, X, 1, output, depth)
+    elif (table := quick_transform(model.preprocess_, X)) is not None:
+        return _run_on_table(model, table, 1, output, depth)
     tables = input_format(model).plain_tables(X)
     results = [_run_on_table(model, table, divisor, output, depth) for table, divisor in tables]
     return results[0] if len(results) == 1 else np.concatenate(results)

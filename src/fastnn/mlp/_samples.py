@@ -18,7 +18,7 @@ from fastnn.mlp._data.schema import ClassTotals
 from fastnn.mlp._settings import Settings
 from fastnn.mlp._training.loop import Hooks
 from fastnn.mlp._training.validation import Validation
-from fastnn.preprocessing._moments import Moments
+from fastnn.preprocessing._protocol import Moments
 
 NO_HOOKS = Hooks()
 

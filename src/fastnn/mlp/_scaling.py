@@ -27,7 +27,7 @@ from fastnn._core.nn.units import (
     summary_with,
     target_units,
 )
-from fastnn.preprocessing._moments import Moments
+from fastnn.preprocessing._protocol import Moments
 
 COUNT, MEAN, SQUARES, LOW, HIGH, ZEROS = range(6)  # the rows of a summary, as in units.pyx
 

@@ -11,7 +11,7 @@ from fastnn._common.arrays import Array, block_slices
 from fastnn.mlp._data.schema import Targets
 from fastnn.mlp._data.source import Source
 from fastnn.mlp._settings import Settings
-from fastnn.preprocessing._moments import Moments, moments_of
+from fastnn.preprocessing._protocol import Moments, moments_of
 
 CHECKSUM_VALUES = 1 << 20  # made contiguous at one time
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from fastnn._common.arrays import Array, block_slices
 from fastnn._common.rows import pieces_of, take_rows
 from fastnn.mlp._data.inputs import InputFormat, count_chunk_rows, is_lazy
-from fastnn.preprocessing._moments import Moments, moments_of
+from fastnn.preprocessing._protocol import Moments, moments_of
 
 COPY_BYTES = 40 << 20  # of column-major data, rewritten as rows at one time
 IMAGE_BYTES = 1 << 22  # of images, augmented at one time
