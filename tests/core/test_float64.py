@@ -143,13 +143,24 @@ def test_values_that_are_not_finite(layout):
             predict(network, Dataset(LAYOUTS[layout](X)), "logits")
 
 
+@pytest.mark.parametrize("width", [3, 37])
+@pytest.mark.parametrize(("held", "density"), [(np.asarray, 1), (sparse.csr_array, 0.03)])
+def test_rows_are_standardised_and_clipped(width, held, density):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, width)) * (rng.random((200, width)) < density)
+    offset, factor = rng.normal(size=width) if density == 1 else None, 1 + rng.random(width)
+    identity = NetworkView([np.eye(width)], [np.zeros(width)], [], "relu", "huber", dtype=float)
+    got = predict(identity, Dataset(held(X), offset=offset, factor=factor, limit=2), "logits")
+    np.testing.assert_array_equal(
+        got, ((X - (0 if offset is None else offset)) * factor).clip(-2, 2)
+    )
+
+
 def test_what_a_float64_network_refuses():
     _, network = model((5, 2))
     X = inputs(3, 5)
     with pytest.raises(ValueError, match="no targets"):
         predict(network, Dataset(X, np.ones((3, 2), "f")), "logits", with_losses=True)
-    with pytest.raises(ValueError, match="scale"):
-        predict(network, Dataset(X, scale=np.ones(5)), "logits")
     with pytest.raises(ValueError, match="float32 or float64"):
         NetworkView([[[1.0]]], [[0.0]], [], "relu", None, dtype=np.float16)
 

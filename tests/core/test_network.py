@@ -120,7 +120,7 @@ def test_rows_are_standardised_in_float64_as_they_are_read(dtype, width):
     given = sparse.csr_array(X) if "csr" in dtype else X.astype(dtype)
     weights, order = np.float32(rng.normal(size=(width, 2))), rng.permutation(40)
     network = NetworkView([weights], [np.zeros(2)], [], "relu", "squared_error")
-    got = predict(network, Dataset(given, offset=offset, scale=scale), "logits", order)
+    got = predict(network, Dataset(given, offset=offset, factor=scale), "logits", order)
     want = ((X - (0 if offset is None else offset)) * scale @ weights)[order]
     assert_allclose(got, want, atol=1e-5 * np.abs(want).max())
 

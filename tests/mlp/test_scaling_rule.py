@@ -190,16 +190,16 @@ class TestStreams:
         rows, y = numbers_of("modeldata", "lending_club", "total_il_high_credit_limit")
         assert streamed(rows, y, 10, solver="sgd").score(rows, y) > 0.88
 
-    @pytest.mark.parametrize(("share", "size", "n_rows"), [(0.01, 1, 8000), (0.002, 10, 40_000)])
+    @pytest.mark.parametrize(("share", "size", "n_rows"), [(0.01, 1, 16_000), (0.002, 10, 40_000)])
     def test_rare_counts(self, share, size, n_rows):
         rows = np.resize(X, (n_rows, 4))
         y = 1.0 * (np.random.default_rng(0).random(n_rows) < share)
         model, means = regressor(loss="poisson"), []
         for start in range(0, n_rows, size):
             model.partial_fit(rows[start : start + size], y[start : start + size])
-            if start > n_rows / 4:  # each count jolts the model, so its mean over time is judged
+            if start > n_rows / 2:  # each count jolts the model, so its mean over time is judged
                 means.append(model.predict(TEST[:20]).mean())
-        assert np.mean(means) == pytest.approx(y[n_rows // 4 :].mean(), rel=0.25)
+        assert np.mean(means) == pytest.approx(y[n_rows // 2 :].mean(), rel=0.25)
 
     def test_rows_without_weight_are_absent(self):
         counts = np.arange(4000) % 5 > 0

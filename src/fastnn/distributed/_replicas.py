@@ -109,7 +109,7 @@ class Job:
         rows, (arrays, scaling) = self._read(shard), start.network
         if (weights := rows.targets.weights) is not None:
             weights = weights / (state.mean_sample_weight or 1) / (state.mean_weight or 1)
-            rows = rows._replace(targets=rows.targets._replace(weights=weights))
+            rows = replace(rows, targets=rows.targets._replace(weights=weights))
         layout = layout_for(self.settings, (rows.source.n_features, self.encoder.n_outputs))
         history = History({"loss_curve_": start.losses}, in_place=False)
         engine = Engine(self.settings, state, history, weights_with(layout, arrays), scaling)

@@ -5,6 +5,7 @@ so it backs them up first, and puts them back if the call fails.
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -237,7 +238,7 @@ def _weighted(call: Call, samples: Samples, totals: Totals) -> Rows:
         unit = state.mean_sample_weight = running(state.mean_sample_weight, mean)
     state.mean_weight = running(state.mean_weight, totals.weight / totals.n_rows / unit)
     weights = rows.targets.weights / unit / state.mean_weight
-    return rows._replace(targets=Targets(rows.targets.values, weights))
+    return replace(rows, targets=Targets(rows.targets.values, weights))
 
 
 def _scaling_after(call: Call, samples: Samples, rows: Rows, totals: Totals) -> Scaling:

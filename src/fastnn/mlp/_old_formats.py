@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastnn._common.arrays import Array
-from fastnn._core.nn.units import FEW_ROWS
+from fastnn._core.nn.units import TELLING_ROWS
 from fastnn._core.runtime.shuffle import sequence_of
 from fastnn.mlp._network import ARRAYS, Network
 from fastnn.mlp._scaling import COUNT, HIGH, LOW, ZEROS, Scaling, Units
@@ -18,7 +18,7 @@ def upgrade(state: dict[str, Any], version: int) -> None:
     if state.get("learning_rate_init") == 0.001 and state.get("solver") in ("natural", "hogwild"):
         state["learning_rate_init"] = None  # that number stood for the solver's own rate
 
-    summaries = {}
+    summaries: dict[str, Array | None] = {}
     if isinstance(state.get("_training"), dict):
         training = state["_training"] = dict(state["_training"])
         summaries = training.pop("summaries", None) or {}
@@ -62,6 +62,6 @@ def _units(offset: Array | None, scale: Array | None, old_summary: Array | None)
     if old_summary is None or not (is_constant := old_summary[LOW] == old_summary[HIGH]).any():
         return units
     summary = np.array(old_summary[: ZEROS + 1])
-    summary[COUNT] = np.maximum(summary[COUNT], FEW_ROWS)  # `fit` did not count its rows
+    summary[COUNT] = np.maximum(summary[COUNT], TELLING_ROWS)  # `fit` did not count its rows
     summary[ZEROS] = summary[COUNT] * (is_constant & (summary[LOW] == 0))
     return units._replace(summary=summary, follows=is_constant)

@@ -11,6 +11,7 @@ adds each call's rows to it. The weights are not adjusted when the units move: t
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from math import inf
 from typing import Any, NamedTuple
 
@@ -19,8 +20,8 @@ from scipy import sparse
 
 from fastnn._common.arrays import Array
 from fastnn._core.nn.units import (
-    FEW_ROWS,
     NEAR_UNIT,
+    TELLING_ROWS,
     constant_columns,
     input_units,
     plain_units,
@@ -67,7 +68,7 @@ class Units(NamedTuple):
         """Fixed for good. Where the rows have not shown a column's scale, it is read as it is."""
         if self.summary is None or self.factor is None:
             return Units(self.offset, self.factor, self.limit)
-        is_unknown = constant_columns(self.summary) | (self.summary[COUNT] < FEW_ROWS)
+        is_unknown = constant_columns(self.summary) | (self.summary[COUNT] < TELLING_ROWS)
         if is_unknown.all():
             return Units()
         offset = None if self.offset is None else np.where(is_unknown, 0, self.offset)
@@ -97,7 +98,8 @@ class FirstRows(NamedTuple):
     whole_moments: Callable[[], Moments] | None = None  # unweighted, and with the held-out rows
 
 
-class Standardizer(NamedTuple):
+@dataclass(slots=True, frozen=True)
+class Standardizer:
     """The rule for X, or for y."""
 
     is_target: bool
@@ -117,13 +119,14 @@ class Standardizer(NamedTuple):
         may_leave = self._may_leave(largest, LIMIT if is_stream else LARGEST_IN_FIT)
         is_auto_input = not (self.is_target or self.always)
 
+        found: tuple[Array | None, Array] | None
         if is_auto_input and not is_stream and _is_near_unit(exact, rows.is_sparse, may_leave):
             found = None  # as is usual, which spares the sample
         elif is_auto_input and _are_components(rows):
             found, is_stream = _component_units(exact, may_leave), False
         else:
             if self.tames or is_stream:
-                summary = self._summary_of_sample(exact, rows, is_stream)
+                summary = self._summary_of_sample(exact, rows)
             found = self._found(summary, is_stream, rows.is_sparse, may_leave)
 
         units = Units() if found is None else Units(*found, self.limit)
@@ -134,19 +137,18 @@ class Standardizer(NamedTuple):
 
     def followed(self, units: Units, rows: Any, weights: Array | None) -> Units:
         """Return the units after some later rows. Data that has been scaled stays so."""
-        if units.summary is None or type(rows) is not np.ndarray:
-            return self._widened(units, sparse.csr_array(rows), weights)
-        summary, largest = summary_with(units.summary, rows, weights, self.tames)
-        may_leave = units.factor is None and self._may_leave(largest, LIMIT)
+        offset, factor, limit, summary, follows = units
+        if summary is None or type(rows) is not np.ndarray:
+            return self._widened(units, rows, weights)
+        summary, largest = summary_with(summary, rows, weights, self.tames)
+        may_leave = factor is None and self._may_leave(largest, LIMIT)
         found = self._found(summary, True, False, may_leave)
-        limit = self.limit if units.factor is None else units.limit
-        if found is not None and units.follows is True:
-            return Units(*found, limit, summary, True)
-        if found is not None and (moves := units.follows & ~constant_columns(summary)).any():
-            new, old = Units(*found).filled(len(moves)), units.filled(len(moves))
-            offset, factor = np.where(moves, new, old)
-            return Units(offset if offset.any() else None, factor, limit, summary, units.follows)
-        return Units(*units[:3], summary, units.follows)
+        if found is not None and follows is not True:
+            moves = follows & ~constant_columns(summary)
+            found = _some_moved(units, Units(*found), moves) if moves.any() else None
+        if found is None:
+            return Units(offset, factor, limit, summary, follows)
+        return Units(*found, self.limit if factor is None else limit, summary, follows)
 
     def _found(
         self, summary: Array, is_stream: bool, is_sparse: bool, may_leave: bool
@@ -165,6 +167,7 @@ class Standardizer(NamedTuple):
         """Sparse rows move only the scale of a column that was constant, and is now too large."""
         if isinstance(units.follows, bool):
             return units
+        rows = rows if sparse.issparse(rows) else sparse.csr_array(rows)
         rows = rows if weights is None or weights.all() else rows[weights > 0]
         columns, sizes = rows.indices[: rows.nnz], np.abs(rows.data[: rows.nnz], dtype=float)
         scaled = sizes if units.factor is None else sizes * units.factor[columns]
@@ -178,11 +181,11 @@ class Standardizer(NamedTuple):
         limit = self.limit if units.factor is None else units.limit
         return Units(units.offset, factor, limit, units.summary, follows)
 
-    def _summary_of_sample(self, exact: Array, rows: FirstRows, is_stream: bool) -> Array:
+    def _summary_of_sample(self, exact: Array, rows: FirstRows) -> Array:
         """The exact summary, with a sample's share of zeros and its moments without outliers."""
-        count = np.clip(SAMPLE_VALUES // exact.shape[1], FEWEST_SAMPLE_ROWS, SAMPLE_ROWS)
-        count = SAMPLE_ROWS if rows.is_sparse else count
-        sample = rows.take(_draw(rows.weights, min(count, rows.n_rows) if is_stream else count))
+        affordable = max(SAMPLE_VALUES // exact.shape[1], FEWEST_SAMPLE_ROWS)
+        count = SAMPLE_ROWS if rows.is_sparse else min(affordable, SAMPLE_ROWS)
+        sample = rows.take(_draw(rows.weights, count))
         nonzero_share = np.asarray((sample != 0).sum(axis=0)).ravel() / sample.shape[0]
         summary = exact.copy()
         summary[ZEROS] = (1 - nonzero_share) * rows.n_rows
@@ -209,6 +212,11 @@ class Standardizer(NamedTuple):
 
 def _some(columns: Array) -> Array | bool:
     return columns if columns.any() else False
+
+
+def _some_moved(old: Units, new: Units, moves: Array) -> tuple[Array | None, Array]:
+    offset, factor = np.where(moves, new.filled(len(moves)), old.filled(len(moves)))
+    return offset if offset.any() else None, factor
 
 
 def _summary_of(moments: Moments, n_rows: int) -> Array:
@@ -244,6 +252,9 @@ def _component_units(exact: Array, may_leave: bool) -> tuple[None, Array] | None
 
 def _draw(weights: Array, count: int) -> Array:
     """Row numbers in proportion to the weights, so that light rows do not count."""
+    rows = np.flatnonzero(weights)
+    if len(rows) <= count and np.ptp(weights[rows]) == 0:
+        return rows
     totals, strata = np.cumsum(weights), np.arange(count)
     return totals.searchsorted((strata + (strata + 1) * GOLDEN % 1) / count * totals[-1])
 
@@ -262,4 +273,4 @@ def _fences(values: Array, wild: float) -> tuple[Array, Array]:
 
 def _at(values: Array, places: Array) -> Array:
     """One value from each row, as a column."""
-    return np.take_along_axis(values, places[:, None], axis=1)
+    return values[np.arange(len(values)), places, None]

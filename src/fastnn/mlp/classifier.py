@@ -17,7 +17,7 @@ from fastnn._common.labels import check_targets, class_weights, find_classes, so
 from fastnn._common.losses import Loss, SoftmaxLog, loss_with_link
 from fastnn._common.rules import NONE, Rule, one_of, parameter, real
 from fastnn._common.warnings import warn
-from fastnn._core.nn.units import FEW_ROWS
+from fastnn._core.nn.units import TELLING_ROWS
 from fastnn.mlp._base import BaseMLP, takes_batches
 from fastnn.mlp._data.schema import ClassEncoder, ClassTotals, Targets
 from fastnn.mlp._fitted import loss_of
@@ -223,7 +223,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
 
 def _warn_if_one_hot(labels: Array) -> None:
-    if len(labels) >= FEW_ROWS and ((labels > 0).sum(axis=1) == 1).all():
+    if len(labels) >= TELLING_ROWS and ((labels > 0).sum(axis=1) == 1).all():
         warn(
             "y looks one-hot, but its columns are learnt as separate labels, so a row may get no "
             "class or several. Pass each row's label instead: y.argmax(axis=1)."

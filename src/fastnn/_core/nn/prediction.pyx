@@ -126,7 +126,8 @@ cdef void lay_out(void* context, Arena* arena) noexcept:
 
 
 def predict(
-    NetworkView network not None, Dataset data not None, str output, order=None, bint with_losses=False
+    NetworkView network not None, Dataset data not None, str output, order=None,
+    bint with_losses=False,
 ):
     """Return one of OUTPUTS for each row, and if asked each row's weighted loss.
 

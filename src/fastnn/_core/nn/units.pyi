@@ -2,7 +2,7 @@ from typing import TypeAlias
 
 from fastnn._common.arrays import Array
 
-FEW_ROWS: int
+TELLING_ROWS: int
 NEAR_UNIT: float
 CONSTANT_TARGET: float
 _Units: TypeAlias = tuple[Array | None, Array] | None

@@ -1,6 +1,6 @@
 """The rule of `standardize`: from each column's moments to its offset and scale.
 
-It is compiled because a stream applies it in every call. mlp/_scaling.py says what it is applied to.
+It is compiled because a stream applies it in every call. mlp/_scaling.py makes the summaries.
 Each rule returns the offsets and the factors, which are 1 / scale, or None to leave the data alone.
 """
 
@@ -25,7 +25,7 @@ cdef enum:
 
 cdef enum:
     WIDE = 16  # columns. In prepared data that is wider, only so many keep scales of their own.
-    FEW = 16  # rows, which may lie close together by chance
+    TELLING = 16  # rows. Fewer may lie close together by chance.
     TILE_ROWS = 16  # that are added at a time
 
 # A rare value gives a tiny deviation, so a scale is at least a share of the column's range.
@@ -34,13 +34,14 @@ cdef double STREAM_SHARE = 1.0 / 16  # a stream's range is not trimmed
 cdef double MOSTLY_ZERO_SHARE = 1.0 / 2
 cdef double TAME = 4  # scales from the mean, beyond which a value moves a stream's moments no more
 cdef double CENTRED = 0.25  # the largest mean of a centred column, in deviations
-# Near unit scale: the scale is within this factor of 1, and the mean within so many scales of 0.
-cdef double INPUT_FACTOR = 4, INPUT_MEAN = 2
+# Near unit scale: the least and the most scale, and the mean within so many scales of 0. Fits on
+# the two sides of each limit are about equally good.
+cdef double INPUT_LEAST = 1.0 / 3, INPUT_MOST = 4, INPUT_MEAN = 2
 cdef double LONG_ROW = 0.5  # prepared data with rows this long needs no least scale
-cdef double TARGET_FACTOR = 2, TARGET_MEAN = 1.25
+cdef double TARGET_LEAST = 1.0 / 2, TARGET_MOST = 2, TARGET_MEAN = 1.25
 cdef double CONSTANT_SHARE = 1e-12  # the scale of a target that never varies, over its size
 
-FEW_ROWS, NEAR_UNIT, CONSTANT_TARGET = FEW, INPUT_FACTOR, CONSTANT_SHARE
+TELLING_ROWS, NEAR_UNIT, CONSTANT_TARGET = TELLING, INPUT_MOST, CONSTANT_SHARE
 
 
 cdef struct Column:
@@ -156,15 +157,15 @@ def input_units(summary, bint is_stream, bint is_sparse, bint may_leave, bint us
     if s.width > WIDE and (2 * min(centred, signed_columns) > varying or largest <= 1):
         shared = least_of_the_widest(s.scale, s.width)
     # A layer adds its inputs up, so many small ones are not too small. Embeddings are like that.
-    cdef double least = 0 if may_leave and row_length(s, shared) >= LONG_ROW else 1 / INPUT_FACTOR
+    cdef double least = 0 if may_leave and row_length(s, shared) >= LONG_ROW else INPUT_LEAST
 
     for j in range(s.width):
         c.count, c.mean = s.values[COUNT * s.width + j], s.values[MEAN * s.width + j]
         scale = max(s.scale[j], shared)
         s.scale[j] = scale = scale if scale > 0 else max(fabs(c.mean), 1)
-        if is_stream and c.count < FEW:
+        if is_stream and c.count < TELLING:
             scale = max(scale, 1)
-        may_leave &= least <= scale <= INPUT_FACTOR
+        may_leave &= least <= scale <= INPUT_MOST
         may_leave &= fabs(c.mean) <= max(INPUT_MEAN * scale, 1)
     return None if may_leave else s.units()
 
@@ -235,8 +236,8 @@ def target_units(summary, bint is_stream, bint has_log_link, bint may_leave):
                 scale = max(CONSTANT_SHARE * max(fabs(c.mean), 1), c.high - c.low)
         s.scale[j] = scale
         chance = 1 + 2 / sqrt(c.count)  # two standard errors
-        spread = 1 if is_stream and c.count < FEW else min(scale, 1)
-        may_leave &= scale <= TARGET_FACTOR * chance and spread * chance >= 1 / TARGET_FACTOR
+        spread = 1 if is_stream and c.count < TELLING else min(scale, 1)
+        may_leave &= scale <= TARGET_MOST * chance and spread * chance >= TARGET_LEAST
         may_leave &= fabs(s.offset[j]) <= TARGET_MEAN * chance * chance * spread
     return None if may_leave else s.units()
 

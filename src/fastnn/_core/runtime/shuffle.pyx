@@ -37,13 +37,16 @@ def random_state_for(seed):
 
 
 def sequence_of(rng):
-    """What a RandomState would draw next. It moves on, so that the next sequence is another."""
-    state = rng.get_state(legacy=False)
-    seed = rng.randint(2**31)
-    if state["bit_generator"] != "MT19937":
-        return sequence_of(random_state_for(seed))
-    sequence = np.empty(WORDS + 1, np.uint32)
-    sequence[:WORDS], sequence[WORDS] = state["state"]["key"], state["state"]["pos"]
+    """The sequence that begins with a RandomState's next 624 draws, which it uses up.
+
+    Any 624 draws in a row are a state, once their tempering is undone. `get_state` is far slower.
+    """
+    cdef cnp.ndarray sequence = np.zeros(WORDS + 1, np.uint32)
+    sequence[:WORDS] = rng.randint(UINT32_MAX + 1ULL, size=WORDS, dtype=np.uint32)
+    cdef uint32_t* words = <uint32_t*>sequence.data
+    cdef int i
+    for i in range(<int>WORDS):
+        words[i] = untempered(words[i])
     return sequence
 
 
@@ -70,12 +73,25 @@ cdef inline uint32_t draw(uint32_t* words) noexcept:
     if words[WORDS] >= WORDS:
         twist(words)
         words[WORDS] = 0
-    cdef uint32_t bits = words[words[WORDS]]
     words[WORDS] += 1
+    return tempered(words[words[WORDS] - 1])
+
+
+cdef inline uint32_t tempered(uint32_t bits) noexcept:
     bits ^= bits >> 11
     bits ^= (bits << 7) & 0x9D2C5680U
     bits ^= (bits << 15) & 0xEFC60000U
     return bits ^ (bits >> 18)
+
+
+cdef inline uint32_t untempered(uint32_t bits) noexcept:
+    bits ^= bits >> 18
+    bits ^= (bits << 15) & 0xEFC60000U
+    cdef uint32_t shifted_in = bits
+    for _ in range(4):  # each round recovers seven more bits
+        bits = shifted_in ^ ((bits << 7) & 0x9D2C5680U)
+    bits ^= bits >> 11
+    return bits ^ (bits >> 22)
 
 
 cdef inline uint64_t draw_bits(uint32_t* words, uint64_t mask) noexcept:

@@ -45,7 +45,7 @@ cdef bint COUNT_IN_ENVIRONMENT = "OMP_NUM_THREADS" in os.environ
 
 OPENMP = HAS_OPENMP
 
-# Overrides OpenMP's limit, which `fastnn._blas` may lower for other libraries that share it.
+# Overrides OpenMP's limit, which `_common.blas` may lower for other libraries that share it.
 kept_threads = ContextVar("kept_threads", default=0)
 
 

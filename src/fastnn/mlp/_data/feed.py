@@ -1,8 +1,9 @@
 """Hands the training rows to a solver, a chunk at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from fastnn.mlp._scaling import Scaling
 from fastnn.mlp._settings import Settings
 
 
-class Batches(NamedTuple):
+@dataclass(slots=True)
+class Batches:
     """Some rows to step on, `size` at a time."""
 
     data: Dataset
@@ -64,14 +66,15 @@ class Feed:
             return self.data, rows
         return self.dataset(*self.source.plain_table(rows), self.targets.take(rows)), None
 
-    def batches(self, order: Array, key: int, epoch: int) -> Iterable[Batches]:
+    def batches(self, order: Array, key: int, epoch: int) -> Iterator[Batches]:
         """An epoch's rows, in that order."""
-        runs = [(order, self.batch_size)]
-        if self.settings.normalizes:
-            runs = _equal_batches(order, self.batch_size)
-        if self.data is None or (self.transposes and self.batch_size <= self.source.chunk_rows):
-            return (chunk for run in runs for chunk in self._chunks(*run, key, epoch))
-        return [Batches(self.data, rows, rows, size) for rows, size in runs]
+        data, size = self.data, self.batch_size
+        runs = _equal_batches(order, size) if self.settings.normalizes else [(order, size)]
+        for rows, size in runs:
+            if data is None or (self.transposes and size <= self.source.chunk_rows):
+                yield from self._chunks(rows, size, key, epoch)
+            else:
+                yield Batches(data, rows, rows, size)
 
     def _chunks(self, order: Array, size: int, key: int, epoch: int) -> Iterator[Batches]:
         """Make the rows a whole number of batches at a time."""

@@ -2,7 +2,8 @@
 
 import zlib
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +17,8 @@ from fastnn.preprocessing._protocol import Moments, moments_of
 CHECKSUM_VALUES = 1 << 20  # made contiguous at one time
 
 
-class Totals(NamedTuple):
+@dataclass(slots=True)
+class Totals:
     """What a call needs to know of all its training rows. Those of several blocks merge."""
 
     n_rows: int  # whose weight is not 0
@@ -28,7 +30,8 @@ class Totals(NamedTuple):
         return Totals(self.n_rows + other.n_rows, self.weight + other.weight, moments)
 
 
-class Rows(NamedTuple):
+@dataclass(slots=True)  # quicker to make than a named tuple
+class Rows:
     source: Source
     targets: Targets
     train: Array | None  # the numbers of the rows that train, or None for all

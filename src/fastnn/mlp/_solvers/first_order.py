@@ -38,11 +38,14 @@ class FirstOrder(Solver):
         return self.trainer.train(batches.data, batches.order, batches.size, self.record)
 
     def state(self) -> list[Arrays]:
-        state = self.states
         # An adaptive rule, which has an epsilon, keeps squared gradients last and divides by them.
-        if self.record.epsilon and not is_finite(self.watched(len(state))):
+        if self.record.epsilon and not is_finite(self._watched_squares):
             raise ValueError(f"{self.name}'s squared gradients overflow float32. Scale X and y.")
-        return state
+        return self.states
+
+    @cached_property
+    def _watched_squares(self) -> Array:
+        return self.watched(len(self.states))
 
 
 class Adam(FirstOrder):

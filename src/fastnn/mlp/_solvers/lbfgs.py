@@ -64,6 +64,8 @@ class LBFGS(Solver):
         places = self._trained_places()
         n_coefs = np.searchsorted(places, weights.coefs_size)
 
+        has_begun = False  # the iteration that SciPy is in
+
         def loss_at(point: Array, clip: bool = False) -> float:
             values[places] = point
             trainer.steps = 0, 0  # a first step, whose statistics replace BatchNorm's running ones
@@ -92,7 +94,6 @@ class LBFGS(Solver):
             if stops:
                 raise StopIteration
 
-        has_begun = False  # the iteration that SciPy is in
         raised: list[StopIteration] = []
         reached, kept = values[places].astype(np.float64), values.copy()
         options = {"maxfun": settings.max_fun, "maxiter": max_iter, "gtol": settings.tol}

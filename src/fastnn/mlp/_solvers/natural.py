@@ -95,8 +95,8 @@ class Natural(Solver):
         self.mean_loss, self.mean_dot = map(float, means)
 
     def train(self, feed: Feed, batches: Batches, rate: float) -> LossSums:
-        data, order, rows, batch_size = batches
-        order = np.arange(len(rows)) if order is None else order
+        data, rows, batch_size = batches.data, batches.rows, batches.size
+        order = np.arange(len(rows)) if batches.order is None else batches.order
         losses = penalties = 0.0
         with np.errstate(all="ignore"):  # the loop reports divergence
             for start in range(0, len(rows), batch_size):
