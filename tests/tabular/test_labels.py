@@ -1,9 +1,11 @@
 """What the training rows show to be a label stays a label."""
 
 import pickle
+from datetime import datetime, time, timedelta
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -105,6 +107,27 @@ def stored_in_format_3(reader):
 def test_format_3_finds_categories_as_it_did():
     reader = stored_in_format_3(fitted(["none"] * 20 + [None] * 30))
     assert labels(reader, ["none", "None"]) == ["none", "<missing>"]
+
+
+@pytest.mark.parametrize(
+    ("value", "kind", "stored_label"),
+    [
+        (0.1, pa.float32(), "0.1"),
+        (3e20, pa.float64(), "3e+20"),
+        (time(1, 2), pa.time64("us"), "01:02:00.000000"),
+        (timedelta(seconds=5), pa.duration("us"), "5000000"),
+        (datetime(2020, 1, 2), pa.timestamp("ms", "+01:00"), "2020-01-02 01:00:00.000+0100"),
+    ],
+)
+def test_format_3_finds_the_values_of_a_long_arrow_dictionary(value, kind, stored_label):
+    reader = fitted(["other", None] * 20)
+    reader.labels_, reader.codes_ = (
+        [[stored_label, "<missing>"]],
+        [{stored_label: 0, "<missing>": 1}],
+    )
+    column = pa.DictionaryArray.from_arrays([0, None] * 1601, pa.array([value], kind))
+    codes = stored_in_format_3(reader).read(pa.table({"c": column})).codes
+    assert codes.ravel().tolist() == [0, 1] * 1601
 
 
 def test_a_model_of_format_2_that_was_stored_again_in_format_3():

@@ -6,14 +6,17 @@ reading, so the functions here change what it is given.
 
 import math
 import re
+import sys
 from contextlib import suppress
 from dataclasses import fields, replace
 from datetime import time, timedelta
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from fastnn._common.arrays import Array
+from fastnn._common.frames import native_frame
 from fastnn.tabular import _dates, _numbers
 from fastnn.tabular._category_encoder import CategoryEncoder
 from fastnn.tabular._columns import Column, Parsed, Spelling
@@ -23,6 +26,7 @@ from fastnn.tabular._text import MISSING, NUMBERS, TEXT, fold, is_missing, label
 State = dict[str, Any]  # a stored object's attributes, which an upgrade edits in place
 
 KNOWN_SHARE = 0.2  # of a category's rows. Format 1 kept no counts, so this is a cautious guess.
+MOST_ROWS_BY_VALUE = 3200  # Format 3 read a longer Arrow dictionary as text.
 _STRAY = "unread"  # in place of a value that today's parser reads, and format 2's did not
 _OCTOBER = re.compile(r"\d\d?OCT\d\d:")  # Format 2 took this T for the one before a time.
 
@@ -116,6 +120,22 @@ def old_code_of(value: Any, codes: dict[str, int], version: int) -> int:
         return codes[value]
     text = label(tidy(value))
     return codes[text] if text in codes else codes.get(fold(text), -1)
+
+
+def table_of_format_3(X: Any) -> Any:
+    """Format 3 knew the floats and times of a long dictionary by Arrow's spelling of them."""
+    table = native_frame(X)
+    if not nw.dependencies.is_pyarrow_table(table) or len(table) <= MOST_ROWS_BY_VALUE:
+        return X
+    pyarrow = sys.modules["pyarrow"]
+    for i, field in enumerate(table.schema):
+        if not pyarrow.types.is_dictionary(field.type):
+            continue
+        kind = field.type.value_type
+        if pyarrow.types.is_floating(kind) or pyarrow.types.is_temporal(kind):
+            with suppress(NotImplementedError):
+                table = table.set_column(i, field.name, table.column(i).cast("string"))
+    return table
 
 
 def numbers_of_format_1(kind: str, column: Column) -> list[Array]:

@@ -90,6 +90,8 @@ class TableReader(Estimator):
 
     def read(self, X: Any) -> Table:
         """Return the table."""
+        if self.old_format_ == 3:
+            X = _old_formats.table_of_format_3(X)
         frame = frame_of(X, by_name=bool(self.columns_), by_value=True)
         places = self._places(frame)
         is_plain = self.is_plain_ & frame.are_numbers()[places]
