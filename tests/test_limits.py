@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fastnn import PCA, ZCA, MLPRegressor, StandardScaler, augment, init, ops
+from fastnn import PCA, ZCA, MLPRegressor, StandardScaler, augment, init, ops, tabular_pipeline
 
 SIZE = r"MemoryError.*\d\.? [GTPE]iB"
 
@@ -27,11 +27,18 @@ def network(*hidden, X=None, **options):
     return MLPRegressor(hidden_layer_sizes=hidden, max_iter=1, **options).fit(X, ones(X.shape[0]))
 
 
+def table_model(n_classes):
+    rows = np.arange(2 * n_classes)
+    return tabular_pipeline("classifier").fit(rows[:, None], rows % n_classes)
+
+
 REQUESTS = {
     "weights": (lambda: network(10**5, 10**5), SIZE),
     "a layer past 64 bits": (lambda: network(10**30), SIZE),
     "a batch": (lambda: network(10**5, X=ones(10**5, 1), batch_size="full", batch_norm=True), SIZE),
     "the history of L-BFGS": (lambda: network(5000, 5000, solver="lbfgs"), SIZE),
+    "natural gradient": (lambda: network(*[1024] * 90, solver="natural"), SIZE),
+    "a table's classes": (lambda: table_model(20_000), r"MemoryError Calibrating 20,000 .* GiB"),
     "predictions": (lambda: network(2).predict(ones(10**11, 3)), SIZE),
     "sparse features": (lambda: network(1, X=thin(4, 2**31)), "2147483648.*limit is 2147483647"),
     "a scaler's columns": (lambda: StandardScaler(with_mean=False).fit(thin(4, 2**36)), SIZE),

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
-from fastnn._common.arrays import Array
+from fastnn._common.arrays import Array, require_memory
 from fastnn.tabular._targets import WeightedTargets
 
 LARGEST_GAIN = 2
@@ -24,6 +24,7 @@ GAIN_TOLERANCE = 2e-3
 CLEARLY_WORSE = 1.01  # times the least held-out loss
 LUCK = 5  # On pure noise, the best of several candidates often has this much evidence.
 LEAST_TRUST = 0.1  # So much of the gain always stays, so that the predictions still rank the rows.
+OUTPUT_COPIES = 4  # of a classifier's held-out outputs, which its calibration holds at once
 
 
 class Trial(NamedTuple):
@@ -58,6 +59,9 @@ class Judge:
         self.range = counted.values.min(axis=0), counted.values.max(axis=0)  # of the predictions
         if loss is None:
             constant = np.bincount(train.values, train.weights) / train.weights.sum()
+            n_rows, n_classes = len(self.y), len(constant)
+            purpose = f"Calibrating {n_classes:,} classes on {n_rows:,} held-out rows"
+            require_memory(OUTPUT_COPIES * 8.0 * n_rows * n_classes, purpose)
         elif loss.resists_outliers:  # For Huber's loss the median is only near the best.
             levels = 0.5 if self.levels is None else self.levels
             constant = _quantiles(loss.targets(counted.values), levels, counted.weights)
@@ -78,6 +82,7 @@ class Judge:
         method = "predict" if self.regression_loss else "predict_proba"
         parts = [getattr(each, method)(X) for each, X in zip(networks, inputs, strict=True)]
         z = self._outputs(np.concatenate(parts, dtype=np.float64).reshape(len(self.y), -1))
+        del parts
 
         baseline_loss = self.loss(self.baseline)
         n_rows = self.weights.sum() ** 2 / np.square(self.weights).sum()  # the effective number
