@@ -147,3 +147,21 @@ def test_only_a_plain_pca_skips_its_transform():
     pca, X = PCA(11).fit(ROWS), ROWS[:3]
     assert_array_equal(quick_transform(pca, X), pca.transform(X))
     assert quick_transform(Own(11).fit(ROWS), X) is None
+
+
+@pytest.mark.parametrize("model", [PCA(20), ZCA()])
+def test_a_mean_that_is_moved_far_from_zero_costs_no_accuracy(model):
+    rows = np.random.default_rng(0).integers(-8, 9, (600, 200)).astype(np.float32)
+    model = clone(model).fit(rows)
+    expected = model.transform(rows)
+    model.mean_ += 1e6
+    assert_allclose(model.transform(rows + np.float32(1e6)), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("count", [1, 600])
+def test_components_can_be_cut_for_any_number_of_rows(count):
+    rows = np.random.default_rng(0).normal(size=(600, 40))
+    pca = PCA(30).fit(rows)
+    expected = pca.transform(rows[:count])[:, :5]
+    pca.components_ = pca.components_[:5]
+    assert_allclose(pca.transform(rows[:count]), expected, atol=1e-12)

@@ -143,7 +143,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
     n_components_ = Deferred()
     noise_variance_ = Deferred()
     _needs_float64 = Deferred()
-    _keeps_zeros = Deferred()
+    _small_mean = Deferred()
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Find the principal axes of X, dense or sparse. `y` is ignored."""
@@ -239,10 +239,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Return the rows that have these scores."""
-        mean, axes, variances = self._axes()
+        mean, axes = self._axes()
         zeros = filled(0, len(axes))
         if self.whiten:
-            form = Affine(zeros, self._deviations(variances), mean, rotation=axes)
+            form = Affine(zeros, self._deviations(self._variances(axes)), mean, rotation=axes)
         else:
             form = Affine(zeros, filled(1, len(mean)), mean, axes)
         return self._inverse(X, form)
@@ -266,7 +266,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         return float(self._gaussian().log_density(self._rows(X, reset=False)).mean())
 
     def _gaussian(self) -> Gaussian:
-        mean, axes, variances = self._axes()
+        mean, axes = self._axes()
+        variances = self._variances(axes)
         axes = axes.astype(np.float64, copy=False)
         noise = float(self._fitted("noise_variance_"))
         return Gaussian(mean, axes, np.maximum(variances - noise, 0) + noise, noise)
@@ -363,8 +364,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         return super(PCA, plain).__getstate__()
 
     def _affine(self) -> Affine:
-        mean, axes, variances = self._axes()
-        scale = self._whitening_scale(variances) if self.whiten else filled(1, len(axes))
+        mean, axes = self._axes()
+        scale = (
+            self._whitening_scale(self._variances(axes)) if self.whiten else filled(1, len(axes))
+        )
         return Affine(mean, scale, filled(0, len(axes)), axes.T)
 
     @property

@@ -36,11 +36,11 @@ class Step(NamedTuple):
 
 
 def project(
-    X: Matrix, form: Affine, dtype: np.dtype, needs_float64: bool, keep_zeros: bool = False
+    X: Matrix, form: Affine, dtype: np.dtype, needs_float64: bool, small_offset: Array | None = None
 ) -> Array:
     """Apply the form. NaN and infinity, read or produced, are errors.
 
-    With `keep_zeros`, the offset is small enough to be taken off after the product.
+    An offset that equals `small_offset` may be taken off after the product, which keeps X's zeros.
     """
     rows, width = X.shape
     out = empty_result((rows, len(form.shift)), dtype)
@@ -54,6 +54,7 @@ def project(
     elif _blocks.is_very_sparse(X):
         is_finite = _project_sparse(X, form, out)
     else:
+        keep_zeros = small_offset is not None and np.array_equal(form.offset, small_offset)
         is_finite = _project_many(X, form, out, product_dtype, keep_zeros)
     if is_finite:
         return out

@@ -63,13 +63,15 @@ class ZCA(OneToOneFeatureMixin, Decomposition):
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Return the rows that whiten to X."""
-        mean, axes, variances = self._axes()
+        mean, axes = self._axes()
+        variances = self._variances(axes)
         form = Affine(filled(0, len(mean)), self._deviations(variances), mean, axes.T, axes)
         return self._inverse(X, form)
 
     @property
     def whitening_matrix_(self) -> Array:
-        mean, axes, variances = self._axes()
+        mean, axes = self._axes()
+        variances = self._variances(axes)
         require_memory(8.0 * len(mean) ** 2, f"A matrix for {len(mean):,} features")
         root = axes * np.sqrt(self._whitening_scale(variances))[:, None]
         return root.T @ root
@@ -82,7 +84,8 @@ class ZCA(OneToOneFeatureMixin, Decomposition):
         self.__dict__.update(fitted_attributes(with_variance, moments, rows))
 
     def _affine(self) -> Affine:
-        mean, axes, variances = self._axes()
+        mean, axes = self._axes()
+        variances = self._variances(axes)
         return Affine(mean, self._whitening_scale(variances), filled(0, len(mean)), axes.T, axes)
 
 

@@ -30,18 +30,20 @@ class Decomposition(Transformer):
     def _transform(self, X: ArrayLike) -> Array:
         form = self._affine()
         rows = self._rows_for(form, X)
-        keep_zeros = getattr(self, "_keeps_zeros", False)  # by subtracting the mean afterwards
-        return project(rows, form, result_dtype(rows), needs_float64(self), keep_zeros)
+        small_mean = getattr(self, "_small_mean", None)
+        return project(rows, form, result_dtype(rows), needs_float64(self), small_mean)
 
     def _inverse(self, X: ArrayLike, form: Affine) -> Array:
         rows = self._transformed_rows(X, len(form.offset))
         return project(rows, form, self._inverse_dtype(rows), needs_float64(self))
 
-    def _axes(self) -> tuple[Array, Array, Array]:
-        """Return the mean, the components and their variances, checked against each other."""
+    def _axes(self) -> tuple[Array, Array]:
+        """Return the mean and the components, checked against each other."""
         mean = self._fitted("mean_", vars(self).get("n_features_in_"))
-        axes = self._fitted_matrix("components_", len(mean))
-        return mean, axes, self._fitted("explained_variance_", len(axes))
+        return mean, self._fitted_matrix("components_", len(mean))
+
+    def _variances(self, axes: Array) -> Array:
+        return self._fitted("explained_variance_", len(axes))
 
     def _deviations(self, variances: Array) -> Array:
         """Return what whitening divides by, with 0 for a direction that it sends to 0."""
@@ -49,6 +51,11 @@ class Decomposition(Transformer):
 
     def _whitening_scale(self, variances: Array) -> Array:
         return whitening_factors(variances, self.eps, inverse=False)
+
+    @staticmethod
+    def _upgrade(state: dict[str, Any], version: int) -> None:
+        if state.pop("_keeps_zeros", False):
+            state["_small_mean"] = np.array(state["mean_"])
 
 
 def needs_float64(model: Decomposition) -> bool:
@@ -68,6 +75,7 @@ def fitted_attributes(
     # A row's transform takes as long as reading the components.
     is_float32 = moments.fits_float32 and not exceeds_float32 and _span(spectrum) < FLOAT32_SPAN
     components = _components(spectrum, moments, FLOAT32 if is_float32 else FLOAT64)
+    may_keep_zeros = not exceeds_float32 and _may_keep_zeros(spectrum, moments, rows)
     return {
         "mean_": moments.mean.copy(),
         "n_samples_": moments.rows,
@@ -76,7 +84,8 @@ def fitted_attributes(
         "explained_variance_": variances,
         "_fits_float32": moments.fits_float32,
         "_needs_float64": exceeds_float32,
-        "_keeps_zeros": not exceeds_float32 and _may_keep_zeros(spectrum, moments, rows),
+        # A copy, so that `transform` can tell whether `mean_` has been edited since.
+        "_small_mean": moments.mean.copy() if may_keep_zeros else None,
     }
 
 
