@@ -224,6 +224,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         try:
             matrix, dtype = self.components_.T, result_dtype(X)
             width, count = matrix.shape
+            # To the core, a mean of None would say that X is centred already.
             if width != self.n_features_in_ or self.mean_ is None:
                 return None
             if dtype == FLOAT32 and (matrix.dtype != FLOAT32 or self._needs_float64):
@@ -233,7 +234,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             scores = np.empty((len(X), count), dtype)
             project = kernels_for(dtype).project
             is_finite = project(X, scores, self.mean_, matrix, scale, filled(0, count))
-        except (AttributeError, TypeError, ValueError):
+        except (AttributeError, TypeError, ValueError):  # `_transform` converts it, or says why not
             return None
         return scores if is_finite else None
 
@@ -286,8 +287,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             return max(side - 1, 1) if is_arpack else side
         if more_to_come:  # the rows so far do not limit the components
             side = width
-        least = int(solver in ("arpack", "randomized"))
-        if least and not isinstance(asked, Integral):
+        needs_count = solver in ("arpack", "randomized")
+        if needs_count and not isinstance(asked, Integral):
             raise ValueError(f"n_components={asked!r} must be a count with svd_solver={solver!r}.")
         if asked == "mle":
             if side < width:
@@ -295,6 +296,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
             return partial(likeliest_rank, rows=rows)
         if not isinstance(asked, Integral):
             return partial(_fewest_explaining, asked)
+        least = 1 if needs_count else 0
         most = side - 1 if solver == "arpack" else side
         if not least <= int(asked) <= most:
             bound = "strictly less than" if solver == "arpack" else "at most"
@@ -358,7 +360,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Decomposition):
         """A stored or copied model has its fitted arrays, and none of the training rows."""
         state = vars(self).copy()
         if deferred := state.pop("_deferred", None):
-            state = deferred.attributes() | state | {"_seen": vars(deferred.stream.total())}
+            state = deferred.attributes() | state  # what the user has set wins
+            state["_seen"] = vars(deferred.stream.total())
+        # The base class stores an object's own attributes, so it is given a stand-in with these.
         plain = object.__new__(type(self))
         plain.__dict__ = state
         return super(PCA, plain).__getstate__()

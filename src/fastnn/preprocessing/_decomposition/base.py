@@ -69,13 +69,12 @@ def fitted_attributes(
     """Return the attributes that PCA and ZCA both have, by name."""
     variances = np.zeros(spectrum.wanted)
     variances[: len(spectrum.axes)] = spectrum.squares / max(moments.rows - 1, 1)
-    exceeds_float32 = not (
-        has_float32_range(moments) and keeps_share(spectrum, moments.squares, FLOAT32_SHARE)
-    )
-    # A row's transform takes as long as reading the components.
-    is_float32 = moments.fits_float32 and not exceeds_float32 and _span(spectrum) < FLOAT32_SPAN
+    is_in_range = has_float32_range(moments)
+    float32_will_do = is_in_range and keeps_share(spectrum, moments.squares, FLOAT32_SHARE)
+    # A row's transform takes as long as reading the components, so they are float32 if they may be.
+    is_float32 = moments.fits_float32 and float32_will_do and _span(spectrum) < FLOAT32_SPAN
     components = _components(spectrum, moments, FLOAT32 if is_float32 else FLOAT64)
-    may_keep_zeros = not exceeds_float32 and _may_keep_zeros(spectrum, moments, rows)
+    may_keep_zeros = float32_will_do and _may_keep_zeros(spectrum, moments, rows)
     return {
         "mean_": moments.mean.copy(),
         "n_samples_": moments.rows,
@@ -83,7 +82,7 @@ def fitted_attributes(
         "components_": components,
         "explained_variance_": variances,
         "_fits_float32": moments.fits_float32,
-        "_needs_float64": exceeds_float32,
+        "_needs_float64": not float32_will_do,
         # A copy, so that `transform` can tell whether `mean_` has been edited since.
         "_small_mean": moments.mean.copy() if may_keep_zeros else None,
     }
@@ -91,6 +90,7 @@ def fitted_attributes(
 
 def _may_keep_zeros(spectrum: Spectrum, moments: Moments, rows: Matrix | None) -> bool:
     """Whether `transform` may subtract the mean after its product, and so skip the zeros of X."""
+    # Means of up to FAR_MEAN deviations multiply the columns' squares by about FAR_MEAN².
     if not keeps_share(spectrum, moments.squares, FAR_MEAN**2 * FLOAT32_SHARE):
         return False
     raw_squares = moments.squares + moments.rows * moments.mean**2

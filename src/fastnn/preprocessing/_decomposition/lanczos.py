@@ -179,15 +179,17 @@ class Lanczos:
         # Most runs end before the basis is full, and only the columns that they use take memory.
         capacity = min(4 * count + 12 * block, side - block)
         basis = Basis(side, block, capacity, self._rng)
-        allowed = (options.n_iter or np.inf) * (count + options.n_oversamples)
+        most_vectors = (options.n_iter or np.inf) * (count + options.n_oversamples)
+        n_vectors = 0  # that this run has multiplied
         next_check: float = 2 * (count + block)
         forecast = Forecast()
         while self._spent < MOST_LOSS * self._budget:
             basis.extend(times)
             self._spent += block
-            allowed -= block
+            n_vectors += block
+            must_stop = n_vectors >= most_vectors
             is_full = basis.size > capacity
-            if allowed > 0 and basis.multiplied < next_check and not is_full:
+            if not (must_stop or is_full or basis.multiplied >= next_check):
                 continue
             values, rotation, residuals = basis.ritz_pairs(count + block)
             if values[0] <= 0:
@@ -196,10 +198,10 @@ class Lanczos:
             tolerances = _tolerances(shares, side, block, options.tolerance)
             if least_residual and tolerances.min() < least_residual:
                 return None
-            if shares[count - 1] <= RESOLVED:
+            if shares[count - 1] <= RESOLVED:  # the small pairs are left to a later run
                 tolerances[shares[:count] <= SET_ASIDE] = np.inf
             limits = values[0] * np.maximum(tolerances, FLOAT64_RESIDUAL)
-            if allowed <= 0 or (residuals[:count] <= limits).all():
+            if must_stop or (residuals[:count] <= limits).all():
                 return Pairs(values[:count], basis.vectors(rotation[:count]).T)
             if is_full:
                 basis.restart()
@@ -230,6 +232,7 @@ def _tight_tolerance(side: int) -> float:
 
 def _may_miss_repeats(values: Array, side: int, block: int) -> bool:
     """A run finds only `block` copies of an eigenvalue. More would displace the last values."""
+    # The two ends of each stretch of `block` consecutive values.
     firsts, lasts = values[: 1 - block], values[block - 1 :]
     are_equal = lasts > firsts * (1 - 10 * _tight_tolerance(side))
     would_displace = firsts > max(values[-1] * (1 + ACCURACY / 3), RESOLVED * values[0])

@@ -81,9 +81,11 @@ def of_rows(X: Matrix, request: Request, options: IterationOptions | None = None
     if X.shape[0] >= X.shape[1]:
         return _by_scatter(X, request, solver, in_float32)
     spectrum = _by_gram(X, request, solver, in_float32)
-    if spectrum and plan.over_matrix:  # then the scores are only as exact as the iteration
+    if spectrum is None:  # a wanted variance is too small for the Gram matrix
+        return iterated(plan.before_svd) or of_data(X, request)
+    if plan.over_matrix:  # then the scores are only as exact as the iteration
         return spectrum._replace(scores=None)
-    return spectrum or iterated(plan.before_svd) or of_data(X, request)
+    return spectrum
 
 
 class Eigensolver(NamedTuple):
@@ -127,7 +129,7 @@ def _by_scatter(X: Matrix, request: Request, solver: Eigensolver, in_float32: bo
         if errors.allow_rounding():
             return spectrum
         in_float32 = errors.may_allow_float32()
-        del spectrum, errors
+        del spectrum, errors  # to free their axes before the next matrix is formed
     if in_float32:
         spectrum, errors = attempt(scatter_of(X, moments, np.float32))
         if errors.allow_float32():
@@ -154,6 +156,7 @@ def _by_gram(X: Matrix, request: Request, solver: Eigensolver, in_float32: bool)
         in_float32 = False
         del pairs
     pairs = solver.pairs(gram_of(X, moments.mean, np.float64))
+    # The axes take one more product with X, for which float32 may do even now.
     if in_float32 and (spectrum := float32_axes(pairs)):
         return spectrum
     return of_gram_pairs(X, pairs, request, np.float64)

@@ -133,7 +133,7 @@ def of_scatter(
     varies = moments.squares > 0
     most = min(moments.rows - 1, len(scatter))
     squares, axes = solve(scatter)
-    if len(squares) < len(scatter):
+    if len(squares) < len(scatter):  # Only the largest pairs, which do if all are resolved.
         diagonal = _with_constant_columns(scatter.diagonal()[None], varies)[0]
         spectrum = request.select(squares, _with_constant_columns(axes, varies), diagonal)
         if len(spectrum.axes) == len(squares) and squares[-1] > RESOLVED * squares[0]:
@@ -142,16 +142,22 @@ def of_scatter(
             return request.nothing()
         del spectrum, axes
         squares, axes = eigenpairs(scatter)
+    # With all pairs known, a short rank may be real, or only come from columns in small units.
     rank = min(most, int(np.count_nonzero(squares > RESOLVED * squares[0])))
     if rank < most and not approximate:
         lengths = np.sqrt(moments.squares[varies])
-        with one_blas_thread():
-            scaled_rank = lapack.dpstrf(_scaled(scatter, lengths).T, tol=NULL, overwrite_a=True)[2]
-        if scaled_rank > rank:
+        if _rank_of(_scaled(scatter, lengths)) > rank:
             squares, axes = in_units(*eigenpairs(_scaled(scatter, lengths)), lengths)
             rank = min(most, len(squares))
     axes = _with_constant_columns(axes[:rank], varies)
     return request.select(squares[:rank], axes)
+
+
+def _rank_of(matrix: Array) -> int:
+    """By a pivoted Cholesky factorisation, far quicker than eigenvalues. It overwrites `matrix`."""
+    with one_blas_thread():
+        _, _, rank, _ = lapack.dpstrf(matrix.T, tol=NULL, overwrite_a=True)
+    return int(rank)
 
 
 def _scaled(scatter: Array, lengths: Array) -> Array:
