@@ -1,6 +1,6 @@
-"""The error of the default `standardize`, on prepared input and on raw tables.
+"""The default `standardize`: its error on prepared input and on raw tables, and its cost.
 
-A figure is the default MLP's test error, over that of the better of two fits with
+An error ratio is the default MLP's test error, over that of the better of two fits with
 `standardize=False`: on X as it is, and after StandardScaler. Errors are means over a few seeds.
 """
 
@@ -17,7 +17,8 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from bench.compare.timing import Row
+from bench.benchmarks.data import documents, gaussian
+from bench.compare.timing import Row, alternate
 from examples.fashion_mnist import load_fashion_mnist
 from fastnn import PCA, ZCA, MeanSubtractor, MLPClassifier, MLPRegressor, StandardScaler
 
@@ -185,7 +186,56 @@ def streams() -> Row:
     return Row(notes=notes | {"Worst": f"{max(found):.3f}"})
 
 
+def over(plain: list[tuple], scaled: list[tuple], models: list, limit: float) -> Row:
+    """The second model's time for `partial_fit` and for `predict`, over the first's."""
+    calls = {}
+    for name, model, batches in zip(("plain", "scaled"), models, (plain, scaled), strict=True):
+        calls[f"partial_fit {name}"] = partial(each, model.partial_fit, batches)
+        calls[f"predict {name}"] = partial(each, model.predict, [batch[:1] for batch in batches])
+        calls[f"partial_fit {name}"]()
+    seconds = alternate(calls)
+    ratios = {
+        f"`{method}`": seconds[f"{method} scaled"] / seconds[f"{method} plain"]
+        for method in ("partial_fit", "predict")
+    }
+    notes = {name: f"{ratio:.2f}" for name, ratio in ratios.items()}
+    return Row(notes=notes, failure=f"over {limit}" * (max(ratios.values()) > limit))
+
+
+def each(method: Callable, batches: list[tuple]) -> None:
+    for batch in batches:
+        method(*batch)
+
+
+def raw_rows(widths: tuple[int, ...], rows: int) -> Row:
+    X = gaussian(100, rows, widths[0])
+    y = X @ gaussian(widths[0], widths[-1], seed=1) / widths[0] ** 0.5
+    models = [MLPRegressor(hidden_layer_sizes=widths[1:-1], random_state=0) for _ in range(2)]
+    raw = zip(50 * (X + 3), 50 * (y + 3), strict=True)
+    return over(list(zip(X, y, strict=True)), list(raw), models, 1.25)
+
+
+def word_counts(rows: int) -> Row:
+    X, y = documents(40 * rows, 2**18, 4)
+    X.data = np.rint(X.data / X.data.min())
+    batches = [(X[i : i + rows], y[i : i + rows]) for i in range(0, len(y), rows)]
+    models = [
+        MLPClassifier(32, solver="sparse_adam", standardize=setting, random_state=0)
+        for setting in (False, "auto")
+    ]
+    for model in models:
+        model.partial_fit(*batches[0], classes=range(4))
+    return over(batches, batches, models, 1.5)
+
+
 TABLES = {
+    "The time of a small call, over that with no scaling": {
+        "6-64-64-3, 48 raw rows": partial(raw_rows, (6, 64, 64, 3), 48),
+        "30-100-2, 1 raw row": partial(raw_rows, (30, 100, 2), 1),
+        "384-256-8, 100 raw rows": partial(raw_rows, (384, 256, 8), 100),
+        "2¹⁸ hashed word counts, 10 rows": partial(word_counts, 10),
+        "2¹⁸ hashed word counts, 200 rows": partial(word_counts, 200),
+    },
     "The default's error on prepared input": {
         **{name: partial(one, prepared_ratio, name, 1.12) for name in PREPARED},
         "All": partial(overall, prepared_ratio, list(PREPARED), 1.02, 1.12),

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from fastnn.preprocessing import PCA, ZCA, MeanSubtractor, MinMaxScaler, StandardScaler
     from fastnn.tabular import tabular_pipeline
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "PCA",
     "ZCA",
