@@ -1,7 +1,7 @@
-"""Export to ONNX. Needs the ``onnx`` extra.
+"""Export to ONNX, which needs the ``onnx`` extra, or to scikit-learn's own MLPs.
 
-`_graph.convert` turns an estimator into nodes. Each other module registers a family of
-estimators with it, and `_skl2onnx` takes the rest.
+`_graph.convert` turns an estimator into nodes. The modules that are imported whole each register a
+family of estimators with it, and `_skl2onnx` takes the rest.
 """
 
 import copy
@@ -23,10 +23,11 @@ from fastnn.export import (  # noqa: F401
 from fastnn.export._check import check_agreement
 from fastnn.export._graph import Graph, StepError, blaming, convert_step
 from fastnn.export._inputs import Columns, whole_input
+from fastnn.export._scikit_learn import to_sklearn
 from fastnn.export._skl2onnx import register_converters
 from fastnn.tabular._columns import frame_of
 
-__all__ = ["register_converters", "to_onnx"]
+__all__ = ["register_converters", "to_onnx", "to_sklearn"]
 
 
 def to_onnx(model: BaseEstimator, X_example: Any) -> Any:

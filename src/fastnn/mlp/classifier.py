@@ -1,6 +1,6 @@
 """MLPClassifier."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY
 from typing import Any, Self
 
@@ -22,9 +22,10 @@ from fastnn.mlp._base import BaseMLP, takes_batches
 from fastnn.mlp._data.schema import ClassEncoder, ClassTotals, Targets
 from fastnn.mlp._fitted import loss_of
 from fastnn.mlp._fitting import fit_model
+from fastnn.mlp._given_weights import checked_layers, model_with
 from fastnn.mlp._network import LAYERS
 from fastnn.mlp._parameters import ACTIVATION, LAYER_SIZES, settings_of, with_shared_sections
-from fastnn.mlp._prediction import run
+from fastnn.mlp._prediction import input_gradient, run, without_lone_output
 from fastnn.mlp._samples import Samples
 from fastnn.mlp._weights import Weights, initialize
 
@@ -68,6 +69,48 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     loss = "log_loss"
     _sparse_targets = False
+
+    @classmethod
+    def from_weights(
+        cls, coefs: Iterable[Any], intercepts: Iterable[Any], *, classes: Any, **parameters: Any
+    ) -> Self:
+        """Return a fitted model with these weights. It trains on from them, with no scaling.
+
+        Parameters
+        ----------
+        coefs, intercepts : sequence of array-like
+            For each layer, of shapes (n_inputs, n_outputs) and (n_outputs,). They are copied.
+        classes : array-like
+            Each output's label. Two classes may share one output, the second one's logit. For
+            several labels a row, a 0/1 matrix with a column for each, such as ``np.eye(k)`` or y.
+        **parameters
+            Any but `preprocess`. The shapes give `hidden_layer_sizes`.
+            `warm_start` is True by default, and `batch_norm` starts as the identity.
+
+        Returns
+        -------
+        model : MLPClassifier
+        """
+        coefs, intercepts = checked_layers(coefs, intercepts)
+        labels = classes.toarray() if sparse.issparse(classes) else np.asarray(classes)
+        multilabel = labels.ndim == 2 and bool(np.isin(labels, (0, 1)).all())
+        known = np.arange(labels.shape[1]) if multilabel else sorted_classes(labels.ravel())
+        last = np.vstack([coefs[-1], intercepts[-1]])  # a column for each output
+        if last.shape[1] == 1 and not multilabel:
+            last = np.hstack([np.zeros_like(last), last])
+        are_distinct = multilabel or labels.shape == known.shape
+        if not (are_distinct and len(known) == last.shape[1] > 1):
+            raise ValueError(
+                f"classes={classes!r} does not match the last layer's {len(intercepts[-1])} "
+                "outputs. Pass two or more distinct labels, or a 0/1 matrix with a column for each."
+            )
+        link, n_outputs = _output_layer(known, multilabel)
+        last = last if multilabel else last.take(labels.argsort(), axis=1)
+        last = last[:, 1:] - last[:, :1] if n_outputs == 1 else last
+        coefs[-1], intercepts[-1] = last[:-1], last[-1]
+        model = model_with(cls, coefs, intercepts, parameters)
+        model.classes_, model.out_activation_ = known, link
+        return model
 
     @available_if(takes_batches)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
@@ -135,6 +178,22 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy. `y` may be held in any way that `fit` takes."""
         return super().score(X, check_targets(y, self, numeric=False), sample_weight)
+
+    def input_gradient(self, X: Any) -> Array:
+        """Return the exact derivative of the logits with respect to X.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), or an image stack
+            As in `MLPRegressor.input_gradient`.
+
+        Returns
+        -------
+        gradient : ndarray
+            Of shape (n_samples, n_classes, ...). Two classes have one logit, the second one's log
+            odds, so their gradient has X's shape.
+        """
+        return without_lone_output(input_gradient(self, X, link="identity"))
 
     def with_classes(self, classes: Any) -> Self:
         """Return a fitted copy for another set of classes, to be trained on.

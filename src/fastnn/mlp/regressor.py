@@ -1,6 +1,6 @@
 """MLPRegressor."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY
 from typing import Any, Self
 
@@ -14,7 +14,9 @@ from fastnn._common.losses import REGRESSION_LOSSES, CustomLoss, Loss, Quantile,
 from fastnn._common.rules import CALLABLE, NONE, Rule, integer, one_of, parameter, real, sequence_of
 from fastnn.mlp._base import BaseMLP, takes_batches
 from fastnn.mlp._data.schema import ClassTotals, NumberEncoder, Targets, paired
+from fastnn.mlp._fitted import loss_of
 from fastnn.mlp._fitting import fit_model
+from fastnn.mlp._given_weights import checked_layers, model_with
 from fastnn.mlp._parameters import ACTIVATION, LAYER_SIZES, with_shared_sections
 from fastnn.mlp._prediction import input_gradient, run, without_lone_output
 from fastnn.mlp._samples import Samples
@@ -69,6 +71,37 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     huber_delta: float = parameter(real(1e-30, 1e30), default=1.0)
     tweedie_power: float = parameter(real(1, 10, "[]") | real(-10, 0, "[]"), default=1.5)
     n_outputs: int | None = parameter(NONE | integer(1), default=None)
+
+    @classmethod
+    def from_weights(
+        cls, coefs: Iterable[Any], intercepts: Iterable[Any], **parameters: Any
+    ) -> Self:
+        """Return a fitted model with these weights. It trains on from them, with no scaling.
+
+        Parameters
+        ----------
+        coefs, intercepts : sequence of array-like
+            For each layer, of shapes (n_inputs, n_outputs) and (n_outputs,). They are copied.
+        **parameters
+            Any but `preprocess`. The shapes give `hidden_layer_sizes` and `n_outputs`.
+            `warm_start` is True by default, and `batch_norm` starts as the identity.
+
+        Returns
+        -------
+        model : MLPRegressor
+        """
+        model = model_with(cls, *checked_layers(coefs, intercepts), parameters)
+        loss, width = loss_of(model), model.n_outputs_
+        if model.n_outputs not in (None, width):
+            raise ValueError(f"n_outputs is {model.n_outputs}, but coefs have {width} outputs.")
+        if np.ndim(loss.value) and len(loss.value) != width:
+            raise ValueError(f"quantile is {model.quantile}, but coefs have {width} outputs.")
+        if loss.is_custom:
+            model.n_outputs = width
+        if isinstance(loss, Quantile):
+            model.quantiles_ = NumberEncoder(loss, width).attributes()["quantiles_"]
+        model.out_activation_ = loss.link
+        return model
 
     @available_if(takes_batches)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
