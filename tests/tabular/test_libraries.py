@@ -135,6 +135,28 @@ def test_a_null_in_a_dictionary_is_a_missing_target(held, model, values):
         model.fit(np.eye(3), held(dictionary([*values, None])))
 
 
+@pytest.mark.parametrize("held", AS_TARGET[:3])
+@pytest.mark.parametrize(
+    "model",
+    [
+        MLPClassifier(tol=1),
+        MLPRegressor(tol=1),
+        MLPRegressor("quantile", tol=1),
+        tabular_pipeline("classifier"),
+        tabular_pipeline("regressor"),
+    ],
+)
+def test_a_null_in_a_dictionary_is_refused_in_weights_and_scores(held, model):
+    X, y = np.eye(20), np.arange(20) % 2 + 1
+    whole, with_gap = held(dictionary(y)), held(dictionary([*y[:-1].tolist(), None]))
+    assert model.fit(X, y).score(X, whole, whole) == model.score(X, y, y)
+    for call in (model.fit, model.score):
+        with pytest.raises(ValueError, match="NaN"):
+            call(X, y, sample_weight=with_gap)
+    with pytest.raises(ValueError, match="NaN"), np.errstate(invalid="ignore"):
+        model.score(X, with_gap)
+
+
 @pytest.mark.parametrize("held", AS_FRAME)
 @pytest.mark.parametrize("values", [[1, None, 2], [1.5, None, 2.5], [False, None, True]])
 def test_a_null_in_a_dictionary_is_missing_for_a_scaler(held, values):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fastnn._common.rules import SEED
 
@@ -77,26 +77,6 @@ def block_slices(count: int, most: int) -> list[slice]:
     """Split `count` items evenly into the fewest slices of at most `most` items, or of one."""
     blocks = -(-count // max(most, 1))  # rounded up
     return [slice(count * i // blocks, count * (i + 1) // blocks) for i in range(blocks)]
-
-
-def check_weights(weights: Any, n_rows: int, dtype: DTypeLike = np.float32) -> Array | None:
-    """Return `sample_weight` as a finite number of at least 0 for each row."""
-    if weights is None:
-        return None
-    weights = readable(weights, "sample_weight")
-    if weights.shape not in ((), (n_rows,)):
-        raise ValueError(f"sample_weight must be {n_rows} numbers, got shape {weights.shape}.")
-    with np.errstate(over="ignore", invalid="ignore"):
-        weights = np.require(np.broadcast_to(weights, n_rows), dtype, ["C", "A"])
-        if not np.isfinite(weights.sum(dtype=np.float64)):
-            raise ValueError(
-                f"sample_weight contains NaN, infinity or a value too large for {weights.dtype}."
-            )
-    if weights.min() < 0:
-        raise ValueError("sample_weight must not be negative.")
-    if 0 < weights.max() < np.finfo(weights.dtype).tiny:  # the core reads these as 0
-        raise ValueError(f"sample_weight is too small for {weights.dtype}. Scale it up.")
-    return weights
 
 
 def key_of(seed: Seed, owner: str) -> int:

@@ -11,6 +11,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import sparse
 
 from fastnn._common.arrays import Array, NotNumbersError, is_clean, readable
@@ -143,6 +144,26 @@ def decoded_values(data: Any) -> Any:
     else:
         return native
     return np.column_stack([values_in(column) for column in columns])
+
+
+def check_weights(weights: Any, n_rows: int, dtype: DTypeLike = np.float32) -> Array | None:
+    """Return `sample_weight` as a finite number of at least 0 for each row."""
+    if weights is None:
+        return None
+    weights = readable(decoded_values(weights), "sample_weight")
+    if weights.shape not in ((), (n_rows,)):
+        raise ValueError(f"sample_weight must be {n_rows} numbers, got shape {weights.shape}.")
+    with np.errstate(over="ignore", invalid="ignore"):
+        weights = np.require(np.broadcast_to(weights, n_rows), dtype, ["C", "A"])
+        if not np.isfinite(weights.sum(dtype=np.float64)):
+            raise ValueError(
+                f"sample_weight contains NaN, infinity or a value too large for {weights.dtype}."
+            )
+    if weights.min() < 0:
+        raise ValueError("sample_weight must not be negative.")
+    if 0 < weights.max() < np.finfo(weights.dtype).tiny:  # the core reads these as 0
+        raise ValueError(f"sample_weight is too small for {weights.dtype}. Scale it up.")
+    return weights
 
 
 def numbers_in(frame: nw.DataFrame) -> Array | sparse.coo_matrix:

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import is_classifier
 
-from fastnn._common.arrays import Array, check_weights
+from fastnn._common.arrays import Array
+from fastnn._common.frames import check_weights
 from fastnn._common.labels import check_targets, find_classes, sorted_classes
 from fastnn._common.losses import OVERFLOWED, Evaluation, Score
 from fastnn._core.runtime.shuffle import random_integer

@@ -33,9 +33,11 @@ def checked_layers(coefs: Iterable[Any], intercepts: Iterable[Any]) -> tuple[lis
 def model_with(kind: type[Model], coefs: list, intercepts: list, parameters: dict) -> Model:
     """A model of checked layers, with no scaling. Its class says what the outputs mean."""
     sizes = tuple(len(b) for b in intercepts[:-1])
-    model = kind(**{"hidden_layer_sizes": sizes, "warm_start": True} | parameters)
+    defaults: dict[str, Any] = {"hidden_layer_sizes": sizes, "warm_start": True}
+    parameters = defaults | parameters
+    model = kind(**parameters)
     model._check_parameters()
-    if tuple(np.ravel(given := parameters.get("hidden_layer_sizes", sizes))) != sizes:
+    if tuple(np.ravel(given := parameters["hidden_layer_sizes"])) != sizes:
         raise ValueError(f"hidden_layer_sizes is {given}, but coefs have hidden layers {sizes}.")
     if model.preprocess is not None:
         raise ValueError("from_weights cannot fit preprocess. Put a fitted one in a Pipeline.")
@@ -45,7 +47,7 @@ def model_with(kind: type[Model], coefs: list, intercepts: list, parameters: dic
             arrays[name] = [np.full_like(b, value) for b in intercepts[:-1]]
     model._network = Network(arrays)
     model.n_outputs_ = len(intercepts[-1])
-    vars(model).update(n_features_in_=len(coefs[0]), n_layers_=len(coefs) + 1)
+    model.__dict__.update(n_features_in_=len(coefs[0]), n_layers_=len(coefs) + 1)
     return model
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import check_scoring
 
-from fastnn._common.arrays import Array, check_weights
+from fastnn._common.arrays import Array
+from fastnn._common.frames import check_weights
 from fastnn._common.rows import take_rows
 from fastnn.mlp._call import Call
 from fastnn.mlp._data.feed import Feed

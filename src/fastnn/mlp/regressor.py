@@ -10,6 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 from fastnn._common.arrays import Array
 from fastnn._common.estimator import with_parameters
+from fastnn._common.frames import decoded_values
 from fastnn._common.losses import REGRESSION_LOSSES, CustomLoss, Loss, Quantile, uncrossing
 from fastnn._common.rules import CALLABLE, NONE, Rule, integer, one_of, parameter, real, sequence_of
 from fastnn.mlp._base import BaseMLP, takes_batches
@@ -131,6 +132,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
         After loss="quantile" it is D² of the pinball loss, and with a loss function minus its mean.
         """
+        y, sample_weight = decoded_values(y), decoded_values(sample_weight)
         if not (hasattr(self, "quantiles_") or callable(self.loss)):
             return super().score(X, y, sample_weight)
         loss = CustomLoss(self.loss) if callable(self.loss) else Quantile(self.quantiles_)

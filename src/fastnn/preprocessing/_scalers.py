@@ -9,8 +9,9 @@ from scipy import sparse
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 
-from fastnn._common.arrays import FLOAT32, Array, check_weights, result_dtype
+from fastnn._common.arrays import FLOAT32, Array, result_dtype
 from fastnn._common.estimator import with_parameters
+from fastnn._common.frames import check_weights
 from fastnn._common.rules import BOOLEAN, Rule, parameter, real
 from fastnn._core.stats.extremes import column_extremes, offset_form, range_map
 from fastnn.preprocessing._affine import Affine, filled, scale_columns

@@ -312,7 +312,8 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy."""
-        return super().score(X, check_targets(y, self, numeric=False), sample_weight)
+        labels = check_targets(y, self, numeric=False)
+        return super().score(X, labels, decoded_values(sample_weight))
 
     def _targets(self, y: Any, sample_weight: Any, name: str = "y") -> WeightedTargets:
         classes, numbers = read_classes(y, self, name)
@@ -370,6 +371,7 @@ class EnsembleRegressor(RegressorMixin, Ensemble):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² or, for quantiles, D² of the pinball loss."""
+        sample_weight = decoded_values(sample_weight)
         if self.estimator.loss != "quantile":
             return super().score(X, decoded_values(y), sample_weight)
         loss, predicted = loss_of(self.estimator), self.predict(X)

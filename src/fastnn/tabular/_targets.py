@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import assert_all_finite
 
-from fastnn._common.arrays import Array, check_weights, readable
-from fastnn._common.frames import decoded_values
+from fastnn._common.arrays import Array, readable
+from fastnn._common.frames import check_weights, decoded_values
 from fastnn._common.labels import check_targets, find_classes
 from fastnn._common.warnings import warn
 from fastnn.tabular._columns import frame_of

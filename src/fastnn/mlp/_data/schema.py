@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastnn._common.arrays import Array, check_weights, result_dtype
+from fastnn._common.arrays import Array, result_dtype
 from fastnn._common.estimator import Estimator
+from fastnn._common.frames import check_weights
 from fastnn._common.labels import check_targets, find_classes, renumber
 from fastnn._common.losses import Loss
 from fastnn._core.nn.checks import is_finite
