@@ -27,7 +27,7 @@ test-quick: build-native $(VENV)/has-test
 	$(BIN)/pytest -q $(or $(TESTS),$(QUICK_TESTS))
 
 # Everything on the best variant, then the kernels on the others that this CPU runs.
-test: build $(VENV)/has-test
+test: build $(VENV)/has-test $(VENV)/has-torch
 	$(BIN)/pytest -q
 	for isa in $$($(BIN)/python -c "from fastnn._core import VARIANTS; print(*VARIANTS[1:])"); do \
 	    echo "Variant $$isa"; FASTNN_ISA=$$isa $(BIN)/pytest -q $(KERNEL_TESTS) || exit; \

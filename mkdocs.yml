@@ -28,6 +28,7 @@ nav:
       - docs/limits.md
       - docs/storage.md
       - docs/export.md
+      - docs/moving.md
   - Reference: # docs/api_pages.py makes each page in api/
       - docs/api.md
       - api/fastnn.mlp.md

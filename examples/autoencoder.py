@@ -3,7 +3,6 @@
 The data is scikit-learn's digits (Alpaydin and Kaynak).
 """
 
-from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
@@ -21,10 +20,9 @@ def main() -> None:
     auto = MLPRegressor(hidden_layer_sizes=(128, 12, 128), input_dropout=0.3, **SHARED)
     codes = auto.set_params(random_state=0).fit(X, X).hidden_activations(few, layer=1)
     head = MLPClassifier((), random_state=0, **SHARED).fit(codes, labels)
-    model = clone(alone).set_params(warm_start=True, frozen_layers=1, learning_rate_init=1e-3)
-    model.coefs_ = auto.coefs_[:2] + head.coefs_
-    model.intercepts_ = auto.intercepts_[:2] + head.intercepts_
-    model.fit(few, labels)
+    coefs, intercepts = auto.coefs_[:2] + head.coefs_, auto.intercepts_[:2] + head.intercepts_
+    model = MLPClassifier.from_weights(coefs, intercepts, classes=range(10), **alone.get_params())
+    model.set_params(warm_start=True, frozen_layers=1, learning_rate_init=1e-3).fit(few, labels)
 
     on_codes = head.score(auto.hidden_activations(X_test, layer=1), y_test)
     print(f"Accuracy from 50 labels alone: {alone.fit(few, labels).score(X_test, y_test):.2f}")

@@ -1,8 +1,12 @@
 """The manual's code runs, a page at a time, and its links lead somewhere."""
 
 import contextlib
+import importlib.util
+import itertools
 import re
 import runpy
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -26,10 +30,19 @@ def pages_with(pattern):
 def test_code_runs(page, blocks, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     plt.switch_backend("agg")
+    blocks = itertools.takewhile(lambda block: "import torch" not in block, blocks)
     exec(compile("\n".join(blocks), page.name, "exec"), {"__name__": "__main__"})
     plt.close("all")
     if page.name in ("recipes.md", "custom-loss.md"):
         check_output(capsys.readouterr().out, "".join(OUTPUT.findall(page.read_text("utf-8"))))
+
+
+@pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="needs PyTorch")
+@pytest.mark.parametrize(("page", "_"), pages_with(r"\nimport torch\n"))
+def test_code_with_pytorch_runs(page, _):
+    """In a process of its own, since PyTorch sets the number of threads."""
+    code = "\n".join(CODE.findall(page.read_text(encoding="utf-8")))
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def check_output(printed, shown):
