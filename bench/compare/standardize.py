@@ -174,8 +174,11 @@ def one(ratio: Callable[[str], float], name: str, limit: float) -> Row:
 
 def overall(ratio: Callable[[str], float], names: list[str], mean: float, worst: float) -> Row:
     ratios = {name: ratio(name) for name in names}
-    found, name = geometric_mean(ratios.values()), max(ratios, key=ratios.__getitem__)
+    found = geometric_mean(ratios.values())
+    *others, name = sorted(ratios, key=ratios.__getitem__)
     notes = {"Error ratio": f"{found:.3f}", "Worst": f"{ratios[name]:.3f} ({name})"}
+    notes["The others"] = f"{geometric_mean(map(ratios.get, others)):.3f}"
+    notes["Their worst"] = f"{ratios[others[-1]]:.3f}"
     return Row(notes=notes, failure="over the limit" * (found > mean or ratios[name] > worst))
 
 

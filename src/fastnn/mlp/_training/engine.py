@@ -4,6 +4,7 @@ It is slow to build and quick to run, so an estimator keeps it between calls of 
 is only a cache: all that it knows is also in the estimator's attributes, and it holds no rows.
 """
 
+import reprlib
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -32,7 +33,7 @@ def layout_for(settings: Settings, sizes: Sequence[int]) -> tuple[list[int], boo
     )
     slot_bytes = 4 * sum(inputs * outputs for inputs, outputs in pairwise(units))
     n_bytes = (n_slots + 2) * slot_bytes + solver.count_own_bytes(units)
-    require_memory(n_bytes, f"A network with layers of {units}, under solver={solver.name!r},")
+    require_memory(n_bytes, f"A network with layers of {reprlib.repr(units)}, under {solver.name},")
     return units, settings.batch_norm, n_slots
 
 
