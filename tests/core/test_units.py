@@ -44,13 +44,15 @@ def test_a_tamed_outlier_counts_as_four_scales():
 def test_the_rule_for_inputs(is_stream, share, width, shift):
     rng = np.random.default_rng(0)
     rows = (shift + rng.normal(size=(500, width))) * rng.permutation(np.geomspace(0.1, 99, width))
-    rows[:, 0] = 700 * (np.arange(500) < 3)
+    rows[:, 0] = 3 * (np.arange(500) < 3)
     scale = np.maximum(rows.std(axis=0), np.ptp(rows, axis=0) * np.r_[1 / 2, [share] * (width - 1)])
     if width > 16 and not shift:
-        scale = np.maximum(scale, np.sort(scale)[-16])
-    offset, factor = input_units(summary_of(rows), is_stream, False, True)
+        scale[1:] = np.maximum(scale, np.sort(scale)[-16])[1:]
+    offset, factor = input_units(
+        summary_of(rows), is_stream=is_stream, is_sparse=False, may_leave=True
+    )
     assert_allclose([offset, 1 / factor], [np.r_[0, rows.mean(axis=0)[1:]], scale])
-    offset, factor = plain_units(summary_of(rows), False)
+    offset, factor = plain_units(summary_of(rows), is_sparse=False)
     assert_allclose([offset, 1 / factor], [rows.mean(axis=0), rows.std(axis=0)])
 
 

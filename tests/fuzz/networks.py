@@ -101,7 +101,7 @@ def assert_descends(case, model, X, y, held):
     model.set_params(learning_rate="constant", learning_rate_init=0.01)
     names = [name for name in TRAINED if hasattr(model, name)]
     scaling = model._network.scaling  # the step is in the standardised weights
-    fixed = [units._replace(follows=False) for units in scaling[:2]]
+    fixed = [units._replace(is_stream=False, unsettled=None) for units in scaling[:2]]
     model._network = model._network._replace(scaling=scaling._replace(x=fixed[0], y=fixed[1]))
 
     def trained():

@@ -118,6 +118,20 @@ class TestRawTables:
         )
         assert plain < 1.1 * scaled
 
+    def test_flags_beside_wide_centred_columns_keep_their_own_scale(self):
+        rng = np.random.default_rng(0)
+        rows = np.c_[
+            1000 * rng.normal(size=(2000, 16)), rng.random((2000, 4)) < [0.5, 0.5, 0.2, 0.04]
+        ]
+        y = rows[:, 16:].sum(axis=1)
+        assert regressor().fit(rows[:1500], y[:1500]).score(rows[1500:], y[1500:]) > 0.97
+
+    def test_a_code_in_a_rare_column(self):
+        rare = np.where(np.arange(4000) % 25 == 0, 10 + X[:, 3], 0)
+        rows, y = np.c_[X[:, :3], rare], f(X) + rare / 2
+        rows[1, 3] = 999999
+        assert regressor().fit(rows[:3000], y[:3000]).score(rows[3000:], y[3000:]) > 0.97
+
     def test_loans_with_codes_of_999999(self):
         rows, y = numbers_of("wooldridge", "loanapp", "loanprc")
         assert regressor().fit(rows, y).score(rows, y) > 0.985
@@ -185,6 +199,13 @@ class TestStreams:
         rows = np.tile(X, (3, 1))
         y, rows[first::100, 0] = f(rows), -9999
         assert streamed(rows, y, 10).score(TEST, f(TEST)) > 0.98
+
+    @pytest.mark.parametrize("seed", range(3))
+    def test_a_few_sparse_rows_do_not_settle_a_scale(self, seed):
+        rng = np.random.default_rng(seed)
+        rows = rng.exponential(20, (8000, 30)) * (rng.random((8000, 30)) < 0.2)
+        rows, y = sparse.csr_array(rows), rows @ rng.normal(size=30)
+        assert streamed(rows[:7000], y[:7000], 10).score(rows[7000:], y[7000:]) > 0.9
 
     def test_loans_in_their_own_order(self):
         rows, y = numbers_of("modeldata", "lending_club", "total_il_high_credit_limit")

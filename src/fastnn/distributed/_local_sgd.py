@@ -205,18 +205,20 @@ def _plan(
     else:
         client.wait_for_workers(1)
         workers = sorted(client.nthreads().items())
-    X, replicas, rounds = samples.X, samples.replicas, samples.rounds
+    X = samples.X
     n_rows = len(X) - n_held
-    least = LEAST_BATCHES * min(settings.batch_size, n_rows)
-    replicas = min(replicas or len(workers), max(1, n_rows // least))
-    sharers = math.ceil(replicas / len(workers))
+    fewest_rows = LEAST_BATCHES * min(settings.batch_size, n_rows)  # in a shard
+    most_rows = max(*X.chunks[0], SHARD_BYTES * len(X) / X.nbytes, fewest_rows)
+
+    replicas = min(samples.replicas or len(workers), max(1, n_rows // fewest_rows))
+    sharers = math.ceil(replicas / len(workers))  # of one worker's threads
     places = [Placement(address, max(1, count // sharers)) for address, count in workers] * sharers
 
-    most = max(*X.chunks[0], SHARD_BYTES * len(X) / X.nbytes, least)
-    rounds = max(min(rounds, n_rows // (replicas * least)), math.ceil(n_rows / (replicas * most)))
-    held_shards = math.ceil(n_held / most)
+    rounds = min(samples.rounds, n_rows // (replicas * fewest_rows))
+    rounds = max(rounds, math.ceil(n_rows / (replicas * most_rows)))
+    held_shards = math.ceil(n_held / most_rows)
     if settings.scoring in (None, "loss"):  # a scorer such as AUC needs many rows together
-        held_shards = max(held_shards, min(replicas, n_held // least))
+        held_shards = max(held_shards, min(replicas, n_held // fewest_rows))
     return places[:replicas], ShardLayout(len(X), n_held, replicas * rounds, held_shards, seed)
 
 
@@ -266,7 +268,7 @@ class Rounds(NamedTuple):
 
     def _mean_over_held(self, function: Callable[..., list[float]], *arguments: Any) -> list[float]:
         parts = [
-            home.task(_weighted, function, rows, *arguments) for home, rows in self.held_shards
+            home.task(_times_weight, function, rows, *arguments) for home, rows in self.held_shards
         ]
         if not np.any(sums := merged(np.add, parts)):
             raise ValueError("Every weight in the held-out rows is zero.")
@@ -277,7 +279,9 @@ def _score(scorer: Callable[..., float], model: BaseMLP, shard: list) -> list[fl
     return [scorer(model, protected(shard[0]), *shard[1:])]
 
 
-def _weighted(function: Callable[..., list[float]], shard: list, *arguments: Any) -> Array | float:
+def _times_weight(
+    function: Callable[..., list[float]], shard: list, *arguments: Any
+) -> Array | float:
     """The shard's weight, and then the function's results times that weight."""
     weight = _weight_of(shard)
     return weight and weight * np.array([1, *function(*arguments, shard)])

@@ -106,10 +106,9 @@ class Job:
     def _set_up(self, start: Start, seed: int, shard: list) -> tuple[Engine, Feed]:
         """The weights are divided by the mean of all shards', which the state has."""
         state = replace(start.state, sequence=sequence_of(random_state_for(seed)))
-        rows, (arrays, scaling) = self._read(shard), start.network
-        if (weights := rows.targets.weights) is not None:
-            weights = weights / (state.mean_sample_weight or 1) / (state.mean_weight or 1)
-            rows = replace(rows, targets=rows.targets._replace(weights=weights))
+        mean = (state.mean_sample_weight or 1) * (state.mean_weight or 1)
+        rows = self._read(shard).with_weights_over(mean)
+        arrays, scaling = start.network
         layout = layout_for(self.settings, (rows.source.n_features, self.encoder.n_outputs))
         history = History({"loss_curve_": start.losses}, in_place=False)
         engine = Engine(self.settings, state, history, weights_with(layout, arrays), scaling)

@@ -123,6 +123,17 @@ class Kept(NamedTuple):
             call.engine, call.schema, attributes.copy(), arrays, mutables, pickle.dumps(mutables)
         )
 
+    @staticmethod
+    def taken_from(attributes: dict[str, Any]) -> "Kept | None":
+        """It leaves its holder, a list, during a call. So no two threads ever run its engine."""
+        holder = attributes.get("_kept")
+        return holder.pop() if holder else None
+
+    def put_back(self, attributes: dict[str, Any], progress: dict[str, Any]) -> None:
+        """After a call that has replaced only the attributes in `progress`."""
+        self.attributes.update(progress)
+        attributes["_kept"].append(self)
+
     def is_current(self, now: dict[str, Any]) -> bool:
         if not are_same(now, self.attributes, now["_network"].arrays.values(), self.arrays):
             return False

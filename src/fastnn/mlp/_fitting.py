@@ -5,13 +5,12 @@ so it backs them up first, and puts them back if the call fails.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fastnn._common.frames import check_weights
+from fastnn._common.frames import Array, check_weights
 from fastnn._common.labels import require_targets
 from fastnn._common.validation_scale import check_validation_scale
 from fastnn._common.warnings import warn
@@ -25,6 +24,7 @@ from fastnn.mlp._data.rows import Rows, Totals
 from fastnn.mlp._data.schema import Schema, Targets, columns_of, paired
 from fastnn.mlp._data.source import Source
 from fastnn.mlp._fitted import FittedMLP, loss_of
+from fastnn.mlp._network import Arrays
 from fastnn.mlp._parameters import settings_of
 from fastnn.mlp._prediction import input_format
 from fastnn.mlp._samples import Samples
@@ -45,15 +45,13 @@ def fit_model(
 ) -> KeyboardInterrupt | None:
     """Train the model. Return the Ctrl-C that cut a fit short, if the model kept some epochs."""
     attributes = model.__dict__
-    # The engine leaves its holder, a list, during a call. So no two threads ever run it.
-    holder: list[Kept] = attributes.get("_kept", [])
-    kept = holder.pop() if holder else None
-    current = kept if incremental and kept and kept.is_current(attributes) else None
+    kept = Kept.taken_from(attributes)
+    is_current = incremental and kept is not None and kept.is_current(attributes)
     backup = None
     try:
         # Check the rows, and take up the last call's engine or build one.
-        if current:
-            samples, call = given, _taken_up(model, given, current)
+        if kept and is_current:
+            samples, call = given, _taken_up(model, given, kept)
         else:
             samples, call = _built(model, given, incremental, kept if incremental else None)
         engine = call.engine
@@ -71,21 +69,20 @@ def fit_model(
         train_watched(call, feed, samples.hooks(call, feed), given, callback)
 
         # Publish. Each branch ends in one assignment, which Ctrl-C cannot cut in two.
-        if current and totals.n_rows:
+        stays_kept = is_current and totals.n_rows > 0
+        if stays_kept:
             progress = call.progress(attributes["_network"].arrays)
             attributes |= progress
         else:
-            current = None
             model.__dict__ = _new_attributes(call)
     except BaseException:
         if backup is not None:
             backup.restore()
         if kept is not None:  # it is no longer current, so only its buffer is used again
-            holder.append(kept._replace(attributes={}))
+            attributes["_kept"].append(kept._replace(attributes={}))
         raise
-    if current:
-        current.attributes.update(progress)
-        holder.append(current)
+    if kept and stays_kept:
+        kept.put_back(attributes, progress)
     return engine.history.interrupt
 
 
@@ -110,31 +107,25 @@ def _built(
     samples = samples.at_hand(model, settings, rng_for_split)
     schema, X, targets = _read(model, known, samples, settings)
 
-    def split() -> tuple:
-        if samples.holds_out(settings):
-            return hold_out(settings, targets, rng_for_split)
-        return weighted_rows(targets), None
-
-    parts = None
+    split = partial(_split, samples, targets, settings, rng_for_split)
+    early_split = None
     if settings.preprocess is not None and not known:
-        parts = split()  # first, since the weights' shapes depend on what `preprocess` learns
+        early_split = split()  # since the weights' shapes depend on what `preprocess` learns
         schema = schema._replace(inputs=schema.inputs.with_own_preprocess())
-        samples.fit_preprocess(schema.inputs, X, parts[0])
+        samples.fit_preprocess(schema.inputs, X, early_split[0])
     source = _source(schema, X, settings)
     paired(source.X, targets)
 
     layout = layout_for(settings, (source.n_features, schema.encoder.n_outputs))
-    if not known:
+    if known:
+        arrays, scaling = network_of(model)
+        weights = _weights_holding(arrays, layout, last if state.solver_slots else None)
+    else:
+        scaling = Scaling(setting=settings.standardize, is_pending=bool(settings.standardize))
         weights = Weights(*layout)
         initialize(weights.arrays, settings, rng)
-        scaling = Scaling(setting=settings.standardize, is_pending=bool(settings.standardize))
-    else:
-        arrays, scaling = network_of(model)
-        # The last engine's buffer serves again if only parameters have changed.
-        is_own = last and state.solver_slots and last.engine.weights.holds(layout, arrays)
-        weights = last.engine.weights if last and is_own else weights_with(layout, arrays)
 
-    train, held = parts or split()
+    train, held = early_split or split()
     rows = Rows(source, targets, train, held, _validation(samples, X, schema, settings))
     if _finishes_a_fit(known, settings, rows):
         state = TrainingState(**known["_training"])
@@ -146,6 +137,22 @@ def _built(
     history = History(known, in_place=last is not None)
     engine = Engine(settings, state, history, weights, scaling)
     return samples, Call(model, known, schema, rows, engine)
+
+
+def _split(
+    samples: Samples, targets: Targets, settings: Settings, rng_for_split: Callable
+) -> tuple[Array | None, Array | None]:
+    """The rows that train (None for all), and those that are held out."""
+    if samples.holds_out(settings):
+        return hold_out(settings, targets, rng_for_split)
+    return weighted_rows(targets), None
+
+
+def _weights_holding(arrays: Arrays, layout: tuple, last: Kept | None) -> Weights:
+    """The last engine's buffer serves again if only parameters have changed."""
+    if last is not None and last.engine.weights.holds(layout, arrays):
+        return last.engine.weights
+    return weights_with(layout, arrays)
 
 
 def _known(model: FittedMLP, settings: Settings) -> Mapping[str, Any]:
@@ -216,9 +223,12 @@ def _finishes_a_fit(known: Mapping[str, Any], settings: Settings, rows: Rows) ->
 
 
 def _weighted(call: Call, samples: Samples, totals: Totals) -> Rows:
-    """The rows, with their weights divided by the mean over all training rows so far.
+    """The rows, with weights that have no unit. Both means are over all training rows so far:
 
-    So the weights have no unit. A batch's own mean would bias its gradient.
+        weight = class_weight * sample_weight / mean_sample_weight / mean_weight
+
+    A batch's own mean would bias its gradient. The first mean is needed only beside class weights,
+    for the sake of another call that has those alone.
     """
     rows, state = call.rows, call.engine.state
     if rows.targets.weights is None or not totals.n_rows:
@@ -231,21 +241,19 @@ def _weighted(call: Call, samples: Samples, totals: Totals) -> Rows:
 
     unit = 1.0
     if samples.weights is not None and getattr(call.model, "class_weight", None) is not None:
-        # Another call may have only the classes' weights, so the samples' unit comes out first.
         given = check_weights(samples.weights, len(rows.targets.values), np.float64)
         assert given is not None
         mean = float(given.mean(where=given > 0)) if given.any() else 1
         unit = state.mean_sample_weight = running(state.mean_sample_weight, mean)
     state.mean_weight = running(state.mean_weight, totals.weight / totals.n_rows / unit)
-    weights = rows.targets.weights / unit / state.mean_weight
-    return replace(rows, targets=Targets(rows.targets.values, weights))
+    return rows.with_weights_over(unit * state.mean_weight)
 
 
 def _scaling_after(call: Call, samples: Samples, rows: Rows, totals: Totals) -> Scaling:
     """A model's first rows decide its scaling, and later ones may move it."""
     engine, settings, source = call.engine, call.engine.settings, rows.source
     x, y, setting, is_pending = engine.scaling
-    if not totals.n_rows or not (is_pending or x.follows is not False or y.follows is not False):
+    if not totals.n_rows or not (is_pending or x.can_move or y.can_move):
         return engine.scaling
     values, weights = rows.targets.values, rows.training_weights()
 
@@ -263,10 +271,10 @@ def _scaling_after(call: Call, samples: Samples, rows: Rows, totals: Totals) -> 
             y = engine.y_standardizer.first(first, settings.incremental)
         return Scaling(x, y, setting)
 
-    if x.follows is not False and not settings.frozen_layers:
+    if x.can_move and not settings.frozen_layers:
         for table, part in source.plain_tables():
             x = engine.x_standardizer.followed(x, table, None if weights is None else weights[part])
-    if y.follows is not False and settings.scales_targets:
+    if y.can_move and settings.scales_targets:
         y = engine.y_standardizer.followed(y, values, weights)
     if not settings.incremental:
         x, y = x.after_fit(), y.after_fit()

@@ -18,15 +18,15 @@ def upgrade(state: dict[str, Any], version: int) -> None:
     if state.get("learning_rate_init") == 0.001 and state.get("solver") in ("natural", "hogwild"):
         state["learning_rate_init"] = None  # that number stood for the solver's own rate
 
-    summaries: dict[str, Array | None] = {}
+    summaries = None  # empty if the model has yet to see a row that has weight
     if isinstance(state.get("_training"), dict):
         training = state["_training"] = dict(state["_training"])
-        summaries = training.pop("summaries", None) or {}
+        summaries = training.pop("summaries", None)
         training.pop("has_given_weights", None)
         if isinstance(rng := training.pop("rng", None), np.random.RandomState):
             training["sequence"] = sequence_of(copy.deepcopy(rng))
     if "coefs_" in state:
-        state["_network"] = _network_in(state, summaries)
+        state["_network"] = _network_in(state, summaries or {}) | {"is_pending": summaries == {}}
     for name in ("standardized_", "_scaling", "_needs_float64", "_needs_float64_results"):
         state.pop(name, None)
 
@@ -53,7 +53,7 @@ def _network_in(state: dict[str, Any], summaries: dict[str, Array | None]) -> di
         unfolded = network.with_raw_layers(*layers).arrays
         arrays = {name: [np.float32(a) for a in group] for name, group in unfolded.items()}
     setting = state["standardize"] if "_training" in state else None
-    return dict(arrays=arrays, x=x._asdict(), y=y._asdict(), setting=setting, is_pending=False)
+    return dict(arrays=arrays, x=x._asdict(), y=y._asdict(), setting=setting)
 
 
 def _units(offset: Array | None, scale: Array | None, old_summary: Array | None) -> Units:
@@ -64,4 +64,4 @@ def _units(offset: Array | None, scale: Array | None, old_summary: Array | None)
     summary = np.array(old_summary[: ZEROS + 1])
     summary[COUNT] = np.maximum(summary[COUNT], TELLING_ROWS)  # `fit` did not count its rows
     summary[ZEROS] = summary[COUNT] * (is_constant & (summary[LOW] == 0))
-    return units._replace(summary=summary, follows=is_constant)
+    return units._replace(summary=summary, unsettled=is_constant)

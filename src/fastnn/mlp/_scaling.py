@@ -13,7 +13,7 @@ adds each call's rows to it. The weights are not adjusted when the units move: t
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -30,6 +30,8 @@ from fastnn._core.nn.units import (
 )
 from fastnn.preprocessing._protocol import Moments
 
+Found: TypeAlias = tuple[Array | None, Array] | None  # offsets and factors, or None to leave alone
+
 COUNT, MEAN, SQUARES, LOW, HIGH, ZEROS = range(6)  # the rows of a summary, as in units.pyx
 
 LIMIT = 32  # scales from its offset, at which X is clipped
@@ -38,7 +40,7 @@ LARGEST_IN_FIT = 128  # that X may hold and be left alone. In a stream it is LIM
 # taken for one may be clipped, so there a heavy tail must not pass for outliers.
 WILD_INPUT, WILD_TARGET = 100, 10
 TAIL = 200  # of so many values of X, one at each end does not count either
-RARE = 0.05  # a column with a smaller share of non-zeros is not searched for outliers
+RARE = 0.05  # a sparse column with a smaller share of non-zeros is not searched for outliers
 ROUNDING = 1e-4  # in principal components, as a share of the largest deviation
 FEWEST_COMPONENTS = 4  # fewer columns are in falling order too often by chance
 SAMPLE_ROWS, FEWEST_SAMPLE_ROWS, SAMPLE_VALUES = 2048, 64, 1 << 19
@@ -52,7 +54,12 @@ class Units(NamedTuple):
     factor: Array | None = None  # 1 / scale. None for data that is left alone.
     limit: float = inf
     summary: Array | None = None  # of the dense rows so far
-    follows: bool | Array = False  # whether later rows move the units, or else of which columns
+    is_stream: bool = False  # later dense rows move every column's units
+    unsettled: Array | None = None  # else they move those of these columns, if any
+
+    @property
+    def can_move(self) -> bool:
+        return self.is_stream or self.unsettled is not None
 
     def filled(self, n_columns: int) -> tuple[Array, Array]:
         offset = np.zeros(n_columns) if self.offset is None else self.offset
@@ -60,9 +67,11 @@ class Units(NamedTuple):
 
     def after_fit(self) -> "Units":
         """From now on, only the columns that have been constant follow the rows."""
-        if self.summary is None or self.follows is False:
+        if self.summary is None or not self.can_move:
             return self
-        return self._replace(follows=_some(self.follows & constant_columns(self.summary)))
+        is_constant = constant_columns(self.summary)
+        unsettled = is_constant if self.unsettled is None else is_constant & self.unsettled
+        return self._replace(is_stream=False, unsettled=_any_of(unsettled))
 
     def for_given_weights(self) -> "Units":
         """Fixed for good. Where the rows have not shown a column's scale, it is read as it is."""
@@ -113,73 +122,84 @@ class Standardizer:
 
     def first(self, rows: FirstRows, is_stream: bool) -> Units:
         """Return the units for a model's first rows."""
-        is_stream = is_stream and not rows.is_sparse
-        summary = exact = _summary_of(rows.moments, rows.n_rows)
+        exact = _summary_of(rows.moments, rows.n_rows)
         largest = max(exact[HIGH].max(), -exact[LOW].min())
         may_leave = self._may_leave(largest, LIMIT if is_stream else LARGEST_IN_FIT)
-        is_auto_input = not (self.is_target or self.always)
+        if not (self.is_target or self.always):
+            if may_leave and not is_stream and _is_near_unit(exact, rows.is_sparse):
+                return self._fixed(None, exact, rows.is_sparse)  # as is usual. It needs no sample.
+            if _are_components(rows):
+                return self._fixed(_component_units(exact, may_leave), exact, is_sparse=False)
 
-        found: tuple[Array | None, Array] | None
-        if is_auto_input and not is_stream and _is_near_unit(exact, rows.is_sparse, may_leave):
-            found = None  # as is usual, which spares the sample
-        elif is_auto_input and _are_components(rows):
-            found, is_stream = _component_units(exact, may_leave), False
-        else:
-            if self.tames or is_stream:
-                summary = self._summary_of_sample(exact, rows)
-            found = self._found(summary, is_stream, rows.is_sparse, may_leave)
-
-        units = Units() if found is None else Units(*found, self.limit)
-        if rows.is_sparse:  # it may be too wide to keep a summary of
-            return units._replace(follows=_some(constant_columns(exact)))
-        units = units._replace(summary=summary, follows=True)
-        return units if is_stream else units.after_fit()
+        summary = self._summary_of_sample(exact, rows) if self.tames or is_stream else exact
+        if is_stream and not rows.is_sparse:
+            found = self._rule(summary, may_leave, is_stream=True)
+            return self._units(found)._replace(summary=summary, is_stream=True)
+        found = self._rule(summary, may_leave, is_sparse=rows.is_sparse)
+        if is_stream:  # a few non-zeros say little of a column's scale
+            is_unsettled = summary[COUNT] - summary[ZEROS] < TELLING_ROWS
+            unsettled = _any_of(is_unsettled | constant_columns(exact))
+            return self._units(found)._replace(unsettled=unsettled)
+        return self._fixed(found, summary, rows.is_sparse)
 
     def followed(self, units: Units, rows: Any, weights: Array | None) -> Units:
         """Return the units after some later rows. Data that has been scaled stays so."""
-        offset, factor, limit, summary, follows = units
+        offset, factor, limit, summary, is_stream, unsettled = units
         if summary is None or type(rows) is not np.ndarray:
             return self._widened(units, rows, weights)
         summary, largest = summary_with(summary, rows, weights, self.tames)
         may_leave = factor is None and self._may_leave(largest, LIMIT)
-        found = self._found(summary, True, False, may_leave)
-        if found is not None and follows is not True:
-            moves = follows & ~constant_columns(summary)
+        found = self._rule(summary, may_leave, is_stream=True)
+        if found is not None and unsettled is not None:
+            moves = unsettled & ~constant_columns(summary)
             found = _some_moved(units, Units(*found), moves) if moves.any() else None
-        if found is None:
-            return Units(offset, factor, limit, summary, follows)
-        return Units(*found, self.limit if factor is None else limit, summary, follows)
+        if found is not None:
+            limit = self.limit if factor is None else limit
+            offset, factor = found
+        return Units(offset, factor, limit, summary, is_stream, unsettled)
 
-    def _found(
-        self, summary: Array, is_stream: bool, is_sparse: bool, may_leave: bool
-    ) -> tuple[Array | None, Array] | None:
+    def _rule(
+        self, summary: Array, may_leave: bool, is_stream: bool = False, is_sparse: bool = False
+    ) -> Found:
         if self.is_target:
-            return target_units(summary, is_stream, self.has_log_link, may_leave)
+            return target_units(
+                summary, is_stream=is_stream, has_log_link=self.has_log_link, may_leave=may_leave
+            )
         if self.always:
-            return plain_units(summary, is_sparse)
-        return input_units(summary, is_stream, is_sparse, may_leave)
+            return plain_units(summary, is_sparse=is_sparse)
+        return input_units(summary, is_stream=is_stream, is_sparse=is_sparse, may_leave=may_leave)
 
     def _may_leave(self, largest: float, most: float) -> bool:
         """Data that is left alone is not clipped, so it must have no value that needs that."""
         return not self.always and (self.is_target or largest <= most)
 
+    def _units(self, found: Found) -> Units:
+        return Units() if found is None else Units(*found, self.limit)
+
+    def _fixed(self, found: Found, summary: Array, is_sparse: bool) -> Units:
+        """But for the constant columns. Sparse rows may be too wide to keep a summary of."""
+        unsettled = _any_of(constant_columns(summary))
+        return self._units(found)._replace(
+            summary=None if is_sparse else summary, unsettled=unsettled
+        )
+
     def _widened(self, units: Units, rows: Any, weights: Array | None) -> Units:
-        """Sparse rows move only the scale of a column that was constant, and is now too large."""
-        if isinstance(units.follows, bool):
+        """Sparse rows only widen an unsettled column's scale, where it has become too small."""
+        if units.unsettled is None:
             return units
         rows = rows if sparse.issparse(rows) else sparse.csr_array(rows)
         rows = rows if weights is None or weights.all() else rows[weights > 0]
         columns, sizes = rows.indices[: rows.nnz], np.abs(rows.data[: rows.nnz], dtype=float)
         scaled = sizes if units.factor is None else sizes * units.factor[columns]
-        is_large = np.flatnonzero(scaled > 2 * NEAR_UNIT)
-        is_large = is_large[units.follows[columns[is_large]] & (sizes[is_large] < inf)]
-        if not is_large.size:
+        large = np.flatnonzero(scaled > 2 * NEAR_UNIT)
+        large = large[units.unsettled[columns[large]] & (sizes[large] < inf)]
+        if not large.size:
             return units
-        factor, follows = units.filled(rows.shape[1])[1].copy(), units.follows.copy()
-        np.minimum.at(factor, columns[is_large], 2 / sizes[is_large])  # as for any rare column
-        follows[columns[is_large]] = False
-        limit = self.limit if units.factor is None else units.limit
-        return Units(units.offset, factor, limit, units.summary, follows)
+        factor = np.ones(rows.shape[1]) if units.factor is None else units.factor.copy()
+        np.minimum.at(factor, columns[large], 2 / sizes[large])  # as for any column of mostly 0
+        return units._replace(
+            factor=factor, limit=self.limit if units.factor is None else units.limit
+        )
 
     def _summary_of_sample(self, exact: Array, rows: FirstRows) -> Array:
         """The exact summary, with a sample's share of zeros and its moments without outliers."""
@@ -189,29 +209,34 @@ class Standardizer:
         nonzero_share = np.asarray((sample != 0).sum(axis=0)).ravel() / sample.shape[0]
         summary = exact.copy()
         summary[ZEROS] = (1 - nonzero_share) * rows.n_rows
-        if not self.tames:
-            return summary
-
-        columns = np.flatnonzero(nonzero_share > RARE * (not self.is_target))
-        sample = sample[:, columns].toarray() if rows.is_sparse else sample[:, columns]
-        values = np.array(sample.T, np.float64, order="C")  # (columns, rows)
-        values.sort()
-        with np.errstate(all="ignore"):  # NaN and overflow are refused later
-            floor, ceiling = _fences(values, WILD_TARGET if self.is_target else WILD_INPUT)
-            tail = 0 if self.is_target else values.shape[1] // TAIL
-            low = _at(values, (values < floor).sum(axis=1) + tail)
-            high = _at(values, -1 - (values > ceiling).sum(axis=1) - tail)
-            values.clip(low, high, out=values)
-            robust = [values.mean(axis=1), values.var(axis=1) * rows.n_rows, low[:, 0], high[:, 0]]
-        counts = low[:, 0] < high[:, 0]  # else a rare value is all that the column has
-        if self.is_target:  # without outliers, its exact moments are better
-            counts &= (exact[LOW, columns] < floor[:, 0]) | (exact[HIGH, columns] > ceiling[:, 0])
-        summary[MEAN:ZEROS, columns[counts]] = np.array(robust)[:, counts]
+        if self.tames:
+            columns = np.flatnonzero(nonzero_share > (RARE if rows.is_sparse else 0))
+            sample = sample[:, columns].toarray() if rows.is_sparse else sample[:, columns]
+            summary[:, columns] = self._without_outliers(summary[:, columns], sample)
         return summary
 
+    @np.errstate(all="ignore")  # NaN and overflow are refused later
+    def _without_outliers(self, exact: Array, sample: Array) -> Array:
+        """The summary of a sample whose outliers and tails are moved in to its other values."""
+        values = np.array(sample.T, np.float64, order="C")  # (columns, rows)
+        values.sort()
+        floor, ceiling = _fences(values, WILD_TARGET if self.is_target else WILD_INPUT)
+        tail = 0 if self.is_target else values.shape[1] // TAIL
+        low = _at(values, (values < floor).sum(axis=1) + tail)
+        high = _at(values, -1 - (values > ceiling).sum(axis=1) - tail)
+        values.clip(low, high, out=values)
 
-def _some(columns: Array) -> Array | bool:
-    return columns if columns.any() else False
+        robust = exact.copy()
+        robust[MEAN], robust[SQUARES] = values.mean(axis=1), values.var(axis=1) * exact[COUNT]
+        robust[LOW], robust[HIGH] = low[:, 0], high[:, 0]
+        is_better = robust[LOW] < robust[HIGH]  # else a rare value is all that the column has
+        if self.is_target:  # without outliers, its exact moments are better
+            is_better &= (exact[LOW] < floor[:, 0]) | (exact[HIGH] > ceiling[:, 0])
+        return np.where(is_better, robust, exact)
+
+
+def _any_of(columns: Array) -> Array | None:
+    return columns if columns.any() else None
 
 
 def _some_moved(old: Units, new: Units, moves: Array) -> tuple[Array | None, Array]:
@@ -225,9 +250,12 @@ def _summary_of(moments: Moments, n_rows: int) -> Array:
     return np.array([count, moments.mean, variance * n_rows, moments.low, moments.high, 0 * count])
 
 
-def _is_near_unit(exact: Array, is_sparse: bool, may_leave: bool) -> bool:
+def _is_near_unit(exact: Array, is_sparse: bool) -> bool:
     """By the plain means and deviations."""
-    return may_leave and input_units(exact, False, is_sparse, True, uses_range=False) is None
+    found = input_units(
+        exact, is_stream=False, is_sparse=is_sparse, may_leave=True, uses_range=False
+    )
+    return found is None
 
 
 def _are_components(rows: FirstRows) -> bool:
@@ -241,7 +269,7 @@ def _are_components(rows: FirstRows) -> bool:
     return bool(is_centred and (np.diff(deviation) <= rounding).all())
 
 
-def _component_units(exact: Array, may_leave: bool) -> tuple[None, Array] | None:
+def _component_units(exact: Array, may_leave: bool) -> Found:
     """One scale for all, which brings the first component's deviation to between 1 and 4."""
     deviation = np.sqrt(exact[SQUARES] / exact[COUNT]).max()
     factor = np.clip(deviation, 1, NEAR_UNIT) / deviation if deviation else 1.0

@@ -4,8 +4,9 @@ It is compiled because a stream applies it in every call. mlp/_scaling.py makes 
 Each rule returns the offsets and the factors, which are 1 / scale, or None to leave the data alone.
 """
 
+cimport cython
 cimport numpy as cnp
-from libc.float cimport DBL_EPSILON, FLT_EPSILON
+from libc.float cimport DBL_EPSILON, DBL_MIN, FLT_EPSILON
 from libc.math cimport INFINITY, fabs, floor, isfinite, sqrt
 
 from fastnn._core.arrays.blocks cimport BUFFER_VALUES, HALF, next_tile
@@ -36,7 +37,7 @@ cdef double TAME = 4  # scales from the mean, beyond which a value moves a strea
 cdef double CENTRED = 0.25  # the largest mean of a centred column, in deviations
 # Near unit scale: the least and the most scale, and the mean within so many scales of 0. Fits on
 # the two sides of each limit are about equally good.
-cdef double INPUT_LEAST = 1.0 / 3, INPUT_MOST = 4, INPUT_MEAN = 2
+cdef double INPUT_LEAST = 0.4, INPUT_MOST = 4, INPUT_MEAN = 2
 cdef double LONG_ROW = 0.5  # prepared data with rows this long needs no least scale
 cdef double TARGET_LEAST = 1.0 / 2, TARGET_MOST = 2, TARGET_MEAN = 1.25
 cdef double CONSTANT_SHARE = 1e-12  # the scale of a target that never varies, over its size
@@ -54,6 +55,7 @@ cdef struct Column:
     double zero_share
 
 
+@cython.final
 cdef class Summary:
     """A checked view of a summary, with room for the units that it calls for."""
 
@@ -70,13 +72,16 @@ cdef class Summary:
         self.scales = cnp.PyArray_EMPTY(1, <cnp.npy_intp*>&self.width, cnp.NPY_DOUBLE, 0)
         self.offset, self.scale = <double*>self.offsets.data, <double*>self.scales.data
 
+    cdef inline double at(self, int row, Py_ssize_t column) noexcept:
+        return self.values[row * self.width + column]
+
     cdef bint is_usable(self, str name) except -1:
         """False after NaN or infinity, which training goes on to refuse."""
         cdef Py_ssize_t j
         for j in range(self.width):
-            if not isfinite(self.values[MEAN * self.width + j]):
+            if not isfinite(self.at(MEAN, j)):
                 return False
-            if not isfinite(self.values[SQUARES * self.width + j]):
+            if not isfinite(self.at(SQUARES, j)):
                 raise ValueError(
                     f"The variance of {name} overflows float64. Scale {name} down first."
                 )
@@ -129,45 +134,56 @@ def constant_columns(summary):
     return result
 
 
-def input_units(summary, bint is_stream, bint is_sparse, bint may_leave, bint uses_range=True):
+def input_units(summary, *, bint is_stream, bint is_sparse, bint may_leave, bint uses_range=True):
     """The rule of "auto" for X. With `may_leave`, data near unit scale is left alone."""
     cdef Summary s = Summary(summary)
     cdef Column c
-    cdef Py_ssize_t j, varying = 0, centred = 0, signed_columns = 0
-    cdef double share, scale, largest = 0, shared = 0
+    cdef Py_ssize_t j, n_varying = 0, n_centred = 0, n_signed = 0
+    cdef double largest = 0, shared = 0
     if not s.is_usable("X"):
         return None
 
     # Each column is centred and divided by its spread. One that is mostly 0 keeps its zeros.
     for j in range(s.width):
         c = column_of(s, j)
-        share = STREAM_SHARE if is_stream else FIT_SHARE
-        share = MOSTLY_ZERO_SHARE if c.zero_share > 0.5 else share
-        s.scale[j] = max(c.deviation, c.range * share * uses_range)
+        s.scale[j] = spread_of(c, is_stream) if uses_range else c.deviation
         if is_sparse:  # it cannot be centred, so its mean must be near unit scale as it is
             s.scale[j] = max(s.scale[j], fabs(c.mean) / INPUT_MEAN)
         elif not (c.zero_share > 0.5 and c.low == 0):
             s.offset[j] = c.mean
-        varying += c.range > 0
-        centred += fabs(c.mean) < CENTRED * c.deviation
-        signed_columns += c.range > 0 and c.low < 0
+        n_varying += c.range > 0
+        n_centred += fabs(c.mean) < CENTRED * c.deviation
+        n_signed += c.range > 0 and c.low < 0
         largest = max(largest, c.high, -c.low)
 
-    # Wide data that is centred, or lies within ±1, has one unit. Its small columns stay small.
-    if s.width > WIDE and (2 * min(centred, signed_columns) > varying or largest <= 1):
+    # Wide data that is centred, or lies within ±1, has one unit. Its small columns stay small,
+    # but for those beside centred data that are never negative, such as flags.
+    if s.width > WIDE and (2 * min(n_centred, n_signed) > n_varying or largest <= 1):
         shared = least_of_the_widest(s.scale, s.width)
-    # A layer adds its inputs up, so many small ones are not too small. Embeddings are like that.
-    cdef double least = 0 if may_leave and row_length(s, shared) >= LONG_ROW else INPUT_LEAST
-
     for j in range(s.width):
-        c.count, c.mean = s.values[COUNT * s.width + j], s.values[MEAN * s.width + j]
-        scale = max(s.scale[j], shared)
-        s.scale[j] = scale = scale if scale > 0 else max(fabs(c.mean), 1)
-        if is_stream and c.count < TELLING:
-            scale = max(scale, 1)
-        may_leave &= least <= scale <= INPUT_MOST
-        may_leave &= fabs(c.mean) <= max(INPUT_MEAN * scale, 1)
-    return None if may_leave else s.units()
+        if largest <= 1 or s.at(LOW, j) < 0:
+            s.scale[j] = max(s.scale[j], shared)
+        if s.scale[j] == 0:  # a constant column, in which another value is to change little
+            s.scale[j] = max(fabs(s.at(MEAN, j)), 1)
+    return None if may_leave and is_near_unit(s, shared, is_stream) else s.units()
+
+
+cdef inline double spread_of(Column c, bint is_stream) noexcept:
+    if c.zero_share > 0.5:
+        return max(c.deviation, c.range * MOSTLY_ZERO_SHARE)
+    return max(c.deviation, c.range * (STREAM_SHARE if is_stream else FIT_SHARE))
+
+
+cdef bint is_near_unit(Summary s, double shared, bint is_stream) noexcept:
+    """Of X, by the scales that it has been given. `shared` is that of prepared data, or 0."""
+    # A layer adds its inputs up, so many small ones are not too small. Embeddings are like that.
+    cdef double scale, least = 0 if row_length(s, shared) >= LONG_ROW else INPUT_LEAST
+    cdef Py_ssize_t j
+    for j in range(s.width):
+        scale = max(s.scale[j], 1) if is_stream and s.at(COUNT, j) < TELLING else s.scale[j]
+        if not least <= scale <= INPUT_MOST or fabs(s.at(MEAN, j)) > max(INPUT_MEAN * scale, 1):
+            return False
+    return True
 
 
 cdef double row_length(Summary s, double most) noexcept:
@@ -175,8 +191,8 @@ cdef double row_length(Summary s, double most) noexcept:
     cdef double variance, mean, total = 0
     cdef Py_ssize_t j
     for j in range(s.width if most else 0):
-        variance = s.values[SQUARES * s.width + j] / s.values[COUNT * s.width + j]
-        mean = s.values[MEAN * s.width + j] - s.offset[j]
+        variance = s.at(SQUARES, j) / s.at(COUNT, j)
+        mean = s.at(MEAN, j) - s.offset[j]
         total += min(variance + mean * mean, most * most)
     return sqrt(total)
 
@@ -195,7 +211,7 @@ cdef double least_of_the_widest(const double* scales, Py_ssize_t count) noexcept
     return widest[found - 1] if found else 0
 
 
-def plain_units(summary, bint is_sparse):
+def plain_units(summary, *, bint is_sparse):
     """The rule of True for X: the mean and the standard deviation."""
     cdef Summary s = Summary(summary)
     cdef Column c
@@ -213,33 +229,43 @@ def plain_units(summary, bint is_sparse):
     return s.units()
 
 
-def target_units(summary, bint is_stream, bint has_log_link, bint may_leave):
+def target_units(summary, *, bint is_stream, bint has_log_link, bint may_leave):
     """The rule for y. With `may_leave`, targets near unit scale are left alone."""
     cdef Summary s = Summary(summary)
     cdef Column c
     cdef Py_ssize_t j
-    cdef double scale, chance, spread
     if not s.is_usable("y"):
         return None
     for j in range(s.width):
         c = column_of(s, j)
         if has_log_link:
-            # The first predictions are near 1. A rare count's mean would leap about in a stream,
-            # so there the zeros are left out of it.
-            scale = min(c.mean / max(1 - c.zero_share * is_stream, DBL_EPSILON), c.high)
-            scale = scale if c.mean > 0 else c.deviation
-            scale = scale if scale > 0 else 1
+            s.scale[j] = log_link_scale(c, is_stream)
         else:
-            s.offset[j] = c.mean
-            scale = max(c.deviation, c.range * STREAM_SHARE * is_stream)
-            if scale == 0:  # whatever the network says, the prediction is the constant
-                scale = max(CONSTANT_SHARE * max(fabs(c.mean), 1), c.high - c.low)
-        s.scale[j] = scale
-        chance = 1 + 2 / sqrt(c.count)  # two standard errors
-        spread = 1 if is_stream and c.count < TELLING else min(scale, 1)
-        may_leave &= scale <= TARGET_MOST * chance and spread * chance >= TARGET_LEAST
-        may_leave &= fabs(s.offset[j]) <= TARGET_MEAN * chance * chance * spread
+            s.offset[j], s.scale[j] = c.mean, target_scale(c, is_stream)
+        may_leave &= is_target_near_unit(s.offset[j], s.scale[j], c.count, is_stream)
     return None if may_leave else s.units()
+
+
+cdef double target_scale(Column c, bint is_stream) noexcept:
+    if c.range == 0:  # whatever the network says, the prediction is the constant
+        return max(CONSTANT_SHARE * max(fabs(c.mean), 1), c.high - c.low)
+    return max(c.deviation, c.range * STREAM_SHARE if is_stream else DBL_MIN)
+
+
+cdef double log_link_scale(Column c, bint is_stream) noexcept:
+    """The mean, since the first predictions are near 1."""
+    if not c.mean > 0:
+        return c.deviation if c.deviation > 0 else 1
+    if is_stream:  # a rare count's mean would leap about, so the zeros are left out of it
+        return min(c.mean / max(1 - c.zero_share, DBL_EPSILON), c.high)
+    return c.mean
+
+
+cdef bint is_target_near_unit(double mean, double scale, double count, bint is_stream) noexcept:
+    cdef double chance = 1 + 2 / sqrt(count)  # the factor by which either estimate may be off
+    cdef double spread = chance * (1 if is_stream and count < TELLING else min(scale, 1))
+    cdef bint is_centred = fabs(mean) <= TARGET_MEAN * chance * spread
+    return is_centred and spread >= TARGET_LEAST and scale <= TARGET_MOST * chance
 
 
 def summary_with(cnp.ndarray summary not None, cnp.ndarray X not None, weights, bint tames):

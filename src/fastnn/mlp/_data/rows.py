@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,10 @@ class Rows:
     train: Array | None  # the numbers of the rows that train, or None for all
     held: Array | None = None  # and of those that are held out. A row of weight 0 is in neither.
     validation: "Rows | None" = None  # the user's own set
+
+    def with_weights_over(self, mean: float) -> "Rows":
+        values, weights = self.targets
+        return self if weights is None else replace(self, targets=Targets(values, weights / mean))
 
     def training_weights(self) -> Array | None:
         """Each row's weight, with 0 for those that do not train. None if all count alike."""
