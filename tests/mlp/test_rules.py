@@ -62,7 +62,7 @@ class TestUnitsDoNotMatter:
 
     @pytest.mark.parametrize(
         ("mean", "sd", "is_target"),
-        [(0, 0.33, 0), (0.95, 0.35, 0), (2.4, 1, 0), (0, 3.9, 0), (0.65, 0.49, 1), (1.4, 1, 1)],
+        [(0, 0.5, 0), (0.95, 0.5, 0), (2.4, 1, 0), (0, 3.9, 0), (0.65, 0.49, 1), (1.4, 1, 1)],
     )
     def test_there_is_no_cliff_at_the_limits(self, mean, sd, is_target):
         def score(mean, sd):

@@ -71,6 +71,11 @@ class TestPreparedInput:
 
         assert error("auto") < 1.05 * error(False)
 
+    @pytest.mark.parametrize("method", ["fit", "partial_fit"])
+    def test_standardised_columns_and_flags_are_left_alone(self, method):
+        rows = np.c_[X, np.random.default_rng(0).random((4000, 4)) < [0.003, 0.3, 0.7, 0.99]]
+        assert getattr(small("number"), method)(rows, f(X)).standardized_ == ()
+
     def test_components_of_the_digits(self):
         rows = np.random.default_rng(0).permutation(len(DIGITS))
 

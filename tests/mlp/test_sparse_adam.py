@@ -76,6 +76,7 @@ def test_with_no_zeros_it_is_adam():
 def test_threads_and_storage_change_no_bit(features, extras):
     X, y = problem(features=features, density=0.02)
     model = sparse_adam(hidden_layer_sizes=(130, 40), batch_size=100, **extras)
+    model.set_params(standardize=False)  # which treats dense and sparse rows differently
     team.measure_only(1)
 
     def fitted(form, threads):

@@ -54,7 +54,7 @@ def test_it_trains_as_on_standardised_data(solver, batch_norm):
         (5, NUMBER, "auto", ("X",)),
         (np.r_[25, np.ones(19)], NUMBER, "auto", ("X",)),
         (0.75, NUMBER, "auto", ()),
-        (0.3, NUMBER, "auto", ()),
+        (0.3, NUMBER, "auto", ()),  # it is wide, and its rows are long enough
         (0.05, NUMBER, "auto", ("X",)),
         (0.01, NUMBER, "auto", ("X",)),
         (0, NUMBER, "auto", ()),

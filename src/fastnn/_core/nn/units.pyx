@@ -37,9 +37,10 @@ cdef double TAME = 4  # scales from the mean, beyond which a value moves a strea
 cdef double CENTRED = 0.25  # the largest mean of a centred column, in deviations
 # Near unit scale: the least and the most scale, and the mean within so many scales of 0. Fits on
 # the two sides of each limit are about equally good.
-cdef double INPUT_LEAST = 0.4, INPUT_MOST = 4, INPUT_MEAN = 2
+cdef double LEAST_SCALE = 0.5
+cdef double INPUT_MOST = 4, INPUT_MEAN = 2
 cdef double LONG_ROW = 0.5  # prepared data with rows this long needs no least scale
-cdef double TARGET_LEAST = 1.0 / 2, TARGET_MOST = 2, TARGET_MEAN = 1.25
+cdef double TARGET_MOST = 2, TARGET_MEAN = 1.25
 cdef double CONSTANT_SHARE = 1e-12  # the scale of a target that never varies, over its size
 
 TELLING_ROWS, NEAR_UNIT, CONSTANT_TARGET = TELLING, INPUT_MOST, CONSTANT_SHARE
@@ -109,17 +110,16 @@ cdef inline Column column_of(Summary summary, Py_ssize_t j) noexcept:
     cdef double variance = s[SQUARES * n] * share
     c.count, c.mean, c.low, c.high = s[COUNT * n], s[MEAN * n], s[LOW * n], s[HIGH * n]
     c.deviation, c.range, c.zero_share = sqrt(variance), c.high - c.low, s[ZEROS * n] * share
-    if not c.range > 4 * FLT_EPSILON * fabs(c.high) and is_rounding(c, variance):
+    if not c.range > 4 * FLT_EPSILON * fabs(c.high) and is_rounding(c):
         c.deviation = c.range = 0
     return c
 
 
-cdef bint is_rounding(Column c, double variance) noexcept:
+cdef bint is_rounding(Column c) noexcept:
     """Whether a very narrow column varies by rounding alone, which may have been to float32."""
-    cdef bint has_two_values = variance > 0.9 * (c.high - c.mean) * (c.mean - c.low)
     cdef int float32_ends = (<float>c.low == c.low) + (<float>c.high == c.high)
     cdef bint is_whole = c.low == floor(c.low) and c.high == floor(c.high)  # as dates are: exact
-    if float32_ends >= (1 if has_two_values else 2) and not is_whole:
+    if float32_ends >= (1 if has_two_values(c) else 2) and not is_whole:
         return True
     return not c.range > 4 * DBL_EPSILON * fabs(c.high)
 
@@ -149,7 +149,7 @@ def input_units(summary, *, bint is_stream, bint is_sparse, bint may_leave, bint
         s.scale[j] = spread_of(c, is_stream) if uses_range else c.deviation
         if is_sparse:  # it cannot be centred, so its mean must be near unit scale as it is
             s.scale[j] = max(s.scale[j], fabs(c.mean) / INPUT_MEAN)
-        elif not (c.zero_share > 0.5 and c.low == 0):
+        elif c.zero_share <= 0.5:
             s.offset[j] = c.mean
         n_varying += c.range > 0
         n_centred += fabs(c.mean) < CENTRED * c.deviation
@@ -177,13 +177,32 @@ cdef inline double spread_of(Column c, bint is_stream) noexcept:
 cdef bint is_near_unit(Summary s, double shared, bint is_stream) noexcept:
     """Of X, by the scales that it has been given. `shared` is that of prepared data, or 0."""
     # A layer adds its inputs up, so many small ones are not too small. Embeddings are like that.
-    cdef double scale, least = 0 if row_length(s, shared) >= LONG_ROW else INPUT_LEAST
+    cdef bint has_long_rows = row_length(s, shared) >= LONG_ROW
+    cdef double scale
     cdef Py_ssize_t j
     for j in range(s.width):
         scale = max(s.scale[j], 1) if is_stream and s.at(COUNT, j) < TELLING else s.scale[j]
-        if not least <= scale <= INPUT_MOST or fabs(s.at(MEAN, j)) > max(INPUT_MEAN * scale, 1):
+        if scale > INPUT_MOST or fabs(s.at(MEAN, j)) > max(INPUT_MEAN * scale, 1):
+            return False
+        if scale < 1 and not has_long_rows and is_too_small(column_of(s, j)):
             return False
     return True
+
+
+cdef inline bint is_too_small(Column c) noexcept:
+    """A flag, and a column that is mostly 0, are judged by their range."""
+    cdef double size = c.range if c.zero_share > 0.5 or has_two_values(c) else c.deviation
+    return size * chance_factor(c.count) < LEAST_SCALE
+
+
+cdef inline bint has_two_values(Column c) noexcept:
+    """Nothing else brings the variance so near its greatest value for this mean and range."""
+    return c.deviation * c.deviation > 0.9 * (c.high - c.mean) * (c.mean - c.low)
+
+
+cdef inline double chance_factor(double count) noexcept:
+    """By which an estimate from so many rows may be off."""
+    return 1 + 2 / sqrt(count)
 
 
 cdef double row_length(Summary s, double most) noexcept:
@@ -262,10 +281,10 @@ cdef double log_link_scale(Column c, bint is_stream) noexcept:
 
 
 cdef bint is_target_near_unit(double mean, double scale, double count, bint is_stream) noexcept:
-    cdef double chance = 1 + 2 / sqrt(count)  # the factor by which either estimate may be off
+    cdef double chance = chance_factor(count)
     cdef double spread = chance * (1 if is_stream and count < TELLING else min(scale, 1))
     cdef bint is_centred = fabs(mean) <= TARGET_MEAN * chance * spread
-    return is_centred and spread >= TARGET_LEAST and scale <= TARGET_MOST * chance
+    return is_centred and spread >= LEAST_SCALE and scale <= TARGET_MOST * chance
 
 
 def summary_with(cnp.ndarray summary not None, cnp.ndarray X not None, weights, bint tames):

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastnn._common.arrays import Array, result_dtype
 from fastnn._common.estimator import Estimator
-from fastnn._common.frames import check_weights
+from fastnn._common.frames import check_weights, decoded_values
 from fastnn._common.labels import check_targets, find_classes, renumber
 from fastnn._common.losses import Loss
 from fastnn._core.nn.checks import is_finite
@@ -77,7 +77,7 @@ class NumberEncoder(NamedTuple):
     def __call__(self, y: Any, sample_weight: Any) -> Targets:
         loss, is_custom = self.loss, self.loss.is_custom
         if is_custom and getattr(y, "shape", ())[1:] == (1,):  # a lone column needs no warning
-            y = np.asarray(y)[:, 0]
+            y = np.asarray(decoded_values(y))[:, 0]
         y = check_targets(y, self, numeric=True)
         if y.dtype.char not in "fd":
             y = y.astype(result_dtype(y))
