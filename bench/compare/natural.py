@@ -16,7 +16,7 @@ from sklearn.metrics import root_mean_squared_error, zero_one_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from bench.compare import jax_peer, simulators, tables
+from bench.compare import jax_peer, public_tables, simulators
 from bench.compare.inputs import fashion_mnist
 from bench.compare.recipe import Recipe
 from bench.compare.report import duration
@@ -112,9 +112,9 @@ def images(layers: tuple[int, ...]) -> Row:
     return row
 
 
-def error_over_adams(table: tables.Table, options: dict[str, Any]) -> float:
+def error_over_adams(table: public_tables.Table, options: dict[str, Any]) -> float:
     """The test set's RMSE or share of wrong labels, as a mean over three seeds."""
-    X, X_test, y, y_test = tables.split(*tables.load(table))
+    X, X_test, y, y_test = public_tables.split(*public_tables.load(table))
     numbers = make_pipeline(SimpleImputer(), StandardScaler())
     words = OneHotEncoder(handle_unknown="ignore", max_categories=50, sparse_output=False)
     encoder = make_column_transformer(
@@ -135,7 +135,7 @@ def error_over_adams(table: tables.Table, options: dict[str, Any]) -> float:
 
 
 def real_tables(**options: Any) -> Row:
-    ratios = [error_over_adams(table, options) for table in tables.UNSEEN]
+    ratios = [error_over_adams(table, options) for table in public_tables.UNSEEN]
     found = {"Mean": geometric_mean(ratios), "Best": min(ratios), "Worst": max(ratios)}
     notes = {name: f"{ratio:.2f}" for name, ratio in found.items()}
     return Row(notes=notes, failure="" if found["Mean"] <= 1.05 else "within 5% of Adam")

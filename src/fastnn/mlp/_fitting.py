@@ -60,7 +60,7 @@ def fit_model(
 
         # Weight and scale the rows, and train on them.
         totals = samples.totals(call)
-        rows = _weighted(call, samples, totals)
+        rows = call.rows if call.rows.targets.weights is None else _weighted(call, samples, totals)
         engine.scaling = _scaling_after(call, samples, rows, totals)
         if engine.settings.normalizes:
             watch_for_drift(engine, rows)
@@ -231,7 +231,7 @@ def _weighted(call: Call, samples: Samples, totals: Totals) -> Rows:
     for the sake of another call that has those alone.
     """
     rows, state = call.rows, call.engine.state
-    if rows.targets.weights is None or not totals.n_rows:
+    if not totals.n_rows:
         return rows
     rows_before = state.rows_seen if call.engine.settings.incremental else 0
 
@@ -253,7 +253,7 @@ def _scaling_after(call: Call, samples: Samples, rows: Rows, totals: Totals) -> 
     """A model's first rows decide its scaling, and later ones may move it."""
     engine, settings, source = call.engine, call.engine.settings, rows.source
     x, y, setting, is_pending = engine.scaling
-    if not totals.n_rows or not (is_pending or x.can_move or y.can_move):
+    if not totals.n_rows:
         return engine.scaling
     values, weights = rows.targets.values, rows.training_weights()
 

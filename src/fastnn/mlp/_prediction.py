@@ -1,5 +1,6 @@
 """Runs a fitted model's Network on the X that users pass."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -39,11 +40,15 @@ def input_format(model: Any) -> InputFormat:
 def checked_view(model: Any, dtype: Any, link: str | None = None) -> NetworkView:
     """The model's layers as they stand, with their shapes checked. `link` replaces its own."""
     network = network_of(model)
-    loss = loss_with_link(link or model.out_activation_)
-    view = network.view(model.activation, loss.core_name, dtype)
+    view = network.view(model.activation, _core_loss(link or model.out_activation_), dtype)
     if (count := len(network.arrays["intercepts_"][-1])) != model.n_outputs_:
         raise ValueError(f"coefs_ give {count} outputs, but n_outputs_ is {model.n_outputs_}.")
     return view
+
+
+@cache
+def _core_loss(link: str) -> str:
+    return loss_with_link(link).core_name
 
 
 def run(model: Any, X: Any, output: str, depth: int | None = None) -> Array:
@@ -80,12 +85,11 @@ def _needs_no_check(model: Any, X: Any) -> bool:
 
 def _run_on_table(model: Any, table: Any, divisor: int, output: str, depth: int | None) -> Array:
     dtype = table.dtype if table.dtype in _PLAIN_DTYPES else result_dtype(table)
-    network = network_of(model)
-    x, y = network.scaling.x, network.scaling.y
     if depth is None:
         view = checked_view(model, dtype)
     else:
-        view = network.view(model.activation, None, dtype, depth)
+        view = network_of(model).view(model.activation, None, dtype, depth)
+    x, y, _, _ = model._network.scaling
     result = predict(view, Dataset(table, None, None, divisor, x.offset, x.factor, x.limit), output)
     if y.factor is None or output != "linked":
         return result

@@ -22,7 +22,7 @@ cdef struct Window:  # rows order[first:first + rows], or first:first + rows if 
     Py_ssize_t columns
 
 
-# The array must outlive the result, and have passed through `fastnn._arrays.readable`.
+# The array must outlive the result, and have passed through `readable`.
 cdef StridedArray strided_array(cnp.ndarray array) except *
 # Convert a window into float or double rows that start `stride` elements apart.
 cdef void read_floats(

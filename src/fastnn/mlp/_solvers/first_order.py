@@ -64,8 +64,12 @@ class Adam(FirstOrder):
         Sparse Adam's first layer is too large to search, and cannot fail without the later ones.
         """
         if slot == 0 and self.record.rate < 1e20:
-            return self.weights.slots[0, self.weights.coefs_size :]
+            return self._all_but_coefs
         return self.weights.slots[slot, self.weights.first_layer_size * self.touched_only :]
+
+    @cached_property
+    def _all_but_coefs(self) -> Array:
+        return self.weights.slots[0, self.weights.coefs_size :]
 
 
 class SparseAdam(Adam):
