@@ -116,7 +116,7 @@ def test_format_3_finds_categories_as_it_did():
         (3e20, pa.float64(), "3e+20"),
         (time(1, 2), pa.time64("us"), "01:02:00.000000"),
         (timedelta(seconds=5), pa.duration("us"), "5000000"),
-        (datetime(2020, 1, 2), pa.timestamp("ms", "+01:00"), "2020-01-02 01:00:00.000+0100"),
+        (datetime(2020, 1, 2), pa.timestamp("ms", "Europe/Berlin"), "2020-01-02 01:00:00.000+0100"),
     ],
 )
 def test_format_3_finds_the_values_of_a_long_arrow_dictionary(value, kind, stored_label):

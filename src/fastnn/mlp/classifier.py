@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 
 from fastnn._common.arrays import Array
 from fastnn._common.estimator import in_configured_interface, with_parameters
-from fastnn._common.frames import check_weights, decoded_values
+from fastnn._common.frames import check_weights
 from fastnn._common.labels import check_targets, class_weights, find_classes, sorted_classes
 from fastnn._common.losses import Loss, SoftmaxLog, loss_with_link
 from fastnn._common.rules import NONE, Rule, one_of, parameter, real
@@ -179,7 +179,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy. `y` may be held in any way that `fit` takes."""
         labels = check_targets(y, self, numeric=False)
-        return super().score(X, labels, decoded_values(sample_weight))
+        return super().score(X, labels, check_weights(sample_weight, len(labels), np.float64))
 
     def input_gradient(self, X: Any) -> Array:
         """Return the exact derivative of the logits with respect to X.

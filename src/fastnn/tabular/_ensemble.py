@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastnn._common.arrays import Array, LazyRows, result_dtype
 from fastnn._common.estimator import Estimator, check_parameters, with_parameters
-from fastnn._common.frames import decoded_values
+from fastnn._common.frames import check_weights, decoded_values
 from fastnn._common.labels import check_targets, class_weights, renumber
 from fastnn._common.progress import ProgressBar
 from fastnn._common.rows import network_blocks, subset
@@ -313,7 +313,7 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy."""
         labels = check_targets(y, self, numeric=False)
-        return super().score(X, labels, decoded_values(sample_weight))
+        return super().score(X, labels, check_weights(sample_weight, len(labels), np.float64))
 
     def _targets(self, y: Any, sample_weight: Any, name: str = "y") -> WeightedTargets:
         classes, numbers = read_classes(y, self, name)
