@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._common.frames import Array, check_weights
+from fastnn._common.arrays import Array
+from fastnn._common.frames import check_weights
 from fastnn._common.labels import require_targets
 from fastnn._common.validation_scale import check_validation_scale
 from fastnn._common.warnings import warn

@@ -177,7 +177,7 @@ class Standardizer:
         return Units() if found is None else Units(*found, self.limit)
 
     def _fixed(self, found: Found, summary: Array, is_sparse: bool) -> Units:
-        """But for the constant columns. Sparse rows may be too wide to keep a summary of."""
+        """Units in which only constant columns can move. Sparse rows are too wide for a summary."""
         unsettled = _any_of(constant_columns(summary))
         return self._units(found)._replace(
             summary=None if is_sparse else summary, unsettled=unsettled
